@@ -1,0 +1,30 @@
+workspace(name = "greenroom")
+
+# Bazel's default workspace would download these three. The native rules are all that we use.
+local_repository(
+    name = "bazel_skylib",
+    path = "third_party/native_rules",
+)
+
+local_repository(
+    name = "rules_cc",
+    path = "third_party/native_rules",
+)
+
+local_repository(
+    name = "rules_python",
+    path = "third_party/native_rules",
+)
+
+# ./bazelw fills .deps.
+new_local_repository(
+    name = "conda",
+    build_file = "//third_party:conda.BUILD",
+    path = ".deps/build",
+)
+
+new_local_repository(
+    name = "caf",
+    build_file = "//third_party:caf.BUILD",
+    path = ".deps/caf/usr",
+)

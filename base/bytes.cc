@@ -1,0 +1,45 @@
+#include "base/bytes.h"
+
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "base/errors.h"
+
+namespace greenroom {
+
+Result<Bytes> Bytes::Parse(std::string_view text) {
+  const auto unreadable = [&] {
+    return InvalidArgument("{} is not a size; write it like 512MiB, 1.5GiB or 4096", Quoted(text));
+  };
+  double number = 0;
+  const char* const end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || !std::isfinite(number) || number < 0) return unreadable();
+
+  std::string unit;
+  for (const char letter : std::string_view(rest, end)) {
+    if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  if (!unit.empty() && unit != "b") {
+    const size_t power = std::string_view("kmgt").find(unit[0]);
+    const std::string suffix = unit.substr(1);
+    if (power == std::string_view::npos || !(suffix.empty() || suffix == "b" || suffix == "ib")) {
+      return unreadable();
+    }
+    number *= std::pow(suffix == "b" ? 1000.0 : 1024.0, static_cast<double>(power + 1));
+  }
+  if (number >= 0x1p63) return InvalidArgument("the size {} is too large", Quoted(text));
+  return Bytes(static_cast<std::uint64_t>(std::ceil(number)));
+}
+
+std::string Bytes::ToString() const {
+  if (count_ < 1024) return Format("{} B", count_);
+  constexpr const char* kUnits[] = {"KiB", "MiB", "GiB", "TiB"};
+  double number = static_cast<double>(count_) / 1024;
+  size_t unit = 0;
+  for (; number >= 1024 && unit + 1 < std::size(kUnits); ++unit) number /= 1024;
+  return Format("{} {}", std::ceil(number * 10) / 10, kUnits[unit]);
+}
+
+}  // namespace greenroom

@@ -1,0 +1,88 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/errors.h"
+
+namespace greenroom {
+namespace {
+
+std::string LastError() { return std::generic_category().message(errno); }
+
+bool WriteAll(int descriptor, std::string_view contents) {
+  while (!contents.empty()) {
+    const ssize_t written = write(descriptor, contents.data(), contents.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) contents.remove_prefix(static_cast<size_t>(written));
+  }
+  return true;
+}
+
+// Follows symbolic links, so that replacing a file keeps the link to it.
+std::string Resolved(const std::string& path) {
+  const std::unique_ptr<char, void (*)(void*)> real(realpath(path.c_str(), nullptr), std::free);
+  return real ? real.get() : path;
+}
+
+}  // namespace
+
+Result<InputFile> InputFile::Open(const std::string& path) {
+  // Without O_NONBLOCK, opening a named pipe waits for a writer.
+  InputFile file(path, open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat info{};
+  if (file.descriptor_ < 0 || fstat(file.descriptor_, &info) != 0) {
+    const std::string reason = LastError();
+    return InvalidArgument("cannot open {}: {}", Quoted(path), reason);
+  }
+  if (!S_ISREG(info.st_mode)) {
+    return InvalidArgument("{} is {}", Quoted(path),
+                           S_ISDIR(info.st_mode) ? "a folder, not a file" : "not a regular file");
+  }
+  file.size_ = static_cast<std::uint64_t>(info.st_size);
+  return file;
+}
+
+InputFile::~InputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+Status InputFile::Read(std::uint64_t offset, std::span<std::byte> target) const {
+  while (!target.empty()) {
+    const ssize_t got =
+        pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));
+    if (got == 0) return InvalidArgument("{} is truncated at byte {}", Quoted(path_), offset);
+    if (got < 0) {
+      if (errno == EINTR) continue;
+      const std::string reason = LastError();
+      return InvalidArgument("cannot read {}: {}", Quoted(path_), reason);
+    }
+    offset += static_cast<size_t>(got);
+    target = target.subspan(static_cast<size_t>(got));
+  }
+  return {};
+}
+
+Status WriteFile(const std::string& path, std::string_view contents) {
+  struct stat info{};
+  const bool direct = stat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode);
+  const std::string target = Resolved(path);
+  const std::string written = direct ? path : Format("{}.{}.partial", target, gettid());
+  const int descriptor = open(written.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+
+  std::string reason;
+  if (descriptor < 0 || !WriteAll(descriptor, contents)) reason = LastError();
+  if (descriptor >= 0 && close(descriptor) != 0 && reason.empty()) reason = LastError();
+  if (!direct) {
+    if (reason.empty() && rename(written.c_str(), target.c_str()) != 0) reason = LastError();
+    if (!reason.empty()) unlink(written.c_str());
+  }
+  return reason.empty() ? Status() : Failed("cannot write {}: {}", Quoted(path), reason);
+}
+
+}  // namespace greenroom

@@ -1,0 +1,45 @@
+// Reading and writing users' files, with errors that name the path.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/status.h"
+
+namespace greenroom {
+
+// A regular file, open for reading. It is read and not mapped, so that a file that shrinks gives an
+// error instead of a signal.
+class InputFile {
+ public:
+  static Result<InputFile> Open(const std::string& path);
+  InputFile(InputFile&& other) noexcept
+      : path_(std::move(other.path_)),
+        descriptor_(std::exchange(other.descriptor_, -1)),
+        size_(other.size_) {}
+  InputFile& operator=(InputFile&&) = delete;
+  ~InputFile();
+
+  std::uint64_t size() const { return size_; }
+  int descriptor() const { return descriptor_; }
+
+  // Fills all of `target`, or fails.
+  Status Read(std::uint64_t offset, std::span<std::byte> target) const;
+
+ private:
+  InputFile(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+
+  std::string path_;
+  int descriptor_;
+  std::uint64_t size_ = 0;
+};
+
+// Replaces the file at `path` with `contents`. A failure leaves the old file as it was. A pipe or a
+// terminal, such as /dev/stdout, is written to directly.
+Status WriteFile(const std::string& path, std::string_view contents);
+
+}  // namespace greenroom
