@@ -1,5 +1,6 @@
 #include "base/bytes.h"
 
+#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -40,6 +41,16 @@ std::string Bytes::ToString() const {
   size_t unit = 0;
   for (; number >= 1024 && unit + 1 < std::size(kUnits); ++unit) number /= 1024;
   return Format("{} {}", std::ceil(number * 10) / 10, kUnits[unit]);
+}
+
+std::string ListLargest(std::vector<std::pair<Bytes, std::string>> sizes) {
+  constexpr size_t kMostListed = 4;
+  std::ranges::sort(sizes, std::greater());
+  std::vector<std::string> parts;
+  for (const auto& [size, name] : sizes) {
+    if (!size.empty() && parts.size() < kMostListed) parts.push_back(name + " " + size.ToString());
+  }
+  return parts.empty() ? "none" : Join(parts);
 }
 
 }  // namespace greenroom

@@ -5,6 +5,8 @@
 #include <limits>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "base/status.h"
 
@@ -44,5 +46,8 @@ class Bytes {
  private:
   std::uint64_t count_ = 0;
 };
+
+// The few largest of some named sizes, as in "weights 97.5 MiB, outputs 4 KiB", for a report.
+std::string ListLargest(std::vector<std::pair<Bytes, std::string>> sizes);
 
 }  // namespace greenroom

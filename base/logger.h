@@ -10,7 +10,7 @@ class logger;
 
 namespace greenroom {
 
-enum class LogLevel : std::uint8_t { kDebug, kInfo, kWarning, kOff };
+enum class LogLevel : std::uint8_t { kDebug, kWarning, kOff };
 
 // Writes to standard error through a spdlog logger of its own: spdlog's global registry belongs to
 // the host. Thread-safe.
@@ -19,7 +19,6 @@ class Logger {
   explicit Logger(LogLevel level);
 
   void Debug(std::string_view message) const;
-  void Info(std::string_view message) const;
   void Warning(std::string_view message) const;
 
  private:

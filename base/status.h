@@ -34,6 +34,11 @@ class [[nodiscard]] Status {
   // The same error, its message preceded by "`context`: ". Success stays success.
   Status In(std::string_view context) const;
 
+  // Becomes `next`, unless it is an error already.
+  void Update(Status next) {
+    if (ok()) *this = std::move(next);
+  }
+
  private:
   struct Error {
     StatusCode code;

@@ -50,6 +50,15 @@ std::string Quoted(std::string_view name) {
   return '"' + Printable(name.substr(0, kLongest)) + (name.size() > kLongest ? "...\"" : "\"");
 }
 
+std::string DoubleQuoted(std::string_view text) {
+  std::string result = "\"";
+  for (const char letter : Printable(text)) {
+    if (letter == '"' || letter == '\\') result += '\\';
+    result += letter;
+  }
+  return result + '"';
+}
+
 std::string Join(std::span<const std::string> parts, std::string_view separator) {
   std::string result;
   for (const std::string& part : parts) {

@@ -24,6 +24,9 @@ std::string Printable(std::string_view text);
 // Printable(name) in double quotes, shortened if it is very long.
 std::string Quoted(std::string_view name);
 
+// Printable(text) as a string literal of JSON or DOT.
+std::string DoubleQuoted(std::string_view text);
+
 std::string Join(std::span<const std::string> parts, std::string_view separator = ", ");
 
 }  // namespace greenroom

@@ -204,8 +204,11 @@ void WorkerPool::Help() {
     --wake_tickets_;
     do {
       lock.unlock();
-      while (worker.RunNext() || RunSharedJob(worker) ||
-             (working_ <= threads_ && SpinForWork(worker, stopping_))) {
+      // Shared jobs get a turn now and then, or a long loop of steps would starve them.
+      for (unsigned turn = 1;
+           (turn % 32 == 0 && RunSharedJob(worker)) || worker.RunNext() || RunSharedJob(worker) ||
+           (working_ <= threads_ && SpinForWork(worker, stopping_));
+           ++turn) {
       }
       lock.lock();
     } while (!shared_.empty());
@@ -235,6 +238,14 @@ void WorkerPool::WorkUntil(const std::atomic<bool>& done, const void* owner,
   StopWorking();
 }
 
+void WorkerPool::Drain(const std::atomic<int>& pending) {
+  ShareBacklog();
+  Worker worker(*this, /*helper=*/false, nullptr);
+  while (worker.RunNext() || pending != 0) {
+    if (!RunSharedJob(worker)) std::this_thread::yield();
+  }
+}
+
 void WorkerPool::WakeWaiters() {
   if (parked_waiters_ == 0) return;
   const std::scoped_lock lock(mutex_);
@@ -246,7 +257,8 @@ bool WorkerPool::InParallelFor() { return in_parallel_for; }
 void WorkerPool::ParallelFor(int count, FunctionRef<void(int)> task) {
   LoopSlot* slot = nullptr;
   if (count > 1 && threads_ > 1 && !in_parallel_for) {
-    auto* const free = std::ranges::find_if(slots_, [](auto& s) { return !s.taken.exchange(true); });
+    auto* const free =
+        std::ranges::find_if(slots_, [](auto& s) { return !s.taken.exchange(true); });
     if (free != slots_.end()) slot = free;
   }
   const bool nested = std::exchange(in_parallel_for, true);

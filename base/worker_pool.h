@@ -48,6 +48,10 @@ class WorkerPool {
   void WorkUntil(const std::atomic<bool>& done, const void* owner, FunctionRef<void()> start);
   void WakeWaiters();
 
+  // Waits for the last short jobs of something that is being destroyed, and runs those with no
+  // owner itself. They count `pending` down.
+  void Drain(const std::atomic<int>& pending);
+
   // Calls `task` with each index below `count`, here and on idle threads, and returns when all are
   // done. `task` must not throw. A nested call runs serially.
   void ParallelFor(int count, FunctionRef<void(int)> task);

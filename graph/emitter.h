@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "graph/graph.h"
+
+namespace greenroom {
+
+// Computes the output of `node`, a kernel op of `graph` whose inputs are all constants. It returns
+// kUnsupported to leave the node for run time.
+using Evaluator = std::function<Result<Tensor>(const Graph& graph, const Node& node)>;
+
+// Appends kernel ops to a graph, and folds those whose inputs are constant.
+//
+// The first error is kept and turns every later call into one that returns an invalid id, so a
+// definition can chain calls and check once. An invalid id has the type of a scalar.
+class Emitter {
+ public:
+  // Folding stops at results larger than this and than their inputs.
+  static constexpr Bytes kFoldLimit = Bytes::MiB(64);
+
+  Emitter(Graph& graph, Evaluator evaluator) : graph_(graph), evaluator_(std::move(evaluator)) {}
+
+  // What is emitted from now on takes the name and the control edges of this node.
+  void BeginNode(std::string name, std::vector<ValueId> after);
+
+  const Status& status() const { return status_; }
+  ValueId Fail(Status error);
+
+  // By value, because emitting moves the graph's values.
+  TensorType type(ValueId value) const;
+  DType dtype(ValueId value) const;
+  Dims dims(ValueId value) const { return type(value).dims; }
+  const Tensor* constant(ValueId value) const { return graph_.constant(value); }
+
+  ValueId Constant(Result<Tensor> tensor);
+  ValueId Fill(double value, const TensorType& type);
+  ValueId Scalar(double value, DType dtype) { return Fill(value, {dtype, {}}); }
+
+  // The caller has checked the arguments of these.
+  ValueId Kernel(std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
+                 TensorType output);
+  ValueId Reshape(ValueId value, Dims dims);
+  ValueId Expand(ValueId value, Dims dims);
+  ValueId Transpose(ValueId value, const Dims& permutation);
+  ValueId Slice(ValueId value, size_t axis, std::int64_t start, std::int64_t count,
+                std::int64_t step = 1);
+  ValueId Cast(ValueId value, DType to);
+
+  // Checks that the inputs broadcast. It computes in a type that holds the last input's.
+  ValueId Elementwise(Instruction instruction, std::vector<ValueId> inputs, DType output);
+  // Overwrites `variable`, which must be the latest value of one, and returns the new value.
+  ValueId Assign(ValueId variable, ValueId value);
+
+ private:
+  ValueId Emit(Node node, TensorType output);
+  bool Folds(const Node& node, const TensorType& output) const;
+
+  Graph& graph_;
+  Evaluator evaluator_;
+  Status status_;
+  std::string name_;
+  std::vector<ValueId> after_;
+  std::map<ValueId, bool> is_latest_;  // For the values that Assign has read or made.
+};
+
+}  // namespace greenroom

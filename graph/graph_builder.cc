@@ -1,0 +1,112 @@
+#include "graph/graph_builder.h"
+
+#include <set>
+
+#include "base/errors.h"
+#include "graph/graph.h"
+#include "graph/op_def.h"
+
+namespace greenroom {
+
+struct GraphBuilder::State {
+  Graph graph;
+  Status error;
+  std::set<std::string> unknown_ops;
+  std::vector<std::pair<ValueId, ValueId>> control_edges;
+
+  ValueId Resolve(Ref ref, bool optional = false) {
+    if (ref.owner_ == this) return ValueId(ref.index_);
+    if (ref.owner_ != nullptr)
+      error.Update(InvalidArgument("a value belongs to another GraphBuilder"));
+    if (!optional) error.Update(InvalidArgument("an empty Ref stands where a value is required"));
+    return {};
+  }
+
+  Ref AddStored(std::string name, ValueKind kind, Result<Tensor> data) {
+    error.Update(data.status());
+    const ValueId id = graph.AddConstant(std::move(name), data.ok() ? *std::move(data) : Tensor());
+    graph.values[id].kind = kind;
+    return {this, id.index()};
+  }
+};
+
+GraphBuilder::GraphBuilder() : state_(std::make_unique<State>()) {}
+GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
+GraphBuilder& GraphBuilder::operator=(GraphBuilder&&) noexcept = default;
+GraphBuilder::~GraphBuilder() = default;
+
+GraphBuilder::Ref GraphBuilder::Input(std::string name, DType dtype, Dims dims) {
+  Graph& graph = state_->graph;
+  graph.inputs.push_back(graph.values.Add({name, ValueKind::kInput}));
+  graph.input_specs.push_back({.name = std::move(name), .dtype = dtype, .dims = std::move(dims)});
+  return {state_.get(), graph.inputs.back().index()};
+}
+
+GraphBuilder::Ref GraphBuilder::Constant(Result<Tensor> value) {
+  return state_->AddStored(Format("constant_{}", state_->graph.values.size()), ValueKind::kConstant,
+                           std::move(value));
+}
+
+GraphBuilder::Ref GraphBuilder::Variable(std::string name, Result<Tensor> initial) {
+  return state_->AddStored(std::move(name), ValueKind::kVariable, std::move(initial));
+}
+
+GraphBuilder::Ref GraphBuilder::Op(const std::string& op, const std::vector<Ref>& inputs,
+                                   Attributes attributes, std::string name) {
+  return OpWithOutputs(op, inputs, 1, std::move(attributes), std::move(name)).front();
+}
+
+std::vector<GraphBuilder::Ref> GraphBuilder::OpWithOutputs(const std::string& op,
+                                                           const std::vector<Ref>& inputs,
+                                                           size_t outputs, Attributes attributes,
+                                                           std::string name) {
+  Graph& graph = state_->graph;
+  Node node{.name = name.empty() ? Format("{}_{}", op, graph.nodes.size()) : std::move(name),
+            .op = op,
+            .attributes = std::move(attributes),
+            .def = FindOp(op),
+            .opset = kNewestOpset};
+  if (node.def == nullptr) state_->unknown_ops.insert(Printable(op));
+  for (const Ref input : inputs) node.inputs.push_back(state_->Resolve(input, /*optional=*/true));
+  std::vector<Ref> results;
+  for (size_t i = 0; i < outputs; ++i) {
+    node.outputs.push_back(graph.AddComputed(node.name));
+    results.push_back({state_.get(), node.outputs.back().index()});
+  }
+  graph.nodes.Add(std::move(node));
+  return results;
+}
+
+GraphBuilder::Ref GraphBuilder::Assign(Ref variable, Ref value) {
+  return Op("ai.greenroom.Assign", {variable, value});
+}
+
+void GraphBuilder::RunAfter(Ref later, Ref earlier) {
+  state_->control_edges.emplace_back(state_->Resolve(later), state_->Resolve(earlier));
+}
+
+void GraphBuilder::Output(std::string name, Ref value) {
+  state_->graph.outputs.push_back({std::move(name), state_->Resolve(value)});
+}
+
+Result<Model> GraphBuilder::Build() const {
+  GR_TRY(state_->error);
+  if (!state_->unknown_ops.empty()) {
+    return Unsupported("unsupported ops: {}",
+                       Join(std::vector(state_->unknown_ops.begin(), state_->unknown_ops.end())));
+  }
+  return CatchExceptions([&]() -> Result<Model> {
+    Graph graph = state_->graph;
+    const IdVector<ValueId, NodeId> producers = graph.Producers();
+    for (const auto& [later, earlier] : state_->control_edges) {
+      if (!producers[later].valid()) {
+        return InvalidArgument("{} is not the result of an op, so it cannot wait for one",
+                               Quoted(graph.values[later].name));
+      }
+      graph.nodes[producers[later]].after.push_back(earlier);
+    }
+    return Model::FromGraph(std::move(graph));
+  });
+}
+
+}  // namespace greenroom

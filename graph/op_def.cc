@@ -1,0 +1,38 @@
+#include "graph/op_def.h"
+
+#include <map>
+
+#include "graph/ops/families.h"
+
+namespace greenroom {
+namespace {
+
+using OpTable = std::map<std::string, std::shared_ptr<const OpDef>, std::less<>>;
+
+// Immutable, and never destroyed, so that it outlives threads that run during exit.
+const OpTable& Table() {
+  static const OpTable* const kTable = [] {
+    auto* table = new OpTable;
+    for (const auto family : {ElementwiseOps, ViewOps, GeneratorOps, IndexOps, ResizeOps, ReduceOps,
+                              MatrixOps, WindowOps, NormalizationOps}) {
+      for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
+    }
+    return table;
+  }();
+  return *kTable;
+}
+
+}  // namespace
+
+std::shared_ptr<const OpDef> FindOp(std::string_view name) {
+  const auto found = Table().find(name);
+  return found == Table().end() ? nullptr : found->second;
+}
+
+std::vector<std::string> BuiltInOpNames() {
+  std::vector<std::string> names;
+  for (const auto& [name, def] : Table()) names.push_back(name);
+  return names;
+}
+
+}  // namespace greenroom

@@ -1,0 +1,205 @@
+// Ops that compute each element on its own. Their arithmetic is in elementwise_math.h.
+
+#include <cmath>
+#include <limits>
+
+#include "graph/kernel_ops.h"
+#include "graph/op_context.h"
+#include "graph/ops/families.h"
+
+namespace greenroom {
+namespace {
+
+enum class Takes : std::uint8_t { kAnything, kNumbers, kFloats, kIntegers, kBooleans };
+
+Status CheckOperands(const OpContext& op, Takes takes) {
+  const DType dtype = op.dtype(0);
+  const bool accepted[] = {true, dtype != DType::kBool, IsFloat(dtype), IsInteger(dtype),
+                           dtype == DType::kBool};
+  GR_REQUIRE(accepted[static_cast<size_t>(takes)], "it does not take {} input", NameOf(dtype));
+  return op.RequireSameType();
+}
+
+Status Apply(OpContext& op, Instruction instruction, Takes takes, bool compares = false) {
+  GR_TRY(CheckOperands(op, takes));
+  const DType output = compares ? DType::kBool : op.dtype(0);
+  return op.Return(op.emit().Elementwise(instruction, op.inputs(), output));
+}
+
+// An op that is one opcode, under that opcode's name.
+OpDef Plain(Opcode opcode, Takes takes, bool compares = false) {
+  return {std::string(NameOf(opcode)), OperandCount(opcode), OperandCount(opcode),
+          [=](OpContext& op) { return Apply(op, {opcode}, takes, compares); }};
+}
+
+OpDef Variadic(std::string name, Opcode opcode, bool averages = false) {
+  return {std::move(name), 1, OpDef::kMany, [=](OpContext& op) {
+            GR_TRY(CheckOperands(op, Takes::kNumbers));
+            ValueId result = op.in(0);
+            for (size_t i = 1; i < op.inputs().size(); ++i) {
+              result = op.emit().Elementwise({opcode}, {result, op.in(i)}, op.dtype(0));
+            }
+            if (!averages) return op.Return(result);
+            const auto count = static_cast<double>(op.inputs().size());
+            return op.Return(op.Op("Div", {result, op.emit().Scalar(count, op.dtype(0))}));
+          }};
+}
+
+std::optional<double> ConstantScalar(const OpContext& op, size_t i) {
+  const Tensor* const data = op.emit().constant(op.in(i));
+  if (data == nullptr || data->size() != 1 || data->dims().size() > op.dims(0).size()) return {};
+  return data->ToDoubles()[0];
+}
+
+Status Pow(OpContext& op) {
+  GR_REQUIRE(op.dtype(0) != DType::kBool && op.dtype(1) != DType::kBool, "it takes numbers");
+  Emitter& emit = op.emit();
+  const ValueId x = op.in(0);
+  if (op.dtype(0) == ComputeTypeFor(op.dtype(0))) {
+    const std::optional<double> exponent = ConstantScalar(op, 1);
+    if (exponent == 2) return op.Return(op.Op("Mul", {x, x}));
+    if (exponent == 3) return op.Return(op.Op("Mul", {op.Op("Mul", {x, x}), x}));
+  }
+  DType exponent_type = op.dtype(0) == op.dtype(1) ? op.dtype(1) : DType::kFloat64;
+  if (IsInteger(op.dtype(0)) && IsInteger(op.dtype(1))) exponent_type = op.dtype(1);
+  return op.Return(
+      emit.Elementwise({Opcode::kPow}, {x, emit.Cast(op.in(1), exponent_type)}, op.dtype(0)));
+}
+
+Status Mod(OpContext& op) {
+  if (op.Int("fmod", 0) != 0) return Apply(op, {Opcode::kTruncatedMod}, Takes::kNumbers);
+  return Apply(op, {Opcode::kFlooredMod}, Takes::kIntegers);
+}
+
+Status Clip(OpContext& op) {
+  GR_TRY(CheckOperands(op, Takes::kNumbers));
+  Emitter& emit = op.emit();
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  ValueId bounds[] = {op.in(1), op.in(2)};
+  std::optional<double> known[] = {-kInfinity, kInfinity};
+  for (size_t i = 0; i < 2; ++i) {
+    if (op.has(i + 1)) {
+      known[i] = ConstantScalar(op, i + 1);
+    } else if (const auto attribute = op.Find<float>(i == 0 ? "min" : "max")) {
+      known[i] = attribute;
+      bounds[i] = emit.Scalar(*attribute, op.dtype(0));
+    }
+  }
+  if (ComputeTypeFor(op.dtype(0)) == DType::kFloat32 && known[0] && known[1] &&
+      *known[0] <= *known[1]) {
+    const Instruction clip{.opcode = Opcode::kClip,
+                           .alpha = static_cast<float>(*known[0]),
+                           .beta = static_cast<float>(*known[1])};
+    return op.Return(emit.Elementwise(clip, {op.in(0)}, op.dtype(0)));
+  }
+  const ValueId raised = bounds[0].valid() ? op.Op("Max", {op.in(0), bounds[0]}) : op.in(0);
+  return op.Return(bounds[1].valid() ? op.Op("Min", {raised, bounds[1]}) : raised);
+}
+
+Status Where(OpContext& op) {
+  GR_REQUIRE(op.dtype(0) == DType::kBool, "the condition is {}, not bool", NameOf(op.dtype(0)));
+  GR_TRY(op.RequireSameType(1));
+  return op.Return(op.emit().Elementwise({Opcode::kWhere}, op.inputs(), op.dtype(1)));
+}
+
+Status CastTo(OpContext& op, DType to) {
+  op.Ignore("saturate");  // Both concern only 8-bit floats.
+  op.Ignore("round_mode");
+  return op.Return(op.emit().Cast(op.in(0), to));
+}
+
+Status Cast(OpContext& op) {
+  const std::int64_t number = op.Int("to", 0);
+  const std::optional<DType> to = DTypeFromOnnx(number);
+  return to ? CastTo(op, *to) : Unsupported("ONNX element type {} is not supported", number);
+}
+
+Status Gelu(OpContext& op) {
+  const std::string approximate = op.String("approximate", "none");
+  GR_REQUIRE(approximate == "none" || approximate == "tanh", "approximate is {}",
+             Quoted(approximate));
+  return Apply(op, {approximate == "tanh" ? Opcode::kGeluTanh : Opcode::kGelu}, Takes::kFloats);
+}
+
+Status LeakyRelu(OpContext& op) {
+  return Apply(op, {.opcode = Opcode::kLeakyRelu, .alpha = op.Float("alpha", 0.01F)},
+               Takes::kFloats);
+}
+
+Status HardSigmoid(OpContext& op) {
+  return Apply(op, {Opcode::kHardSigmoid, {0}, op.Float("alpha", 0.2F), op.Float("beta", 0.5F)},
+               Takes::kFloats);
+}
+
+Status IsInf(OpContext& op) {
+  GR_TRY(op.RequireFloat());
+  const auto equals = [&](std::string_view attribute, double infinity) {
+    const double sought = op.Int(attribute, 1) != 0 ? infinity : std::nan("");
+    return op.Op("Equal", {op.in(0), op.emit().Scalar(sought, op.dtype(0))});
+  };
+  return op.Return(
+      op.Op("Or", {equals("detect_negative", -HUGE_VAL), equals("detect_positive", HUGE_VAL)}));
+}
+
+Status Dropout(OpContext& op) {
+  op.Ignore("ratio");
+  op.Ignore("seed");
+  if (op.has(2)) {
+    GR_ASSIGN(const Tensor training, op.StaticInput(2));
+    if (training.ToIntegers() != Dims{0} && ConstantScalar(op, 1) != 0) {
+      return Unsupported("training mode is not supported");
+    }
+  }
+  return op.Return({op.in(0), op.emit().Fill(1, {DType::kBool, op.dims(0)})});
+}
+
+Status Assign(OpContext& op) {
+  GR_REQUIRE(op.type(0) == op.type(1), "the variable is {} and the new value is {}",
+             op.type(0).ToString(), op.type(1).ToString());
+  return op.Return(op.emit().Assign(op.in(0), op.in(1)));
+}
+
+}  // namespace
+
+std::vector<OpDef> ElementwiseOps() {
+  using enum Opcode;
+  std::vector<OpDef> defs = {
+      Plain(kEqual, Takes::kAnything, /*compares=*/true),
+      Plain(kIsNaN, Takes::kFloats, /*compares=*/true),
+      Variadic("Max", kMax),
+      Variadic("Min", kMin),
+      Variadic("Sum", kAdd),
+      Variadic("Mean", kAdd, /*averages=*/true),
+      {"Pow", 2, 2, Pow},
+      {"Mod", 2, 2, Mod},
+      {"Clip", 1, 3, Clip},
+      {"Where", 3, 3, Where},
+      {"Cast", 1, 1, Cast},
+      {"CastLike", 2, 2, [](OpContext& op) { return CastTo(op, op.dtype(1)); }},
+      {"Gelu", 1, 1, Gelu},
+      {"LeakyRelu", 1, 1, LeakyRelu},
+      {"HardSigmoid", 1, 1, HardSigmoid},
+      {"IsInf", 1, 1, IsInf},
+      {"Dropout", 1, 3, Dropout, 1},
+      {"ai.greenroom.Assign", 2, 2, Assign},
+  };
+  for (const Opcode opcode : {kAdd, kSub, kMul, kDiv, kNeg, kAbs, kSign, kRelu, kPRelu}) {
+    defs.push_back(Plain(opcode, Takes::kNumbers));
+  }
+  for (const Opcode opcode : {kLess, kLessOrEqual, kGreater, kGreaterOrEqual}) {
+    defs.push_back(Plain(opcode, Takes::kNumbers, /*compares=*/true));
+  }
+  for (const Opcode opcode : {kNot, kAnd, kOr, kXor}) {
+    defs.push_back(Plain(opcode, Takes::kBooleans));
+  }
+  for (const Opcode opcode : {kBitwiseAnd, kBitwiseOr, kBitwiseXor, kBitwiseNot}) {
+    defs.push_back(Plain(opcode, Takes::kIntegers));
+  }
+  for (const Opcode opcode : {kReciprocal, kSqrt, kExp, kLog, kErf, kTanh, kSin, kCos, kFloor,
+                              kCeil, kRound, kSigmoid, kHardSwish, kSoftplus}) {
+    defs.push_back(Plain(opcode, Takes::kFloats));
+  }
+  return defs;
+}
+
+}  // namespace greenroom

@@ -1,0 +1,183 @@
+// Ops that pick, join and pad elements.
+
+#include <algorithm>
+
+#include "graph/kernel_ops.h"
+#include "graph/op_context.h"
+#include "graph/ops/families.h"
+
+namespace greenroom {
+namespace {
+
+Status Concat(OpContext& op) {
+  GR_TRY(op.RequireSameType());
+  TensorType output = op.type(0);
+  const std::optional<std::int64_t> asked = op.Find<std::int64_t>("axis");
+  GR_REQUIRE(asked, "it needs an axis");
+  GR_ASSIGN(const std::int64_t axis, NormalizeAxis(*asked, output.dims.size()));
+  output.dims[axis] = 0;
+  std::vector<ValueId> parts;
+  for (size_t i = 0; i < op.inputs().size(); ++i) {
+    Dims dims = op.dims(i);
+    GR_REQUIRE(dims.size() == output.dims.size(), "input {} has rank {}, not {}", i, dims.size(),
+               output.dims.size());
+    if (dims[axis] > 0) parts.push_back(op.in(i));
+    dims[axis] = output.dims[axis] += dims[axis];
+    GR_REQUIRE(dims == output.dims, "{} and {} cannot be joined along axis {}",
+               ToString(op.dims(0)), ToString(op.dims(i)), axis);
+    GR_TRY(output.Check());
+  }
+  if (parts.size() == 1) return op.Return(parts[0]);
+  return op.Return(op.emit().Kernel(kernel_op::kConcat, parts, {{"axis", axis}}, output));
+}
+
+Status EmitGather(OpContext& op, std::string_view kernel, Attributes attributes, Dims output) {
+  GR_REQUIRE(IsInteger(op.dtype(1)), "the indices are {}", NameOf(op.dtype(1)));
+  Emitter& emit = op.emit();
+  return op.Return(emit.Kernel(kernel, {op.in(0), emit.Cast(op.in(1), DType::kInt64)},
+                               std::move(attributes), {op.dtype(0), std::move(output)}));
+}
+
+Status Gather(OpContext& op) {
+  const Dims data = op.dims(0);
+  GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", 0), data.size()));
+  const Dims output = Concatenated(Concatenated(DimsBetween(data, 0, axis), op.dims(1)),
+                                   DimsBetween(data, axis + 1));
+  const Tensor* const known = op.emit().constant(op.in(1));
+  if (known != nullptr && IsInteger(known->dtype()) && known->size() <= std::int64_t{kMaxNodes}) {
+    const Dims indices = known->ToIntegers();
+    for (const std::int64_t index : indices) {
+      GR_REQUIRE(index >= -data[axis] && index < data[axis],
+                 "index {} is out of range for an axis of size {}", index, data[axis]);
+    }
+    if (indices.size() == 1) {
+      const std::int64_t start = indices[0] < 0 ? indices[0] + data[axis] : indices[0];
+      return op.Return(op.emit().Reshape(op.emit().Slice(op.in(0), axis, start, 1), output));
+    }
+  }
+  return EmitGather(op, kernel_op::kGather, {{"axis", axis}}, output);
+}
+
+Status GatherElements(OpContext& op) {
+  const Dims data = op.dims(0);
+  const Dims indices = op.dims(1);
+  GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", 0), data.size()));
+  bool fits = indices.size() == data.size();
+  for (std::int64_t i = 0; fits && i < std::ssize(data); ++i) {
+    fits = i == axis || indices[i] <= data[i];
+  }
+  GR_REQUIRE(fits, "indices of {} do not fit data of {}", ToString(indices), ToString(data));
+  return EmitGather(op, kernel_op::kGatherElements, {{"axis", axis}}, indices);
+}
+
+Status GatherNd(OpContext& op) {
+  const Dims data = op.dims(0);
+  const Dims indices = op.dims(1);
+  const std::int64_t batch = op.Int("batch_dims", 0);
+  GR_REQUIRE(batch >= 0 && batch < std::ssize(indices) && indices.back() >= 1 &&
+                 batch + indices.back() <= std::ssize(data) &&
+                 DimsBetween(data, 0, batch) == DimsBetween(indices, 0, batch),
+             "indices of {} do not fit data of {} with {} batch dimensions", ToString(indices),
+             ToString(data), batch);
+  return EmitGather(op, kernel_op::kGatherNd, {{"batch_dims", batch}},
+                    Concatenated(DimsBetween(indices, 0, indices.size() - 1),
+                                 DimsBetween(data, batch + indices.back())));
+}
+
+ValueId Sequence(OpContext& op, std::int64_t begin, std::int64_t end) {
+  const auto integer = [&](std::int64_t value) {
+    return op.emit().Constant(Tensor::From({}, Dims{value}));
+  };
+  return op.Op("Range", {integer(begin), integer(end), integer(1)});
+}
+
+// `x` with `before` and `after` elements of its own added to `axis`.
+ValueId PadFromInside(OpContext& op, ValueId x, std::int64_t axis, std::int64_t before,
+                      std::int64_t after, const std::string& mode) {
+  const std::int64_t size = op.emit().dims(x)[axis];
+  const auto integer = [&](std::int64_t value) {
+    return op.emit().Scalar(static_cast<double>(value), DType::kInt64);
+  };
+  ValueId index = Sequence(op, -before, size + after);
+  if (mode == "edge" || size == 1) {
+    index = op.Op("Clip", {index, integer(0), integer(size - 1)});
+  } else if (mode == "wrap") {
+    index = op.Op("Mod", {index, integer(size)});
+  } else {
+    index = op.Op("Mod", {index, integer(2 * size - 2)});
+    index = op.Op("Min", {index, op.Op("Sub", {integer(2 * size - 2), index})});
+  }
+  return op.Op("Gather", {x, index}, {{"axis", axis}});
+}
+
+Status Pad(OpContext& op) {
+  Emitter& emit = op.emit();
+  const size_t rank = op.dims(0).size();
+  const std::string mode = op.String("mode", "constant");
+  GR_REQUIRE(mode == "constant" || mode == "edge" || mode == "reflect" || mode == "wrap",
+             "mode is {}", Quoted(mode));
+  GR_ASSIGN(const std::optional<Dims> pads, op.InputOrAttribute(1, "pads"));
+  GR_ASSIGN(const std::optional<Dims> asked_axes, op.InputOrAttribute(3, "axes"));
+  GR_ASSIGN(const Dims axes, NormalizeAxes(asked_axes.value_or(AllAxes(rank)), rank));
+  GR_REQUIRE(pads && pads->size() == 2 * axes.size(), "it needs two pads for each axis");
+  const bool has_value = op.has(2) && ElementCount(op.dims(2)) > 0;
+  GR_REQUIRE(!has_value || ElementCount(op.dims(2)) == 1, "the constant value is not a scalar");
+  const ValueId value =
+      has_value ? emit.Reshape(op.in(2), {}) : emit.Scalar(op.Float("value", 0), op.dtype(0));
+
+  ValueId x = op.in(0);
+  for (size_t i = 0; i < axes.size() && emit.status().ok(); ++i) {
+    const std::int64_t axis = axes[i];
+    Dims dims = emit.dims(x);
+    std::int64_t sides[] = {(*pads)[i], (*pads)[i + axes.size()]};
+    std::int64_t cut[2];
+    for (size_t side = 0; side < 2; ++side) {
+      GR_REQUIRE(sides[side] >= -dims[axis] && sides[side] < std::int64_t{1} << 46,
+                 "a pad of {} does not fit an axis of size {}", sides[side], dims[axis]);
+      cut[side] = std::max<std::int64_t>(-sides[side], 0);
+      sides[side] += cut[side];
+    }
+    x = emit.Slice(x, axis, cut[0], dims[axis] - cut[0] - cut[1]);
+    if (sides[0] + sides[1] == 0 || !emit.status().ok()) continue;
+    if (mode != "constant") {
+      GR_REQUIRE(emit.dims(x)[axis] > 0, "an empty axis can be padded only with a constant");
+      x = PadFromInside(op, x, axis, sides[0], sides[1], mode);
+      continue;
+    }
+    const auto border = [&](std::int64_t width) {
+      dims[axis] = width;
+      return emit.Expand(value, dims);
+    };
+    x = op.Op("Concat", {border(sides[0]), x, border(sides[1])}, {{"axis", axis}});
+  }
+  return op.Return(x);
+}
+
+Status Trilu(OpContext& op) {
+  Emitter& emit = op.emit();
+  const Dims dims = op.dims(0);
+  GR_REQUIRE(dims.size() >= 2, "{} is not a matrix", ToString(dims));
+  GR_REQUIRE(ElementCount(op.dims(1)) == 1, "k is not a scalar");
+  const std::int64_t rows = dims[dims.size() - 2];
+  const ValueId k = op.has(1) ? emit.Reshape(op.in(1), {}) : emit.Scalar(0, DType::kInt64);
+  const ValueId diagonal =
+      op.Op("Sub", {Sequence(op, 0, dims.back()), emit.Reshape(Sequence(op, 0, rows), {rows, 1})});
+  const ValueId kept =
+      op.Op(op.Int("upper", 1) != 0 ? "GreaterOrEqual" : "LessOrEqual", {diagonal, k});
+  return op.Return(op.Op("Where", {kept, op.in(0), emit.Scalar(0, op.dtype(0))}));
+}
+
+}  // namespace
+
+std::vector<OpDef> IndexOps() {
+  return {
+      {"Concat", 1, OpDef::kMany, Concat},
+      {"Gather", 2, 2, Gather},
+      {"GatherElements", 2, 2, GatherElements},
+      {"GatherND", 2, 2, GatherNd},
+      {"Pad", 1, 4, Pad, 1},
+      {"Trilu", 1, 2, Trilu},
+  };
+}
+
+}  // namespace greenroom

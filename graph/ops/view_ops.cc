@@ -1,0 +1,206 @@
+// Ops that only rearrange their input, and so become views of it.
+
+#include <algorithm>
+
+#include "graph/op_context.h"
+#include "graph/ops/families.h"
+
+namespace greenroom {
+namespace {
+
+Status Reshape(OpContext& op) {
+  const Dims input = op.dims(0);
+  GR_ASSIGN(const Dims asked, op.StaticInts(1));
+  const bool zero_copies = op.Int("allowzero", 0) == 0;
+  const auto mismatch = [&] {
+    return InvalidArgument("{} cannot be reshaped to {}", ToString(input), ToString(asked));
+  };
+  Dims dims = asked;
+  std::optional<size_t> inferred;
+  for (size_t i = 0; i < dims.size(); ++i) {
+    if (dims[i] == 0 && zero_copies) {
+      if (i >= input.size()) return mismatch();
+      dims[i] = input[i];
+    } else if (dims[i] == -1 && !inferred) {
+      inferred = i;
+      dims[i] = 1;
+    }
+  }
+  GR_TRY((TensorType{op.dtype(0), dims}.Check()));
+  if (inferred) {
+    if (ElementCount(dims) == 0) return mismatch();
+    dims[*inferred] = ElementCount(input) / ElementCount(dims);
+  }
+  if (ElementCount(dims) != ElementCount(input)) return mismatch();
+  return op.Return(op.emit().Reshape(op.in(0), dims));
+}
+
+Status Flatten(OpContext& op) {
+  const Dims input = op.dims(0);
+  std::int64_t axis = op.Int("axis", 1);
+  if (axis != std::ssize(input)) {
+    GR_ASSIGN(axis, NormalizeAxis(axis, input.size()));
+  }
+  return op.Return(op.emit().Reshape(op.in(0), {ElementCount(DimsBetween(input, 0, axis)),
+                                                ElementCount(DimsBetween(input, axis))}));
+}
+
+Status Squeeze(OpContext& op) {
+  const Dims input = op.dims(0);
+  GR_ASSIGN(const std::optional<Dims> asked, op.InputOrAttribute(1, "axes"));
+  GR_ASSIGN(const Dims axes, NormalizeAxes(asked.value_or(Dims()), input.size()));
+  Dims dims;
+  for (std::int64_t i = 0; i < std::ssize(input); ++i) {
+    const bool dropped = axes.empty() ? input[i] == 1 : std::ranges::count(axes, i) > 0;
+    GR_REQUIRE(!dropped || input[i] == 1, "axis {} of {} is not of size 1", i, ToString(input));
+    if (!dropped) dims.push_back(input[i]);
+  }
+  return op.Return(op.emit().Reshape(op.in(0), dims));
+}
+
+Status Unsqueeze(OpContext& op) {
+  Dims dims = op.dims(0);
+  GR_ASSIGN(const std::optional<Dims> asked, op.InputOrAttribute(1, "axes"));
+  GR_REQUIRE(asked && asked->size() <= kMaxRank, "it needs a list of at most {} axes", kMaxRank);
+  GR_ASSIGN(Dims axes, NormalizeAxes(*asked, dims.size() + asked->size()));
+  std::ranges::sort(axes);
+  for (const std::int64_t axis : axes) dims.insert(dims.begin() + axis, 1);
+  return op.Return(op.emit().Reshape(op.in(0), dims));
+}
+
+Status Transpose(OpContext& op) {
+  const size_t rank = op.dims(0).size();
+  Dims reversed = AllAxes(rank);
+  std::ranges::reverse(reversed);
+  GR_ASSIGN(const Dims permutation, NormalizeAxes(op.Ints("perm", reversed), rank));
+  GR_REQUIRE(permutation.size() == rank, "perm is {} for rank {}", ToString(permutation), rank);
+  return op.Return(op.emit().Transpose(op.in(0), permutation));
+}
+
+Status Expand(OpContext& op) {
+  GR_ASSIGN(const Dims asked, op.StaticInts(1));
+  const std::optional<Dims> dims = BroadcastDims(op.dims(0), asked);
+  GR_REQUIRE(dims, "{} does not broadcast to {}", ToString(op.dims(0)), ToString(asked));
+  return op.Return(op.emit().Expand(op.in(0), *dims));
+}
+
+Status Slice(OpContext& op) {
+  const Dims input = op.dims(0);
+  GR_ASSIGN(const std::optional<Dims> starts, op.InputOrAttribute(1, "starts"));
+  GR_ASSIGN(const std::optional<Dims> ends, op.InputOrAttribute(2, "ends"));
+  GR_ASSIGN(const std::optional<Dims> asked_axes, op.InputOrAttribute(3, "axes"));
+  GR_ASSIGN(const std::optional<Dims> asked_steps, op.InputOrAttribute(4, "steps"));
+  GR_REQUIRE(starts && ends, "it needs starts and ends");
+  const size_t count = starts->size();
+  GR_ASSIGN(const Dims axes, NormalizeAxes(asked_axes.value_or(AllAxes(count)), input.size()));
+  const Dims steps = asked_steps.value_or(Dims(count, 1));
+  GR_REQUIRE(ends->size() == count && axes.size() == count && steps.size() == count,
+             "starts, ends, axes and steps differ in length");
+
+  ValueId result = op.in(0);
+  for (size_t i = 0; i < count; ++i) {
+    GR_REQUIRE(steps[i] != 0, "a step is 0");
+    const std::int64_t size = input[axes[i]];
+    if (size == 0) continue;
+    const std::int64_t step = std::clamp(steps[i], -size, size);
+    const auto position = [&](std::int64_t index, std::int64_t lowest) {
+      return std::clamp(index < 0 ? index + size : index, lowest, step > 0 ? size : size - 1);
+    };
+    const std::int64_t start = position((*starts)[i], 0);
+    const std::int64_t span = position((*ends)[i], step > 0 ? 0 : -1) - start;
+    const std::int64_t taken = (span + step + (step > 0 ? -1 : 1)) / step;
+    result = op.emit().Slice(result, axes[i], start, std::max<std::int64_t>(taken, 0), step);
+  }
+  return op.Return(result);
+}
+
+Status Split(OpContext& op) {
+  const Dims input = op.dims(0);
+  GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", 0), input.size()));
+  GR_ASSIGN(const std::optional<Dims> asked, op.InputOrAttribute(1, "split"));
+  const auto parts = static_cast<std::int64_t>(op.output_count());
+  GR_REQUIRE(
+      parts > 0 && op.Int("num_outputs", parts) == parts && (!asked || std::ssize(*asked) == parts),
+      "the number of parts differs from its {} outputs", parts);
+  std::vector<ValueId> outputs;
+  std::int64_t left = input[axis];
+  for (std::int64_t i = 0; i < parts; ++i) {
+    const std::int64_t size =
+        asked ? (*asked)[i] : std::min(left, (input[axis] + parts - 1) / parts);
+    GR_REQUIRE(size >= 0 && size <= left && (size == left || i + 1 < parts),
+               "the parts do not add up to {}", input[axis]);
+    outputs.push_back(op.emit().Slice(op.in(0), axis, input[axis] - left, size));
+    left -= size;
+  }
+  return op.Return(outputs);
+}
+
+Status Tile(OpContext& op) {
+  Emitter& emit = op.emit();
+  Dims dims = op.dims(0);
+  GR_ASSIGN(const Dims repeats, op.StaticInts(1));
+  GR_REQUIRE(repeats.size() == dims.size(), "repeats is {} for {}", ToString(repeats),
+             ToString(dims));
+  ValueId result = op.in(0);
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    Dims split =
+        Concatenated(Concatenated(DimsBetween(dims, 0, axis), {1}), DimsBetween(dims, axis));
+    result = emit.Reshape(result, split);
+    split[axis] = repeats[axis];
+    result = emit.Expand(result, split);
+    GR_TRY(emit.status());
+    dims[axis] *= repeats[axis];
+    result = emit.Reshape(result, dims);
+  }
+  return op.Return(result);
+}
+
+Status Rearrange(OpContext& op, const Dims& split, const Dims& permutation, const Dims& joined) {
+  Emitter& emit = op.emit();
+  return op.Return(
+      emit.Reshape(emit.Transpose(emit.Reshape(op.in(0), split), permutation), joined));
+}
+
+Status DepthToSpace(OpContext& op) {
+  const Dims x = op.dims(0);
+  const std::int64_t b = op.Int("blocksize", 0);
+  const std::string mode = op.String("mode", "DCR");
+  GR_REQUIRE(x.size() == 4 && b > 0 && b <= x[1] && x[1] % b == 0 && x[1] / b % b == 0,
+             "{} cannot be cut into blocks of {}", ToString(x), b);
+  GR_REQUIRE(mode == "DCR" || mode == "CRD", "mode is {}", Quoted(mode));
+  const std::int64_t c = x[1] / b / b;
+  const Dims joined = {x[0], c, x[2] * b, x[3] * b};
+  return mode == "DCR" ? Rearrange(op, {x[0], b, b, c, x[2], x[3]}, {0, 3, 4, 1, 5, 2}, joined)
+                       : Rearrange(op, {x[0], c, b, b, x[2], x[3]}, {0, 1, 4, 2, 5, 3}, joined);
+}
+
+Status SpaceToDepth(OpContext& op) {
+  const Dims x = op.dims(0);
+  const std::int64_t b = op.Int("blocksize", 0);
+  GR_REQUIRE(x.size() == 4 && b > 0 && b <= std::min(x[2], x[3]) && x[2] % b == 0 && x[3] % b == 0,
+             "{} cannot be cut into blocks of {}", ToString(x), b);
+  return Rearrange(op, {x[0], x[1], x[2] / b, b, x[3] / b, b}, {0, 3, 5, 1, 2, 4},
+                   {x[0], x[1] * b * b, x[2] / b, x[3] / b});
+}
+
+}  // namespace
+
+std::vector<OpDef> ViewOps() {
+  return {
+      {"Identity", 1, 1, [](OpContext& op) { return op.Return(op.in(0)); }},
+      {"Reshape", 2, 2, Reshape, 1},
+      {"Flatten", 1, 1, Flatten},
+      {"Squeeze", 1, 2, Squeeze, 1},
+      {"Unsqueeze", 1, 2, Unsqueeze, 1},
+      {"Transpose", 1, 1, Transpose},
+      {"Expand", 2, 2, Expand, 1},
+      {"Slice", 1, 5, Slice, 1},
+      {"Split", 1, 2, Split, 1},
+      {"Tile", 2, 2, Tile, 1},
+      {"DepthToSpace", 1, 1, DepthToSpace},
+      {"SpaceToDepth", 1, 1, SpaceToDepth},
+  };
+}
+
+}  // namespace greenroom

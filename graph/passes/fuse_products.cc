@@ -1,0 +1,156 @@
+// The passes that move the elementwise work after a convolution or a matrix product into it.
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/kernel_ops.h"
+#include "graph/passes/passes.h"
+
+namespace greenroom {
+namespace {
+
+constexpr size_t kBiasInput = 2;
+
+// An elementwise node of one instruction that alone reads a product, and keeps its type.
+struct Follower {
+  const Node& product;
+  Instruction instruction;
+  size_t position;  // Which operand the product is.
+  ValueId other;    // The other operand, if there is one.
+};
+
+// Calls `absorb` on each Follower, and replaces the pair with the node that it returns, if any.
+// That node stands where the follower did, after everything that it reads.
+size_t AbsorbFollowers(Graph& graph, FunctionRef<std::optional<Node>(const Follower&)> absorb) {
+  const IdVector<ValueId, NodeId> producers = graph.Producers();
+  const IdVector<ValueId, std::uint32_t> uses = graph.UseCounts();
+  size_t absorbed = 0;
+  for (Node& node : graph.nodes) {
+    if (node.op != kernel_op::kElementwise || node.in_place || node.expression.code.size() != 1 ||
+        node.inputs.size() > 2) {
+      continue;
+    }
+    for (size_t position = 0; position < node.inputs.size(); ++position) {
+      const ValueId input = node.inputs[position];
+      if (!producers[input].valid() || uses[input] != 1) continue;
+      Node& product = graph.nodes[producers[input]];
+      if (!IsProduct(product) || graph.type(input) != graph.type(node.outputs[0])) continue;
+      const ValueId other = node.inputs.size() == 2 ? node.inputs[1 - position] : ValueId();
+      std::optional<Node> merged = absorb({product, node.expression.code[0], position, other});
+      if (!merged) continue;
+      merged->outputs = node.outputs;
+      merged->after.insert(merged->after.end(), node.after.begin(), node.after.end());
+      node = *std::move(merged);
+      product = {};
+      ++absorbed;
+      break;
+    }
+  }
+  RemoveDeadCode(graph);
+  return absorbed;
+}
+
+// Whether `operand` has one value for each of the product's channels or columns; or, if
+// `allow_scalar`, one in all.
+bool IsPerChannel(const Graph& graph, const Node& product, ValueId operand, bool allow_scalar) {
+  const Dims& output = graph.type(product.outputs[0]).dims;
+  const Dims& dims = graph.type(operand).dims;
+  const size_t axis = product.op == kernel_op::kMatMul ? output.size() - 1 : 1;
+  const size_t from_end = output.size() - axis;
+  if (ElementCount(dims) == 1) return allow_scalar || output[axis] == 1;
+  return dims.size() >= from_end && dims[dims.size() - from_end] == ElementCount(dims);
+}
+
+Result<std::optional<Node>> FoldIntoConv(Graph& graph, const Follower& follower) {
+  const Node& conv = follower.product;
+  const bool scales = follower.instruction.opcode == Opcode::kMul;
+  if (conv.op != kernel_op::kConv || !(scales || follower.instruction.opcode == Opcode::kAdd)) {
+    return std::nullopt;
+  }
+  const Tensor* const weights = graph.constant(conv.inputs[1]);
+  const Tensor* const bias = graph.constant(conv.inputs[kBiasInput]);
+  const Tensor* const operand = graph.constant(follower.other);
+  if (weights == nullptr || weights->dtype() != DType::kFloat32 || operand == nullptr ||
+      (bias == nullptr && conv.inputs[kBiasInput].valid()) ||
+      !IsPerChannel(graph, conv, follower.other, /*allow_scalar=*/true)) {
+    return std::nullopt;
+  }
+  const std::int64_t channels = weights->dims()[0];
+  std::vector<double> factors = operand->ToDoubles();
+  if (!std::ranges::all_of(factors, [](double x) { return std::isfinite(x); })) return std::nullopt;
+  factors.resize(channels, double{factors[0]});
+  const std::vector<double> old_bias =
+      bias != nullptr ? bias->ToDoubles() : std::vector<double>(channels);
+  std::vector<float> new_bias(channels);
+  for (std::int64_t c = 0; c < channels; ++c) {
+    new_bias[c] = static_cast<float>(scales ? old_bias[c] * factors[c] : old_bias[c] + factors[c]);
+  }
+
+  Node folded = conv;
+  if (scales) {
+    GR_ASSIGN(const Tensor scaled, weights->Clone());
+    const std::int64_t per_channel = scaled.size() / channels;
+    float* element = scaled.data<float>();
+    for (const double factor : factors) {
+      for (std::int64_t i = 0; i < per_channel; ++i) *element++ *= static_cast<float>(factor);
+    }
+    folded.inputs[1] = graph.AddConstant(graph.values[conv.inputs[1]].name, scaled);
+  }
+  GR_ASSIGN(const Tensor shifted, Tensor::From({channels}, new_bias));
+  folded.inputs[kBiasInput] = graph.AddConstant(conv.name + ".bias", shifted);
+  return std::optional(std::move(folded));
+}
+
+std::optional<Node> WithEpilogue(const Graph& graph, const Follower& follower) {
+  Node fused = follower.product;
+  Expression& epilogue = fused.expression;
+  Instruction instruction = follower.instruction;
+  const TensorType& output = graph.type(fused.outputs[0]);
+  if (follower.other.valid()) {
+    if (graph.type(follower.other).dtype != output.dtype) return std::nullopt;
+    if (instruction.opcode == Opcode::kAdd && !fused.inputs[kBiasInput].valid() &&
+        epilogue.code.empty() && IsPerChannel(graph, fused, follower.other, false)) {
+      fused.inputs[kBiasInput] = follower.other;
+      return fused;
+    }
+    if (graph.type(follower.other).dims != output.dims) return std::nullopt;
+  }
+  if (epilogue.code.empty()) epilogue = {ComputeTypeFor(output.dtype), 1};
+  if (epilogue.registers() + 2 > Expression::kMaxRegisters) return std::nullopt;
+  if (follower.other.valid()) {
+    // The new input's register comes before those of the instructions.
+    for (Instruction& earlier : epilogue.code) {
+      for (std::uint8_t& operand : earlier.operands) {
+        if (operand >= epilogue.inputs) ++operand;
+      }
+    }
+    instruction.operands[1 - follower.position] = static_cast<std::uint8_t>(epilogue.inputs++);
+    fused.inputs.push_back(follower.other);
+  }
+  instruction.operands[follower.position] =
+      static_cast<std::uint8_t>(epilogue.code.empty() ? 0 : epilogue.registers() - 1);
+  epilogue.code.push_back(instruction);
+  return fused;
+}
+
+}  // namespace
+
+Result<size_t> FoldChannelScales(Graph& graph) {
+  Status status;
+  const size_t folded = AbsorbFollowers(graph, [&](const Follower& follower) {
+    Result<std::optional<Node>> merged = FoldIntoConv(graph, follower);
+    if (!merged.ok()) status = merged.status();
+    return merged.ok() ? *std::move(merged) : std::nullopt;
+  });
+  GR_TRY(status);
+  return folded;
+}
+
+size_t FuseEpilogues(Graph& graph, Supports supports) {
+  return AbsorbFollowers(graph, [&](const Follower& follower) {
+    std::optional<Node> fused = WithEpilogue(graph, follower);
+    return fused && supports(graph, *fused) ? fused : std::nullopt;
+  });
+}
+
+}  // namespace greenroom

@@ -1,0 +1,38 @@
+// Rewrites of a kernel graph. Each keeps the nodes in an order that can run, and returns how many
+// nodes it removed, merged or added.
+#pragma once
+
+#include <cstddef>
+
+#include "base/function_ref.h"
+#include "base/status.h"
+#include "graph/graph.h"
+
+namespace greenroom {
+
+// Whether a device has a kernel for a node whose values are in the graph.
+using Supports = FunctionRef<bool(const Graph&, const Node&)>;
+
+// Drops what no output and no variable update depends on, unused constants' data included.
+size_t RemoveDeadCode(Graph& graph);
+
+// Keeps one of each set of nodes that compute the same, and of small constants that are equal.
+size_t MergeCommonSubexpressions(Graph& graph);
+
+// Runs an op that has no kernel for a narrow type in float32 or int64, between casts.
+size_t WidenUnsupportedTypes(Graph& graph, Supports supports);
+
+// Folds a constant scale or shift for each channel, such as a batch normalisation's, into the
+// constant weights and bias of the convolution before it.
+Result<size_t> FoldChannelScales(Graph& graph);
+
+// Moves a bias, activations and residual operands into the product that feeds them.
+size_t FuseEpilogues(Graph& graph, Supports supports);
+
+// Merges elementwise nodes into one where nothing else reads the values between them.
+size_t FuseElementwise(Graph& graph, Supports supports);
+
+// Copies a variable before an update in place, for those who read the old value after it.
+size_t SnapshotVariables(Graph& graph);
+
+}  // namespace greenroom

@@ -1,0 +1,72 @@
+#include <unordered_map>
+
+#include "graph/kernel_ops.h"
+#include "graph/passes/passes.h"
+
+namespace greenroom {
+namespace {
+
+// A value that shares memory with a variable is one of its versions, or a view of one. An update
+// destroys the version that it reads, with all its views.
+class Snapshotter {
+ public:
+  explicit Snapshotter(Graph& graph) : graph_(graph), version_(graph.values.size()) {}
+
+  size_t Run() {
+    for (const ValueId id : graph_.values.ids()) {
+      if (graph_.values[id].kind == ValueKind::kVariable) version_[id] = id;
+    }
+    for (const NodeId id : graph_.nodes.ids()) Visit(id);
+    for (Graph::Output& output : graph_.outputs) output.value = Readable(output.value);
+    if (snapshots_.empty()) return 0;
+
+    IdVector<NodeId, Node> nodes;
+    for (const NodeId id : graph_.nodes.ids()) {
+      for (Node& copy : copies_before_[id]) nodes.Add(std::move(copy));
+      nodes.Add(std::move(graph_.nodes[id]));
+    }
+    graph_.nodes = std::move(nodes);
+    return snapshots_.size();
+  }
+
+ private:
+  void Visit(NodeId id) {
+    Node& node = graph_.nodes[id];
+    const ValueId overwritten = node.in_place ? node.inputs[0] : ValueId();
+    if (node.in_place) destroyer_[overwritten] = id;
+    for (ValueId& input : node.inputs) {
+      // An update may read the element that it writes, but no view, which could be another one.
+      if (input.valid() && input != overwritten) input = Readable(input);
+    }
+    const ValueId output = node.outputs[0];
+    if (node.in_place) version_[output] = output;
+    if (IsView(node) && node.inputs[0].index() < version_.size()) {
+      version_[output] = version_[node.inputs[0]];
+    }
+  }
+
+  ValueId Readable(ValueId value) {
+    const auto destroyer = destroyer_.find(version_[value]);
+    if (destroyer == destroyer_.end()) return value;
+    const auto [entry, first] = snapshots_.try_emplace(value);
+    if (first) {
+      const std::string name = graph_.values[value].name + ".before_update";
+      entry->second = graph_.AddComputed(name, graph_.type(value));
+      copies_before_[destroyer->second].push_back(
+          CopyNode(name, value, entry->second, AllAxes(graph_.type(value).dims.size())));
+    }
+    return entry->second;
+  }
+
+  Graph& graph_;
+  IdVector<ValueId, ValueId> version_;
+  std::unordered_map<ValueId, NodeId> destroyer_;  // By version.
+  std::unordered_map<ValueId, ValueId> snapshots_;
+  std::unordered_map<NodeId, std::vector<Node>> copies_before_;
+};
+
+}  // namespace
+
+size_t SnapshotVariables(Graph& graph) { return Snapshotter(graph).Run(); }
+
+}  // namespace greenroom
