@@ -1,0 +1,157 @@
+#include "graph/onnx/onnx_file.h"
+
+#include <onnx/defs/schema.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/errors.h"
+#include "graph/graph.h"
+#include "graph/onnx/op_resolver.h"
+#include "graph/onnx/proto_values.h"
+#include "graph/op_def.h"
+
+namespace greenroom {
+namespace {
+
+Result<InputSpec> ImportInput(const onnx::ValueInfoProto& proto) {
+  if (!proto.type().has_tensor_type()) return Unsupported("only tensor inputs are supported");
+  const auto& tensor = proto.type().tensor_type();
+  InputSpec spec{.name = proto.name(), .has_rank = tensor.has_shape()};
+  GR_ASSIGN(spec.dtype, ImportDType(tensor.elem_type()));
+  for (const auto& dim : tensor.shape().dim()) {
+    spec.dims.push_back(dim.has_dim_value() ? dim.dim_value() : InputSpec::kUnknown);
+    spec.dim_names.push_back(dim.dim_param());
+  }
+  return spec;
+}
+
+class Importer {
+ public:
+  Importer(const OpResolver& resolver, std::string folder)
+      : resolver_(resolver), folder_(std::move(folder)) {}
+
+  // Empties the initializers as it goes, so that the weights are never held twice.
+  Result<Model> Import(onnx::GraphProto& proto) {
+    if (proto.sparse_initializer_size() > 0)
+      return Unsupported("sparse initializers are not supported");
+    for (onnx::TensorProto& initializer : *proto.mutable_initializer()) {
+      GR_TRY(AddInitializer(initializer).In("initializer " + Quoted(initializer.name())));
+      const std::unique_ptr<std::string> dropped(initializer.release_raw_data());
+    }
+    for (const onnx::ValueInfoProto& input : proto.input()) {
+      GR_TRY(AddInput(input).In("input " + Quoted(input.name())));
+    }
+    for (const onnx::NodeProto& node : proto.node()) GR_TRY(AddNode(node));
+    for (const onnx::ValueInfoProto& output : proto.output()) {
+      graph_.outputs.push_back({output.name(), Named(output.name())});
+    }
+    return Model::FromGraph(std::move(graph_));
+  }
+
+ private:
+  // A name that nothing goes on to define is reported by validation.
+  ValueId Named(const std::string& name) {
+    const auto [entry, first] = values_.try_emplace(name);
+    if (first) entry->second = graph_.AddComputed(name);
+    return entry->second;
+  }
+
+  Status AddInitializer(const onnx::TensorProto& proto) {
+    GR_ASSIGN(Tensor data, ImportTensor(proto, folder_));
+    const ValueId id = graph_.AddConstant(proto.name(), std::move(data));
+    return values_.emplace(proto.name(), id).second ? Status()
+                                                    : InvalidArgument("it appears twice");
+  }
+
+  Status AddInput(const onnx::ValueInfoProto& proto) {
+    // Older files list every initializer among the inputs.
+    const auto known = values_.find(proto.name());
+    if (known != values_.end() && graph_.constant(known->second) != nullptr) return {};
+    GR_ASSIGN(InputSpec spec, ImportInput(proto));
+    graph_.inputs.push_back(values_[proto.name()] =
+                                graph_.values.Add({spec.name, ValueKind::kInput}));
+    graph_.input_specs.push_back(std::move(spec));
+    return {};
+  }
+
+  Status AddNode(const onnx::NodeProto& proto) {
+    Node node{.name =
+                  proto.name().empty() && proto.output_size() > 0 ? proto.output(0) : proto.name()};
+    if (const Status resolved = resolver_.Resolve(proto, node); !resolved.ok()) {
+      return resolved.In(node.Describe());
+    }
+    for (const std::string& name : proto.input())
+      node.inputs.push_back(name.empty() ? ValueId() : Named(name));
+    for (const std::string& name : proto.output())
+      node.outputs.push_back(name.empty() ? ValueId() : Named(name));
+    graph_.nodes.Add(std::move(node));
+    return {};
+  }
+
+  const OpResolver& resolver_;
+  const std::string folder_;
+  Graph graph_;
+  std::unordered_map<std::string, ValueId> values_;
+};
+
+Result<Model> ImportModel(onnx::ModelProto& model, const std::string& folder) {
+  if (!model.has_graph())
+    return InvalidArgument("it has no graph, so it is truncated or not an ONNX model");
+  if (model.opset_import_size() == 0) {
+    return InvalidArgument("it names no opset, so it is truncated or not an ONNX model");
+  }
+  const int opset = DefaultOpset(model.opset_import(), kNewestOpset);
+  if (opset < kOldestOpset || opset > kNewestOpset) {
+    return Unsupported(
+        "it uses opset {}, and {} to {} are supported; onnx.version_converter can convert it",
+        opset, kOldestOpset, kNewestOpset);
+  }
+  const auto resolver = std::make_shared<OpResolver>(model, opset, folder);
+  GR_TRY(resolver->CheckSupport(model.graph()));
+  return Importer(*resolver, folder).Import(*model.mutable_graph());
+}
+
+}  // namespace
+
+Result<Model> ReadOnnxModel(const std::string& path) {
+  onnx::ModelProto proto;
+  GR_TRY(ParseProtoFile(path, "ONNX model", proto));
+  Result<Model> model = ImportModel(proto, FolderOf(path));
+  return model.ok() ? model : model.status().In(Quoted(path));
+}
+
+Result<Tensor> ReadOnnxTensor(const std::string& path) {
+  onnx::TensorProto proto;
+  GR_TRY(ParseProtoFile(path, "ONNX tensor", proto));
+  Result<Tensor> tensor = ImportTensor(proto, FolderOf(path));
+  return tensor.ok() ? tensor : tensor.status().In(Quoted(path));
+}
+
+Result<std::string> EncodeOnnxTensor(const Tensor& tensor, const std::string& name) {
+  const Bytes size = tensor.type().bytes();
+  if (size >= Bytes::MiB(2047))
+    return Unsupported("a .pb file cannot hold {}; use .npy", size.ToString());
+  GR_ASSIGN(const Tensor dense, tensor.Dense());
+  onnx::TensorProto proto;
+  proto.set_name(name);
+  proto.set_data_type(static_cast<int>(tensor.dtype()));
+  for (const std::int64_t dim : tensor.dims()) proto.add_dims(dim);
+  if (!size.empty()) proto.set_raw_data(dense.data(), size.count());
+  return proto.SerializeAsString();
+}
+
+std::vector<std::string> FunctionOpNames() {
+  onnx::ModelProto no_functions;
+  const OpResolver resolver(no_functions, kNewestOpset, "");
+  std::vector<std::string> names;
+  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
+    if (schema.domain().empty() && resolver.RunsThroughFunctionBody(schema.Name())) {
+      names.push_back(schema.Name());
+    }
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace greenroom

@@ -1,0 +1,22 @@
+// ONNX's two kinds of file: models and single tensors. No protobuf type shows here.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "graph/model.h"
+#include "graph/tensor.h"
+
+namespace greenroom {
+
+// Reads a model and its external data, which must lie in the model's folder or below it.
+Result<Model> ReadOnnxModel(const std::string& path);
+
+Result<Tensor> ReadOnnxTensor(const std::string& path);
+Result<std::string> EncodeOnnxTensor(const Tensor& tensor, const std::string& name);
+
+// The ops that have no definition here, and run through their ONNX function bodies.
+std::vector<std::string> FunctionOpNames();
+
+}  // namespace greenroom

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/status.h"
+#include "graph/graph.h"
+#include "graph/op_def.h"
+
+namespace greenroom {
+
+// Finds what a node of an ONNX file means: one of the model's functions, a built-in definition, or
+// else the op's function body in the ONNX library. The definitions that it makes keep it alive.
+class OpResolver : public std::enable_shared_from_this<OpResolver> {
+ public:
+  // Takes the functions out of `model`. `opset` is the model's version of the default domain.
+  OpResolver(onnx::ModelProto& model, int opset, std::string folder);
+
+  // Refuses a graph with ops that cannot run, and names them all.
+  Status CheckSupport(const onnx::GraphProto& graph) const;
+
+  // Checks `proto` against its schema, and fills in `node`'s op, def, opset and attributes.
+  Status Resolve(const onnx::NodeProto& proto, Node& node) const {
+    return Resolve(proto, opset_, node);
+  }
+
+  // Whether ONNX's function body for `op`, in the default domain, uses only ops that can run.
+  bool RunsThroughFunctionBody(const std::string& op) const;
+
+ private:
+  class Survey;
+
+  Status Resolve(const onnx::NodeProto& proto, int opset, Node& node) const;
+  const onnx::FunctionProto* LocalFunction(const onnx::NodeProto& node) const;
+  Status Inline(OpContext& op, const onnx::NodeProto& call, const onnx::FunctionProto& body,
+                int opset) const;
+
+  int opset_;
+  std::string folder_;
+  std::map<std::string, onnx::FunctionProto> functions_;
+};
+
+// The version of the default domain among `imports`, or `otherwise`.
+int DefaultOpset(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
+                 int otherwise);
+
+}  // namespace greenroom

@@ -1,0 +1,173 @@
+#include "graph/onnx/proto_values.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+#include <limits>
+
+#include "base/errors.h"
+#include "base/file.h"
+
+namespace greenroom {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ExternalData {
+  std::string location;
+  std::uint64_t offset = 0;
+  std::optional<std::uint64_t> length;
+};
+
+Result<ExternalData> ParseExternalData(const onnx::TensorProto& proto) {
+  ExternalData data;
+  for (const auto& entry : proto.external_data()) {
+    const std::string& text = entry.value();
+    if (entry.key() == "location") data.location = text;
+    if (entry.key() != "offset" && entry.key() != "length") continue;
+    std::uint64_t& number = entry.key() == "offset" ? data.offset : data.length.emplace();
+    const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error != std::errc() || *rest != '\0') {
+      return InvalidArgument("the {} of its external data is {}", entry.key(), Quoted(text));
+    }
+  }
+  if (data.location.empty() || data.location.find('\0') != std::string::npos) {
+    return InvalidArgument("its external data has no valid location");
+  }
+  return data;
+}
+
+// Links are followed first, so that one cannot lead out of the folder.
+Result<std::string> PathInside(const std::string& folder, const std::string& location) {
+  std::error_code error;
+  const fs::path root = fs::canonical(folder, error);
+  const fs::path path = error ? fs::path() : fs::weakly_canonical(root / location, error);
+  if (error) return InvalidArgument("external data {}: {}", Quoted(location), error.message());
+  if (fs::path(location).is_absolute() || std::ranges::mismatch(root, path).in1 != root.end()) {
+    return InvalidArgument("external data {} lies outside the model's folder", Quoted(location));
+  }
+  if (!fs::exists(path, error)) {
+    return InvalidArgument("external data {} is missing from {}", Quoted(location),
+                           Quoted(root.string()));
+  }
+  return path.string();
+}
+
+Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& type,
+                            const std::string& folder) {
+  GR_ASSIGN(const ExternalData data, ParseExternalData(proto));
+  const std::uint64_t size = type.bytes().count();
+  if (data.length.value_or(size) != size) {
+    return InvalidArgument("{} takes {} bytes, and its external data has length {}",
+                           type.ToString(), size, data.length.value_or(size));
+  }
+  GR_ASSIGN(const std::string path, PathInside(folder, data.location));
+  GR_ASSIGN(const InputFile file, InputFile::Open(path));
+  if (data.offset > file.size() || size > file.size() - data.offset) {
+    return InvalidArgument(
+        "external data {} is too short: it has {} bytes, and {} are needed at {}",
+        Quoted(data.location), file.size(), size, data.offset);
+  }
+  GR_ASSIGN(const Tensor tensor, Tensor::Allocate(type));
+  GR_TRY(file.Read(data.offset, {tensor.data<std::byte>(), size}));
+  return tensor;
+}
+
+// Each of `values` holds one element in its low bytes.
+template <class Values>
+Result<Tensor> FromField(const TensorType& type, const Values& values) {
+  if (values.size() != ElementCount(type.dims)) {
+    return InvalidArgument("{} has {} elements, and {} are stored", type.ToString(),
+                           ElementCount(type.dims), values.size());
+  }
+  GR_ASSIGN(const Tensor tensor, Tensor::Allocate(type));
+  const size_t size = SizeOf(type.dtype);
+  std::byte* next = tensor.data<std::byte>();
+  for (const auto value : values) {
+    std::memcpy(next, &value, std::min(size, sizeof(value)));
+    next += size;
+  }
+  return tensor;
+}
+
+Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::string& folder) {
+  switch (proto.type()) {
+    case onnx::AttributeProto::INT:
+      return Attribute(proto.i());
+    case onnx::AttributeProto::FLOAT:
+      return Attribute(proto.f());
+    case onnx::AttributeProto::STRING:
+      return Attribute(proto.s());
+    case onnx::AttributeProto::INTS:
+      return Attribute(Dims(proto.ints().begin(), proto.ints().end()));
+    case onnx::AttributeProto::FLOATS:
+      return Attribute(std::vector(proto.floats().begin(), proto.floats().end()));
+    case onnx::AttributeProto::TENSOR: {
+      GR_ASSIGN(Tensor tensor, ImportTensor(proto.t(), folder));
+      return Attribute(std::move(tensor));
+    }
+    default:
+      return Unsupported("its type, {}, is not supported",
+                         onnx::AttributeProto::AttributeType_Name(proto.type()));
+  }
+}
+
+}  // namespace
+
+Status ParseProtoFile(const std::string& path, std::string_view what,
+                      google::protobuf::MessageLite& message) {
+  GR_ASSIGN(const InputFile file, InputFile::Open(path));
+  if (file.size() == 0) return InvalidArgument("{} is empty", Quoted(path));
+  if (file.size() > std::numeric_limits<int>::max()) {
+    return InvalidArgument("{} is over 2 GiB, the most that an {} can be without external data",
+                           Quoted(path), what);
+  }
+  if (message.ParseFromFileDescriptor(file.descriptor())) return {};
+  constexpr std::string_view kLfsPointer = "version https://git-lfs";
+  std::string start(kLfsPointer.size(), ' ');
+  if (file.Read(0, std::as_writable_bytes(std::span(start))).ok() && start == kLfsPointer) {
+    return InvalidArgument("{} is a Git LFS pointer; fetch the file with git lfs pull",
+                           Quoted(path));
+  }
+  return InvalidArgument("{} is truncated, damaged or not an {}", Quoted(path), what);
+}
+
+std::string FolderOf(const std::string& path) { return fs::absolute(path).parent_path().string(); }
+
+Result<DType> ImportDType(int number) {
+  if (const std::optional<DType> dtype = DTypeFromOnnx(number)) return *dtype;
+  if (number == onnx::TensorProto::UNDEFINED || !onnx::TensorProto::DataType_IsValid(number)) {
+    return InvalidArgument("{} is not an element type", number);
+  }
+  return Unsupported("the element type {} is not supported",
+                     onnx::TensorProto::DataType_Name(number));
+}
+
+Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& folder) {
+  GR_ASSIGN(const DType dtype, ImportDType(proto.data_type()));
+  const TensorType type{dtype, Dims(proto.dims().begin(), proto.dims().end())};
+  GR_TRY(type.Check());
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
+    return ReadExternal(proto, type, folder);
+  if (proto.has_raw_data())
+    return Tensor::FromBytes(type, std::as_bytes(std::span(proto.raw_data())));
+  if (dtype == DType::kFloat32) return FromField(type, proto.float_data());
+  if (dtype == DType::kFloat64) return FromField(type, proto.double_data());
+  if (dtype == DType::kInt64) return FromField(type, proto.int64_data());
+  if (dtype == DType::kUint32 || dtype == DType::kUint64)
+    return FromField(type, proto.uint64_data());
+  return FromField(type, proto.int32_data());
+}
+
+Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& folder) {
+  Attributes attributes;
+  for (const onnx::AttributeProto& proto : node.attribute()) {
+    Result<Attribute> value = ImportAttribute(proto, folder);
+    if (!value.ok()) return value.status().In("attribute " + Quoted(proto.name()));
+    attributes.emplace(proto.name(), *std::move(value));
+  }
+  return attributes;
+}
+
+}  // namespace greenroom
