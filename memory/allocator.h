@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/bytes.h"
+#include "base/id.h"
+#include "base/status.h"
+
+namespace greenroom {
+
+using StreamId = Id<struct StreamTag>;
+
+// A point in a stream's work. Thread-safe.
+class Event {
+ public:
+  virtual ~Event() = default;
+  // Whether the work before it has ended, well or badly.
+  virtual bool IsComplete() const = 0;
+  virtual Status Wait() const = 0;
+};
+
+struct Block {
+  std::byte* data = nullptr;
+  Bytes size;
+  std::uint64_t serial = 0;  // Tells this block from an earlier one at the same address.
+};
+
+enum class Lifetime : std::uint8_t { kTransient, kPersistent };
+
+struct MemoryStats {
+  Bytes limit = Bytes::Unlimited();
+  Bytes in_use;
+  Bytes persistent;  // The part of in_use that holds weights and variables.
+  Bytes reserved;    // What the pool holds from the device; the limit bounds this.
+  Bytes peak_in_use;
+  Bytes peak_transient;
+  Bytes peak_reserved;
+  Bytes largest_hole;
+  std::uint64_t allocations = 0;
+  std::uint64_t system_allocations = 0;
+};
+
+// Hands out one device's memory. Thread-safe.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  // Fills `blocks`, one for each of `sizes`, for use on `stream`. Grants all or none.
+  virtual Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+                          std::span<Block> blocks) = 0;
+
+  // Refuses a block that is not ours or was freed before. If `stream` may still be using the block,
+  // `last_use` marks the end of that, and no other stream gets the block before it completes.
+  virtual Status Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) = 0;
+  Status Free(const Block& block) { return Free(block, {}, nullptr); }
+
+  // Gives idle memory back to the device, and returns how much.
+  virtual Bytes Trim() = 0;
+
+  // The most that one block of `size` can add to the reserved bytes when memory is short.
+  virtual Bytes Footprint(Bytes size) const = 0;
+  virtual MemoryStats stats() const = 0;
+};
+
+}  // namespace greenroom

@@ -1,0 +1,98 @@
+#include "memory/plan_verifier.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/errors.h"
+
+namespace greenroom {
+namespace {
+
+// Happens-before, from one vector clock for each segment.
+class Order {
+ public:
+  Status Build(std::span<const VerifiedSegment> segments) {
+    segments_ = segments;
+    size_t streams = 0;
+    for (const VerifiedSegment& segment : segments) streams = std::max(streams, segment.stream + 1);
+    std::vector<size_t> latest(streams);
+    for (const VerifiedSegment& segment : segments) {
+      std::vector<size_t> clock(streams);
+      for (const size_t earlier : segment.predecessors) {
+        if (earlier >= clocks_.size())
+          return Failed("segment {} waits for a later one", clocks_.size());
+        for (size_t s = 0; s < streams; ++s) clock[s] = std::max(clock[s], clocks_[earlier][s]);
+      }
+      // A clock stands for a prefix of each stream only if each stream is a chain.
+      if (clock[segment.stream] != latest[segment.stream]) {
+        return Failed("segment {} does not wait for the one before it on its stream",
+                      clocks_.size());
+      }
+      clock[segment.stream] = latest[segment.stream] = segment.end;
+      segment_of_.resize(segment.end, clocks_.size());
+      clocks_.push_back(std::move(clock));
+    }
+    return {};
+  }
+
+  size_t launches() const { return segment_of_.size(); }
+
+  bool Before(size_t first, size_t second) const {
+    return first < second &&
+           first < clocks_[segment_of_[second]][segments_[segment_of_[first]].stream];
+  }
+
+ private:
+  std::span<const VerifiedSegment> segments_;
+  std::vector<size_t> segment_of_;
+  std::vector<std::vector<size_t>>
+      clocks_;  // By stream: one past the last launch known to be over.
+};
+
+Status CheckAlone(const VerifiedBuffer& buffer, const Order& order, Bytes arena, Bytes alignment) {
+  if (buffer.offset.count() % alignment.count() != 0 || buffer.offset + buffer.size > arena) {
+    return Failed("{} is misaligned or outside the arena", Quoted(buffer.name));
+  }
+  for (const size_t use : buffer.uses) {
+    if (use >= order.launches() || (use != buffer.uses[0] && !order.Before(buffer.uses[0], use))) {
+      return Failed("{} may be read before it is written", Quoted(buffer.name));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Status VerifyPlan(std::span<const VerifiedSegment> segments,
+                  std::span<const VerifiedBuffer> buffers, Bytes arena, Bytes alignment) {
+  Order order;
+  GR_TRY(order.Build(segments));
+  std::vector<const VerifiedBuffer*> by_birth;
+  for (const VerifiedBuffer& buffer : buffers) {
+    GR_TRY(CheckAlone(buffer, order, arena, alignment));
+    if (!buffer.uses.empty() && !buffer.size.empty()) by_birth.push_back(&buffer);
+  }
+  std::ranges::sort(by_birth, {}, [](const VerifiedBuffer* buffer) { return buffer->uses[0]; });
+
+  // From each address up to the next, who had it last. Earlier holders follow by transitivity.
+  std::map<Bytes, const VerifiedBuffer*> holders = {{Bytes(), nullptr}};
+  const auto boundary = [&](Bytes address) {
+    return holders.emplace(address, std::prev(holders.upper_bound(address))->second).first;
+  };
+  for (const VerifiedBuffer* const buffer : by_birth) {
+    const auto end = boundary(buffer->offset + buffer->size);
+    const auto begin = boundary(buffer->offset);
+    for (auto held = begin; held != end; ++held) {
+      const auto over = [&](size_t use) { return order.Before(use, buffer->uses[0]); };
+      if (held->second != nullptr && !std::ranges::all_of(held->second->uses, over)) {
+        return Failed("{} overlaps {}, which may still be in use", Quoted(buffer->name),
+                      Quoted(held->second->name));
+      }
+    }
+    holders.erase(std::next(begin), end);
+    begin->second = buffer;
+  }
+  return {};
+}
+
+}  // namespace greenroom
