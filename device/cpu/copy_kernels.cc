@@ -1,0 +1,55 @@
+// Kernels that move elements between layouts.
+
+#include "device/cpu/kernels.h"
+#include "graph/strided_copy.h"
+
+namespace greenroom::cpu {
+namespace {
+
+// Copies input i to `targets[i]`, a part of the output.
+BuiltKernel CopyInto(const KernelRequest& request, const Context& context, Layout output,
+                     const std::vector<Layout>& targets) {
+  KernelPlan plan{"strided copy", request.layouts, {std::move(output)}};
+  std::vector<std::pair<StridedCopy, WorkSplit>> copies;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const StridedCopy copy(request.layouts[i], targets[i], SizeOf(request.output().dtype));
+    const double nanoseconds = 30 + 0.4 * static_cast<double>(ElementCount(targets[i].dims));
+    copies.emplace_back(copy, WorkSplit(context, copy.pieces(), nanoseconds, plan));
+  }
+  return MakeKernel(std::move(plan), [copies = std::move(copies)](const LaunchArgs& args) {
+    for (size_t i = 0; i < copies.size(); ++i) {
+      copies[i].second.Run([&](std::int64_t begin, std::int64_t end) {
+        copies[i].first.Run(args.inputs[i], args.outputs[0], begin, end);
+      });
+    }
+    return Status();
+  });
+}
+
+Result<BuiltKernel> BuildCopy(const KernelRequest& request, const Context& context) {
+  const Layout output = Layout::DenseInOrder(request.output().dims, request.node.Ints("order"));
+  return CopyInto(request, context, output, {output});
+}
+
+Result<BuiltKernel> BuildConcat(const KernelRequest& request, const Context& context) {
+  // The largest part that is really stored decides the layout.
+  const auto leader = std::ranges::max_element(request.layouts, {}, [](const Layout& layout) {
+    return layout.IsDenseInSomeOrder() ? ElementCount(layout.dims) : 0;
+  });
+  const Layout output = Layout::DenseInOrder(request.output().dims, leader->MemoryOrder());
+  const auto axis = static_cast<size_t>(request.node.Int("axis"));
+  std::vector<Layout> targets;
+  std::int64_t start = 0;
+  for (const Layout& part : request.layouts) {
+    targets.push_back(output.Sliced(axis, start, part.dims[axis], 1));
+    start += part.dims[axis];
+  }
+  return CopyInto(request, context, output, targets);
+}
+
+}  // namespace
+
+KernelDef CopyKernel() { return {Always, BuildCopy}; }
+KernelDef ConcatKernel() { return {Always, BuildConcat}; }
+
+}  // namespace greenroom::cpu

@@ -1,0 +1,78 @@
+#include "device/cpu/cpu_backend.h"
+
+#include <unordered_map>
+
+#include "base/errors.h"
+#include "device/cpu/cpu_stream.h"
+#include "device/cpu/host_memory.h"
+#include "device/cpu/kernels.h"
+#include "device/cpu/vector_math.h"
+#include "graph/kernel_ops.h"
+#include "memory/caching_pool.h"
+
+namespace greenroom {
+namespace cpu {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const DeviceEnvironment& environment)
+      : workers_(environment.workers),
+        context_{*workers_, std::make_shared<Onednn>(*workers_)},
+        pool_(std::make_shared<CachingPool>(MakeHostMemory(), environment.memory_budget)) {}
+
+  DeviceInfo info() const override {
+    return {.description = Format("{} threads, {}, {}", workers_->threads(), VectorTargetName(),
+                                  Onednn::Version())};
+  }
+  std::shared_ptr<Allocator> allocator() const override { return pool_; }
+
+  Result<std::unique_ptr<Stream>> CreateStream() override {
+    return std::make_unique<CpuStream>(context_.onednn);
+  }
+
+  bool Supports(const Graph& graph, const Node& node) const override {
+    const auto def = kernels_.find(node.op);
+    return def != kernels_.end() && def->second.supports(graph, node);
+  }
+
+  Result<BuiltKernel> BuildKernel(const KernelRequest& request) override {
+    return CatchExceptions([&] { return kernels_.at(request.node.op).build(request, context_); });
+  }
+
+ private:
+  const std::shared_ptr<WorkerPool> workers_;
+  const Context context_;
+  const std::shared_ptr<Allocator> pool_;
+  const std::unordered_map<std::string_view, KernelDef> kernels_ = {
+      {kernel_op::kCopy, CopyKernel()},
+      {kernel_op::kConcat, ConcatKernel()},
+      {kernel_op::kElementwise, ElementwiseKernel()},
+      {kernel_op::kConv, ConvolutionKernel()},
+      {kernel_op::kConvTranspose, ConvolutionKernel()},
+      {kernel_op::kMatMul, MatMulKernel()},
+      {kernel_op::kMaxPool, PoolKernel()},
+      {kernel_op::kAveragePool, PoolKernel()},
+      {kernel_op::kLayerNorm, LayerNormKernel()},
+      {kernel_op::kSoftmax, SoftmaxKernel()},
+      {kernel_op::kReduce, ReduceKernel()},
+      {kernel_op::kArgReduce, ArgReduceKernel()},
+      {kernel_op::kCumSum, CumSumKernel()},
+      {kernel_op::kGather, GatherKernel()},
+      {kernel_op::kGatherElements, GatherElementsKernel()},
+      {kernel_op::kGatherNd, GatherNdKernel()},
+  };
+};
+
+}  // namespace
+}  // namespace cpu
+
+Backend CpuBackend() {
+  return {[] { return 1; },
+          [](int id, const DeviceEnvironment& environment) -> Result<std::unique_ptr<Device>> {
+            if (id != 0) return Unavailable("there is no cpu:{}; the host is cpu:0", id);
+            return std::make_unique<cpu::CpuDevice>(environment);
+          }};
+}
+
+}  // namespace greenroom

@@ -1,0 +1,212 @@
+// Runs an Expression over tiles that stay in the first-level cache, so a fused chain reads and
+// writes memory once.
+
+#include <array>
+
+#include "base/errors.h"
+#include "device/cpu/element_functions.h"
+#include "device/cpu/kernels.h"
+#include "graph/element.h"
+#include "graph/strided_copy.h"
+
+namespace greenroom::cpu {
+namespace {
+
+template <class From, class To>
+void ConvertRun(const void* from, std::int64_t first, std::int64_t stride, void* to, size_t count) {
+  const From* const source = static_cast<const From*>(from) + first;
+  To* const target = static_cast<To*>(to);
+  if (stride == 0) {
+    std::fill_n(target, count, Convert<To>(*source));
+  } else if (stride == 1) {
+    for (size_t i = 0; i < count; ++i) target[i] = Convert<To>(source[i]);
+  } else {
+    for (size_t i = 0; i < count; ++i)
+      target[i] = Convert<To>(source[static_cast<std::int64_t>(i) * stride]);
+  }
+}
+using Converter = decltype(&ConvertRun<float, float>);
+
+// An input, walked in the order of the output's memory: rows of `length` elements `stride` apart.
+struct Operand {
+  Layout rows;
+  std::int64_t length = 0;
+  std::int64_t stride = 0;
+  Converter load = nullptr;
+  bool native = false;  // It has the type that the expression computes in.
+
+  bool repeats() const { return rows.rank() == 0 && stride == 0; }
+  bool flat() const { return native && rows.rank() == 0 && stride == 1; }
+};
+
+template <class T>
+struct Step {
+  ElementFunction<T> function;
+  Instruction instruction;
+
+  void Run(const T* const* registers, T* out, size_t count) const {
+    const auto& [a, b, c] = instruction.operands;
+    function(registers[a], registers[b], registers[c], out, count, instruction.alpha,
+             instruction.beta);
+  }
+};
+
+template <class T>
+class TiledKernel final : public Kernel {
+ public:
+  TiledKernel(std::vector<Operand> operands, std::vector<Step<T>> steps, DType output,
+              WorkSplit split)
+      : operands_(std::move(operands)),
+        steps_(std::move(steps)),
+        output_size_(SizeOf(output)),
+        split_(split) {
+    if (output == DTypeOf<T>()) return;
+    store_ = VisitElementType(output, []<class To>(To) -> Converter { return ConvertRun<T, To>; });
+  }
+
+  Status Launch(const LaunchArgs& args) const override {
+    split_.Run([&](std::int64_t begin, std::int64_t end) { RunRange(args, begin, end); });
+    return {};
+  }
+
+ private:
+  static constexpr std::int64_t kTile = 2048 / sizeof(T);
+
+  static const T* Load(const Operand& operand, const void* data, std::int64_t at,
+                       std::int64_t count, T* tile) {
+    if (operand.flat()) return static_cast<const T*>(data) + at;
+    std::int64_t row = at / operand.length;
+    std::int64_t column = at % operand.length;
+    for (std::int64_t done = 0; done < count; ++row, column = 0) {
+      const std::int64_t first = operand.rows.PositionOf(row) + column * operand.stride;
+      const std::int64_t run = std::min(count - done, operand.length - column);
+      if (run == count && operand.native && operand.stride == 1)
+        return static_cast<const T*>(data) + first;
+      operand.load(data, first, operand.stride, tile + done, run);
+      done += run;
+    }
+    return tile;
+  }
+
+  void RunRange(const LaunchArgs& args, std::int64_t begin, std::int64_t end) const {
+    alignas(64) T tiles[Expression::kMaxRegisters][kTile];
+    std::array<const T*, Expression::kMaxRegisters> registers;
+    for (std::int64_t at = begin; at < end; at += kTile) {
+      const std::int64_t count = std::min(kTile, end - at);
+      size_t next = 0;
+      for (const Operand& operand : operands_) {
+        if (at == begin || !operand.repeats()) {
+          registers[next] = Load(operand, args.inputs[next], at, count, tiles[next]);
+        }
+        ++next;
+      }
+      for (const Step<T>& step : steps_) {
+        const bool final = &step == &steps_.back() && store_ == nullptr;
+        T* const out = final ? args.out<T>() + at : tiles[next];
+        step.Run(registers.data(), out, count);
+        registers[next++] = out;
+      }
+      if (store_ != nullptr)
+        store_(registers[next - 1], 0, 1, args.out<std::byte>() + at * output_size_, count);
+    }
+  }
+
+  std::vector<Operand> operands_;
+  std::vector<Step<T>> steps_;
+  Converter store_ = nullptr;
+  size_t output_size_;
+  WorkSplit split_;
+};
+
+// The output is laid out like an input of its shape, so that a layout carries through.
+Dims OutputOrder(const KernelRequest& request) {
+  const Dims& dims = request.output().dims;
+  for (size_t i = 0; i < request.layouts.size(); ++i) {
+    if (request.layouts[i].dims == dims && request.constant(i) == nullptr) {
+      return request.layouts[i].MemoryOrder();
+    }
+  }
+  return AllAxes(dims.size());
+}
+
+// For each element.
+double Nanoseconds(const Expression& expression) {
+  double total = 0.1 * static_cast<double>(expression.inputs);
+  for (const Instruction& instruction : expression.code) {
+    using enum Opcode;
+    const auto among = [&](std::initializer_list<Opcode> opcodes) {
+      return std::ranges::count(opcodes, instruction.opcode) > 0;
+    };
+    total += 0.1;
+    if (among({kExp, kLog, kErf, kTanh, kSigmoid, kSoftplus, kGelu, kGeluTanh})) total += 1;
+    if (among({kPow, kTruncatedMod, kSin, kCos})) total += 8;
+  }
+  return expression.compute == DType::kFloat32 ? total : 5 * total;
+}
+
+template <class T>
+Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+  const Expression& expression = request.node.expression;
+  const TensorType& output = request.output();
+  const Dims order = OutputOrder(request);
+  KernelPlan plan{std::is_same_v<T, float> ? "highway" : "scalar",
+                  request.layouts,
+                  {Layout::DenseInOrder(output.dims, order)}};
+
+  std::vector<Operand> operands;
+  for (size_t i = 0; i < expression.inputs; ++i) {
+    Layout walk = request.layouts[i].BroadcastTo(output.dims).Transposed(order);
+    MergeAxes({&walk, 1});
+    const DType dtype = request.input(i).dtype;
+    Operand operand{
+        .length = walk.dims.back(), .stride = walk.strides.back(), .native = dtype == DTypeOf<T>()};
+    walk.dims.pop_back();
+    walk.strides.pop_back();
+    operand.rows = std::move(walk);
+    operand.load =
+        VisitElementType(dtype, []<class From>(From) -> Converter { return ConvertRun<From, T>; });
+    operands.push_back(std::move(operand));
+  }
+  std::vector<Step<T>> steps;
+  for (Instruction instruction : expression.code) {
+    for (size_t i = OperandCount(instruction.opcode); i < 3; ++i) instruction.operands[i] = 0;
+    steps.push_back({FindElementFunction<T>(instruction.opcode), instruction});
+  }
+
+  const std::int64_t count = ElementCount(output.dims);
+  const WorkSplit split(context, count, 10 + static_cast<double>(count) * Nanoseconds(expression),
+                        plan);
+  if (steps.size() == 1 && output.dtype == DTypeOf<T>() &&
+      std::ranges::all_of(operands, &Operand::flat)) {
+    // One op on plain arrays needs no tiles. This is the path of a small kernel that is not fused.
+    return MakeKernel(std::move(plan), [step = steps[0], split](const LaunchArgs& args) {
+      split.Run([&](std::int64_t begin, std::int64_t end) {
+        std::array<const T*, Expression::kMaxRegisters> registers;
+        for (const std::uint8_t i : step.instruction.operands) registers[i] = args.in<T>(i) + begin;
+        step.Run(registers.data(), args.out<T>() + begin, end - begin);
+      });
+      return Status();
+    });
+  }
+  return BuiltKernel{
+      std::make_unique<TiledKernel<T>>(std::move(operands), std::move(steps), output.dtype, split),
+      std::move(plan)};
+}
+
+}  // namespace
+
+KernelDef ElementwiseKernel() {
+  return {[](const Graph&, const Node& node) {
+            return VisitComputeType(node.expression.compute, [&]<class T>(T) {
+              return std::ranges::all_of(node.expression.code, [](const Instruction& instruction) {
+                return FindElementFunction<T>(instruction.opcode) != nullptr;
+              });
+            });
+          },
+          [](const KernelRequest& request, const Context& context) {
+            return VisitComputeType(request.node.expression.compute,
+                                    [&]<class T>(T) { return Build<T>(request, context); });
+          }};
+}
+
+}  // namespace greenroom::cpu

@@ -1,0 +1,105 @@
+// The CPU's kernels, and what they are built from.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "base/worker_pool.h"
+#include "device/kernel.h"
+
+namespace greenroom::cpu {
+
+class Onednn;
+
+struct Context {
+  WorkerPool& workers;
+  std::shared_ptr<Onednn> onednn;
+};
+
+struct KernelDef {
+  bool (*supports)(const Graph& graph, const Node& node);
+  Result<BuiltKernel> (*build)(const KernelRequest& request, const Context& context);
+};
+
+KernelDef CopyKernel();
+KernelDef ConcatKernel();
+KernelDef ElementwiseKernel();
+KernelDef ConvolutionKernel();
+KernelDef MatMulKernel();
+KernelDef PoolKernel();
+KernelDef LayerNormKernel();
+KernelDef SoftmaxKernel();
+KernelDef ReduceKernel();
+KernelDef ArgReduceKernel();
+KernelDef CumSumKernel();
+KernelDef GatherKernel();
+KernelDef GatherElementsKernel();
+KernelDef GatherNdKernel();
+
+inline bool Always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
+inline DType InputType(const Graph& graph, const Node& node) {
+  return graph.type(node.inputs[0]).dtype;
+}
+
+// How many threads are worth waking for work that takes `nanoseconds` on one.
+inline int ThreadsFor(double nanoseconds, const WorkerPool& workers) {
+  constexpr double kLeastPerThread = 15'000;
+  return static_cast<int>(std::clamp<double>(nanoseconds / kLeastPerThread, 1, workers.threads()));
+}
+
+// Shares `count` items of work among threads, in the same ranges on every launch.
+class WorkSplit {
+ public:
+  // Notes the cost and the outcome in `plan`.
+  WorkSplit(const Context& context, std::int64_t count, double nanoseconds, KernelPlan& plan)
+      : workers_(&context.workers),
+        count_(count),
+        parts_(
+            static_cast<int>(std::min<std::int64_t>(ThreadsFor(nanoseconds, *workers_), count))) {
+    plan.nanoseconds += nanoseconds;
+    plan.uses_all_threads |= parts_ > 1 && parts_ == workers_->threads();
+  }
+
+  // Calls `body(begin, end)` for each range.
+  template <class Body>
+  void Run(const Body& body) const {
+    if (parts_ <= 1) return body(std::int64_t{0}, count_);
+    workers_->ParallelFor(
+        parts_, [&](int part) { body(count_ * part / parts_, count_ * (part + 1) / parts_); });
+  }
+
+ private:
+  WorkerPool* workers_;
+  std::int64_t count_;
+  int parts_;
+};
+
+// A kernel whose launch is `launch`, a callable that holds all it needs by value.
+template <class Function>
+BuiltKernel MakeKernel(KernelPlan plan, Function launch) {
+  class Adapter final : public Kernel {
+   public:
+    explicit Adapter(Function function) : function_(std::move(function)) {}
+    Status Launch(const LaunchArgs& args) const override { return function_(args); }
+
+   private:
+    Function function_;
+  };
+  return {std::make_unique<Adapter>(std::move(launch)), std::move(plan)};
+}
+
+// A dense tensor as [outer, length, inner], where `length` covers some neighbouring axes.
+struct Slabs {
+  Layout layout;
+  Dims order;
+  std::int64_t outer = 1;
+  std::int64_t length = 1;
+  std::int64_t inner = 1;
+
+  // The arrangement nearest to `given` in which `axes` are neighbours, and innermost if asked.
+  static Slabs Around(const Layout& given, const Dims& axes, bool innermost = false);
+};
+
+}  // namespace greenroom::cpu

@@ -1,0 +1,250 @@
+#include "device/cpu/primitive_builder.h"
+
+#include <oneapi/dnnl/dnnl_threadpool.h>
+
+#include <optional>
+
+#include "base/errors.h"
+#include "device/cpu/cpu_stream.h"
+#include "graph/kernel_ops.h"
+
+namespace greenroom::cpu {
+namespace {
+
+using dnnl::algorithm;
+using dnnl::memory;
+
+constexpr memory::data_type kFloat = memory::data_type::f32;
+constexpr size_t kWeightsInput = 1;
+constexpr size_t kMostPostOps = 8;
+
+struct PostOp {
+  algorithm kind;
+  float alpha = 0;
+  float beta = 0;
+};
+
+std::optional<PostOp> PostOpFor(const Instruction& instruction) {
+  const auto& [opcode, operands, alpha, beta] = instruction;
+  // clang-format off
+  switch (opcode) {
+    case Opcode::kAdd: return PostOp{algorithm::binary_add};
+    case Opcode::kMul: return PostOp{algorithm::binary_mul};
+    case Opcode::kRelu: return PostOp{algorithm::eltwise_relu};
+    case Opcode::kLeakyRelu: return PostOp{algorithm::eltwise_relu, alpha};
+    case Opcode::kClip: return PostOp{algorithm::eltwise_clip_v2, alpha, beta};
+    case Opcode::kSigmoid: return PostOp{algorithm::eltwise_logistic};
+    case Opcode::kTanh: return PostOp{algorithm::eltwise_tanh};
+    case Opcode::kGelu: return PostOp{algorithm::eltwise_gelu_erf};
+    case Opcode::kGeluTanh: return PostOp{algorithm::eltwise_gelu_tanh};
+    case Opcode::kHardSigmoid: return PostOp{algorithm::eltwise_hardsigmoid, alpha, beta};
+    case Opcode::kHardSwish: return PostOp{algorithm::eltwise_hardswish, 1.0F / 6, 0.5F};
+    default: return std::nullopt;
+  }
+  // clang-format on
+}
+
+// oneDNN keeps this for each thread, and reads it when it creates a primitive.
+class ScopedConcurrency {
+ public:
+  explicit ScopedConcurrency(int threads) {
+    dnnl_threadpool_interop_get_max_concurrency(&before_);
+    dnnl_threadpool_interop_set_max_concurrency(threads);
+  }
+  ScopedConcurrency(const ScopedConcurrency&) = delete;
+  ScopedConcurrency& operator=(const ScopedConcurrency&) = delete;
+  ~ScopedConcurrency() { dnnl_threadpool_interop_set_max_concurrency(before_); }
+
+ private:
+  int before_ = 1;
+};
+
+// A primitive, and where a launch finds each of its arguments.
+struct Call {
+  static constexpr size_t kMostArguments = 8 + kMostPostOps;
+  enum class Place : std::uint8_t { kInput, kOutput, kWorkspace };
+  struct Argument {
+    int id;
+    memory::desc desc;
+    Place place;
+    size_t index = 0;  // An input's number, or an offset into the workspace.
+  };
+
+  dnnl::primitive primitive;
+  std::vector<Argument> arguments;
+
+  // Memory objects are made for each launch, because launches may overlap.
+  void Run(const dnnl::engine& engine, dnnl_stream* stream, const LaunchArgs& args) const {
+    struct Owned {
+      std::array<dnnl_exec_arg_t, kMostArguments> list;
+      int count = 0;
+      ~Owned() {
+        while (count > 0) dnnl_memory_destroy(list[--count].memory);
+      }
+    } bound;
+    for (const Argument& argument : arguments) {
+      void* data = args.outputs[0];
+      if (argument.place == Place::kInput) data = args.inputs[argument.index];
+      if (argument.place == Place::kWorkspace)
+        data = static_cast<std::byte*>(args.workspace) + argument.index;
+      dnnl_exec_arg_t& next = bound.list[bound.count];
+      next.arg = argument.id;
+      dnnl::error::wrap_c_api(
+          dnnl_memory_create(&next.memory, argument.desc.get(), engine.get(), data),
+          "oneDNN could not describe an operand");
+      ++bound.count;
+    }
+    dnnl::error::wrap_c_api(
+        dnnl_primitive_execute(primitive.get(), stream, bound.count, bound.list.data()),
+        "oneDNN could not run the primitive");
+  }
+};
+
+}  // namespace
+
+memory::desc Describe(const Layout& layout) {
+  // oneDNN infers a format from the strides, even those of axes that have one element.
+  Dims strides = layout.strides;
+  std::int64_t extent = 1;
+  for (size_t axis = layout.rank(); axis-- > 0;) {
+    if (layout.dims[axis] == 1) strides[axis] = extent;
+    extent = std::max(extent, strides[axis] * layout.dims[axis]);
+  }
+  return {layout.dims, kFloat, strides};
+}
+
+memory::desc AnyFormat(const Dims& dims) { return {dims, kFloat, memory::format_tag::any}; }
+
+memory::desc DescribeChannelsLast(const Dims& dims) {
+  constexpr memory::format_tag kTags[] = {memory::format_tag::nwc, memory::format_tag::nhwc,
+                                          memory::format_tag::ndhwc};
+  return {dims, kFloat, kTags[dims.size() - 3]};
+}
+
+Dims Gaps(Dims dilations) {
+  for (std::int64_t& dilation : dilations) --dilation;
+  return dilations;
+}
+
+bool SupportsEpilogue(const Node& node) {
+  const std::vector<Instruction>& code = node.expression.code;
+  return code.size() <= kMostPostOps &&
+         std::ranges::all_of(code, [](const Instruction& i) { return PostOpFor(i).has_value(); });
+}
+
+class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
+ public:
+  PrimitiveKernel(const Context& context, bool parallel)
+      : onednn(context.onednn),
+        engine(onednn->engine(), /*weak=*/true),
+        all_threads(context.workers.threads()),
+        parallel(parallel),
+        building(std::in_place, parallel ? all_threads : 1) {}
+
+  Status Launch(const LaunchArgs& args) const override {
+    dnnl_stream* const stream = static_cast<CpuStream&>(args.stream).onednn().Get(parallel);
+    if (repack) repack->Run(engine, stream, args);
+    main.Run(engine, stream, args);
+    return {};
+  }
+
+  Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
+    // Only a dense tensor can be cut into groups.
+    const bool usable = constant.layout().rank() == 2 && constant.layout().IsDenseInSomeOrder();
+    GR_ASSIGN(const Tensor source, usable ? constant : constant.Dense());
+    const ScopedConcurrency concurrency(all_threads);
+    OnednnStreams streams(onednn);
+    memory from(Describe(arrange(source.layout())), engine, source.data());
+    memory packed(weights, engine, to);
+    dnnl::reorder(from, packed)
+        .execute(dnnl::stream(streams.Get(true), /*weak=*/true), from, packed);
+    return {};
+  }
+
+  const std::shared_ptr<Onednn> onednn;
+  const dnnl::engine engine;
+  const int all_threads;
+  const bool parallel;
+  std::optional<ScopedConcurrency> building;
+  Call main;
+  std::optional<Call> repack;
+  Arrange arrange;
+  memory::desc weights;
+};
+
+PrimitiveBuilder::PrimitiveBuilder(const KernelRequest& request, const Context& context,
+                                   double nanoseconds)
+    : request_(request),
+      kernel_(
+          std::make_unique<PrimitiveKernel>(context, ThreadsFor(nanoseconds, context.workers) > 1)),
+      plan_{.inputs = request.layouts,
+            .nanoseconds = 2000 + nanoseconds,
+            .uses_all_threads = kernel_->parallel} {
+  attributes_.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+}
+
+PrimitiveBuilder::~PrimitiveBuilder() = default;
+
+const dnnl::engine& PrimitiveBuilder::engine() const { return kernel_->engine; }
+
+void PrimitiveBuilder::Read(int argument, size_t input, Layout layout, const memory::desc& memory) {
+  plan_.inputs[input] = std::move(layout);
+  kernel_->main.arguments.push_back({argument, memory, Call::Place::kInput, input});
+}
+
+void PrimitiveBuilder::Write(Layout layout, const memory::desc& memory) {
+  plan_.outputs = {std::move(layout)};
+  kernel_->main.arguments.push_back({DNNL_ARG_DST, memory, Call::Place::kOutput});
+}
+
+void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& memory) {
+  dnnl::post_ops post_ops;
+  size_t input = kernel_op::kFirstEpilogueInput;
+  for (const Instruction& instruction : request_.node.expression.code) {
+    const PostOp post_op = PostOpFor(instruction).value_or(PostOp{});
+    if (OperandCount(instruction.opcode) == 1) {
+      post_ops.append_eltwise(post_op.kind, post_op.alpha, post_op.beta);
+    } else {
+      Read(DNNL_ARG_ATTR_MULTIPLE_POST_OP(post_ops.len()) | DNNL_ARG_SRC_1, input++, layout,
+           memory);
+      post_ops.append_binary(post_op.kind, memory);
+    }
+  }
+  attributes_.set_post_ops(post_ops);
+}
+
+void PrimitiveBuilder::ReadWeights(Arrange arrange, const memory::desc& packed) {
+  const Layout dense = Layout::Dense(request_.input(kWeightsInput).dims);
+  const memory::desc plain = Describe(arrange(dense));
+  if (request_.constant(kWeightsInput) != nullptr) {
+    const std::vector<std::uint8_t> format = memory::desc(packed).get_blob();
+    plan_.packings.push_back({kWeightsInput, Bytes(packed.get_size()),
+                              request_.node.op + std::string(format.begin(), format.end())});
+    Read(DNNL_ARG_WEIGHTS, kWeightsInput, request_.layouts[kWeightsInput], packed);
+    kernel_->arrange = std::move(arrange);
+    kernel_->weights = packed;
+    return;
+  }
+  const dnnl::reorder::primitive_desc reorder(engine(), plain, engine(), packed);
+  kernel_->repack = {dnnl::reorder(reorder),
+                     {{DNNL_ARG_FROM, plain, Call::Place::kInput, kWeightsInput},
+                      {DNNL_ARG_TO, packed, Call::Place::kWorkspace}}};
+  kernel_->main.arguments.push_back({DNNL_ARG_WEIGHTS, packed, Call::Place::kWorkspace});
+  plan_.inputs[kWeightsInput] = dense;
+  plan_.workspace = Bytes(packed.get_size()).RoundedUpTo(Bytes(64));
+}
+
+Result<BuiltKernel> PrimitiveBuilder::Finish(const dnnl::primitive_desc& primitive) {
+  const memory::desc scratch = primitive.scratchpad_desc();
+  if (scratch.get_size() > 0) {
+    kernel_->main.arguments.push_back(
+        {DNNL_ARG_SCRATCHPAD, scratch, Call::Place::kWorkspace, plan_.workspace.count()});
+    plan_.workspace += Bytes(scratch.get_size());
+  }
+  kernel_->main.primitive = dnnl::primitive(primitive);
+  kernel_->building.reset();
+  plan_.implementation = Format("oneDNN {}", primitive.impl_info_str());
+  return BuiltKernel{std::move(kernel_), std::move(plan_)};
+}
+
+}  // namespace greenroom::cpu

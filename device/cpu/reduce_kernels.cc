@@ -1,0 +1,204 @@
+// Kernels that work along an axis. The order of their sums does not depend on the thread count.
+
+#include <cmath>
+
+#include "device/cpu/element_functions.h"
+#include "device/cpu/kernels.h"
+#include "device/cpu/vector_math.h"
+#include "graph/kernel_ops.h"
+
+namespace greenroom::cpu {
+namespace {
+
+constexpr std::int64_t kWidth = 256;
+
+bool TakesComputeType(const Graph& graph, const Node& node) {
+  return IsComputeType(InputType(graph, node));
+}
+
+KernelPlan PlanFor(const KernelRequest& request, const Slabs& slabs, std::string implementation) {
+  return {std::move(implementation),
+          {slabs.layout},
+          {Layout::DenseInOrder(request.output().dims, slabs.order)}};
+}
+
+double Elements(const Slabs& slabs) { return static_cast<double>(ElementCount(slabs.layout.dims)); }
+
+template <class T>
+struct Combiner {
+  ElementFunction<T> function;
+
+  void Into(T* total, const T* more, std::int64_t width) const {
+    function(total, more, more, total, width, 0, 0);
+  }
+
+  // Combines rows of at most kWidth elements, pairwise so that rounding errors grow slowly.
+  void Rows(const T* first, std::int64_t rows, std::int64_t stride, std::int64_t width,
+            T* total) const {
+    if (rows <= 64) {
+      std::copy_n(first, width, total);
+      for (std::int64_t row = 1; row < rows; ++row) Into(total, first + row * stride, width);
+      return;
+    }
+    T second_half[kWidth];
+    Rows(first, rows / 2, stride, width, total);
+    Rows(first + rows / 2 * stride, rows - rows / 2, stride, width, second_half);
+    Into(total, second_half, width);
+  }
+
+  T Contiguous(const T* first, std::int64_t count) const {
+    T lanes[kWidth];
+    std::int64_t width = std::min(kWidth, count);
+    Rows(first, count / width, width, width, lanes);
+    Into(lanes, first + count / width * width, count % width);
+    for (; width > 1; width -= width / 2) Into(lanes, lanes + width - width / 2, width / 2);
+    return lanes[0];
+  }
+};
+
+template <class T>
+BuiltKernel BuildReduce(const KernelRequest& request, const Context& context) {
+  const auto reduction = static_cast<Reduction>(request.node.Int("reduction"));
+  constexpr Opcode kOpcodes[] = {Opcode::kAdd, Opcode::kAdd, Opcode::kMul, Opcode::kMax,
+                                 Opcode::kMin};
+  const Combiner<T> combiner{FindElementFunction<T>(kOpcodes[static_cast<size_t>(reduction)])};
+  const Slabs slabs = Slabs::Around(request.layouts[0], request.node.Ints("axes"));
+  KernelPlan plan = PlanFor(request, slabs, std::is_same_v<T, float> ? "highway" : "scalar");
+  const std::int64_t strips = (slabs.inner + kWidth - 1) / kWidth;
+  const std::int64_t count = slabs.outer * strips;
+  const WorkSplit split(context, count, 0.2 * Elements(slabs) + 50 * static_cast<double>(count),
+                        plan);
+  return MakeKernel(
+      std::move(plan), [=, length = slabs.length, inner = slabs.inner](const LaunchArgs& args) {
+        split.Run([&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t item = begin; item < end; ++item) {
+            const std::int64_t column = item % strips * kWidth;
+            const std::int64_t width = std::min(kWidth, inner - column);
+            const T* const in = args.in<T>(0) + item / strips * length * inner + column;
+            T* const out = args.out<T>() + item / strips * inner + column;
+            if (inner == 1) {
+              *out = combiner.Contiguous(in, length);
+            } else {
+              combiner.Rows(in, length, inner, width, out);
+            }
+            for (std::int64_t i = 0; reduction == Reduction::kMean && i < width; ++i)
+              out[i] /= static_cast<T>(length);
+          }
+        });
+        return Status();
+      });
+}
+
+template <class T>
+BuiltKernel BuildArgReduce(const KernelRequest& request, const Context& context) {
+  const bool largest = static_cast<Reduction>(request.node.Int("reduction")) == Reduction::kMax;
+  const bool last = request.node.Int("select_last_index") != 0;
+  const Slabs slabs = Slabs::Around(request.layouts[0], {request.node.Int("axis")});
+  KernelPlan plan = PlanFor(request, slabs, "scalar");
+  const WorkSplit split(context, slabs.outer * slabs.inner, Elements(slabs), plan);
+  return MakeKernel(
+      std::move(plan), [=, length = slabs.length, inner = slabs.inner](const LaunchArgs& args) {
+        split.Run([&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t item = begin; item < end; ++item) {
+            const T* const in = args.in<T>(0) + item / inner * length * inner + item % inner;
+            std::int64_t best = 0;
+            for (std::int64_t i = 1; i < length; ++i) {
+              const T value = in[i * inner];
+              const T held = in[best * inner];
+              if ((largest ? value > held : value < held) || (last && value == held)) best = i;
+            }
+            args.out<std::int64_t>()[item] = best;
+          }
+        });
+        return Status();
+      });
+}
+
+template <class T>
+BuiltKernel BuildCumSum(const KernelRequest& request, const Context& context) {
+  // Integers add as unsigned, so that an overflow wraps.
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  const bool exclusive = request.node.Int("exclusive") != 0;
+  const Slabs slabs = Slabs::Around(request.layouts[0], {request.node.Int("axis")});
+  KernelPlan plan = PlanFor(request, slabs, "scalar");
+  const WorkSplit split(context, slabs.outer, Elements(slabs), plan);
+  return MakeKernel(std::move(plan), [=, size = slabs.length * slabs.inner,
+                                      inner = slabs.inner](const LaunchArgs& args) {
+    split.Run([&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t slab = begin; slab < end; ++slab) {
+        const Sum* const in = args.in<Sum>(0) + slab * size;
+        Sum* const out = args.out<Sum>() + slab * size;
+        for (std::int64_t i = 0; i < inner; ++i) out[i] = exclusive ? 0 : in[i];
+        for (std::int64_t i = inner; i < size; ++i)
+          out[i] = out[i - inner] + in[exclusive ? i - inner : i];
+      }
+    });
+    return Status();
+  });
+}
+
+using cpu::SoftmaxRows;
+
+void SoftmaxRows(const double* in, double* out, size_t rows, size_t length, bool log) {
+  for (size_t row = 0; row < rows; ++row, in += length, out += length) {
+    const double top = *std::max_element(in, in + length);
+    double sum = 0;
+    for (size_t i = 0; i < length; ++i) sum += out[i] = std::exp(in[i] - top);
+    for (size_t i = 0; i < length; ++i) out[i] = log ? in[i] - top - std::log(sum) : out[i] / sum;
+  }
+}
+
+template <class T>
+BuiltKernel BuildSoftmax(const KernelRequest& request, const Context& context) {
+  const bool log = request.node.Int("log") != 0;
+  const Slabs slabs =
+      Slabs::Around(request.layouts[0], {request.node.Int("axis")}, /*innermost=*/true);
+  KernelPlan plan = PlanFor(request, slabs, std::is_same_v<T, float> ? "highway" : "scalar");
+  const WorkSplit split(context, slabs.outer,
+                        Elements(slabs) + 30 * static_cast<double>(slabs.outer), plan);
+  return MakeKernel(std::move(plan), [=, length = slabs.length](const LaunchArgs& args) {
+    split.Run([&](std::int64_t begin, std::int64_t end) {
+      SoftmaxRows(args.in<T>(0) + begin * length, args.out<T>() + begin * length, end - begin,
+                  length, log);
+    });
+    return Status();
+  });
+}
+
+}  // namespace
+
+KernelDef ReduceKernel() {
+  return {TakesComputeType,
+          [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
+            return VisitComputeType(request.input(0).dtype,
+                                    [&]<class T>(T) { return BuildReduce<T>(request, context); });
+          }};
+}
+
+KernelDef ArgReduceKernel() {
+  return {TakesComputeType,
+          [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
+            return VisitComputeType(request.input(0).dtype, [&]<class T>(T) {
+              return BuildArgReduce<T>(request, context);
+            });
+          }};
+}
+
+KernelDef CumSumKernel() {
+  return {TakesComputeType,
+          [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
+            return VisitComputeType(request.input(0).dtype,
+                                    [&]<class T>(T) { return BuildCumSum<T>(request, context); });
+          }};
+}
+
+KernelDef SoftmaxKernel() {
+  return {TakesComputeType,
+          [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
+            return request.input(0).dtype == DType::kFloat32
+                       ? BuildSoftmax<float>(request, context)
+                       : BuildSoftmax<double>(request, context);
+          }};
+}
+
+}  // namespace greenroom::cpu

@@ -1,0 +1,183 @@
+#include "device/cpu/vector_math.h"
+
+#include <cmath>
+
+#include "device/cpu/element_functions.h"
+
+// Highway compiles the rest of this file once for each target: SSE2, AVX2 and AVX-512.
+#define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3))
+#define HWY_TARGET_INCLUDE "device/cpu/vector_math.cc"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace greenroom::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using D = hn::ScalableTag<float>;
+using V = hn::Vec<D>;
+constexpr D kTag;
+constexpr size_t kLanes = hn::MaxLanes(kTag);
+
+// Neg, Abs, Sqrt, Floor, Ceil and Round are Highway's own.
+HWY_INLINE V K(double constant) { return hn::Set(kTag, static_cast<float>(constant)); }
+HWY_INLINE V Select(hn::Mask<D> mask, V then, V otherwise) {
+  return hn::IfThenElse(mask, then, otherwise);
+}
+HWY_INLINE V Saturate(V x) { return Select(x < K(0), K(0), Select(x > K(1), K(1), x)); }
+
+// Highway's functions leave NaN, infinities and large arguments to the caller.
+HWY_INLINE V Exp(V x) { return Select(x == x, hn::Exp(kTag, hn::Min(x, K(100))), x); }
+HWY_INLINE V Tanh(V x) { return Select(x == x, hn::Tanh(kTag, x), x); }
+HWY_INLINE V Log1p(V x) { return Select(x == x, hn::Log1p(kTag, x), x); }
+HWY_INLINE V Log(V x) {
+  const V positive = Select(x < K(HUGE_VAL), hn::Log(kTag, x), x);
+  return Select(x > K(0), positive, Select(x == K(0), K(-HUGE_VAL), K(NAN)));
+}
+
+template <size_t kCount>
+HWY_INLINE V Polynomial(V x, const float (&coefficients)[kCount]) {
+  V sum = K(coefficients[kCount - 1]);
+  for (size_t i = kCount - 1; i-- > 0;) sum = hn::MulAdd(sum, x, K(coefficients[i]));
+  return sum;
+}
+
+// Chebyshev interpolants of erf(x) / x in x * x below 1, and of log(erfc(x)) in x - 1 from 1 to 4.
+HWY_INLINE V Erf(V x) {
+  constexpr float kNear[] = {1.12837917F,    -0.376126267F,    0.112835947F,   -0.026854212F,
+                             0.00518908742F, -0.000801686429F, 7.87587508e-05F};
+  constexpr float kFar[] = {-1.84960551F,    -2.6389677F,      -0.843104742F,
+                            -0.0415757404F,  0.010077808F,     -0.00205430096F,
+                            0.000320239568F, -3.29608318e-05F, 1.63715145e-06F};
+  const V size = hn::Abs(x);
+  const V far = K(1) - hn::Exp(kTag, Polynomial(hn::Min(size, K(4.2)) - K(1), kFar));
+  return Select(size >= K(1), hn::CopySignToAbs(far, x), x * Polynomial(x * x, kNear));
+}
+
+// For the functions whose hard cases are better left to the C library.
+HWY_NOINLINE V EachLane(float (*function)(float, float), V x, V y) {
+  HWY_ALIGN float xs[kLanes];
+  HWY_ALIGN float ys[kLanes];
+  hn::Store(x, kTag, xs);
+  hn::Store(y, kTag, ys);
+  for (size_t i = 0; i < kLanes; ++i) xs[i] = function(xs[i], ys[i]);
+  return hn::Load(kTag, xs);
+}
+float SinOfFirst(float x, float /*unused*/) { return std::sin(x); }
+float CosOfFirst(float x, float /*unused*/) { return std::cos(x); }
+HWY_INLINE V Pow(V x, V y) { return EachLane(powf, x, y); }
+HWY_INLINE V Remainder(V x, V y) { return EachLane(fmodf, x, y); }
+HWY_INLINE V Sin(V x) { return EachLane(SinOfFirst, x, x); }
+HWY_INLINE V Cos(V x) { return EachLane(CosOfFirst, x, x); }
+
+#define GR_FORMULA(name, operands, formula)                                        \
+  struct name##Formula {                                                           \
+    static constexpr size_t kOperands = operands;                                  \
+    static HWY_INLINE V Apply(V a, [[maybe_unused]] V b, [[maybe_unused]] V c,     \
+                              [[maybe_unused]] V alpha, [[maybe_unused]] V beta) { \
+      return formula;                                                              \
+    }                                                                              \
+  };
+GR_NUMERIC_OPS(GR_FORMULA)
+GR_FLOAT_OPS(GR_FORMULA)
+#undef GR_FORMULA
+
+// The last elements, fewer than a vector. The other lanes hold `padding`.
+HWY_NOINLINE V LoadTail(const float* from, size_t count, float padding = 0) {
+  return count == 1 ? hn::InsertLane(K(padding), 0, *from)
+                    : hn::LoadNOr(K(padding), kTag, from, count);
+}
+HWY_NOINLINE void StoreTail(V values, float* to, size_t count) {
+  HWY_ALIGN float lanes[kLanes];
+  hn::Store(values, kTag, lanes);
+  for (size_t i = 0; i < kLanes; ++i) {
+    if (i < count) to[i] = lanes[i];
+  }
+}
+
+template <class Formula>
+void Map(const float* a, const float* b, const float* c, float* out, size_t count, float alpha,
+         float beta) {
+  constexpr size_t kOperands = Formula::kOperands;
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const V x = hn::LoadU(kTag, a + i);
+    const V y = kOperands > 1 ? hn::LoadU(kTag, b + i) : x;
+    const V z = kOperands > 2 ? hn::LoadU(kTag, c + i) : x;
+    hn::StoreU(Formula::Apply(x, y, z, K(alpha), K(beta)), kTag, out + i);
+  }
+  if (const size_t left = count - i; left > 0) {
+    const V x = LoadTail(a + i, left);
+    const V y = kOperands > 1 ? LoadTail(b + i, left) : x;
+    const V z = kOperands > 2 ? LoadTail(c + i, left) : x;
+    StoreTail(Formula::Apply(x, y, z, K(alpha), K(beta)), out + i, left);
+  }
+}
+
+ElementFunction<float> FindMap(Opcode opcode) {
+#define GR_CASE(name, operands, formula) \
+  if (opcode == Opcode::k##name) return Map<name##Formula>;
+  GR_NUMERIC_OPS(GR_CASE)
+  GR_FLOAT_OPS(GR_CASE)
+#undef GR_CASE
+  return nullptr;
+}
+
+void Softmax(const float* in, float* out, size_t rows, size_t length, bool log) {
+  const size_t whole = length / kLanes * kLanes;
+  for (size_t row = 0; row < rows; ++row, in += length, out += length) {
+    const V tail = whole < length ? LoadTail(in + whole, length - whole, -HUGE_VALF) : K(-HUGE_VAL);
+    V top = tail;
+    for (size_t i = 0; i < whole; i += kLanes) top = hn::Max(top, hn::LoadU(kTag, in + i));
+    top = hn::MaxOfLanes(kTag, top);
+
+    const V tail_power = Exp(tail - top);
+    V sum = tail_power;
+    for (size_t i = 0; i < whole; i += kLanes) {
+      const V power = Exp(hn::LoadU(kTag, in + i) - top);
+      hn::StoreU(power, kTag, out + i);
+      sum = sum + power;
+    }
+    sum = hn::SumOfLanes(kTag, sum);
+
+    const V factor = log ? Log(sum) : K(1) / sum;
+    for (size_t i = 0; i < whole; i += kLanes) {
+      const V result =
+          log ? hn::LoadU(kTag, in + i) - top - factor : hn::LoadU(kTag, out + i) * factor;
+      hn::StoreU(result, kTag, out + i);
+    }
+    if (whole < length)
+      StoreTail(log ? tail - top - factor : tail_power * factor, out + whole, length - whole);
+  }
+}
+
+std::int64_t Target() { return HWY_TARGET; }
+
+}  // namespace
+}  // namespace greenroom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace greenroom::cpu {
+
+HWY_EXPORT(FindMap);
+HWY_EXPORT(Softmax);
+HWY_EXPORT(Target);
+
+template <>
+ElementFunction<float> FindElementFunction<float>(Opcode opcode) {
+  return HWY_DYNAMIC_DISPATCH(FindMap)(opcode);
+}
+
+void SoftmaxRows(const float* in, float* out, size_t rows, size_t length, bool log) {
+  HWY_DYNAMIC_DISPATCH(Softmax)(in, out, rows, length, log);
+}
+
+std::string_view VectorTargetName() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(Target)()); }
+
+}  // namespace greenroom::cpu
+#endif

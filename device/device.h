@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "base/worker_pool.h"
+#include "device/kernel.h"
+#include "device/stream.h"
+#include "memory/allocator.h"
+
+namespace greenroom {
+
+struct DeviceName {
+  std::string backend;
+  int id = 0;
+
+  static Result<DeviceName> Parse(std::string_view text);  // "cpu", "cuda:1"
+  std::string ToString() const;
+  friend auto operator<=>(const DeviceName&, const DeviceName&) = default;
+};
+
+struct DeviceInfo {
+  std::string description;
+  bool host_accessible = true;  // Whether the host can read and write the device's memory.
+  Bytes alignment = Bytes(64);
+};
+
+// What a back end implements for each of its devices. Thread-safe. Streams and kernels must not
+// outlive their device; the allocator may.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceInfo info() const = 0;
+  virtual std::shared_ptr<Allocator> allocator() const = 0;
+  virtual Result<std::unique_ptr<Stream>> CreateStream() = 0;
+
+  // Whether there is a kernel for `node`, a kernel op of `graph`. It must be cheap.
+  virtual bool Supports(const Graph& graph, const Node& node) const = 0;
+  // For a node that it supports.
+  virtual Result<BuiltKernel> BuildKernel(const KernelRequest& request) = 0;
+};
+
+// What the engine lends to its devices.
+struct DeviceEnvironment {
+  std::shared_ptr<WorkerPool> workers;
+  Bytes memory_budget = Bytes::Unlimited();  // For each device.
+};
+
+struct Backend {
+  std::function<int()> device_count;
+  std::function<Result<std::unique_ptr<Device>>(int id, const DeviceEnvironment&)> create;
+};
+
+}  // namespace greenroom

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "device/stream.h"
+#include "graph/graph.h"
+#include "graph/layout.h"
+
+namespace greenroom {
+
+// A node for which a device is asked to build a kernel.
+struct KernelRequest {
+  const Graph& graph;
+  const Node& node;
+  // How each input lies now, from its first element on.
+  std::vector<Layout> layouts;
+
+  bool has(size_t i) const { return i < node.inputs.size() && node.inputs[i].valid(); }
+  const TensorType& input(size_t i) const { return graph.type(node.inputs[i]); }
+  const TensorType& output() const { return graph.type(node.outputs[0]); }
+  const Tensor* constant(size_t i) const { return graph.constant(node.inputs[i]); }
+};
+
+// A constant input in a format that only the kernel knows, prepared once at compile time.
+struct Packing {
+  size_t input = 0;
+  Bytes size;
+  std::string format;  // Kernels that pack one constant in the same format share the result.
+};
+
+// What a kernel needs from the scheduler, and what the scheduler should know of it.
+struct KernelPlan {
+  std::string implementation;  // For reports.
+  // The layouts that it reads. Where one differs from the request's, the scheduler makes a copy.
+  // Each of those, and each output's, is dense in some order.
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+  std::vector<Packing> packings;
+  Bytes workspace;
+  double nanoseconds = 0;  // A rough time on one thread.
+  bool uses_all_threads = false;
+};
+
+struct LaunchArgs {
+  Stream& stream;
+  // Each points at the first element; it is null for an optional input that was left out.
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  void* workspace;
+
+  template <class T>
+  const T* in(size_t i) const {
+    return static_cast<const T*>(inputs[i]);
+  }
+  template <class T>
+  T* out(size_t i = 0) const {
+    return static_cast<T*>(outputs[i]);
+  }
+};
+
+// One node's work on one device, for fixed shapes and layouts. Immutable: runs that overlap launch
+// the same kernel at once. It allocates no tensor memory.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Queues the work on the stream. An error that only the work can find may come from the stream.
+  virtual Status Launch(const LaunchArgs& args) const = 0;
+
+  // Writes `constant`, for one of the plan's packings, into host memory.
+  virtual Status Pack(size_t /*input*/, const Tensor& /*constant*/, void* /*to*/) const {
+    return {StatusCode::kFailed, "the kernel packs no input"};
+  }
+};
+
+struct BuiltKernel {
+  std::unique_ptr<Kernel> kernel;
+  KernelPlan plan;
+};
+
+}  // namespace greenroom

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "device/device.h"
+#include "memory/allocator.h"
+
+namespace greenroom {
+
+// What one graph keeps on one device: its persistent memory, and the hooks that save state from it.
+// Whoever touches that memory does so between Enter and Leave, so that Close can drain them.
+// Thread-safe.
+class Residence {
+ public:
+  Residence(DeviceName name, std::shared_ptr<Device> device);
+  Residence(const Residence&) = delete;
+  Residence& operator=(const Residence&) = delete;
+  ~Residence();
+
+  const DeviceName& name() const { return name_; }
+  Device& device() const { return *device_; }
+  const std::shared_ptr<Allocator>& allocator() const { return allocator_; }
+
+  // Fails once Close has begun.
+  Status Enter();
+  void Leave();
+
+  // Call these between Enter and Leave.
+  Result<std::byte*> AllocatePersistent(Bytes size);
+  // `interrupt` runs when Close begins, to end work that would otherwise wait for ever.
+  void AddInterruptHook(std::function<void()> interrupt);
+  // `write_back` runs after the work has drained, while the memory is still there.
+  void AddWriteBackHook(std::function<Status()> write_back);
+
+  // Drains the work, runs the hooks and frees the memory, even if a hook fails. A second call waits
+  // for the first.
+  Status Close();
+
+ private:
+  const DeviceName name_;
+  const std::shared_ptr<Device> device_;
+  const std::shared_ptr<Allocator> allocator_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  size_t users_ = 0;
+  bool closing_ = false;
+  bool closed_ = false;
+  std::vector<Block> blocks_;
+  std::vector<std::function<void()>> interrupts_;
+  std::vector<std::function<Status()>> write_backs_;
+};
+
+}  // namespace greenroom
