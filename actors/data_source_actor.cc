@@ -1,0 +1,85 @@
+#include "actors/data_source_actor.h"
+
+#include <algorithm>
+
+#include "actors/executor.h"
+#include "base/errors.h"
+
+namespace greenroom {
+
+Status ConformInputs(const Program& program, std::vector<Tensor>& inputs) {
+  if (inputs.size() != program.inputs.size()) {
+    std::vector<std::string> names;
+    names.reserve(program.inputs.size());
+    for (const Program::Port& port : program.inputs) names.push_back(Quoted(port.name));
+    return InvalidArgument("the session takes {} inputs ({}), and {} were given", names.size(),
+                           Join(names), inputs.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& [name, type, address] = program.inputs[i];
+    if (inputs[i].dtype() != type.dtype || inputs[i].dims() != type.dims) {
+      return InvalidArgument("input {} is {}, and the model expects {}", Quoted(name),
+                             inputs[i].type().ToString(), type.ToString());
+    }
+    if (inputs[i].data() == nullptr && inputs[i].size() > 0) {
+      return InvalidArgument("input {} has no storage", Quoted(name));
+    }
+    if (!inputs[i].IsDense()) {
+      GR_ASSIGN(inputs[i], inputs[i].Clone());
+    }
+  }
+  return {};
+}
+
+DataSourceActor::DataSourceActor(Step& step) : step_(step), frees_(step.program.devices.size()) {
+  for (const SegmentId id : step.program.segments.ids()) {
+    const Segment& segment = step.program.segments[id];
+    if (segment.predecessors.empty()) roots_.push_back(id);
+    for (const Segment::Release& release : segment.releases) ++frees_[release.device];
+    all_frees_ += segment.releases.size();
+  }
+}
+
+void DataSourceActor::Receive(const Message& message) {
+  if (message.kind != Message::Kind::kStart && !waiting_) return;
+  waiting_ = false;
+  const Run& run = *step_.run;
+  if (run.failed()) {
+    if (run.queue != nullptr) run.queue->Forget(this);
+    return step_.executor.Finish(step_);
+  }
+  if (run.queue != nullptr) return TakeBatch();
+  Begin();
+}
+
+void DataSourceActor::TakeBatch() {
+  Run& run = *step_.run;
+  InputQueue::Next next = run.queue->Pop(this, [this] { step_.data_source.Send({}); });
+  if (next.batch) {
+    run.inputs = *std::move(next.batch);
+    const Status fits = CatchExceptions([&] { return ConformInputs(step_.program, run.inputs); });
+    if (fits.ok()) return Begin();
+    next.end = fits.In(Format("batch {}", run.steps_done));
+  }
+  if (!next.end) {
+    waiting_ = true;
+    return;
+  }
+  run.Fail(*next.end);
+  step_.executor.Finish(step_);
+}
+
+void DataSourceActor::Begin() {
+  Run& run = *step_.run;
+  run.outputs.clear();  // The last step's, whose memory this one can use.
+  step_.executor.variables().BeginStep();
+  if (step_.trace != nullptr) step_.trace->Mark(Trace::Kind::kStep, run.steps_done);
+  for (size_t i = 0; i < run.inputs.size(); ++i) {
+    step_.blocks[step_.program.inputs[i].address.slot].data = run.inputs[i].data<std::byte>();
+  }
+  std::ranges::copy(frees_, step_.frees_left.begin());
+  step_.progress.Reset(all_frees_, roots_.size());
+  for (const SegmentId root : roots_) step_.Send(step_.segments[root], Message::Kind::kArrow);
+}
+
+}  // namespace greenroom

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "actors/message.h"
+#include "actors/step.h"
+
+namespace greenroom {
+
+// Checks `inputs` against the program's, and replaces those that are not dense with copies.
+Status ConformInputs(const Program& program, std::vector<Tensor>& inputs);
+
+// Begins each step: it binds the run's inputs, or the next batch of its queue, and sends the first
+// arrows. While the queue is empty it holds no thread and no memory.
+class DataSourceActor final : public Actor {
+ public:
+  explicit DataSourceActor(Step& step);
+
+  void Receive(const Message& message) override;
+
+ private:
+  void TakeBatch();
+  void Begin();
+
+  Step& step_;
+  std::vector<SegmentId> roots_;
+  IdVector<DeviceId, std::uint32_t> frees_;
+  size_t all_frees_ = 0;
+  bool waiting_ = false;
+};
+
+}  // namespace greenroom

@@ -1,0 +1,221 @@
+#include "actors/executor.h"
+
+#include <algorithm>
+
+#include "actors/copy_actor.h"
+#include "actors/data_source_actor.h"
+#include "actors/kernel_actor.h"
+#include "actors/loop_count_actor.h"
+#include "actors/output_actor.h"
+#include "actors/step.h"
+#include "base/errors.h"
+
+namespace greenroom {
+namespace {
+
+Status DeadlinePassed() { return {StatusCode::kDeadlineExceeded, "the run's deadline passed"}; }
+
+// What a finished run leaves for its caller.
+void Publish(Run& run, WorkerPool& workers) {
+  run.outcome = run.status();
+  run.inputs.clear();
+  if (!run.outcome.ok()) {
+    run.outputs.clear();
+    if (run.queue != nullptr)
+      run.queue->Close(run.outcome);  // Or its producer would block for ever.
+  }
+  run.done = true;
+  workers.WakeWaiters();
+}
+
+}  // namespace
+
+void Await(WorkerPool& workers, const Run& run, FunctionRef<void()> start) {
+  workers.WorkUntil(run.done, &run, start);
+}
+
+Executor::Executor(ActorRuntime& runtime, std::unique_ptr<const Program> program, bool record_trace)
+    : runtime_(runtime),
+      program_(std::move(program)),
+      trace_(record_trace ? std::make_unique<Trace>() : nullptr),
+      variables_(*program_) {
+  for (const auto& device : program_->devices) {
+    memory_managers_.push_back(runtime.MemoryManagerFor(device->allocator()));
+  }
+}
+
+Status Executor::Link() {
+  GR_TRY(AddStepLocked());
+  for (const auto& device : program_->devices) {
+    GR_TRY(device->Enter());
+    device->AddInterruptHook([this, name = device->name()] { Interrupt(name); });
+    if (device == program_->devices.front()) {
+      device->AddWriteBackHook(
+          [this] { return shutting_down_ ? Status() : variables_.WriteBack(); });
+    }
+    device->Leave();
+  }
+  return {};
+}
+
+Executor::~Executor() {
+  shutting_down_ = true;
+  const std::vector<std::shared_ptr<Run>> runs = StopAdmitting();
+  for (const auto& run : runs) run->Abort({StatusCode::kCancelled, "the session was destroyed"});
+  for (const auto& run : runs) Await(*runtime_.workers(), *run, [] {});
+  for (const auto& device : program_->devices) std::ignore = device->Close();
+  runtime_.workers()->Drain(turns_);
+}
+
+Status Executor::AddStepLocked() {
+  const Program& program = *program_;
+  auto step = std::make_unique<Step>(program, *this, *runtime_.workers(), trace_.get());
+  for (const DeviceId device : program.streams) {
+    GR_ASSIGN(std::unique_ptr<Stream> stream, program.devices[device]->device().CreateStream());
+    step->streams.Add(std::move(stream));
+  }
+  for (const Slot& slot : program.slots) step->blocks.Add({slot.base});
+  step->events.resize(program.segments.size());
+  step->releases_seen.resize(program.slots.size());
+  step->frees_left.resize(program.devices.size());
+
+  const auto spawn = [&](std::unique_ptr<Actor> actor) {
+    return runtime_.system().Spawn(std::move(actor), &turns_);
+  };
+  step->data_source = spawn(std::make_unique<DataSourceActor>(*step));
+  step->output = spawn(std::make_unique<OutputActor>(*step));
+  step->loop_count = spawn(std::make_unique<LoopCountActor>(*step));
+  for (const SegmentId id : program.segments.ids()) {
+    const std::optional<Transfer>& transfer = program.segments[id].transfer;
+    step->segments.Add(transfer ? spawn(std::make_unique<CopyActor>(*step, id, *transfer))
+                                : spawn(std::make_unique<KernelActor>(*step, id)));
+  }
+  for (const auto& manager : memory_managers_) step->memory_managers.Add(*manager);
+  steps_.push_back(std::move(step));
+  idle_.push_back(steps_.back().get());
+  return {};
+}
+
+// Null if the run has to wait its turn.
+Result<Step*> Executor::TakeStepLocked() {
+  if (idle_.empty()) {
+    if (!program_->variables.empty() || steps_.size() >= kMostOverlappingRuns) return nullptr;
+    GR_TRY(CatchExceptions([&] { return AddStepLocked(); }));
+  }
+  Step* const step = idle_.back();
+  idle_.pop_back();
+  return step;
+}
+
+Status Executor::Admit(Run& run) {
+  const RunOptions& options = run.options;
+  if (options.steps.value_or(1) < 1)
+    return InvalidArgument("steps is {}; a run has at least one", options.steps.value_or(1));
+  if (run.queue == nullptr) GR_TRY(ConformInputs(*program_, run.inputs));
+  if (options.deadline && *options.deadline <= Timer::Clock::now()) return DeadlinePassed();
+  for (size_t entered = 0; const auto& device : program_->devices) {
+    if (Status open = device->Enter(); !open.ok()) {
+      while (entered > 0) program_->devices[DeviceId(--entered)]->Leave();
+      return open;
+    }
+    ++entered;
+  }
+  return {};
+}
+
+void Executor::Watch(const std::shared_ptr<Run>& run) {
+  if (const auto& deadline = run->options.deadline) {
+    run->alarm = runtime_.timer().Set(*deadline, [weak = std::weak_ptr(run)] {
+      if (const std::shared_ptr<Run> late = weak.lock()) late->Abort(DeadlinePassed());
+    });
+  }
+  if (run->options.cancellation.stop_possible()) {
+    run->on_cancel.emplace(run->options.cancellation, [weak = std::weak_ptr(run)] {
+      if (const std::shared_ptr<Run> unwanted = weak.lock()) unwanted->Abort(Cancelled());
+    });
+  }
+}
+
+void Executor::Submit(const std::shared_ptr<Run>& run) {
+  if (const Status admitted = CatchExceptions([&] { return Admit(*run); }); !admitted.ok()) {
+    run->Fail(admitted);
+    return Publish(*run, *runtime_.workers());
+  }
+  run->Attach([this, &waiting = *run] { Rouse(waiting); });
+  run->Fail(CatchExceptions([&] {
+    Watch(run);
+    return Status();
+  }));
+
+  std::unique_lock lock(mutex_);
+  // A run that fails later is found by Rouse, and a release that begins later by its hook.
+  if (run->queue != nullptr && interrupted_) run->Fail(Unavailable("the device was released"));
+  const Result<Step*> step = run->failed() ? run->status() : TakeStepLocked();
+  if (!step.ok()) {
+    lock.unlock();
+    run->Fail(step.status());
+    run->Detach();
+    return Complete(*run);
+  }
+  if (*step == nullptr) return queued_.push_back(run);
+  (*step)->run = run;
+  lock.unlock();
+  (*step)->Send((*step)->data_source, Message::Kind::kStart);
+}
+
+void Executor::Rouse(const Run& run) {
+  std::unique_lock lock(mutex_);
+  for (const auto& step : steps_) {
+    if (step->run.get() != &run) continue;
+    step->data_source.Send({});
+    step->RouseMemoryManagers();
+  }
+  const auto queued = std::ranges::find(queued_, &run, &std::shared_ptr<Run>::get);
+  if (queued == queued_.end()) return;
+  const std::shared_ptr<Run> unstarted = std::move(*queued);
+  queued_.erase(queued);
+  ++turns_;  // Nothing else keeps the executor from being destroyed until Complete is through.
+  lock.unlock();
+  Complete(*unstarted);
+  --turns_;
+}
+
+void Executor::Finish(Step& step) {
+  step.run->Detach();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Run> run = std::move(step.run);
+  const bool has_next = !queued_.empty();
+  if (has_next) {
+    step.run = std::move(queued_.front());
+    queued_.pop_front();
+  } else {
+    idle_.push_back(&step);
+  }
+  lock.unlock();
+  Complete(*run);
+  if (has_next) step.Send(step.data_source, Message::Kind::kStart);
+}
+
+void Executor::Complete(Run& run) {
+  if (run.alarm) runtime_.timer().Cancel(*run.alarm);
+  Publish(run, *runtime_.workers());
+  for (const auto& device : program_->devices) device->Leave();
+}
+
+std::vector<std::shared_ptr<Run>> Executor::StopAdmitting() {
+  const std::scoped_lock lock(mutex_);
+  interrupted_ = true;
+  std::vector<std::shared_ptr<Run>> runs(queued_.begin(), queued_.end());
+  for (const auto& step : steps_) {
+    if (step->run != nullptr) runs.push_back(step->run);
+  }
+  return runs;
+}
+
+void Executor::Interrupt(const DeviceName& device) {
+  for (const auto& run : StopAdmitting()) {
+    if (run->queue != nullptr) run->Abort(Unavailable("{} was released", device.ToString()));
+  }
+}
+
+}  // namespace greenroom

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "actors/program.h"
+#include "actors/run.h"
+#include "actors/runtime.h"
+#include "actors/trace.h"
+#include "actors/variable_store.h"
+
+namespace greenroom {
+
+struct Step;
+
+// Runs one program. Each run in progress has a set of actors to itself, so runs overlap; the sets
+// are kept for later runs. Runs of a program with variables take turns, in order. Thread-safe.
+class Executor {
+ public:
+  static constexpr size_t kMostOverlappingRuns = 64;
+
+  Executor(ActorRuntime& runtime, std::unique_ptr<const Program> program, bool record_trace);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  // Cancels the runs, waits for them, and closes the program's residences.
+  ~Executor();
+
+  // Builds and links the first set of actors. Call it once, before anything else.
+  Status Link();
+
+  const Program& program() const { return *program_; }
+  const Trace* trace() const { return trace_.get(); }
+  VariableStore& variables() { return variables_; }
+
+  // The run always ends, with `done` set, even if it cannot start.
+  void Submit(const std::shared_ptr<Run>& run);
+
+  // For the actors: the run that `step` served is over.
+  void Finish(Step& step);
+
+ private:
+  Status Admit(Run& run);
+  void Watch(const std::shared_ptr<Run>& run);
+  Result<Step*> TakeStepLocked();
+  Status AddStepLocked();
+  void Rouse(const Run& run);
+  void Complete(Run& run);
+  // A release drains the runs, except those that read a queue, which might never end.
+  void Interrupt(const DeviceName& device);
+  std::vector<std::shared_ptr<Run>> StopAdmitting();
+
+  ActorRuntime& runtime_;
+  const std::unique_ptr<const Program> program_;
+  const std::unique_ptr<Trace> trace_;
+  VariableStore variables_;
+  std::vector<std::shared_ptr<const ActorRef>> memory_managers_;
+  std::atomic<int> turns_ = 0;
+  std::atomic<bool> shutting_down_ = false;
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Step>> steps_;
+  std::vector<Step*> idle_;
+  std::deque<std::shared_ptr<Run>> queued_;
+  bool interrupted_ = false;
+};
+
+// Works on this thread until `run` is done, after calling `start`.
+void Await(WorkerPool& workers, const Run& run, FunctionRef<void()> start);
+
+}  // namespace greenroom

@@ -1,0 +1,116 @@
+#include "actors/memory_aware_actor.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+
+namespace greenroom {
+namespace {
+
+// Work shorter than this is over before another thread could have woken.
+constexpr double kLongNanoseconds = 10'000;
+
+DeviceId DeviceOf(const Program& program, SegmentId segment) {
+  return program.streams[program.segments[segment].stream];
+}
+
+}  // namespace
+
+MemoryAwareActor::MemoryAwareActor(Step& step, SegmentId id)
+    : step_(step),
+      id_(id),
+      segment_(step.program.segments[id]),
+      hands_over_early_(std::ranges::all_of(segment_.successors, [&](SegmentId next) {
+        return DeviceOf(step.program, next) == DeviceOf(step.program, id);
+      })) {}
+
+void MemoryAwareActor::Receive(const Message& message) {
+  if (message.kind == Message::Kind::kArrow) return OnArrow();
+  if (message.kind == Message::Kind::kAllocated) return OnMemoryAllocFinish();
+  if (!device_status_.ok()) {
+    const Program& program = step_.program;
+    const std::string device = program.devices[DeviceOf(program, id_)]->name().ToString();
+    step_.run->Fail(device_status_.In(
+        segment_.begin == segment_.end
+            ? device
+            : Format("{}, in the {} kernels from {}", device, segment_.end - segment_.begin,
+                     program.launch_infos[segment_.begin].Describe())));
+  }
+  Finish(/*with_arrows=*/!hands_over_early_);
+}
+
+void MemoryAwareActor::OnArrow() {
+  if (++arrows_ < segment_.predecessors.size()) {
+    if (step_.progress.DropToken() == Progress::State::kStalled) step_.RouseMemoryManagers();
+    return;
+  }
+  arrows_ = 0;
+  if (step_.run->failed()) return Finish(/*with_arrows=*/true);
+  SendMemoryAllocReq();
+}
+
+void MemoryAwareActor::SendMemoryAllocReq() {
+  Log(Trace::Kind::kRequest);
+  step_.memory_managers[segment_.memory_device].Send({Message::Kind::kAllocate, &step_, id_});
+}
+
+void MemoryAwareActor::OnMemoryAllocFinish() {
+  Log(Trace::Kind::kCallback);
+  if (step_.run->failed()) return Finish(/*with_arrows=*/true);
+  if (segment_.nanoseconds > kLongNanoseconds) step_.workers.ShareBacklog();
+  Stream& stream = *step_.streams[segment_.stream];
+  step_.run->Fail(CatchExceptions([&] { return Launch(stream); }));
+  if (stream.synchronous()) return Finish(/*with_arrows=*/true);
+  AwaitDevice(stream);
+}
+
+Status MemoryAwareActor::Launch(Stream& stream) {
+  if (stream.synchronous()) return LaunchOn(stream);
+  for (const SegmentId earlier : segment_.predecessors) {
+    if (step_.events[earlier] != nullptr &&
+        step_.program.segments[earlier].stream != segment_.stream &&
+        DeviceOf(step_.program, earlier) == DeviceOf(step_.program, id_)) {
+      GR_TRY(stream.Wait(step_.events[earlier]));
+    }
+  }
+  GR_TRY(LaunchOn(stream));
+  GR_ASSIGN(step_.events[id_], stream.Record());
+  return {};
+}
+
+// The actor keeps its token and its memory meanwhile, but no thread.
+void MemoryAwareActor::AwaitDevice(Stream& stream) {
+  stream.WhenComplete([this](Status status) {
+    device_status_ = std::move(status);
+    step_.Send(step_.segments[id_], Message::Kind::kCompleted);
+  });
+  if (!hands_over_early_) return;
+  step_.progress.AddTokens(segment_.successors.size());
+  SendArrows();
+}
+
+// Frees go first, so that the successors' requests can use what they return.
+void MemoryAwareActor::Finish(bool with_arrows) {
+  const size_t messages = segment_.releases.size() + (with_arrows ? segment_.successors.size() : 0);
+  if (messages > 1) step_.progress.AddTokens(messages - 1);
+  SendMemoryFreeReq();
+  if (with_arrows) SendArrows();
+}
+
+void MemoryAwareActor::SendMemoryFreeReq() {
+  Log(Trace::Kind::kFree);
+  for (std::uint32_t i = 0; i < segment_.releases.size(); ++i) {
+    step_.memory_managers[segment_.releases[i].device].Send({Message::Kind::kFree, &step_, id_, i});
+  }
+}
+
+void MemoryAwareActor::SendArrows() {
+  for (const SegmentId next : segment_.successors)
+    step_.Send(step_.segments[next], Message::Kind::kArrow);
+}
+
+void MemoryAwareActor::Log(Trace::Kind kind) const {
+  if (step_.trace != nullptr) step_.trace->Mark(kind, id_.index());
+}
+
+}  // namespace greenroom

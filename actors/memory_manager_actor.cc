@@ -1,0 +1,155 @@
+#include "actors/memory_manager_actor.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+
+namespace greenroom {
+namespace {
+
+void Answer(Step& step, SegmentId segment) {
+  step.Send(step.segments[segment], Message::Kind::kAllocated);
+}
+
+}  // namespace
+
+void MemoryManagerActor::Receive(const Message& message) {
+  if (message.kind == Message::Kind::kAllocate) OnAllocate({message.step, message.segment});
+  if (message.kind == Message::Kind::kFree) {
+    OnFree(*message.step,
+           message.step->program.segments[message.segment].releases[message.release]);
+  }
+  if (!waiting_.empty()) ServeWaiting();
+}
+
+void MemoryManagerActor::OnAllocate(Request request) {
+  Step& step = *request.step;
+  if (step.run->failed() || TryGrant(request)) return Answer(step, request.segment);
+  waiting_.push_back(request);
+  // The step may hold memory on another device, whose manager is counting on it.
+  if (step.progress.DropToken() == Progress::State::kStalled && step.memory_managers.size() > 1) {
+    step.RouseMemoryManagers();
+  }
+}
+
+bool MemoryManagerActor::TryGrant(Request request) {
+  Step& step = *request.step;
+  const Segment& segment = step.program.segments[request.segment];
+  missing_.clear();
+  sizes_.clear();
+  for (const SlotId slot : segment.requests) {
+    if (step.blocks[slot].data != nullptr) continue;
+    missing_.push_back(slot);
+    sizes_.push_back(step.program.slots[slot].size);
+  }
+  if (missing_.empty()) return true;
+  blocks_.resize(missing_.size());
+  const Status granted = CatchExceptions(
+      [&] { return allocator_->Allocate(sizes_, Lifetime::kTransient, segment.stream, blocks_); });
+  if (!granted.ok()) return false;
+  for (size_t i = 0; i < missing_.size(); ++i) step.blocks[missing_[i]] = blocks_[i];
+  if (!Holds(&step)) holders_.push_back(&step);
+  LogUse(step, segment.memory_device);
+  return true;
+}
+
+void MemoryManagerActor::OnFree(Step& step, const Segment::Release& release) {
+  for (const SlotId slot : release.slots) {
+    if (++step.releases_seen[slot] < step.program.slots[slot].users) continue;
+    step.releases_seen[slot] = 0;
+    const Block block = std::exchange(step.blocks[slot], {});
+    if (block.data != nullptr) step.run->Fail(allocator_->Free(block));
+  }
+  if (--step.frees_left[release.device] == 0) {
+    std::erase(holders_, &step);
+    // Nobody will want these outputs, and a waiting request may need their room.
+    for (size_t i = 0; step.run->failed() && i < step.program.outputs.size(); ++i) {
+      const SlotId slot = step.program.outputs[i].address.slot;
+      if (step.program.slots[slot].device != release.device || step.blocks[slot].data == nullptr)
+        continue;
+      step.run->Fail(allocator_->Free(std::exchange(step.blocks[slot], {})));
+    }
+  }
+  LogUse(step, release.device);
+
+  // Once the token is dropped, another manager may end a stalled step.
+  const auto others =
+      step.memory_managers.size() > 1 ? step.memory_managers : decltype(step.memory_managers)();
+  const Progress::State state = step.progress.DropTokenAndFree();
+  if (state == Progress::State::kOver) step.Send(step.output, Message::Kind::kCollect);
+  if (state == Progress::State::kStalled) {
+    for (const ActorRef& manager : others) manager.Send({});
+  }
+}
+
+void MemoryManagerActor::ServeWaiting() {
+  const auto resume = [&](std::list<Request>::iterator entry) {
+    const Request request = *entry;
+    waiting_.erase(entry);
+    request.step->progress.AddTokens(1);
+    Answer(*request.step, request.segment);
+  };
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const auto entry = next++;
+    if (entry->step->run->failed() || TryGrant(*entry)) resume(entry);
+  }
+
+  const auto moving = [](const Step* step) {
+    return step->progress.state() == Progress::State::kMoving;
+  };
+  while (!waiting_.empty() && std::ranges::none_of(holders_, moving)) {
+    // The latest request of a step that has memory to give back; otherwise the oldest of all.
+    auto victim = waiting_.begin();
+    for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
+      if (Holds(entry->step)) victim = entry;
+    }
+    if (!victim->step->run->failed()) victim->step->run->Fail(Report(*victim));
+    resume(victim);
+  }
+}
+
+bool MemoryManagerActor::Holds(const Step* step) const {
+  return std::ranges::count(holders_, step) > 0;
+}
+
+Status MemoryManagerActor::Report(Request request) const {
+  const Step& step = *request.step;
+  const Program& program = step.program;
+  const Segment& segment = program.segments[request.segment];
+  Bytes needed;
+  for (const SlotId slot : segment.requests) {
+    if (step.blocks[slot].data == nullptr) needed += program.slots[slot].size;
+  }
+
+  const MemoryStats stats = allocator_->stats();
+  std::vector<std::pair<Bytes, std::string>> holders = {
+      {stats.persistent, "weights and variables"}};
+  Bytes elsewhere = stats.in_use - stats.persistent;
+  for (const SlotId slot : program.slots.ids()) {
+    if (program.slots[slot].device != segment.memory_device || step.blocks[slot].serial == 0)
+      continue;
+    holders.emplace_back(step.blocks[slot].size, Quoted(program.slots[slot].name));
+    elsewhere -= step.blocks[slot].size;
+  }
+  holders.emplace_back(elsewhere, "other runs and outputs that the caller still holds");
+
+  const std::string device = program.devices[segment.memory_device]->name().ToString();
+  const Bytes free = stats.limit - stats.in_use;
+  std::string room = Format("{} has no more to give", device);
+  if (stats.limit != Bytes::Unlimited()) {
+    room = Format("the {} budget on {} has {} free (largest cached hole {})",
+                  stats.limit.ToString(), device, free.ToString(), stats.largest_hole.ToString());
+  }
+  const bool alone = segment.end - segment.begin == 1;
+  return OutOfMemory("{}{} needs {}, and {}. Largest holders: {}.",
+                     alone ? "" : "the segment from ",
+                     program.launch_infos[segment.begin].Describe(), needed.ToString(), room,
+                     ListLargest(std::move(holders)));
+}
+
+void MemoryManagerActor::LogUse(const Step& step, DeviceId device) const {
+  if (step.trace != nullptr)
+    step.trace->Mark(Trace::Kind::kMemory, device.index(), allocator_->stats().in_use);
+}
+
+}  // namespace greenroom

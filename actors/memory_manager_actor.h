@@ -1,0 +1,49 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <vector>
+
+#include "actors/message.h"
+#include "actors/step.h"
+#include "memory/allocator.h"
+
+namespace greenroom {
+
+// Fronts one device's pool for all the runs of an engine.
+//
+// A request is granted whole or not at all. One that does not fit waits while any step that has
+// memory here can still move, and is tried again after each free. When none can, one waiting run
+// fails with a memory report, and what it returns may let the others through.
+class MemoryManagerActor final : public Actor {
+ public:
+  explicit MemoryManagerActor(std::shared_ptr<Allocator> allocator)
+      : allocator_(std::move(allocator)) {}
+
+  void Receive(const Message& message) override;
+
+ private:
+  struct Request {
+    Step* step;
+    SegmentId segment;
+  };
+
+  void OnAllocate(Request request);
+  void OnFree(Step& step, const Segment::Release& release);
+  bool TryGrant(Request request);
+  void ServeWaiting();
+  bool Holds(const Step* step) const;
+  Status Report(Request request) const;
+  void LogUse(const Step& step, DeviceId device) const;
+
+  const std::shared_ptr<Allocator> allocator_;
+  std::list<Request> waiting_;
+  std::vector<Step*> holders_;  // From their first grant here to their last free.
+
+  // Kept between requests, so that a request allocates nothing on the host.
+  std::vector<SlotId> missing_;
+  std::vector<Bytes> sizes_;
+  std::vector<Block> blocks_;
+};
+
+}  // namespace greenroom

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "actors/message.h"
+#include "actors/step.h"
+
+namespace greenroom {
+
+// Ends each step: it hands the outputs over without a copy, as tensors that give their memory back
+// to the pool when the caller drops them.
+class OutputActor final : public Actor {
+ public:
+  explicit OutputActor(Step& step) : step_(step) {}
+
+  void Receive(const Message& message) override;
+
+ private:
+  Status HandOver();
+
+  Step& step_;
+};
+
+}  // namespace greenroom

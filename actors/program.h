@@ -1,0 +1,116 @@
+// A compiled graph: what the scheduler makes and the actors run. It never changes, so any number of
+// runs can share it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/id.h"
+#include "device/kernel.h"
+#include "device/residence.h"
+#include "graph/tensor_type.h"
+
+namespace greenroom {
+
+using DeviceId = Id<struct DeviceTag>;  // Among the program's devices.
+using SlotId = Id<struct SlotTag>;
+using SegmentId = Id<struct SegmentTag>;
+
+// A stretch of memory whose address is the same throughout a step.
+struct Slot {
+  enum class Kind : std::uint8_t {
+    kFixed,    // Constants or variables, at `base`; or nothing, if that is null.
+    kInput,    // The caller's.
+    kScratch,  // From the pool, until its last user frees it: the planned arena, or one tensor.
+    kOutput,   // From the pool, and then the caller's.
+  };
+
+  Kind kind = Kind::kFixed;
+  std::string name;
+  DeviceId device;
+  Bytes size;
+  std::byte* base = nullptr;
+  std::uint32_t users = 0;  // The segments that free a scratch slot.
+};
+
+struct Address {
+  SlotId slot{0};  // Slot 0 is null.
+  std::int64_t offset = 0;
+};
+
+struct Transfer {
+  Bytes size;
+  CopyDirection direction;
+};
+
+// What the launch loop reads of a kernel. Its addresses are its inputs', then its outputs', then
+// its workspace's.
+struct Launch {
+  const Kernel* kernel = nullptr;  // Null for a transfer.
+  std::uint32_t first_address = 0;
+  std::uint32_t inputs = 0;
+  std::uint32_t outputs = 0;
+};
+
+// What errors and reports say of it.
+struct LaunchInfo {
+  std::string name;
+  std::string op;
+  std::string implementation;
+  TensorType output;
+  std::vector<size_t> predecessors;  // Launches.
+
+  std::string Describe() const;  // node "layer1.conv" (Conv+Relu)
+};
+
+// A run of launches on one stream, and one actor's work. A transfer is a segment of its own.
+struct Segment {
+  struct Release {
+    DeviceId device;
+    std::vector<SlotId> slots;
+  };
+
+  StreamId stream;
+  size_t begin = 0;
+  size_t end = 0;
+  std::optional<Transfer> transfer;
+  double nanoseconds = 0;
+  std::vector<SegmentId> predecessors;
+  std::vector<SegmentId> successors;
+
+  // It asks `memory_device` for those of `requests` that the step lacks, and afterwards sends one
+  // free request for each release. The first release is to `memory_device`.
+  DeviceId memory_device;
+  std::vector<SlotId> requests;
+  std::vector<Release> releases;
+};
+
+struct Program {
+  struct Port {
+    std::string name;
+    TensorType type;
+    Address address;  // The start of a slot for inputs and outputs; null for an empty output.
+  };
+
+  // The first is the one that was asked for. If that is not the host, the host follows.
+  IdVector<DeviceId, std::shared_ptr<Residence>> devices;
+  IdVector<StreamId, DeviceId> streams;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> variables;
+
+  IdVector<SlotId, Slot> slots;
+  std::vector<Address> addresses;
+  std::vector<Launch> launches;
+  std::vector<LaunchInfo> launch_infos;
+  IdVector<SegmentId, Segment> segments;  // At least one, in an order that could run.
+  std::vector<std::unique_ptr<Kernel>> kernels;
+
+  size_t actor_count() const;
+};
+
+}  // namespace greenroom
