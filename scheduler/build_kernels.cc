@@ -1,0 +1,283 @@
+#include "scheduler/build_kernels.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "base/errors.h"
+#include "graph/kernel_ops.h"
+#include "scheduler/stored_buffers.h"
+
+namespace greenroom {
+namespace {
+
+// Where a value's elements are, and which tasks must be over before they are read.
+struct Location {
+  BufferId buffer;
+  Layout layout;
+  std::vector<TaskId> ready;
+};
+
+void Append(std::vector<TaskId>& to, const std::vector<TaskId>& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+class KernelBuilder {
+ public:
+  KernelBuilder(const Devices& devices, Graph& graph)
+      : devices_(devices), host_(HostDevice(devices)), graph_(graph), constants_(graph, result_) {}
+
+  Result<TaskGraph> Build() {
+    AddInputsAndVariables();
+    for (const Node& node : graph_.nodes) {
+      const Status status =
+          IsView(node) ? AddView(node) : AddKernel(node, DeviceFor(devices_, graph_, node));
+      if (!status.ok()) return status.In(node.Describe());
+    }
+    for (const Graph::Output& output : graph_.outputs) {
+      GR_ASSIGN(const BufferId buffer, OutputBuffer(output.value));
+      result_.outputs.push_back({output.name, graph_.type(output.value), buffer});
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void AddInputsAndVariables() {
+    const auto add = [&](ValueId id, Buffer buffer, std::vector<TaskGraph::Port>& ports) {
+      const Value& value = graph_.values[id];
+      locations_[id] = {result_.buffers.Add(std::move(buffer)), Layout::Dense(value.type.dims)};
+      ports.push_back({value.name, value.type, locations_[id].buffer});
+    };
+    for (const ValueId id : graph_.inputs) {
+      add(id, {Buffer::Kind::kInput, graph_.values[id].name, host_, graph_.type(id).bytes()},
+          result_.inputs);
+    }
+    for (const ValueId id : graph_.values.ids()) {
+      const Value& value = graph_.values[id];
+      if (value.kind != ValueKind::kVariable || !value.data) continue;
+      add(id,
+          StoredBuffer(Buffer::Kind::kVariable, value, *value.data, kPrimaryDevice,
+                       Layout::Dense(value.type.dims)),
+          result_.variables);
+    }
+  }
+
+  // A constant is placed on the host when something other than a kernel needs its location.
+  const Location& LocationOf(ValueId value) {
+    const auto [entry, missing] = locations_.try_emplace(value);
+    if (missing) {
+      const Layout layout = CompactLayout(*graph_.constant(value));
+      entry->second = {constants_.Plain(value, host_, layout), layout};
+    }
+    return entry->second;
+  }
+
+  DeviceId DeviceOf(ValueId value) { return result_.buffers[LocationOf(value).buffer].device; }
+
+  std::vector<TaskId> ControlDependencies(const Node& node) {
+    std::vector<TaskId> tasks;
+    for (const ValueId value : node.after) Append(tasks, LocationOf(value).ready);
+    return tasks;
+  }
+
+  Status AddView(const Node& node) {
+    const Dims dims = graph_.type(node.outputs[0]).dims;
+    ValueId source = node.inputs[0];
+    if (!ViewLayout(node, LocationOf(source).layout, dims)) {
+      GR_ASSIGN(source, InLayout(source, Layout::Dense(graph_.type(source).dims)));
+    }
+    Location view = LocationOf(source);
+    view.layout = ViewLayout(node, view.layout, dims).value_or(Layout());
+    Append(view.ready, ControlDependencies(node));
+    locations_[node.outputs[0]] = std::move(view);
+    return {};
+  }
+
+  ValueId NewCopyOf(ValueId value) {
+    return graph_.AddComputed(graph_.values[value].name, graph_.type(value));
+  }
+
+  Result<ValueId> Copied(ValueId value, const Dims& order) {
+    const ValueId copy = NewCopyOf(value);
+    const Node node = CopyNode(graph_.values[value].name, value, copy, order);
+    GR_TRY(AddKernel(node, DeviceOf(value)));
+    return copy;
+  }
+
+  // `value` or a copy of it, on the same device.
+  Result<ValueId> InLayout(ValueId value, const Layout& layout) {
+    if (LocationOf(value).layout.SameStrides(layout)) return value;
+    for (const ValueId copy : copies_[value]) {
+      if (DeviceOf(copy) == DeviceOf(value) && LocationOf(copy).layout.SameStrides(layout))
+        return copy;
+    }
+    GR_ASSIGN(const ValueId copy, Copied(value, layout.MemoryOrder()));
+    copies_[value].push_back(copy);
+    return copy;
+  }
+
+  // `value` or a copy of it. One of the two devices is the host.
+  Result<ValueId> OnDevice(ValueId value, DeviceId device) {
+    if (DeviceOf(value) == device) return value;
+    for (const ValueId copy : copies_[value]) {
+      if (DeviceOf(copy) == device) return copy;
+    }
+    const Layout current = LocationOf(value).layout;
+    const Layout layout = Layout::DenseInOrder(current.dims, current.MemoryOrder());
+    GR_ASSIGN(const ValueId source, InLayout(value, layout));
+    const ValueId copy = NewCopyOf(value);
+    const Value& info = graph_.values[copy];
+    const bool download = device == host_;
+    Task task{.info = {info.name, download ? "Download" : "Upload", "transfer", info.type},
+              .device = kPrimaryDevice,
+              .transfer = Transfer{info.type.bytes(), download ? CopyDirection::kDeviceToHost
+                                                               : CopyDirection::kHostToDevice}};
+    Read(source, task);
+    Write(copy, NewBuffer(info.name, device, info.type.bytes()), layout, task);
+    AddTask(std::move(task));
+    copies_[value].push_back(copy);
+    return copy;
+  }
+
+  Status AddKernel(const Node& node, DeviceId device) {
+    // First the inputs reach the device, so that the kernel is offered the layouts they have there.
+    std::vector<ValueId> inputs = node.inputs;
+    KernelRequest request{graph_, node};
+    for (ValueId& input : inputs) {
+      Layout& layout = request.layouts.emplace_back();
+      if (const Tensor* const constant = graph_.constant(input)) {
+        layout = CompactLayout(*constant);
+      } else if (input.valid()) {
+        GR_ASSIGN(input, OnDevice(input, device));
+        layout = {LocationOf(input).layout.dims, LocationOf(input).layout.strides};
+      }
+    }
+    GR_ASSIGN(BuiltKernel built, devices_[device]->device().BuildKernel(request));
+    const KernelPlan& plan = built.plan;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].valid() || graph_.constant(inputs[i]) != nullptr) continue;
+      GR_ASSIGN(inputs[i], InLayout(inputs[i], plan.inputs[i]));
+    }
+
+    Task task{
+        .info = {node.name, node.OpLabel(), plan.implementation, graph_.type(node.outputs[0])},
+        .device = device,
+        .kernel = std::move(built.kernel),
+        .predecessors = ControlDependencies(node),
+        .nanoseconds = plan.nanoseconds,
+        .uses_all_threads = plan.uses_all_threads};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const auto packing = std::ranges::find(plan.packings, i, &Packing::input);
+      if (!inputs[i].valid()) {
+        task.inputs.emplace_back();
+      } else if (packing != plan.packings.end()) {
+        task.inputs.push_back({constants_.Packed(inputs[i], device, *task.kernel, *packing)});
+      } else if (graph_.constant(inputs[i]) != nullptr) {
+        task.inputs.push_back({constants_.Plain(inputs[i], device, plan.inputs[i])});
+      } else {
+        Read(inputs[i], task);
+      }
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Value& value = graph_.values[node.outputs[i]];
+      const BufferId buffer = node.in_place ? Overwrite(node.inputs[0], task)
+                                            : NewBuffer(value.name, device, value.type.bytes());
+      Write(node.outputs[i], buffer, plan.outputs[i], task);
+    }
+    if (!plan.workspace.empty())
+      task.workspace = {NewBuffer(node.name + ".workspace", device, plan.workspace)};
+    AddTask(std::move(task));
+    return {};
+  }
+
+  BufferId NewBuffer(std::string name, DeviceId device, Bytes size) {
+    return result_.buffers.Add({Buffer::Kind::kTransient, std::move(name), device, size});
+  }
+
+  // These three prepare `task`, which must be the next one to be added.
+  void Read(ValueId value, Task& task) {
+    const Location& location = LocationOf(value);
+    const auto element = static_cast<std::int64_t>(SizeOf(graph_.type(value).dtype));
+    task.inputs.push_back({location.buffer, location.layout.offset * element});
+    Append(task.predecessors, location.ready);
+    if (result_.buffers[location.buffer].kind == Buffer::Kind::kVariable) {
+      readers_[location.buffer].emplace_back(result_.tasks.size());
+    }
+  }
+
+  void Write(ValueId value, BufferId buffer, const Layout& layout, Task& task) {
+    task.outputs.push_back({buffer});
+    locations_[value] = {buffer, layout, {TaskId(result_.tasks.size())}};
+  }
+
+  BufferId Overwrite(ValueId variable, Task& task) {
+    const BufferId buffer = LocationOf(variable).buffer;
+    Append(task.predecessors, std::exchange(readers_[buffer], {}));
+    return buffer;
+  }
+
+  void AddTask(Task task) {
+    std::vector<TaskId>& before = task.predecessors;
+    std::erase(before, TaskId(result_.tasks.size()));
+    std::ranges::sort(before);
+    before.erase(std::ranges::unique(before).begin(), before.end());
+    result_.tasks.Add(std::move(task));
+  }
+
+  // A buffer on the host that holds the value alone and row-major. Usually its kernel writes there.
+  Result<BufferId> OutputBuffer(ValueId value) {
+    const TensorType type = graph_.type(value);
+    if (type.bytes().empty()) return BufferId();
+    GR_ASSIGN(value, InLayout(value, Layout::Dense(type.dims)));
+    GR_ASSIGN(value, OnDevice(value, host_));
+    const Buffer& buffer = result_.buffers[LocationOf(value).buffer];
+    if (buffer.kind != Buffer::Kind::kTransient || buffer.size != type.bytes()) {
+      GR_ASSIGN(value, Copied(value, AllAxes(type.dims.size())));
+    }
+    result_.buffers[LocationOf(value).buffer].kind = Buffer::Kind::kOutput;
+    return LocationOf(value).buffer;
+  }
+
+  const Devices& devices_;
+  const DeviceId host_;
+  Graph& graph_;
+  TaskGraph result_;
+  ConstantBuffers constants_;
+  std::unordered_map<ValueId, Location> locations_;
+  std::unordered_map<ValueId, std::vector<ValueId>> copies_;
+  std::unordered_map<BufferId, std::vector<TaskId>>
+      readers_;  // Of a variable, since its last update.
+};
+
+}  // namespace
+
+DeviceId DeviceFor(const Devices& devices, const Graph& graph, const Node& node) {
+  for (const DeviceId id : devices.ids()) {
+    if (devices[id]->device().Supports(graph, node)) return id;
+    if (node.in_place) break;  // Variables live on the first device.
+  }
+  return {};
+}
+
+Status CheckKernelsExist(const Devices& devices, const Graph& graph) {
+  std::map<std::string, std::string> missing;
+  for (const Node& node : graph.nodes) {
+    if (IsView(node) || DeviceFor(devices, graph, node).valid()) continue;
+    const TensorType& input = graph.type(node.inputs[0]);
+    missing.try_emplace(
+        Format("{} on {} of rank {}", node.OpLabel(), NameOf(input.dtype), input.dims.size()),
+        node.name);
+  }
+  if (missing.empty()) return {};
+  std::vector<std::string> parts;
+  parts.reserve(missing.size());
+  for (const auto& [kind, example] : missing)
+    parts.push_back(Format("{} (node {})", kind, Quoted(example)));
+  return Unsupported("no kernel for: {}", Join(parts));
+}
+
+Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph) {
+  return KernelBuilder(devices, graph).Build();
+}
+
+}  // namespace greenroom

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/status.h"
+#include "graph/graph.h"
+#include "scheduler/task_graph.h"
+
+namespace greenroom {
+
+// The first of `devices` that has a kernel for `node`, or an invalid id.
+DeviceId DeviceFor(const Devices& devices, const Graph& graph, const Node& node);
+
+// Refuses a graph with nodes that no device can run, and names them all.
+Status CheckKernelsExist(const Devices& devices, const Graph& graph);
+
+// Builds a kernel for each node. Layouts flow forward: a kernel is offered its inputs as they lie,
+// and a copy is inserted only where it asks for another layout or runs on another device. It adds
+// values to `graph` for those copies.
+Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph);
+
+}  // namespace greenroom

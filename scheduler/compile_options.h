@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "graph/tensor.h"
+
+namespace greenroom {
+
+enum class Granularity : std::uint8_t {
+  kSegment,  // An actor owns a run of kernels, over memory that was planned at compile time.
+  kKernel,   // An actor owns one kernel, and asks the pool for each tensor. Slower; the same bits.
+};
+
+struct CompileOptions {
+  std::string device = "cpu";  // A back end, with ":N" for any device but its first.
+  Granularity granularity = Granularity::kSegment;
+  bool fusion = true;
+
+  // A session has fixed shapes. These supply what the model leaves open.
+  std::map<std::string, std::int64_t> dims;  // Sizes of named dimensions.
+  std::map<std::string, Dims> input_shapes;  // Whole shapes, by input.
+  // Inputs that become constants, and so are not among the session's inputs.
+  std::map<std::string, Tensor> constant_inputs;
+
+  bool record_trace = false;  // For Session::TraceJson.
+};
+
+}  // namespace greenroom

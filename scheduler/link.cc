@@ -1,0 +1,86 @@
+#include "scheduler/link.h"
+
+#include "actors/variable_store.h"
+#include "base/errors.h"
+
+namespace greenroom {
+namespace {
+
+Status Fill(const Buffer& buffer, Device& device, bool host_accessible, std::byte* address) {
+  if (host_accessible) return buffer.fill(address);
+  GR_ASSIGN(const Tensor staged,
+            Tensor::Allocate({DType::kUint8, {static_cast<std::int64_t>(buffer.size.count())}}));
+  GR_TRY(buffer.fill(staged.data()));
+  return CopyAndWait(device, address, staged.data(), buffer.size, CopyDirection::kHostToDevice);
+}
+
+Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Program& program) {
+  Residence& residence = *program.devices[device];
+  for (Slot& slot : program.slots) {
+    if (slot.kind != Slot::Kind::kFixed || slot.device != device) continue;
+    const Result<std::byte*> base = residence.AllocatePersistent(slot.size);
+    GR_TRY(
+        base.status().In(Format("the graph's {} on {}", slot.name, residence.name().ToString())));
+    slot.base = *base;
+  }
+  const bool host_accessible = residence.device().info().host_accessible;
+  for (const BufferId id : graph.buffers.ids()) {
+    Buffer& buffer = graph.buffers[id];
+    std::byte* const base = program.slots[plan.addresses[id].slot].base;
+    if (buffer.device != device || base == nullptr) continue;
+    GR_TRY(Fill(buffer, residence.device(), host_accessible, base + plan.addresses[id].offset));
+    buffer.fill = nullptr;  // It holds the host's copy, which may be the last.
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, TaskGraph graph,
+                                             Schedule schedule, const MemoryPlan& plan) {
+  auto program = std::make_unique<Program>();
+  program->devices = devices;
+  program->slots = plan.slots;
+  for (const DeviceId device : devices.ids()) {
+    GR_TRY(devices[device]->Enter());
+    const Status loaded = CatchExceptions([&] { return LoadOnto(device, graph, plan, *program); });
+    devices[device]->Leave();
+    GR_TRY(loaded);
+  }
+
+  const auto address_of = [&](const Operand& operand) {
+    if (!operand.buffer.valid()) return Address();
+    const Address base = plan.addresses[operand.buffer];
+    return Address{base.slot, base.offset + operand.offset};
+  };
+  const auto ports = [&](const std::vector<TaskGraph::Port>& from) {
+    std::vector<Program::Port> to;
+    to.reserve(from.size());
+    for (const auto& [name, type, buffer] : from) to.push_back({name, type, address_of({buffer})});
+    return to;
+  };
+  program->inputs = ports(graph.inputs);
+  program->outputs = ports(graph.outputs);
+  program->variables = ports(graph.variables);
+  program->streams = std::move(schedule.streams);
+  program->segments = std::move(schedule.segments);
+
+  IdVector<TaskId, size_t> launch_of(graph.tasks.size());
+  for (const TaskId id : schedule.launches) {
+    Task& task = graph.tasks[id];
+    launch_of[id] = program->launches.size();
+    program->launches.push_back({task.kernel.get(),
+                                 static_cast<std::uint32_t>(program->addresses.size()),
+                                 static_cast<std::uint32_t>(task.inputs.size()),
+                                 static_cast<std::uint32_t>(task.outputs.size())});
+    task.ForEachOperand(
+        [&](const Operand& operand) { program->addresses.push_back(address_of(operand)); });
+    for (const TaskId before : task.predecessors)
+      task.info.predecessors.push_back(launch_of[before]);
+    program->launch_infos.push_back(std::move(task.info));
+    if (task.kernel != nullptr) program->kernels.push_back(std::move(task.kernel));
+  }
+  return program;
+}
+
+}  // namespace greenroom

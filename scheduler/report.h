@@ -1,0 +1,30 @@
+// What compilation did, for people.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "actors/program.h"
+#include "scheduler/plan_memory.h"
+
+namespace greenroom {
+
+struct CompileReport {
+  struct Stage {
+    std::string name;
+    double milliseconds = 0;
+    std::string outcome;
+  };
+
+  std::vector<Stage> stages;
+  IdVector<DeviceId, DeviceMemory> memory;
+  std::vector<std::string> host_fallbacks;  // The ops that the chosen device left to the host.
+};
+
+// The ports, stages, actors with their kernels, and memory.
+std::string DescribeAsText(const Program& program, const CompileReport& report);
+
+// The kernels and their dependencies for Graphviz, grouped by actor.
+std::string DescribeAsDot(const Program& program);
+
+}  // namespace greenroom

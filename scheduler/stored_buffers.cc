@@ -1,0 +1,61 @@
+#include "scheduler/stored_buffers.h"
+
+#include "graph/strided_copy.h"
+
+namespace greenroom {
+namespace {
+
+// `dims` with one element on each axis along which `layout` repeats.
+Dims DistinctDims(const Layout& layout) {
+  Dims dims = layout.dims;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (layout.strides[axis] == 0 && dims[axis] > 1) dims[axis] = 1;
+  }
+  return dims;
+}
+
+}  // namespace
+
+Layout CompactLayout(const Tensor& constant) {
+  const Layout& layout = constant.layout();
+  return Layout::DenseInOrder(DistinctDims(layout), layout.MemoryOrder()).BroadcastTo(layout.dims);
+}
+
+Buffer StoredBuffer(Buffer::Kind kind, const Value& value, const Tensor& data, DeviceId device,
+                    const Layout& layout) {
+  const Dims dims = DistinctDims(layout);
+  return {kind, value.name, device, TensorType{data.dtype(), dims}.bytes(),
+          [data, to = Layout{dims, layout.strides}](void* memory) {
+            StridedCopy({to.dims, data.layout().strides}, to, SizeOf(data.dtype()))
+                .Run(data.data(), memory);
+            return Status();
+          }};
+}
+
+BufferId ConstantBuffers::Plain(ValueId constant, DeviceId device, const Layout& layout) {
+  Dims strides = layout.strides;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (layout.dims[axis] == 1) strides[axis] = 0;
+  }
+  BufferId& buffer = known_[{constant, device, strides, ""}];
+  if (!buffer.valid()) {
+    buffer = tasks_.buffers.Add(StoredBuffer(Buffer::Kind::kConstant, graph_.values[constant],
+                                             *graph_.constant(constant), device, layout));
+  }
+  return buffer;
+}
+
+BufferId ConstantBuffers::Packed(ValueId constant, DeviceId device, const Kernel& kernel,
+                                 const Packing& packing) {
+  BufferId& buffer = known_[{constant, device, {}, packing.format}];
+  if (!buffer.valid()) {
+    buffer = tasks_.buffers.Add(
+        {Buffer::Kind::kConstant, graph_.values[constant].name, device, packing.size,
+         [&kernel, input = packing.input, data = *graph_.constant(constant)](void* memory) {
+           return kernel.Pack(input, data, memory);
+         }});
+  }
+  return buffer;
+}
+
+}  // namespace greenroom

@@ -1,0 +1,49 @@
+#include "session/files.h"
+
+#include <strings.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "graph/npy.h"
+#include "graph/onnx/onnx_file.h"
+#include "graph/op_def.h"
+
+namespace greenroom {
+namespace {
+
+Result<bool> IsNpy(const std::string& path) {
+  const std::string extension = path.substr(std::min(path.rfind('.'), path.size()));
+  if (strcasecmp(extension.c_str(), ".npy") == 0) return true;
+  if (strcasecmp(extension.c_str(), ".pb") == 0) return false;
+  return InvalidArgument("{} is neither a .npy nor a .pb file", Quoted(path));
+}
+
+}  // namespace
+
+Result<Model> LoadModel(const std::string& path) {
+  return CatchExceptions([&] { return ReadOnnxModel(path); });
+}
+
+Result<Tensor> LoadTensor(const std::string& path) {
+  GR_ASSIGN(const bool npy, IsNpy(path));
+  return CatchExceptions([&] { return npy ? ReadNpy(path) : ReadOnnxTensor(path); });
+}
+
+Status SaveTensor(const std::string& path, const Tensor& tensor, const std::string& name) {
+  GR_ASSIGN(const bool npy, IsNpy(path));
+  return CatchExceptions([&] {
+    GR_ASSIGN(const std::string contents, npy ? EncodeNpy(tensor) : EncodeOnnxTensor(tensor, name));
+    return WriteFile(path, contents);
+  });
+}
+
+std::vector<std::string> SupportedOps() {
+  std::vector<std::string> names = BuiltInOpNames();
+  for (std::string& name : FunctionOpNames()) names.push_back(std::move(name));
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace greenroom

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "actors/input_queue.h"
+#include "actors/run_options.h"
+#include "base/bytes.h"
+#include "base/status.h"
+#include "graph/tensor.h"
+
+namespace greenroom {
+
+class Run;
+class WorkerPool;
+
+struct TensorInfo {
+  std::string name;
+  TensorType type;
+};
+
+struct SessionStats {
+  double compile_ms = 0;
+  size_t kernels = 0;
+  size_t actors = 0;
+  // These two are measured in the pool of the session's device, which an engine's sessions share.
+  Bytes peak_bytes;       // All that was in use at once.
+  Bytes transient_bytes;  // The peak without weights and variables.
+};
+
+// A run that goes on in the background. Dropping the handle does not stop it. Thread-safe.
+class RunHandle {
+ public:
+  bool done() const;
+  // The last step's outputs. The calling thread helps with the run until then.
+  Result<std::vector<Tensor>> Wait() const;
+  void Cancel() const;
+
+ private:
+  friend class Session;
+  RunHandle(std::shared_ptr<Run> run, std::shared_ptr<WorkerPool> workers)
+      : run_(std::move(run)), workers_(std::move(workers)) {}
+
+  std::shared_ptr<Run> run_;
+  std::shared_ptr<WorkerPool> workers_;
+};
+
+// A model compiled for one device and one set of input shapes. Thread-safe; runs overlap unless the
+// model has variables. Destroying it cancels its runs and frees its memory on every device.
+//
+// Inputs are read in place and must not change until the run ends. Outputs stay valid for as long
+// as the caller keeps them, and count against the memory budget until then.
+class Session {
+ public:
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+  std::vector<TensorInfo> variables() const;
+
+  // `inputs` are in the order of inputs(). These return the last step's outputs.
+  Result<std::vector<Tensor>> Run(std::vector<Tensor> inputs, RunOptions options = {});
+  RunHandle RunAsync(std::vector<Tensor> inputs, RunOptions options = {});
+  // Runs a step on each batch of `queue`, in the background.
+  RunHandle RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options = {});
+
+  // Both copy, between two steps. Reading works even after the device was released.
+  Result<Tensor> ReadVariable(const std::string& name);
+  Status WriteVariable(const std::string& name, const Tensor& value);
+
+  SessionStats stats() const;
+  // What compilation did, as text and for Graphviz. They are for people; their form may change.
+  std::string Describe() const;
+  std::string DescribeAsDot() const;
+  // Everything since compilation, in Chrome's trace format. Needs CompileOptions::record_trace.
+  Result<std::string> TraceJson() const;
+
+ private:
+  friend class Engine;
+  struct State;
+  explicit Session(std::unique_ptr<State> state);
+  RunHandle Submit(std::shared_ptr<greenroom::Run> run);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace greenroom
