@@ -1,0 +1,80 @@
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/prepare.h"
+
+namespace greenroom::runner {
+namespace {
+
+Status InspectCommand(const Options& options) {
+  GR_TRY(CheckWritable(options.dot_file));
+  GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
+  GR_ASSIGN(const Prepared prepared, Prepare(engine, options));
+  if (!options.dot_file.empty())
+    GR_TRY(WriteFile(options.dot_file, prepared.session.DescribeAsDot()));
+  Print(prepared.session.Describe());
+  return {};
+}
+
+Status DevicesCommand() {
+  GR_ASSIGN(const Engine engine, Engine::Create());
+  for (const auto& [name, description] : engine.Devices())
+    Print(Format("{}  {}\n", name, description));
+  return {};
+}
+
+Status Main(int argc, const char* const* argv) {
+  // `bazel run` starts us elsewhere, and relative paths should mean what they did in the shell.
+  const char* const folder =
+      std::getenv("BUILD_WORKING_DIRECTORY");  // NOLINT(concurrency-mt-unsafe)
+  if (folder != nullptr && chdir(folder) != 0) return Failed("cannot enter {}", Quoted(folder));
+
+  GR_ASSIGN(const std::optional<Options> options, ParseCommandLine(argc, argv));
+  if (!options) return {};
+  if (options->command == "check") return CheckCommand(*options);
+  if (options->command == "inspect") return InspectCommand(*options);
+  if (options->command == "devices") return DevicesCommand();
+  if (options->command != "ops") return RunCommand(*options);
+  Print(Join(SupportedOps(), "\n") + "\n");
+  return {};
+}
+
+int ExitStatus(StatusCode code) {
+  switch (code) {
+    case StatusCode::kOk:
+      return 0;
+    case StatusCode::kInvalidArgument:
+    case StatusCode::kUnsupported:
+    case StatusCode::kUnavailable:
+      return 2;
+    case StatusCode::kOutOfMemory:
+      return 3;
+    default:
+      return 1;
+  }
+}
+
+}  // namespace
+
+void Print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
+
+void Remark(std::string_view line) {
+  std::fflush(stdout);
+  std::fputs(Format("greenroom: {}\n", line).c_str(), stderr);
+}
+
+}  // namespace greenroom::runner
+
+int main(int argc, char** argv) {
+  namespace gr = greenroom;
+  gr::Status status = gr::CatchExceptions([&] { return gr::runner::Main(argc, argv); });
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    status.Update(gr::Failed("cannot write to standard output"));
+  if (!status.ok()) gr::runner::Remark(status.message());
+  return gr::runner::ExitStatus(status.code());
+}

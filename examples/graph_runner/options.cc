@@ -1,0 +1,122 @@
+#include "examples/graph_runner/options.h"
+
+#include <CLI/CLI.hpp>
+
+#include "base/errors.h"
+
+namespace greenroom::runner {
+namespace {
+
+// The flags that are converted after parsing.
+struct Raw {
+  std::string granularity = "segment";
+  std::string budget;
+  bool no_fusion = false;
+  bool verbose = false;
+  std::int64_t steps = 0;
+  double timeout = 0;
+};
+
+void AddEngineFlags(CLI::App& command, Options& options, Raw& raw) {
+  command.add_option("--device", options.compile.device, "Where to run, as `devices` lists it")
+      ->type_name("NAME[:N]");
+  command
+      .add_option("--threads", options.engine.threads,
+                  "Threads in all (default: the CPUs available)")
+      ->check(CLI::Range(1, EngineOptions::kMostThreads));
+  command.add_option("--granularity", raw.granularity, "What one actor owns")
+      ->check(CLI::IsMember({"segment", "kernel"}));
+  command.add_flag("--no-fusion", raw.no_fusion, "Keep one kernel for each op");
+  command.add_option("--memory-budget", raw.budget, "The most memory to hold, such as 512MiB")
+      ->type_name("SIZE");
+  command.add_flag("--verbose", raw.verbose, "Log each stage of compilation");
+}
+
+CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* description,
+                          Options& options, Raw& raw) {
+  CLI::App& command = *app.add_subcommand(name, description);
+  command.add_option("model", options.model, "An ONNX file")->required();
+  command.add_option("--input", options.inputs, "An input from a .npy or .pb file")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false);
+  command.add_option("--inputs", options.inputs_folder, "A folder of input_<i>.pb or .npy files")
+      ->type_name("DIR");
+  command.add_flag("--random-inputs", options.random_inputs,
+                   "Fill the other inputs with seeded noise");
+  command.add_option("--dim", options.dims, "The size of a named dimension")
+      ->type_name("NAME=N")
+      ->allow_extra_args(false);
+  AddEngineFlags(command, options, raw);
+  return command;
+}
+
+void AddRunFlags(CLI::App& command, Options& options, Raw& raw) {
+  command.add_option("--steps", raw.steps, "How many steps")
+      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40));
+  command.add_option("--timeout", raw.timeout, "Fail if the steps take longer")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1e-9, 1e9));
+  command.add_option("--output-dir", options.output_folder, "Write output_<i> files here")
+      ->type_name("DIR");
+  command.add_option("--output-format", options.output_format, "Their format")
+      ->check(CLI::IsMember({"npy", "pb"}));
+  command.add_option("--trace", options.trace_file, "Write a Chrome trace")->type_name("FILE");
+  command.add_flag("--json", options.json, "Print one JSON object");
+}
+
+}  // namespace
+
+Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* argv) {
+  Options options;
+  Raw raw;
+  CLI::App app("Runs ONNX models on the Greenroom engine.", "greenroom");
+  app.footer(
+      "Exit status: 0 done, 1 a run or check failed, 2 bad input or usage, 3 out of memory.");
+  app.require_subcommand(0, 1);
+  AddRunFlags(AddModelCommand(app, "run", "Run a model and show or save its outputs", options, raw),
+              options, raw);
+  AddRunFlags(AddModelCommand(app, "bench", "Warm up, then time steps", options, raw), options,
+              raw);
+  AddModelCommand(app, "inspect", "Show a model's stages, kernels, actors and memory", options, raw)
+      .add_option("--dot", options.dot_file, "Write the kernel graph for Graphviz")
+      ->type_name("FILE");
+  CLI::App& check =
+      *app.add_subcommand("check", "Run ONNX test folders against their expected outputs");
+  check.add_option("folders", options.folders, "Test folders, or folders of them")->required();
+  check.add_option("--rtol", options.rtol, "Relative tolerance")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 1e9));
+  check.add_option("--atol", options.atol, "Absolute tolerance")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 1e9));
+  AddEngineFlags(check, options, raw);
+  app.add_subcommand("devices", "List the devices that this build can use");
+  app.add_subcommand("ops", "List the ops that this build can run");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    app.exit(help);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    return InvalidArgument("{} (see --help)", Printable(error.what()));
+  }
+  if (app.get_subcommands().empty())
+    return InvalidArgument("a command is required\n\n{}", app.help());
+
+  options.command = app.get_subcommands().front()->get_name();
+  options.compile.fusion = !raw.no_fusion;
+  options.compile.record_trace = !options.trace_file.empty();
+  if (raw.granularity == "kernel") options.compile.granularity = Granularity::kKernel;
+  if (raw.verbose) options.engine.log_level = LogLevel::kDebug;
+  if (raw.steps > 0) options.steps = raw.steps;
+  if (raw.timeout > 0) options.timeout_seconds = raw.timeout;
+  if (!raw.budget.empty()) {
+    const Result<Bytes> budget = Bytes::Parse(raw.budget);
+    GR_TRY(budget.status().In("--memory-budget"));
+    options.engine.memory_budget = *budget;
+  }
+  return options;
+}
+
+}  // namespace greenroom::runner

@@ -1,0 +1,186 @@
+#include "examples/graph_runner/prepare.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <random>
+
+#include "base/errors.h"
+#include "examples/graph_runner/commands.h"
+#include "graph/element.h"
+
+namespace greenroom::runner {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A name may contain "=", so the longest one that the argument starts with wins. With one input,
+// the name may be left out.
+Result<std::pair<std::string, std::string>> SplitInput(const Model& model,
+                                                       const std::string& argument) {
+  const InputSpec* best = nullptr;
+  std::vector<std::string> names;
+  for (const InputSpec& spec : model.inputs()) {
+    names.push_back(Quoted(spec.name));
+    if (argument.starts_with(spec.name + "=") &&
+        (best == nullptr || spec.name.size() > best->name.size()))
+      best = &spec;
+  }
+  if (best != nullptr) return std::pair(best->name, argument.substr(best->name.size() + 1));
+  if (names.size() == 1 && argument.find('=') == std::string::npos)
+    return std::pair(model.inputs()[0].name, argument);
+  return InvalidArgument("--input {} is not NAME=FILE for an input of the model, which has {}",
+                         Quoted(argument), names.empty() ? "none" : Join(names));
+}
+
+Status ParseDim(const std::string& argument, std::map<std::string, std::int64_t>& dims) {
+  const size_t equals = argument.rfind('=');
+  std::int64_t size = -1;
+  const char* const end = argument.data() + argument.size();
+  if (equals == std::string::npos || std::from_chars(&argument[equals + 1], end, size).ptr != end ||
+      size < 0) {
+    return InvalidArgument("--dim {} is not NAME=N with a size of 0 or more", Quoted(argument));
+  }
+  dims[argument.substr(0, equals)] = size;
+  return {};
+}
+
+Result<NamedTensors> LoadGiven(const Model& model, const Options& options) {
+  fs::path folder = options.inputs_folder;
+  const fs::path beside = fs::path(options.model).parent_path() / "test_data_set_0";
+  if (std::error_code unreadable; folder.empty() && options.inputs.empty() &&
+                                  options.dims.empty() && !options.random_inputs &&
+                                  fs::is_directory(beside, unreadable)) {
+    Remark(Format("using the inputs in {}", Quoted(beside.string())));
+    folder = beside;
+  }
+  NamedTensors given;
+  for (const std::string& argument : options.inputs) {
+    GR_ASSIGN(const auto source, SplitInput(model, argument));
+    if (given.contains(source.first))
+      return InvalidArgument("input {} is given twice", Quoted(source.first));
+    GR_ASSIGN(given[source.first], LoadTensor(source.second));
+  }
+  if (!folder.empty()) {
+    GR_ASSIGN(NamedTensors from_folder, LoadInputFolder(model, folder));
+    given.merge(from_folder);
+  }
+  return given;
+}
+
+// Adds the flag that would supply what the library found missing.
+Status RequireShapes(const Model& model, const CompileOptions& options, const NamedTensors& given) {
+  std::vector<std::string> known;
+  for (const InputSpec& spec : model.inputs()) {
+    if (given.contains(spec.name))
+      known.insert(known.end(), spec.dim_names.begin(), spec.dim_names.end());
+  }
+  for (const InputSpec& spec : model.inputs()) {
+    if (given.contains(spec.name)) continue;
+    if (spec.decides_shapes) {
+      return InvalidArgument("the values of input {} decide shapes; give them with --input",
+                             Quoted(spec.name));
+    }
+    for (const std::string& name : spec.dim_names) {
+      if (name.empty() || options.dims.contains(name) || std::ranges::count(known, name) > 0)
+        continue;
+      return InvalidArgument(
+          "input {} has shape {}; give it with --input, or its size with --dim {}=N",
+          Quoted(spec.name), spec.ShapeToString(), Printable(name));
+    }
+  }
+  return {};
+}
+
+// Integers are 0 or 1, which suits indices and masks alike.
+Result<Tensor> Noise(const TensorType& type, std::mt19937& random) {
+  GR_ASSIGN(const Tensor tensor, Tensor::Allocate(type));
+  std::normal_distribution<float> normal;
+  VisitElementType(type.dtype, [&]<class T>(T) {
+    std::generate_n(tensor.data<T>(), tensor.size(), [&] {
+      return Convert<T>(IsFloat(type.dtype) ? normal(random) : static_cast<float>(random() % 2));
+    });
+  });
+  return tensor;
+}
+
+}  // namespace
+
+Result<NamedTensors> LoadInputFolder(const Model& model, const fs::path& folder) {
+  std::error_code unreadable;
+  if (!fs::is_directory(folder, unreadable))
+    return InvalidArgument("{} is not a folder", Quoted(folder.string()));
+  NamedTensors given;
+  for (size_t i = 0; i <= model.inputs().size(); ++i) {
+    fs::path path = folder / Format("input_{}.pb", i);
+    if (!fs::exists(path, unreadable) && !fs::exists(path.replace_extension("npy"), unreadable))
+      continue;
+    if (i == model.inputs().size()) {
+      return InvalidArgument("{} is one too many: the model has {} inputs", Quoted(path.string()),
+                             i);
+    }
+    GR_ASSIGN(given[model.inputs()[i].name], LoadTensor(path.string()));
+  }
+  if (given.empty() && !model.inputs().empty()) {
+    return InvalidArgument("{} has no input_<i>.pb or input_<i>.npy files",
+                           Quoted(folder.string()));
+  }
+  return given;
+}
+
+Result<Session> CompileFor(const Engine& engine, const Model& model, CompileOptions options,
+                           const NamedTensors& given) {
+  GR_TRY(RequireShapes(model, options, given));
+  for (const InputSpec& spec : model.inputs()) {
+    const auto found = given.find(spec.name);
+    if (found == given.end()) continue;
+    if (spec.decides_shapes) {
+      options.constant_inputs[spec.name] = found->second;
+    } else {
+      options.input_shapes[spec.name] = found->second.dims();
+    }
+  }
+  return engine.Compile(model, options);
+}
+
+Result<Prepared> Prepare(const Engine& engine, const Options& options) {
+  CompileOptions compile = options.compile;
+  for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile.dims));
+  GR_ASSIGN(const Model model, LoadModel(options.model));
+  GR_ASSIGN(NamedTensors given, LoadGiven(model, options));
+  GR_ASSIGN(Session session, CompileFor(engine, model, std::move(compile), given));
+  return Prepared{std::move(session), std::move(given)};
+}
+
+Result<std::vector<Tensor>> InputsInOrder(const Session& session, const NamedTensors& given,
+                                          bool fill) {
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): runs must be repeatable.
+  std::vector<Tensor> inputs;
+  std::vector<std::string> missing;
+  for (const auto& [name, type] : session.inputs()) {
+    if (const auto found = given.find(name); found != given.end()) {
+      inputs.push_back(found->second);
+    } else if (fill) {
+      GR_ASSIGN(inputs.emplace_back(), Noise(type, random));
+    } else {
+      missing.push_back(Format("{} ({})", Quoted(name), type.ToString()));
+    }
+  }
+  if (missing.empty()) return inputs;
+  return InvalidArgument(
+      "missing inputs: {}. Give --input NAME=FILE, --inputs DIR or --random-inputs", Join(missing));
+}
+
+Status CheckWritable(const std::string& path) {
+  std::error_code unreadable;
+  if (path.empty()) return {};
+  if (fs::is_directory(path, unreadable)) return InvalidArgument("{} is a folder", Quoted(path));
+  const fs::path folder = fs::absolute(path).parent_path();
+  if (access(path.c_str(), W_OK) == 0 ||
+      (fs::is_directory(folder, unreadable) && access(folder.c_str(), W_OK) == 0))
+    return {};
+  return InvalidArgument("cannot write {}: its folder is missing or read-only", Quoted(path));
+}
+
+}  // namespace greenroom::runner

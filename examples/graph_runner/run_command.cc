@@ -1,0 +1,212 @@
+// `run` and `bench`.
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/prepare.h"
+#include "examples/graph_runner/progress_bar.h"
+
+namespace greenroom::runner {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Tensors = std::vector<Tensor>;
+
+// The times of the steps: of the latest million, in a longer run.
+class StepTimes {
+ public:
+  explicit StepTimes(std::int64_t steps) : progress_(steps) {}
+
+  void Begin() { begin_ = Clock::now(); }
+  void End() {
+    constexpr size_t kMostKept = 1'000'000;
+    const Clock::time_point now = Clock::now();
+    if (times_.size() < kMostKept) times_.emplace_back();
+    times_[steps_++ % kMostKept] = std::chrono::duration<double, std::milli>(now - begin_).count();
+    progress_.Update(static_cast<std::int64_t>(steps_), now);
+  }
+
+  std::vector<double> Sorted() && {
+    std::ranges::sort(times_);
+    return std::move(times_);
+  }
+
+ private:
+  ProgressBar progress_;
+  Clock::time_point begin_;
+  size_t steps_ = 0;
+  std::vector<double> times_;
+};
+
+struct Outcome {
+  std::int64_t steps = 0;
+  Tensors outputs;
+  std::vector<double> milliseconds;  // Sorted.
+
+  double Quantile(double fraction) const {
+    const double place = fraction * static_cast<double>(milliseconds.size() - 1);
+    const auto below = static_cast<size_t>(place);
+    return std::lerp(milliseconds[below],
+                     milliseconds[std::min(below + 1, milliseconds.size() - 1)],
+                     place - static_cast<double>(below));
+  }
+};
+
+// One run of several steps, which the LoopCountActor repeats.
+Result<Outcome> RunSteps(Session& session, const Tensors& inputs, RunOptions options,
+                         std::int64_t steps) {
+  StepTimes times(steps);
+  options.steps = steps;
+  options.on_step = [&](std::int64_t, const Tensors&) {
+    times.End();
+    times.Begin();
+    return Status();
+  };
+  times.Begin();
+  GR_ASSIGN(Tensors outputs, session.Run(inputs, std::move(options)));
+  return Outcome{steps, std::move(outputs), std::move(times).Sorted()};
+}
+
+// A call of Session::Run for each step, as a host would make.
+Result<Outcome> Benchmark(Session& session, const Tensors& inputs, const RunOptions& options,
+                          std::int64_t steps) {
+  const Clock::time_point start = Clock::now();
+  for (int i = 0; i < 3 || (i < 1000 && Clock::now() - start < std::chrono::milliseconds(200));
+       ++i) {
+    GR_TRY(session.Run(inputs, options).status());
+  }
+  StepTimes times(steps);
+  Tensors outputs;
+  for (std::int64_t i = 0; i < steps; ++i) {
+    times.Begin();
+    outputs.clear();
+    GR_ASSIGN(outputs, session.Run(inputs, options));
+    times.End();
+  }
+  return Outcome{steps, std::move(outputs), std::move(times).Sorted()};
+}
+
+// The first values of `tensor`, which is dense.
+std::string Preview(const Tensor& tensor) {
+  constexpr std::int64_t kShown = 10;
+  const Tensor first = tensor.View(Layout::Dense({std::min(tensor.size(), kShown)}));
+  std::vector<std::string> parts;
+  if (IsFloat(tensor.dtype())) {
+    for (const double value : first.ToDoubles()) parts.push_back(Format("{:.4g}", value));
+  } else {
+    for (const std::int64_t value : first.ToIntegers()) {
+      parts.push_back(IsUnsigned(tensor.dtype()) ? std::to_string(static_cast<std::uint64_t>(value))
+                                                 : std::to_string(value));
+    }
+  }
+  if (tensor.size() > kShown) parts.emplace_back("...");
+  return Join(parts, " ");
+}
+
+void PrintText(const Session& session, const Outcome& outcome, bool with_values) {
+  for (size_t i = 0; const auto& [name, type] : session.outputs()) {
+    if (with_values)
+      Print(
+          Format("{}  {}  {}\n", Printable(name), type.ToString(), Preview(outcome.outputs[i++])));
+  }
+  const SessionStats stats = session.stats();
+  Print(outcome.steps == 1
+            ? Format("1 step in {:.3f} ms\n", outcome.Quantile(0))
+            : Format("{} steps: median {:.3f} ms, fastest {:.3f} ms, 95th percentile {:.3f} ms\n",
+                     outcome.steps, outcome.Quantile(0.5), outcome.Quantile(0),
+                     outcome.Quantile(0.95)));
+  Print(Format(
+      "{} kernels and {} actors, compiled in {:.0f} ms; peak memory {}, of which {} transient\n",
+      stats.kernels, stats.actors, stats.compile_ms, stats.peak_bytes.ToString(),
+      stats.transient_bytes.ToString()));
+}
+
+void PrintJson(const Engine& engine, const Session& session, const Options& options,
+               const Outcome& outcome) {
+  const SessionStats stats = session.stats();
+  nlohmann::json json = {{"device", options.compile.device},
+                         {"threads", engine.threads()},
+                         {"steps", outcome.steps},
+                         {"median_ms", outcome.Quantile(0.5)},
+                         {"min_ms", outcome.Quantile(0)},
+                         {"p95_ms", outcome.Quantile(0.95)},
+                         {"compile_ms", stats.compile_ms},
+                         {"kernels", stats.kernels},
+                         {"actors", stats.actors},
+                         {"peak_bytes", stats.peak_bytes.count()},
+                         {"transient_bytes", stats.transient_bytes.count()},
+                         {"outputs", nlohmann::json::array()}};
+  for (const auto& [name, type] : session.outputs()) {
+    json["outputs"].push_back(
+        {{"name", name}, {"dtype", NameOf(type.dtype)}, {"shape", type.dims}});
+  }
+  Print(json.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+std::string OutputPath(const Options& options, size_t index) {
+  return Format("{}/output_{}.{}", options.output_folder, index, options.output_format);
+}
+
+Status PrepareOutputFolder(const Session& session, const Options& options) {
+  if (options.output_folder.empty()) return {};
+  for (const auto& [name, type] : session.outputs()) {
+    if (type.dtype == DType::kBFloat16 && options.output_format == "npy") {
+      return InvalidArgument(
+          "output {} is bfloat16, which .npy cannot hold; give --output-format pb", Quoted(name));
+    }
+  }
+  std::error_code error;
+  std::filesystem::create_directories(options.output_folder, error);
+  if (error)
+    return InvalidArgument("cannot create the folder {}: {}", Quoted(options.output_folder),
+                           error.message());
+  return CheckWritable(OutputPath(options, 0));
+}
+
+}  // namespace
+
+Status RunCommand(const Options& options) {
+  const bool bench = options.command == "bench";
+  GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
+  GR_ASSIGN(Prepared prepared, Prepare(engine, options));
+  Session& session = prepared.session;
+  const bool noise = options.random_inputs || (bench && prepared.given.empty());
+  if (noise && !options.random_inputs && !session.inputs().empty()) Remark("using random inputs");
+  GR_ASSIGN(const Tensors inputs, InputsInOrder(session, prepared.given, noise));
+  GR_TRY(PrepareOutputFolder(session, options));
+  GR_TRY(CheckWritable(options.trace_file));
+
+  RunOptions run;
+  if (options.timeout_seconds) {
+    run.deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(
+                                      std::chrono::duration<double>(*options.timeout_seconds));
+  }
+  constexpr std::int64_t kDefaultBenchSteps = 20;
+  const Result<Outcome> outcome =
+      bench ? Benchmark(session, inputs, run, options.steps.value_or(kDefaultBenchSteps))
+            : RunSteps(session, inputs, run, options.steps.value_or(1));
+  Status status = outcome.status();
+  for (size_t i = 0; const TensorInfo& output : session.outputs()) {
+    if (!status.ok() || options.output_folder.empty()) break;
+    status = SaveTensor(OutputPath(options, i), outcome->outputs[i], output.name);
+    ++i;
+  }
+  // The trace of a run that failed is the one most wanted.
+  if (!options.trace_file.empty()) {
+    const Result<std::string> trace = session.TraceJson();
+    status.Update(trace.ok() ? WriteFile(options.trace_file, *trace) : trace.status());
+  }
+  GR_TRY(status);
+  if (options.json) {
+    PrintJson(engine, session, options, *outcome);
+  } else {
+    PrintText(session, *outcome, /*with_values=*/!bench);
+  }
+  return {};
+}
+
+}  // namespace greenroom::runner

@@ -1,0 +1,95 @@
+// Trains a two-layer network to tell two spirals apart, through the public API. Forward pass,
+// gradients and updates are one graph; a thread prepares batches while the steps run.
+
+#include <cmath>
+#include <cstdio>
+#include <random>
+#include <thread>
+
+#include "session/greenroom.h"
+
+namespace gr = greenroom;
+
+namespace {
+
+constexpr std::int64_t kBatch = 128;
+constexpr std::int64_t kHidden = 64;
+constexpr std::int64_t kSteps = 4000;
+
+gr::Result<gr::Tensor> Normal(const gr::Dims& dims, float deviation, std::mt19937& random) {
+  std::vector<float> values(gr::ElementCount(dims));
+  for (float& value : values) value = deviation * std::normal_distribution<float>()(random);
+  return gr::Tensor::From(dims, values);
+}
+
+gr::Result<gr::Model> BuildTrainingStep(std::mt19937& random) {
+  gr::GraphBuilder g;
+  using Ref = gr::GraphBuilder::Ref;
+  const auto number = [&](double value) { return g.Constant(gr::Tensor::Scalar(value)); };
+  const Ref x = g.Input("points", gr::DType::kFloat32, {kBatch, 2});
+  const Ref y = g.Input("labels", gr::DType::kFloat32, {kBatch, 1});
+  const Ref w1 = g.Variable("w1", Normal({2, kHidden}, 1, random));
+  const Ref b1 = g.Variable("b1", Normal({kHidden}, 2, random));
+  const Ref w2 = g.Variable("w2", Normal({kHidden, 1}, 0.01F, random));
+
+  const Ref hidden = g.Op("Tanh", {g.Op("Gemm", {x, w1, b1})});
+  const Ref logit = g.Op("MatMul", {hidden, w2});
+  const Ref cross_entropy = g.Op("Sub", {g.Op("Softplus", {logit}), g.Op("Mul", {logit, y})});
+  g.Output("loss", g.Op("ReduceMean", {cross_entropy}, {{"keepdims", 0}}));
+
+  const Ref d_logit = g.Op("Div", {g.Op("Sub", {g.Op("Sigmoid", {logit}), y}), number(kBatch)});
+  const Ref slope = g.Op("Sub", {number(1), g.Op("Mul", {hidden, hidden})});
+  const Ref d_hidden = g.Op("Mul", {g.Op("Gemm", {d_logit, w2}, {{"transB", 1}}), slope});
+  const auto descend = [&](Ref weight, Ref gradient) {
+    g.Assign(weight, g.Op("Sub", {weight, g.Op("Mul", {gradient, number(0.3)})}));
+  };
+  descend(w2, g.Op("Gemm", {hidden, d_logit}, {{"transA", 1}}));
+  descend(w1, g.Op("Gemm", {x, d_hidden}, {{"transA", 1}}));
+  descend(b1, g.Op("ReduceSum", {d_hidden}, {{"axes", gr::Dims{0}}, {"keepdims", 0}}));
+  return g.Build();
+}
+
+gr::Status ProduceBatches(gr::InputQueue& queue, std::mt19937& random) {
+  for (std::int64_t step = 0; step < kSteps; ++step) {
+    std::vector<float> points;
+    std::vector<float> labels;
+    for (std::int64_t i = 0; i < kBatch; ++i) {
+      const float angle = std::uniform_real_distribution<float>(0.5F, 7)(random);
+      const float radius = (i % 2 == 0 ? angle : -angle) / 2;
+      points.insert(points.end(), {radius * std::cos(angle), radius * std::sin(angle)});
+      labels.push_back(i % 2 == 0 ? 1 : 0);
+    }
+    GR_ASSIGN(const gr::Tensor x, gr::Tensor::From({kBatch, 2}, points));
+    GR_ASSIGN(const gr::Tensor y, gr::Tensor::From({kBatch, 1}, labels));
+    GR_TRY(queue.Push({x, y}));
+  }
+  return {};
+}
+
+gr::Status Train() {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the example is repeatable.
+  GR_ASSIGN(const gr::Model model, BuildTrainingStep(random));
+  GR_ASSIGN(const gr::Engine engine, gr::Engine::Create({.memory_budget = gr::Bytes::MiB(8)}));
+  GR_ASSIGN(gr::Session session, engine.Compile(model));
+
+  const auto queue = std::make_shared<gr::InputQueue>(/*capacity=*/4);
+  const std::jthread producer([&] { queue->Close(ProduceBatches(*queue, random)); });
+  const auto report = [](std::int64_t step, const std::vector<gr::Tensor>& outputs) {
+    if (step % 500 == 0) std::printf("step %4ld  loss %.4f\n", step, *outputs[0].data<float>());
+    return gr::Status();
+  };
+  GR_ASSIGN(const std::vector<gr::Tensor> last,
+            session.RunOnQueue(queue, {.on_step = report}).Wait());
+
+  const float loss = *last[0].data<float>();
+  std::printf("final loss %.4f, in %s\n", loss, session.stats().peak_bytes.ToString().c_str());
+  return loss < 0.05F ? gr::Status() : gr::Status(gr::StatusCode::kFailed, "the loss did not fall");
+}
+
+}  // namespace
+
+int main() {
+  const gr::Status status = Train();
+  if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
+  return status.ok() ? 0 : 1;
+}
