@@ -21,7 +21,7 @@ Status KernelActor::LaunchOn(Stream& stream) {
   const Run& run = *state.run;
   void** const pointers = pointers_.data();
   size_t index = segment().begin;
-  const Status status = CatchExceptions([&]() -> Status {
+  const auto launches = [&]() -> Status {
     for (const size_t end = segment().end; index < end && !run.failed(); ++index) {
       const auto& [kernel, first_address, inputs, outputs] = program.launches[index];
       const Address* const addresses = &program.addresses[first_address];
@@ -33,7 +33,11 @@ Status KernelActor::LaunchOn(Stream& stream) {
       if (state.trace != nullptr) state.trace->Span(Trace::Kind::kLaunch, index, begin);
     }
     return {};
-  });
+  };
+  if (index == segment().end) return {};
+  const Status status =
+      stream.Launch(program.launch_infos[index].name, [&] { return CatchExceptions(launches); });
+  index = std::min(index, segment().end - 1);
   return status.ok() ? status : status.In(program.launch_infos[index].Describe());
 }
 

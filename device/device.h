@@ -27,6 +27,8 @@ struct DeviceInfo {
   std::string description;
   bool host_accessible = true;  // Whether the host can read and write the device's memory.
   Bytes alignment = Bytes(64);
+  // How many streams of kernels can usefully run at once; 0 if that is the engine's thread count.
+  int compute_streams = 0;
 };
 
 // What a back end implements for each of its devices. Thread-safe. Streams and kernels must not
@@ -37,6 +39,8 @@ class Device {
 
   virtual DeviceInfo info() const = 0;
   virtual std::shared_ptr<Allocator> allocator() const = 0;
+  // What the device could still give, beyond what the pool holds.
+  virtual Result<Bytes> AvailableMemory() const = 0;
   virtual Result<std::unique_ptr<Stream>> CreateStream() = 0;
 
   // Whether there is a kernel for `node`, a kernel op of `graph`. It must be cheap.
@@ -49,6 +53,7 @@ class Device {
 struct DeviceEnvironment {
   std::shared_ptr<WorkerPool> workers;
   Bytes memory_budget = Bytes::Unlimited();  // For each device.
+  bool allow_tf32 = false;
 };
 
 struct Backend {

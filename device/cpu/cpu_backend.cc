@@ -26,6 +26,7 @@ class CpuDevice final : public Device {
                                   Onednn::Version())};
   }
   std::shared_ptr<Allocator> allocator() const override { return pool_; }
+  Result<Bytes> AvailableMemory() const override { return AvailableHostMemory(); }
 
   Result<std::unique_ptr<Stream>> CreateStream() override {
     return std::make_unique<CpuStream>(context_.onednn);

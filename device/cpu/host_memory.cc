@@ -10,23 +10,11 @@
 namespace greenroom::cpu {
 namespace {
 
-// Linux grants mappings that it cannot back, and kills the process that then touches them.
-bool SystemCanBack(Bytes size) {
-  if (size < Bytes::MiB(64)) return true;
-  std::ifstream meminfo("/proc/meminfo");
-  Bytes available;
-  std::uint64_t kibibytes = 0;
-  for (std::string key; meminfo >> key >> kibibytes;) {
-    if (key == "MemAvailable:" || key == "SwapFree:") available += Bytes::KiB(kibibytes);
-    meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-  }
-  return available.empty() || size <= available;
-}
-
 class HostMemory final : public SegmentSource {
  public:
   std::byte* Acquire(Bytes size) override {
-    if (!SystemCanBack(size)) return nullptr;
+    // Linux grants mappings that it cannot back, and kills the process that then touches them.
+    if (size >= Bytes::MiB(64) && size > AvailableHostMemory()) return nullptr;
     void* const memory =
         mmap(nullptr, size.count(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return nullptr;
@@ -43,6 +31,17 @@ class HostMemory final : public SegmentSource {
 };
 
 }  // namespace
+
+Bytes AvailableHostMemory() {
+  std::ifstream meminfo("/proc/meminfo");
+  Bytes available;
+  std::uint64_t kibibytes = 0;
+  for (std::string key; meminfo >> key >> kibibytes;) {
+    if (key == "MemAvailable:" || key == "SwapFree:") available += Bytes::KiB(kibibytes);
+    meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return available.empty() ? Bytes::Unlimited() : available;
+}
 
 std::unique_ptr<SegmentSource> MakeHostMemory() { return std::make_unique<HostMemory>(); }
 

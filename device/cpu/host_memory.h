@@ -6,6 +6,9 @@
 
 namespace greenroom::cpu {
 
+// What the system says it can give without killing a process; unlimited if it does not say.
+Bytes AvailableHostMemory();
+
 // Anonymous mappings, on huge pages where the system grants them.
 std::unique_ptr<SegmentSource> MakeHostMemory();
 
