@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +10,8 @@ import torch
 import torchvision
 import transformers
 
+REFERENCE_MODELS = ("resnet50", "mobilenet_v2", "bert", "gpt2", "vit_b_16")
 EXPORTERS = ("dynamo", "torchscript")
-TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,8 @@ class TextModel(torch.nn.Module):
         return output
 
 
-def vision(name: str, size: int = 224) -> Workload:
-    """A torchvision model whose output is alive; the default initialisation gives about zero."""
-    model = torchvision.models.get_model(name, weights=None)
+def vision(model: torch.nn.Module, size: int = 224) -> Workload:
+    """Brings a classifier's output to life; torchvision's initialisation gives about zero."""
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
             module.reset_parameters()
@@ -48,39 +46,25 @@ def vision(name: str, size: int = 224) -> Workload:
     return Workload(model.eval(), {"image": torch.randn(1, 3, size, size)})
 
 
-def text(model: torch.nn.Module, vocabulary: int) -> Workload:
-    mask = torch.ones(1, TOKENS, dtype=torch.int64)
-    mask[:, -8:] = 0
-    inputs = {"input_ids": torch.randint(vocabulary, (1, TOKENS)), "attention_mask": mask}
-    return Workload(TextModel(model).eval(), inputs)
+def text(model: torch.nn.Module, tokens: int = 128) -> Workload:
+    mask = torch.ones(1, tokens, dtype=torch.int64)
+    mask[:, -2:] = 0
+    ids = torch.randint(model.config.vocab_size, (1, tokens))
+    return Workload(TextModel(model).eval(), {"input_ids": ids, "attention_mask": mask})
 
 
-def bert() -> Workload:
-    config = transformers.BertConfig()
-    return text(transformers.BertModel(config), config.vocab_size)
-
-
-def gpt2() -> Workload:
-    config = transformers.GPT2Config(use_cache=False)
-    return text(transformers.GPT2LMHeadModel(config), config.vocab_size)
-
-
-REFERENCE_MODELS: dict[str, Callable[[], Workload]] = {
-    "resnet50": lambda: vision("resnet50"),
-    "mobilenet_v2": lambda: vision("mobilenet_v2"),
-    "bert": bert,
-    "gpt2": gpt2,
-    "vit_b_16": lambda: vision("vit_b_16"),
-}
-
-
-def export(name: str, exporter: str, folder: Path) -> None:
-    """Writes `model.onnx` and one `<input>.npy` per input into `folder`.
-
-    `name` is a reference model or any torchvision classifier.
-    """
+def build(name: str) -> Workload:
+    """`name` is one of REFERENCE_MODELS, or any of torchvision's classifiers."""
     torch.manual_seed(0)
-    workload = REFERENCE_MODELS[name]() if name in REFERENCE_MODELS else vision(name)
+    if name == "bert":
+        return text(transformers.BertModel(transformers.BertConfig()))
+    if name == "gpt2":
+        return text(transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)))
+    return vision(torchvision.models.get_model(name, weights=None))
+
+
+def export(workload: Workload, exporter: str, folder: Path) -> None:
+    """Writes `model.onnx` and one `<input>.npy` per input into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():

@@ -8,8 +8,12 @@ DeviceRegistry::~DeviceRegistry() { std::ignore = ReleaseAll(); }
 
 Status DeviceRegistry::RegisterBackend(const std::string& name, Backend backend) {
   const std::scoped_lock lock(mutex_);
-  if (backends_.emplace(name, std::move(backend)).second) return {};
-  return InvalidArgument("a back end called {} is already registered", Quoted(name));
+  const auto open = runtimes_.lower_bound({name});
+  if (open != runtimes_.end() && open->first.backend == name) {
+    return InvalidArgument("the back end {} is in use, and cannot be replaced", Quoted(name));
+  }
+  backends_[name] = std::move(backend);
+  return {};
 }
 
 std::vector<DeviceName> DeviceRegistry::Available() const {
@@ -94,8 +98,9 @@ Status DeviceRegistry::Release(const DeviceName& name) {
   if (entry.empty()) return {};
   const Runtime& runtime = entry.mapped();
   Status status;
-  for (const auto& [graph, residence] : runtime.residences) status.Update(residence->Close());
+  for (const auto& [graph, residence] : runtime.residences) residence->Drain();
   for (const auto& write_back : runtime.write_backs) status.Update(CatchExceptions(write_back));
+  for (const auto& [graph, residence] : runtime.residences) status.Update(residence->Close());
   runtime.device->allocator()->Trim();
   return status;
 }

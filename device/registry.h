@@ -25,6 +25,7 @@ class DeviceRegistry {
   DeviceRegistry& operator=(const DeviceRegistry&) = delete;
   ~DeviceRegistry();
 
+  // It replaces an earlier back end of that name, unless that has a device open.
   Status RegisterBackend(const std::string& name, Backend backend);
   // Every device of every back end, open or not.
   std::vector<DeviceName> Available() const;
@@ -36,8 +37,8 @@ class DeviceRegistry {
   GraphId NewGraphId();
   // Opens the device, and gives the graph's place on it.
   Result<std::shared_ptr<Residence>> Reside(GraphId graph, const DeviceName& name);
-  // `write_back` runs once, when the device is released: after its work has drained, and before its
-  // cached memory goes.
+  // `write_back` runs once, when the device is released: after its work has drained, and before any
+  // of its memory goes.
   Status AddWriteBackHook(const DeviceName& name, std::function<Status()> write_back);
 
   // Closes the graph's residences on all devices.

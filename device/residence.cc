@@ -42,27 +42,26 @@ void Residence::AddWriteBackHook(std::function<Status()> write_back) {
   write_backs_.push_back(std::move(write_back));
 }
 
-Status Residence::Close() {
+void Residence::Drain() {
+  const std::scoped_lock closing(close_mutex_);
   std::unique_lock lock(mutex_);
-  if (std::exchange(closing_, true)) {
-    changed_.wait(lock, [&] { return closed_; });
-    return {};
-  }
+  closing_ = true;
   const auto interrupts = std::exchange(interrupts_, {});
   lock.unlock();
   for (const auto& interrupt : interrupts) interrupt();
   lock.lock();
   changed_.wait(lock, [&] { return users_ == 0; });
-  lock.unlock();
+  interrupts_.clear();
+}
 
-  Status first_error;
+Status Residence::Close() {
+  Drain();
+  const std::scoped_lock closing(close_mutex_);
+  Status status;
   for (const auto& write_back : std::exchange(write_backs_, {}))
-    first_error.Update(CatchExceptions(write_back));
-  for (const Block& block : std::exchange(blocks_, {})) first_error.Update(allocator_->Free(block));
-  lock.lock();
-  closed_ = true;
-  changed_.notify_all();
-  return first_error;
+    status.Update(CatchExceptions(write_back));
+  for (const Block& block : std::exchange(blocks_, {})) status.Update(allocator_->Free(block));
+  return status;
 }
 
 }  // namespace greenroom

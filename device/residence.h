@@ -27,19 +27,21 @@ class Residence {
   Device& device() const { return *device_; }
   const std::shared_ptr<Allocator>& allocator() const { return allocator_; }
 
-  // Fails once Close has begun.
+  // Fails once draining has begun.
   Status Enter();
   void Leave();
 
   // Call these between Enter and Leave.
   Result<std::byte*> AllocatePersistent(Bytes size);
-  // `interrupt` runs when Close begins, to end work that would otherwise wait for ever.
+  // `interrupt` runs when draining begins, to end work that would otherwise wait for ever.
   void AddInterruptHook(std::function<void()> interrupt);
   // `write_back` runs after the work has drained, while the memory is still there.
   void AddWriteBackHook(std::function<Status()> write_back);
 
-  // Drains the work, runs the hooks and frees the memory, even if a hook fails. A second call waits
-  // for the first.
+  // Admits no more work, and waits for what is under way.
+  void Drain();
+  // Drains, runs the hooks and frees the memory, even if a hook fails. A second call waits for the
+  // first.
   Status Close();
 
  private:
@@ -47,11 +49,11 @@ class Residence {
   const std::shared_ptr<Device> device_;
   const std::shared_ptr<Allocator> allocator_;
 
+  std::mutex close_mutex_;  // Held while hooks run, so that their owner can wait for them.
   std::mutex mutex_;
   std::condition_variable changed_;
   size_t users_ = 0;
   bool closing_ = false;
-  bool closed_ = false;
   std::vector<Block> blocks_;
   std::vector<std::function<void()>> interrupts_;
   std::vector<std::function<Status()>> write_backs_;

@@ -18,7 +18,7 @@ namespace greenroom {
 // Small, large and persistent blocks come from separate segments, so that a block which is small or
 // stays for long never pins a large segment. Its MemoryManagerActor makes every request of a run;
 // the lock is for compilation, statistics and the outputs that callers free on their own threads.
-class CachingPool final : public Allocator {
+class CachingPool : public Allocator {
  public:
   static constexpr Bytes kSmallBlockLimit = Bytes::KiB(256);
   static constexpr Bytes kSmallSegment = Bytes::MiB(1);

@@ -24,6 +24,7 @@ struct PostOp {
   float beta = 0;
 };
 
+// The exact GELU is left out: with AVX2, oneDNN's takes longer than a pass of our own.
 std::optional<PostOp> PostOpFor(const Instruction& instruction) {
   const auto& [opcode, operands, alpha, beta] = instruction;
   // clang-format off
@@ -35,7 +36,6 @@ std::optional<PostOp> PostOpFor(const Instruction& instruction) {
     case Opcode::kClip: return PostOp{algorithm::eltwise_clip_v2, alpha, beta};
     case Opcode::kSigmoid: return PostOp{algorithm::eltwise_logistic};
     case Opcode::kTanh: return PostOp{algorithm::eltwise_tanh};
-    case Opcode::kGelu: return PostOp{algorithm::eltwise_gelu_erf};
     case Opcode::kGeluTanh: return PostOp{algorithm::eltwise_gelu_tanh};
     case Opcode::kHardSigmoid: return PostOp{algorithm::eltwise_hardsigmoid, alpha, beta};
     case Opcode::kHardSwish: return PostOp{algorithm::eltwise_hardswish, 1.0F / 6, 0.5F};

@@ -88,8 +88,7 @@ GR_FLOAT_OPS(GR_FORMULA)
 
 // The last elements, fewer than a vector. The other lanes hold `padding`.
 HWY_NOINLINE V LoadTail(const float* from, size_t count, float padding = 0) {
-  return count == 1 ? hn::InsertLane(K(padding), 0, *from)
-                    : hn::LoadNOr(K(padding), kTag, from, count);
+  return hn::LoadNOr(K(padding), kTag, from, count);
 }
 HWY_NOINLINE void StoreTail(V values, float* to, size_t count) {
   HWY_ALIGN float lanes[kLanes];
@@ -111,10 +110,16 @@ void Map(const float* a, const float* b, const float* c, float* out, size_t coun
     hn::StoreU(Formula::Apply(x, y, z, K(alpha), K(beta)), kTag, out + i);
   }
   if (const size_t left = count - i; left > 0) {
-    const V x = LoadTail(a + i, left);
-    const V y = kOperands > 1 ? LoadTail(b + i, left) : x;
-    const V z = kOperands > 2 ? LoadTail(c + i, left) : x;
-    StoreTail(Formula::Apply(x, y, z, K(alpha), K(beta)), out + i, left);
+    // A masked load has to wait for the store before it, which would dominate a chain of scalars.
+    const bool scalar = left == 1;
+    const V x = scalar ? hn::Set(kTag, a[i]) : LoadTail(a + i, left);
+    V y = x;
+    V z = x;
+    if (kOperands > 1) y = scalar ? hn::Set(kTag, b[i]) : LoadTail(b + i, left);
+    if (kOperands > 2) z = scalar ? hn::Set(kTag, c[i]) : LoadTail(c + i, left);
+    const V result = Formula::Apply(x, y, z, K(alpha), K(beta));
+    if (!scalar) return StoreTail(result, out + i, left);
+    out[i] = hn::GetLane(result);
   }
 }
 

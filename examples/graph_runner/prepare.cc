@@ -155,7 +155,7 @@ Result<Prepared> Prepare(const Engine& engine, const Options& options) {
 
 Result<std::vector<Tensor>> InputsInOrder(const Session& session, const NamedTensors& given,
                                           bool fill) {
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): runs must be repeatable.
+  std::mt19937 random(0);
   std::vector<Tensor> inputs;
   std::vector<std::string> missing;
   for (const auto& [name, type] : session.inputs()) {

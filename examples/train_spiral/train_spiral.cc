@@ -67,7 +67,7 @@ gr::Status ProduceBatches(gr::InputQueue& queue, std::mt19937& random) {
 }
 
 gr::Status Train() {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the example is repeatable.
+  std::mt19937 random(1);
   GR_ASSIGN(const gr::Model model, BuildTrainingStep(random));
   GR_ASSIGN(const gr::Engine engine, gr::Engine::Create({.memory_budget = gr::Bytes::MiB(8)}));
   GR_ASSIGN(gr::Session session, engine.Compile(model));

@@ -1,0 +1,127 @@
+// The engine's overheads, measured in one process: a chain beside oneTBB's flow graph, a step of
+// one kernel, independent branches, and idling. It prints one JSON object. Usage: dispatch THREADS
+
+#include <oneapi/tbb/flow_graph.h>
+#include <oneapi/tbb/global_control.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include <deque>
+#include <thread>
+
+#include "base/errors.h"
+#include "session/greenroom.h"
+
+namespace greenroom {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Timed = std::function<Status()>;
+constexpr int kChainLength = 1000;
+
+// The median nanoseconds of each of `contenders`, which take turns in blocks of `block` calls.
+Result<std::vector<double>> Alternate(const std::vector<Timed>& contenders, int block) {
+  constexpr int kRounds = 15;
+  std::vector<std::vector<double>> times(contenders.size());
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < contenders.size(); ++i) {
+      std::this_thread::sleep_for(
+          std::chrono::milliseconds(5));  // The other's threads stop spinning.
+      for (int call = 0; call < block; ++call) {
+        const Clock::time_point start = Clock::now();
+        GR_TRY(contenders[i]());
+        times[i].push_back(std::chrono::duration<double, std::nano>(Clock::now() - start).count());
+      }
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& samples : times) {
+    std::ranges::sort(samples);
+    medians.push_back(samples[samples.size() / 2]);
+  }
+  return medians;
+}
+
+// A step of `branches` independent chains of `length` kernels, each on `elements` elements.
+Result<Timed> Chains(int threads, int branches, int length, std::int64_t elements,
+                     const std::string& op) {
+  GraphBuilder builder;
+  const GraphBuilder::Ref x = builder.Input("x", DType::kFloat32, {elements});
+  for (int branch = 0; branch < branches; ++branch) {
+    GraphBuilder::Ref y =
+        branch == 0 ? x : builder.Op("Mul", {x, builder.Constant(Tensor::Scalar(branch))});
+    for (int i = 0; i < length; ++i)
+      y = builder.Op(op, op == "Add" ? std::vector{y, x} : std::vector{y});
+    builder.Output(Format("y{}", branch), y);
+  }
+  GR_ASSIGN(const Model model, builder.Build());
+  GR_ASSIGN(const Engine engine, Engine::Create({.threads = threads}));
+  GR_ASSIGN(Session compiled, engine.Compile(model, {.fusion = false}));
+  if (compiled.stats().kernels < static_cast<size_t>(branches) * length)
+    return Failed("kernels were optimised away");
+  GR_ASSIGN(const Tensor input, Tensor::From({elements}, std::vector<float>(elements, 1)));
+  return Timed([session = std::make_shared<Session>(std::move(compiled)), input] {
+    return session->Run({input}).status();
+  });
+}
+
+class FlowGraphChain {
+ public:
+  FlowGraphChain() {
+    for (int i = 0; i < kChainLength; ++i) {
+      nodes_.emplace_back(graph_, [](const tbb::flow::continue_msg&) {});
+      if (i > 0) tbb::flow::make_edge(nodes_[i - 1], nodes_[i]);
+    }
+  }
+
+  Status Run() {
+    nodes_.front().try_put({});
+    graph_.wait_for_all();
+    return {};
+  }
+
+ private:
+  tbb::flow::graph graph_;
+  std::deque<tbb::flow::continue_node<tbb::flow::continue_msg>> nodes_;
+};
+
+// The share of one core that the whole process uses in the seconds after a step that woke every
+// thread.
+Result<double> IdleShare(int threads) {
+  GR_ASSIGN(const Timed step, Chains(threads, 1, 1, 1 << 22, "Tanh"));
+  GR_TRY(step());
+  constexpr int kSeconds = 3;
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::seconds(kSeconds));
+  return static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / kSeconds;
+}
+
+Status Measure(int threads) {
+  GR_ASSIGN(const double idle, IdleShare(threads));
+  GR_ASSIGN(const Timed one_kernel, Chains(threads, 1, 1, 1, "Add"));
+  GR_ASSIGN(const auto step, Alternate({one_kernel}, 5000));
+  GR_ASSIGN(const Timed wide_serial, Chains(1, 8, 50, 4096, "Tanh"));
+  GR_ASSIGN(const Timed wide_parallel, Chains(threads, 8, 50, 4096, "Tanh"));
+  GR_ASSIGN(const auto wide, Alternate({wide_serial, wide_parallel}, 30));
+
+  const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, threads);
+  FlowGraphChain flow_graph;
+  GR_ASSIGN(const Timed adds, Chains(threads, 1, kChainLength, 1, "Add"));
+  GR_ASSIGN(const auto chain, Alternate({adds, [&] { return flow_graph.Run(); }}, 300));
+  std::puts(
+      Format(
+          R"({{"idle_share":{},"step_ns":{},"branch_speedup":{},"chain_node_ns":{},"tbb_node_ns":{}}})",
+          idle, step[0], wide[0] / wide[1], chain[0] / kChainLength, chain[1] / kChainLength)
+          .c_str());
+  return {};
+}
+
+}  // namespace
+}  // namespace greenroom
+
+int main(int argc, char** argv) {
+  const greenroom::Status status = greenroom::Measure(argc > 1 ? std::stoi(argv[1]) : 2);
+  if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
+  return status.ok() ? 0 : 1;
+}

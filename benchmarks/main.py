@@ -1,0 +1,129 @@
+"""Measures Greenroom beside its peers, and prints Markdown tables.
+
+The exit status is 1 if a result is wrong or a target is missed.
+"""
+
+import argparse
+import platform
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import onnxruntime
+import reference_models
+import synthetic_graphs
+from contenders import ROOT, Pair, run_for_json, runner
+
+MOST_ERROR = 1e-4
+MOST_MODEL_RATIO = 1.25
+CHAIN_NODES = 1000
+LARGE_GRAPH_NODES = 100_000
+
+
+class Table:
+    """Prints rows as they are measured, and remembers whether all met their targets."""
+
+    def __init__(self, *columns: str) -> None:
+        self.all_met = True
+        print(f"\n| {' | '.join(columns)} | met |\n|{' --- |' * (len(columns) + 1)}")
+
+    def add(self, *cells: str, met: bool) -> None:
+        self.all_met &= met
+        print(f"| {' | '.join(cells)} | {'yes' if met else 'NO'} |", flush=True)
+
+    def add_limit(self, name: str, value: float, limit: float, unit: str, note: str = "") -> None:
+        self.add(name, f"{value:.3g}{unit}{note}", f"{limit:g}{unit}", met=value <= limit)
+
+
+def measure_models(options: argparse.Namespace) -> bool:
+    table = Table(
+        "model",
+        "exporter",
+        "Greenroom, ms",
+        "ONNX Runtime, ms",
+        "ratio",
+        "error, segment",
+        "error, kernel",
+    )
+    for name in options.models:
+        for exporter in reference_models.EXPORTERS:
+            folder = options.cache / f"{name}-{exporter}"
+            if not any(folder.glob("*.npy")):
+                reference_models.export(reference_models.build(name), exporter, folder)
+            pair = Pair(folder, options.threads)
+            errors = [pair.error(granularity) for granularity in ("segment", "kernel")]
+            ours, theirs = pair.time(options.rounds)
+            table.add(
+                name,
+                exporter,
+                *(f"{figure:.2f}" for figure in (ours, theirs, ours / theirs)),
+                *(f"{error:.1e}" for error in errors),
+                met=ours <= MOST_MODEL_RATIO * theirs and all(e <= MOST_ERROR for e in errors),
+            )
+    return table.all_met
+
+
+def seconds_to_first_result(folder: Path, threads: int, *flags: str) -> float:
+    start = time.perf_counter()
+    runner(
+        "run", f"{folder}/model.onnx", "--random-inputs", "--json", f"--threads={threads}", *flags
+    )
+    return time.perf_counter() - start
+
+
+def measure_overheads(options: argparse.Namespace, scratch: Path) -> bool:
+    table = Table("overhead", "measured", "at most")
+    chain = synthetic_graphs.write(scratch / "short", synthetic_graphs.chain, CHAIN_NODES)
+    ours, theirs = Pair(chain, options.threads, fusion=False).time(options.rounds)
+    note = f" ({ours * 1e6 / CHAIN_NODES:.0f} against {theirs * 1e6 / CHAIN_NODES:.0f} ns a node)"
+    table.add_limit("chain of 1,000 adds, over ONNX Runtime", ours / theirs, 0.2, "x", note)
+
+    native = run_for_json(ROOT / "bazel-bin/benchmarks/dispatch", str(options.threads))
+    ours, theirs = native["chain_node_ns"], native["tbb_node_ns"]
+    note = f" ({ours:.0f} against {theirs:.0f} ns a node)"
+    table.add_limit("the same chain, over oneTBB's empty nodes", ours / theirs, 1, "x", note)
+    table.add_limit("step of one kernel", native["step_ns"] / 1000, 5, " us")
+    table.add_limit("CPU while idle, of one core", native["idle_share"] * 100, 0.1, "%")
+    table.add_limit(
+        "8 branches of small kernels, over 1 thread", 1 / native["branch_speedup"], 1, "x"
+    )
+
+    for wiring in (synthetic_graphs.chain, synthetic_graphs.hourglass, synthetic_graphs.tangle):
+        folder = synthetic_graphs.write(scratch / "large", wiring, LARGE_GRAPH_NODES)
+        modes = ([], ["--no-fusion"], ["--no-fusion", "--granularity=kernel"])
+        slowest = max(seconds_to_first_result(folder, options.threads, *mode) for mode in modes)
+        table.add_limit(f"load, compile and run 100,000 nodes: {wiring.__name__}", slowest, 5, " s")
+    return table.all_met
+
+
+def processor_name() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found[1] if found else platform.machine()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contender")
+    parser.add_argument(
+        "--models",
+        nargs="*",
+        default=list(reference_models.REFERENCE_MODELS),
+        help="reference models, or any of torchvision's classifiers",
+    )
+    parser.add_argument("--no-overheads", action="store_true", help="measure the models alone")
+    parser.add_argument("--cache", type=Path, default=ROOT / ".deps/models", help="for the exports")
+    options = parser.parse_args()
+
+    print(f"{processor_name()}, {options.threads} threads, ONNX Runtime {onnxruntime.__version__}")
+    met = not options.models or measure_models(options)
+    if not options.no_overheads:
+        with tempfile.TemporaryDirectory() as scratch:
+            met &= measure_overheads(options, Path(scratch))
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# Usage: python.sh INTERPRETER SCRIPT. The interpreter finds its packages from its real path.
+exec "$(readlink -f "$1")" -B "$2"

@@ -1,0 +1,35 @@
+#!/usr/bin/env python3
+"""Writes compile_commands.json at the root of the checkout, for clangd and other tools."""
+
+import json
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def bazel(*arguments: str) -> str:
+    return subprocess.check_output([ROOT / "bazelw", *arguments], cwd=ROOT, text=True)
+
+
+def main() -> None:
+    query = bazel("aquery", 'mnemonic("CppCompile", //...)', "--output=jsonproto")
+    # Bazel's own working folder changes with each build, so libraries are named where they stay.
+    external = f"{bazel('info', 'output_base').strip()}/external/"
+    commands = {}
+    for action in json.loads(query)["actions"]:
+        arguments = [
+            external + argument.removeprefix("external/")
+            if argument.startswith("external/")
+            else argument
+            for argument in action["arguments"]
+            if argument != "-fno-canonical-system-headers" and "-fvect-cost" not in argument
+        ]
+        source = arguments[arguments.index("-c") + 1]
+        commands[source] = {"directory": str(ROOT), "file": source, "arguments": arguments}
+    (ROOT / "compile_commands.json").write_text(json.dumps(list(commands.values()), indent=1))
+    print(f"compile_commands.json has {len(commands)} files")
+
+
+if __name__ == "__main__":
+    main()
