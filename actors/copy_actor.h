@@ -1,29 +1,25 @@
 #pragma once
 
+#include <optional>
+
 #include "actors/memory_aware_actor.h"
 
 namespace greenroom {
 
-// Moves one tensor between the host and a device, on the device's stream.
+// Moves one tensor between the host and a device, on one of the device's copy streams. An input
+// that is on the device already, or an output that the caller wants there, is copied within the
+// device.
 class CopyActor final : public MemoryAwareActor {
  public:
-  CopyActor(Step& step, SegmentId id, Transfer transfer)
-      : MemoryAwareActor(step, id), transfer_(transfer) {}
+  CopyActor(Step& step, SegmentId id, Transfer transfer);
 
  private:
-  Status LaunchOn(Stream& stream) override {
-    const Step& state = step();
-    const size_t index = segment().begin;
-    const Address* const addresses =
-        &state.program.addresses[state.program.launches[index].first_address];
-    const Trace::Clock::time_point begin = Trace::Clock::now();
-    const Status status = stream.Copy(state.Resolve(addresses[1]), state.Resolve(addresses[0]),
-                                      transfer_.size, transfer_.direction);
-    if (state.trace != nullptr) state.trace->Span(Trace::Kind::kLaunch, index, begin);
-    return status.ok() ? status : status.In(state.program.launch_infos[index].Describe());
-  }
+  Status LaunchOn(Stream& stream) override;
 
   const Transfer transfer_;
+  const Address from_;
+  const Address to_;
+  std::optional<size_t> output_;  // Which of the program's outputs it writes.
 };
 
 }  // namespace greenroom

@@ -1,8 +1,10 @@
 #include "actors/data_source_actor.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "actors/executor.h"
+#include "actors/interop.h"
 #include "base/errors.h"
 
 namespace greenroom {
@@ -41,20 +43,25 @@ DataSourceActor::DataSourceActor(Step& step) : step_(step), frees_(step.program.
 }
 
 void DataSourceActor::Receive(const Message& message) {
+  if (message.kind == Message::Kind::kCompleted) return OnPrefetched();
   if (message.kind != Message::Kind::kStart && !waiting_) return;
   waiting_ = false;
   const Run& run = *step_.run;
+  if (run.steps_done == 0) next_batch_.reset();  // A run that failed may have left one.
   if (run.failed()) {
     if (run.queue != nullptr) run.queue->Forget(this);
     return step_.executor.Finish(step_);
   }
+  step_.inputs_on_device = run.options.interop.inputs_on_device;
   if (run.queue != nullptr) return TakeBatch();
   Begin();
 }
 
 void DataSourceActor::TakeBatch() {
   Run& run = *step_.run;
-  InputQueue::Next next = run.queue->Pop(this, [this] { step_.data_source.Send({}); });
+  InputQueue::Next next{std::exchange(next_batch_, std::nullopt)};
+  step_.inputs_on_device = next.batch && next_is_uploaded_;
+  if (!next.batch) next = run.queue->Pop(this, [this] { step_.data_source.Send({}); });
   if (next.batch) {
     run.inputs = *std::move(next.batch);
     const Status fits = CatchExceptions([&] { return ConformInputs(step_.program, run.inputs); });
@@ -74,12 +81,41 @@ void DataSourceActor::Begin() {
   run.outputs.clear();  // The last step's, whose memory this one can use.
   step_.executor.variables().BeginStep();
   if (step_.trace != nullptr) step_.trace->Mark(Trace::Kind::kStep, run.steps_done);
+  const bool prefetched = step_.inputs_on_device && run.queue != nullptr;
   for (size_t i = 0; i < run.inputs.size(); ++i) {
-    step_.blocks[step_.program.inputs[i].address.slot].data = run.inputs[i].data<std::byte>();
+    step_.blocks[step_.program.inputs[i].address.slot].data =
+        prefetched ? step_.prefetcher.Uploaded(i) : run.inputs[i].data<std::byte>();
   }
   std::ranges::copy(frees_, step_.frees_left.begin());
-  step_.progress.Reset(all_frees_, roots_.size());
+  if (step_.side_stream != nullptr) run.Fail(AwaitHostWork(step_));
+  // An upload counts as part of this step, so that no run ends with a copy under way.
+  const size_t uploads = run.queue != nullptr && Prefetch() ? 1 : 0;
+  step_.progress.Reset(all_frees_ + uploads, roots_.size() + uploads);
   for (const SegmentId root : roots_) step_.Send(step_.segments[root], Message::Kind::kArrow);
+}
+
+// Returns whether an upload has begun. A batch that does not fit is refused when its turn comes.
+bool DataSourceActor::Prefetch() {
+  Run& run = *step_.run;
+  if (run.options.steps == run.steps_done + 1 || !step_.prefetcher.Reserve()) return false;
+  next_batch_ = run.queue->Pop(this, nullptr).batch;
+  next_is_uploaded_ = next_batch_ && CatchExceptions([&] {
+                                       return ConformInputs(step_.program, *next_batch_);
+                                     }).ok();
+  if (!next_is_uploaded_) return false;
+  run.Fail(step_.prefetcher.Upload(*next_batch_, *step_.side_stream));
+  step_.side_stream->WhenComplete([this](Status status) {
+    upload_status_ = std::move(status);
+    step_.Send(step_.data_source, Message::Kind::kCompleted);
+  });
+  return true;
+}
+
+void DataSourceActor::OnPrefetched() {
+  step_.run->Fail(upload_status_.In("uploading the next batch"));
+  const Progress::State state = step_.progress.DropTokenAndFree();
+  if (state == Progress::State::kOver) step_.Send(step_.output, Message::Kind::kCollect);
+  if (state == Progress::State::kStalled) step_.RouseMemoryManagers();
 }
 
 }  // namespace greenroom

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "actors/message.h"
@@ -11,7 +12,8 @@ namespace greenroom {
 Status ConformInputs(const Program& program, std::vector<Tensor>& inputs);
 
 // Begins each step: it binds the run's inputs, or the next batch of its queue, and sends the first
-// arrows. While the queue is empty it holds no thread and no memory.
+// arrows. While the queue is empty it holds no thread. On an accelerator it uploads the next
+// batch during the step.
 class DataSourceActor final : public Actor {
  public:
   explicit DataSourceActor(Step& step);
@@ -21,12 +23,17 @@ class DataSourceActor final : public Actor {
  private:
   void TakeBatch();
   void Begin();
+  bool Prefetch();
+  void OnPrefetched();
 
   Step& step_;
   std::vector<SegmentId> roots_;
   IdVector<DeviceId, std::uint32_t> frees_;
   size_t all_frees_ = 0;
   bool waiting_ = false;
+  std::optional<std::vector<Tensor>> next_batch_;  // Taken from the queue a step early.
+  bool next_is_uploaded_ = false;
+  Status upload_status_;
 };
 
 }  // namespace greenroom

@@ -4,6 +4,7 @@
 
 #include "actors/copy_actor.h"
 #include "actors/data_source_actor.h"
+#include "actors/interop.h"
 #include "actors/kernel_actor.h"
 #include "actors/loop_count_actor.h"
 #include "actors/output_actor.h"
@@ -25,6 +26,7 @@ void Publish(Run& run, WorkerPool& workers) {
       run.queue->Close(run.outcome);  // Or its producer would block for ever.
   }
   run.done = true;
+  run.queued = true;
   workers.WakeWaiters();
 }
 
@@ -74,6 +76,9 @@ Status Executor::AddStepLocked() {
     GR_ASSIGN(std::unique_ptr<Stream> stream, program.devices[device]->device().CreateStream());
     step->streams.Add(std::move(stream));
   }
+  if (program.devices.size() > 1) {
+    GR_ASSIGN(step->side_stream, program.devices.front()->device().CreateStream());
+  }
   for (const Slot& slot : program.slots) step->blocks.Add({slot.base});
   step->events.resize(program.segments.size());
   step->releases_seen.resize(program.slots.size());
@@ -111,6 +116,7 @@ Status Executor::Admit(Run& run) {
   const RunOptions& options = run.options;
   if (options.steps.value_or(1) < 1)
     return InvalidArgument("steps is {}; a run has at least one", options.steps.value_or(1));
+  GR_TRY(CheckInterop(*program_, run));
   if (run.queue == nullptr) GR_TRY(ConformInputs(*program_, run.inputs));
   if (options.deadline && *options.deadline <= Timer::Clock::now()) return DeadlinePassed();
   for (size_t entered = 0; const auto& device : program_->devices) {
@@ -181,6 +187,7 @@ void Executor::Rouse(const Run& run) {
 }
 
 void Executor::Finish(Step& step) {
+  step.run->Fail(step.prefetcher.Release());
   step.run->Detach();
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Run> run = std::move(step.run);

@@ -31,7 +31,7 @@ InputQueue::Next InputQueue::Pop(const void* reader, std::function<void()> wake)
   const std::scoped_lock lock(mutex_);
   readers_.erase(reader);
   if (batches_.empty()) {
-    if (!end_) readers_[reader] = std::move(wake);
+    if (!end_ && wake) readers_[reader] = std::move(wake);
     return {.end = end_};
   }
   Next next{std::move(batches_.front())};

@@ -36,7 +36,7 @@ class InputQueue {
     std::optional<Status> end;
   };
 
-  // If there is neither a batch nor an end, `wake` is called once when there may be one.
+  // If there is neither a batch nor an end, `wake`, if set, is called once when there may be one.
   Next Pop(const void* reader, std::function<void()> wake);
   void Forget(const void* reader);
   void WakeReadersLocked();

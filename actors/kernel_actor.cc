@@ -7,25 +7,52 @@
 namespace greenroom {
 
 KernelActor::KernelActor(Step& step, SegmentId id) : MemoryAwareActor(step, id) {
-  size_t most = 0;
   for (size_t i = segment().begin; i < segment().end; ++i) {
-    const greenroom::Launch& launch = step.program.launches[i];
-    most = std::max<size_t>(most, launch.inputs + launch.outputs + 1);
+    pointers_.resize(std::max(pointers_.size(), step.program.AddressesOf(i).size()));
   }
-  pointers_.resize(most);
+  // One launch costs no more than one replay, and a trace wants to see each launch.
+  if (!step.streams[segment().stream]->synchronous() && segment().end - segment().begin > 1 &&
+      step.trace == nullptr) {
+    recordings_.emplace(step.program, segment());
+  }
 }
 
 Status KernelActor::LaunchOn(Stream& stream) {
+  if (segment().begin == segment().end) return {};
+  const std::string& name = step().program.launch_infos[segment().begin].name;
+  if (const Recording* const recording = recordings_ ? Recorded(stream) : nullptr) {
+    return stream.Replay(name, *recording);
+  }
+  return stream.Launch(name, [&] { return LaunchEach(stream); });
+}
+
+const Recording* KernelActor::Recorded(Stream& stream) {
+  RecordingCache::Entry* const entry = recordings_->Find(step());
+  if (entry == nullptr) return nullptr;
+  if (entry->recording == nullptr) {
+    auto captured = stream.Capture([&] { return LaunchEach(stream); });
+    if (step().run->failed()) return nullptr;  // The loop stopped short.
+    if (!captured.ok() || *captured == nullptr) {
+      // Plain launches do the same work, and will report an error that is not the capture's own.
+      recordings_.reset();
+      return nullptr;
+    }
+    entry->recording = *std::move(captured);
+  }
+  return entry->recording.get();
+}
+
+Status KernelActor::LaunchEach(Stream& stream) {
   const Step& state = step();
   const Program& program = state.program;
   const Run& run = *state.run;
   void** const pointers = pointers_.data();
   size_t index = segment().begin;
-  const auto launches = [&]() -> Status {
+  const Status status = CatchExceptions([&]() -> Status {
     for (const size_t end = segment().end; index < end && !run.failed(); ++index) {
       const auto& [kernel, first_address, inputs, outputs] = program.launches[index];
-      const Address* const addresses = &program.addresses[first_address];
-      for (size_t i = 0; i <= inputs + outputs; ++i) pointers[i] = state.Resolve(addresses[i]);
+      for (void** next = pointers; const Address& address : program.AddressesOf(index))
+        *next++ = state.Resolve(address);
       const LaunchArgs args{
           stream, {pointers, inputs}, {pointers + inputs, outputs}, pointers[inputs + outputs]};
       const auto begin = state.trace != nullptr ? Trace::Clock::now() : Trace::Clock::time_point();
@@ -33,11 +60,7 @@ Status KernelActor::LaunchOn(Stream& stream) {
       if (state.trace != nullptr) state.trace->Span(Trace::Kind::kLaunch, index, begin);
     }
     return {};
-  };
-  if (index == segment().end) return {};
-  const Status status =
-      stream.Launch(program.launch_infos[index].name, [&] { return CatchExceptions(launches); });
-  index = std::min(index, segment().end - 1);
+  });
   return status.ok() ? status : status.In(program.launch_infos[index].Describe());
 }
 

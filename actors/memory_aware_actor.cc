@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/interop.h"
 #include "base/errors.h"
 
 namespace greenroom {
@@ -20,9 +21,14 @@ MemoryAwareActor::MemoryAwareActor(Step& step, SegmentId id)
     : step_(step),
       id_(id),
       segment_(step.program.segments[id]),
-      hands_over_early_(std::ranges::all_of(segment_.successors, [&](SegmentId next) {
-        return DeviceOf(step.program, next) == DeviceOf(step.program, id);
-      })) {}
+      hands_over_early_(std::ranges::all_of(segment_.successors,
+                                            [&](SegmentId next) {
+                                              return DeviceOf(step.program, next) ==
+                                                     DeviceOf(step.program, id);
+                                            })),
+      signals_(hands_over_early_ && std::ranges::any_of(segment_.successors, [&](SegmentId next) {
+                 return step.program.segments[next].stream != segment_.stream;
+               })) {}
 
 void MemoryAwareActor::Receive(const Message& message) {
   if (message.kind == Message::Kind::kArrow) return OnArrow();
@@ -45,7 +51,7 @@ void MemoryAwareActor::OnArrow() {
     return;
   }
   arrows_ = 0;
-  if (step_.run->failed()) return Finish(/*with_arrows=*/true);
+  if (step_.run->failed()) return FinishAtOnce();
   SendMemoryAllocReq();
 }
 
@@ -56,16 +62,17 @@ void MemoryAwareActor::SendMemoryAllocReq() {
 
 void MemoryAwareActor::OnMemoryAllocFinish() {
   Log(Trace::Kind::kCallback);
-  if (step_.run->failed()) return Finish(/*with_arrows=*/true);
+  if (step_.run->failed()) return FinishAtOnce();
   if (segment_.nanoseconds > kLongNanoseconds) step_.workers.ShareBacklog();
   Stream& stream = *step_.streams[segment_.stream];
   step_.run->Fail(CatchExceptions([&] { return Launch(stream); }));
-  if (stream.synchronous()) return Finish(/*with_arrows=*/true);
+  if (stream.synchronous()) return FinishAtOnce();
   AwaitDevice(stream);
 }
 
 Status MemoryAwareActor::Launch(Stream& stream) {
   if (stream.synchronous()) return LaunchOn(stream);
+  if (step_.ready != nullptr && segment_.predecessors.empty()) GR_TRY(stream.Wait(step_.ready));
   for (const SegmentId earlier : segment_.predecessors) {
     if (step_.events[earlier] != nullptr &&
         step_.program.segments[earlier].stream != segment_.stream &&
@@ -74,12 +81,16 @@ Status MemoryAwareActor::Launch(Stream& stream) {
     }
   }
   GR_TRY(LaunchOn(stream));
+  const bool completes =
+      segment_.successors.empty() && step_.run->options.interop.completion_event != nullptr;
+  if (!completes && !signals_) return {};
   GR_ASSIGN(step_.events[id_], stream.Record());
   return {};
 }
 
 // The actor keeps its token and its memory meanwhile, but no thread.
 void MemoryAwareActor::AwaitDevice(Stream& stream) {
+  NoteSegmentQueued(step_);
   stream.WhenComplete([this](Status status) {
     device_status_ = std::move(status);
     step_.Send(step_.segments[id_], Message::Kind::kCompleted);
@@ -87,6 +98,11 @@ void MemoryAwareActor::AwaitDevice(Stream& stream) {
   if (!hands_over_early_) return;
   step_.progress.AddTokens(segment_.successors.size());
   SendArrows();
+}
+
+void MemoryAwareActor::FinishAtOnce() {
+  NoteSegmentQueued(step_);
+  Finish(/*with_arrows=*/true);
 }
 
 // Frees go first, so that the successors' requests can use what they return.

@@ -31,6 +31,7 @@ class MemoryAwareActor : public Actor {
   void AwaitDevice(Stream& stream);
   void SendMemoryFreeReq();
   void SendArrows();
+  void FinishAtOnce();
   void Finish(bool with_arrows);
   void Log(Trace::Kind kind) const;
 
@@ -39,6 +40,7 @@ class MemoryAwareActor : public Actor {
   const Segment& segment_;
   // Successors on the same device can be ordered by an event, so they need not wait for completion.
   const bool hands_over_early_;
+  const bool signals_;  // One of those is on another stream, so it takes an event.
   size_t arrows_ = 0;
   Status device_status_;
 };

@@ -24,7 +24,7 @@ void MemoryManagerActor::Receive(const Message& message) {
 
 void MemoryManagerActor::OnAllocate(Request request) {
   Step& step = *request.step;
-  if (step.run->failed() || TryGrant(request)) return Answer(step, request.segment);
+  if (step.run->failed() || Settle(request)) return Answer(step, request.segment);
   waiting_.push_back(request);
   // The step may hold memory on another device, whose manager is counting on it.
   if (step.progress.DropToken() == Progress::State::kStalled && step.memory_managers.size() > 1) {
@@ -32,7 +32,7 @@ void MemoryManagerActor::OnAllocate(Request request) {
   }
 }
 
-bool MemoryManagerActor::TryGrant(Request request) {
+bool MemoryManagerActor::Settle(Request request) {
   Step& step = *request.step;
   const Segment& segment = step.program.segments[request.segment];
   missing_.clear();
@@ -46,7 +46,11 @@ bool MemoryManagerActor::TryGrant(Request request) {
   blocks_.resize(missing_.size());
   const Status granted = CatchExceptions(
       [&] { return allocator_->Allocate(sizes_, Lifetime::kTransient, segment.stream, blocks_); });
-  if (!granted.ok()) return false;
+  if (granted.code() == StatusCode::kOutOfMemory) return false;
+  if (!granted.ok()) {
+    step.run->Fail(granted);  // Such as a lost device, for which no free would help.
+    return true;
+  }
   for (size_t i = 0; i < missing_.size(); ++i) step.blocks[missing_[i]] = blocks_[i];
   if (!Holds(&step)) holders_.push_back(&step);
   LogUse(step, segment.memory_device);
@@ -91,7 +95,7 @@ void MemoryManagerActor::ServeWaiting() {
   };
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto entry = next++;
-    if (entry->step->run->failed() || TryGrant(*entry)) resume(entry);
+    if (entry->step->run->failed() || Settle(*entry)) resume(entry);
   }
 
   const auto moving = [](const Step* step) {

@@ -30,7 +30,8 @@ class MemoryManagerActor final : public Actor {
 
   void OnAllocate(Request request);
   void OnFree(Step& step, const Segment::Release& release);
-  bool TryGrant(Request request);
+  // Grants the request or fails its run, unless it should wait.
+  bool Settle(Request request);
   void ServeWaiting();
   bool Holds(const Step* step) const;
   Status Report(Request request) const;

@@ -18,7 +18,7 @@ struct Message {
     kArrow,      // To a segment's actor: a predecessor is done.
     kAllocate,   // To a MemoryManagerActor.
     kAllocated,  // Its answer, also when the run has failed.
-    kCompleted,  // To a segment's actor, from its stream: the device has done the work.
+    kCompleted,  // From a stream, to the actor that queued work on it.
     kFree,       // To a MemoryManagerActor.
     kCollect,    // To the OutputActor: every segment has run and freed.
     kStepDone,   // To the LoopCountActor.

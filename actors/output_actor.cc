@@ -45,6 +45,7 @@ Status OutputActor::HandOver() {
     }
     run.outputs.emplace_back(type.dtype, Layout::Dense(type.dims), std::move(storage));
   }
+  if (!run.options.interop.outputs.empty()) run.outputs.clear();
   if (run.failed() || !run.options.on_step) return {};
   step_.workers.ShareBacklog();
   return run.options.on_step(run.steps_done, run.outputs);

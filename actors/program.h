@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -110,6 +111,15 @@ struct Program {
   IdVector<SegmentId, Segment> segments;  // At least one, in an order that could run.
   std::vector<std::unique_ptr<Kernel>> kernels;
 
+  // On an accelerator: whether transfers alone touch the inputs, and the outputs.
+  bool inputs_only_uploaded = false;
+  bool outputs_only_downloaded = false;
+  Bytes step_footprint;  // What a step takes from the first device's pool.
+
+  std::span<const Address> AddressesOf(size_t launch) const {
+    const Launch& found = launches[launch];
+    return {&addresses[found.first_address], found.inputs + found.outputs + 1};
+  }
   size_t actor_count() const;
 };
 

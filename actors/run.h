@@ -43,6 +43,7 @@ class Run {
   std::vector<Tensor> outputs;
   Status outcome;
   std::atomic<bool> done = false;
+  std::atomic<bool> queued = false;  // The completion event is recorded, or the run is done.
 
   // The Executor's.
   std::optional<Timer::Alarm> alarm;

@@ -12,6 +12,23 @@
 
 namespace greenroom {
 
+// For a host that computes on the same accelerator. Handles are the back end's own: on CUDA, a
+// cudaStream_t and cudaEvent_t of the device's primary context. It applies to runs of one step.
+struct DeviceInterop {
+  // The step starts, on the device, after the work on `stream` and after `ready_event`. Leave both
+  // alone until the run is queued or done.
+  std::optional<void*> stream;
+  void* ready_event = nullptr;
+
+  // The inputs' storage is device memory.
+  bool inputs_on_device = false;
+  // Device memory for each output, row-major. The run then returns no tensors.
+  std::vector<void*> outputs;
+
+  // Recorded after the step's last work. See RunHandle::WaitUntilQueued.
+  void* completion_event = nullptr;
+};
+
 struct RunOptions {
   // By default one step on direct inputs, or a step for each batch of a queue until its data ends.
   std::optional<std::int64_t> steps;
@@ -24,6 +41,8 @@ struct RunOptions {
   // It may read and write variables, but must not wait for a run, release a device or destroy the
   // session.
   std::function<Status(std::int64_t step, const std::vector<Tensor>& outputs)> on_step;
+
+  DeviceInterop interop;
 };
 
 }  // namespace greenroom

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "actors/input_prefetcher.h"
 #include "actors/message.h"
 #include "actors/program.h"
 #include "actors/run.h"
@@ -61,6 +62,13 @@ struct Step {
   IdVector<SlotId, Block>
       blocks;  // Where each slot is. Only `data` is set unless it is the pool's.
   IdVector<SegmentId, std::shared_ptr<Event>> events;  // On streams that are not synchronous.
+
+  // On an accelerator. The side stream prefetches, and meets the host's streams.
+  std::unique_ptr<Stream> side_stream;
+  InputPrefetcher prefetcher{program};
+  bool inputs_on_device = false;
+  std::shared_ptr<Event> ready;
+  std::atomic<size_t> segments_queued = 0;
 
   // Each entry belongs to the memory manager of its device.
   IdVector<SlotId, std::uint32_t> releases_seen;

@@ -37,8 +37,9 @@ std::vector<size_t> Horizons(const Schedule& schedule) {
   return horizons;
 }
 
-// Two levels: the buffers that stay within one segment are packed by launch, exactly; each such
-// pack and each buffer that crosses segments is then packed by segment.
+// Time is counted in launches. A use by a segment that later ones may overlap holds its buffer
+// until the last of those is over. That would stop all reuse inside such a segment, so the buffers
+// that stay within it are packed among themselves first, and the pack is placed as one buffer.
 Placement Place(const TaskGraph& graph, const Schedule& schedule, const BufferUses& uses,
                 std::span<const BufferId> buffers, Bytes alignment) {
   const std::vector<size_t> horizons = Horizons(schedule);
@@ -46,26 +47,28 @@ Placement Place(const TaskGraph& graph, const Schedule& schedule, const BufferUs
     return std::ranges::upper_bound(schedule.segments, launch, {}, &Segment::end) -
            schedule.segments.begin();
   };
-  std::vector<std::vector<LiveRange>> inner(schedule.segments.size());
-  std::vector<LiveRange> outer;
+  const auto overlapped = [&](size_t segment) { return horizons[segment] > segment + 1; };
+  const auto held_until = [&](size_t use) {
+    const size_t segment = segment_of(use);
+    return overlapped(segment) ? schedule.segments[SegmentId(horizons[segment] - 1)].end : use + 1;
+  };
   struct Home {
-    bool local;
+    bool packed;
     size_t segment;
     size_t index;
   };
   std::vector<Home> homes;
+  std::vector<std::vector<LiveRange>> inner(schedule.segments.size());
+  std::vector<LiveRange> outer;
   for (const BufferId id : buffers) {
-    const Bytes size = graph.buffers[id].size;
-    const size_t first = segment_of(uses[id].front());
-    if (first == segment_of(uses[id].back())) {
-      homes.push_back({true, first, inner[first].size()});
-      inner[first].push_back({uses[id].front(), uses[id].back() + 1, size});
-      continue;
-    }
-    size_t horizon = 0;
-    for (const size_t use : uses[id]) horizon = std::max(horizon, horizons[segment_of(use)]);
-    homes.push_back({false, first, outer.size()});
-    outer.push_back({first, horizon, size});
+    const size_t segment = segment_of(uses[id].front());
+    const bool packed = overlapped(segment) && segment == segment_of(uses[id].back());
+    LiveRange range{uses[id].front(), uses[id].back() + 1, graph.buffers[id].size};
+    for (size_t i = 0; !packed && i < uses[id].size(); ++i)
+      range.upper = std::max(range.upper, held_until(uses[id][i]));
+    std::vector<LiveRange>& level = packed ? inner[segment] : outer;
+    homes.push_back({packed, segment, level.size()});
+    level.push_back(range);
   }
 
   std::vector<Placement> packs(inner.size());
@@ -74,14 +77,15 @@ Placement Place(const TaskGraph& graph, const Schedule& schedule, const BufferUs
     if (inner[segment].empty()) continue;
     packs[segment] = PlanOffsets(inner[segment], alignment);
     pack_index[segment] = outer.size();
-    outer.push_back({segment, horizons[segment], packs[segment].arena});
+    const size_t begin = schedule.segments[SegmentId(segment)].begin;
+    outer.push_back({begin, held_until(begin), packs[segment].arena});
   }
   const Placement top = PlanOffsets(outer, alignment);
   Placement placement{.arena = top.arena};
-  for (const auto& [local, segment, index] : homes) {
-    placement.offsets.push_back(local ? top.offsets[pack_index[segment]] +
-                                            packs[segment].offsets[index]
-                                      : top.offsets[index]);
+  for (const auto& [packed, segment, index] : homes) {
+    placement.offsets.push_back(packed ? top.offsets[pack_index[segment]] +
+                                             packs[segment].offsets[index]
+                                       : top.offsets[index]);
   }
   return placement;
 }

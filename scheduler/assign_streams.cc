@@ -75,84 +75,110 @@ class DominatorTree {
   std::vector<TreeNode> nodes_;
 };
 
-double Duration(const Task& task, int threads) {
-  return task.nanoseconds / (task.uses_all_threads ? threads : 1);
+// The streams with a fixed job come first, and the compute streams follow.
+constexpr size_t kUploads = 0;
+constexpr size_t kDownloads = 1;
+constexpr size_t kHostKernels = 2;
+constexpr size_t kFirstCompute = 3;
+
+StreamId FixedStream(const Task& task) {
+  if (task.transfer)
+    return StreamId(task.transfer->direction == CopyDirection::kHostToDevice ? kUploads
+                                                                             : kDownloads);
+  return task.device == kPrimaryDevice ? StreamId() : StreamId(kHostKernels);
 }
 
 // List scheduling. A task follows its latest predecessor, unless its branch is long enough to be
 // worth a hand-off and can start sooner elsewhere.
 class Simulation {
  public:
-  Simulation(const TaskGraph& graph, int threads)
+  // It uses up to `streams` compute streams. A task that uses all threads has `threads`.
+  Simulation(const TaskGraph& graph, const DominatorTree& tree, std::vector<TaskId> order,
+             int streams, int threads)
       : graph_(graph),
+        tree_(tree),
         threads_(threads),
-        tree_(graph),
-        free_at_(std::min(threads, kMostStreams)),
-        done_at_(graph.tasks.size()) {
-    result_.order = tree_.BranchOrder();
-    result_.stream_of.resize(graph.tasks.size());
-    for (const TaskId id : result_.order) Place(id);
+        order_(std::move(order)),
+        free_at_(kFirstCompute + streams),
+        done_at_(graph.tasks.size()),
+        stream_of_(graph.tasks.size()) {
+    for (const TaskId id : order_) Place(id);
   }
 
   double length() const { return std::ranges::max(free_at_); }
-  StreamAssignment Take() { return std::move(result_); }
+
+  // The streams that got work, numbered in the order of their first tasks.
+  StreamAssignment Assignment() const {
+    StreamAssignment result{order_, stream_of_};
+    IdVector<StreamId, StreamId> renumbered(free_at_.size());
+    for (const TaskId id : order_) {
+      StreamId& stream = renumbered[stream_of_[id]];
+      if (!stream.valid()) stream = result.streams.Add(graph_.tasks[id].device);
+      result.stream_of[id] = stream;
+    }
+    if (result.streams.empty()) result.streams.Add(kPrimaryDevice);
+    return result;
+  }
 
  private:
   double StartOn(const Task& task, StreamId stream) const {
-    double start = std::max(free_at_[stream], stream.index() == 0 ? 0 : kHandOffNanoseconds);
+    double start =
+        std::max(free_at_[stream], stream.index() > kFirstCompute ? kHandOffNanoseconds : 0);
     for (const TaskId before : task.predecessors) {
-      start = std::max(start, done_at_[before] +
-                                  (result_.stream_of[before] == stream ? 0 : kHandOffNanoseconds));
+      start = std::max(start,
+                       done_at_[before] + (stream_of_[before] == stream ? 0 : kHandOffNanoseconds));
     }
     return start;
   }
 
+  StreamId ComputeStream(TaskId id) const {
+    const Task& task = graph_.tasks[id];
+    StreamId stream(kFirstCompute);
+    double latest = -1;
+    for (const TaskId before : task.predecessors) {
+      if (stream_of_[before].index() < kFirstCompute || done_at_[before] <= latest) continue;
+      latest = done_at_[before];
+      stream = stream_of_[before];
+    }
+    if (task.uses_all_threads || tree_.SerialWork(id) < 2 * kHandOffNanoseconds) return stream;
+    for (const StreamId other : free_at_.ids() | std::views::drop(kFirstCompute)) {
+      if (StartOn(task, other) + kHandOffNanoseconds < StartOn(task, stream)) stream = other;
+    }
+    return stream;
+  }
+
   void Place(TaskId id) {
     const Task& task = graph_.tasks[id];
-    StreamId stream(0);
-    if (!task.predecessors.empty()) {
-      stream = result_.stream_of[std::ranges::max(task.predecessors, {},
-                                                  [&](TaskId t) { return done_at_[t]; })];
+    const StreamId fixed = FixedStream(task);
+    const StreamId stream = stream_of_[id] = fixed.valid() ? fixed : ComputeStream(id);
+    if (task.uses_all_threads && !fixed.valid()) {
+      done_at_[id] = std::max(StartOn(task, stream), length()) + task.nanoseconds / threads_;
+      std::fill(free_at_.begin() + kFirstCompute, free_at_.end(), done_at_[id]);
+    } else {
+      done_at_[id] = free_at_[stream] = StartOn(task, stream) + task.nanoseconds;
     }
-    double start = StartOn(task, stream);
-    if (!task.uses_all_threads && tree_.SerialWork(id) >= 2 * kHandOffNanoseconds) {
-      // The streams in use, and one more.
-      for (const StreamId other : free_at_.ids() | std::views::take(result_.streams.size() + 1)) {
-        if (const double sooner = StartOn(task, other); sooner + kHandOffNanoseconds < start) {
-          stream = other;
-          start = sooner;
-        }
-      }
-    }
-    if (task.uses_all_threads) start = std::max(start, length());
-    done_at_[id] = free_at_[stream] = start + Duration(task, threads_);
-    if (task.uses_all_threads) std::ranges::fill(free_at_, done_at_[id]);
-    result_.stream_of[id] = stream;
-    result_.streams.resize(std::max(result_.streams.size(), stream.index() + 1), kPrimaryDevice);
   }
 
   const TaskGraph& graph_;
+  const DominatorTree& tree_;
   const int threads_;
-  const DominatorTree tree_;
+  const std::vector<TaskId> order_;
   IdVector<StreamId, double> free_at_;
   IdVector<TaskId, double> done_at_;
-  StreamAssignment result_;
+  IdVector<TaskId, StreamId> stream_of_;
 };
 
 }  // namespace
 
-StreamAssignment AssignStreams(const TaskGraph& graph, size_t device_count, int threads) {
-  StreamAssignment plain;
-  double length = 0;
-  for (const TaskId id : graph.tasks.ids()) {
-    plain.order.push_back(id);
-    plain.stream_of.emplace_back(graph.tasks[id].device.index());
-    length += Duration(graph.tasks[id], threads);
-  }
-  for (size_t device = 0; device < device_count; ++device) plain.streams.emplace_back(device);
-  if (device_count > 1 || threads == 1) return plain;
-  Simulation simulation(graph, threads);
-  return simulation.length() < kWorthwhileFraction * length ? simulation.Take() : plain;
+StreamAssignment AssignStreams(const TaskGraph& graph, int compute_streams) {
+  const DominatorTree tree(graph);
+  std::vector<TaskId> as_given;
+  for (const TaskId id : graph.tasks.ids()) as_given.push_back(id);
+  const Simulation plain(graph, tree, std::move(as_given), 1, compute_streams);
+  if (compute_streams == 1) return plain.Assignment();
+  const Simulation spread(graph, tree, tree.BranchOrder(), std::min(compute_streams, kMostStreams),
+                          compute_streams);
+  return (spread.length() < kWorthwhileFraction * plain.length() ? spread : plain).Assignment();
 }
 
 }  // namespace greenroom

@@ -12,8 +12,9 @@ struct StreamAssignment {
   IdVector<StreamId, DeviceId> streams;
 };
 
-// With several devices, each gets a stream. On the host alone, independent branches get streams of
-// their own, up to `threads`, if a simulation says that the step gets shorter.
-StreamAssignment AssignStreams(const TaskGraph& graph, size_t device_count, int threads);
+// Independent branches on the first device get streams of their own, up to `compute_streams`, if a
+// simulation says that the step gets shorter. Beside an accelerator's there is one stream each for
+// uploads, downloads and the host's kernels.
+StreamAssignment AssignStreams(const TaskGraph& graph, int compute_streams);
 
 }  // namespace greenroom

@@ -83,6 +83,10 @@ class KernelBuilder {
   Status AddView(const Node& node) {
     const Dims dims = graph_.type(node.outputs[0]).dims;
     ValueId source = node.inputs[0];
+    // An input is uploaded once and whole, however many views of it there are.
+    if (graph_.values[source].kind == ValueKind::kInput) {
+      GR_ASSIGN(source, OnDevice(source, kPrimaryDevice));
+    }
     if (!ViewLayout(node, LocationOf(source).layout, dims)) {
       GR_ASSIGN(source, InLayout(source, Layout::Dense(graph_.type(source).dims)));
     }

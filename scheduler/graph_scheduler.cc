@@ -76,8 +76,9 @@ Result<std::unique_ptr<Program>> GraphScheduler::Lower(Graph graph) {
   Note("build kernels", Format("{} kernels, of which {} change a layout or a device",
                                tasks.tasks.size(), tasks.tasks.size() - computing));
 
+  const int offered = devices_.front()->device().info().compute_streams;
   const StreamAssignment streams =
-      AssignStreams(tasks, devices_.size(), runtime_.workers()->threads());
+      AssignStreams(tasks, offered > 0 ? offered : runtime_.workers()->threads());
   Schedule schedule = CutSegments(tasks, streams, options_.granularity);
   Note("assign streams",
        Format("{} segments on {} streams", schedule.segments.size(), schedule.streams.size()));

@@ -34,6 +34,18 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
   return {};
 }
 
+// Whether transfers alone touch the buffers of `kind`, and all in `direction`.
+bool OnlyTransferred(const TaskGraph& graph, Buffer::Kind kind, CopyDirection direction) {
+  bool only = true;
+  for (const Task& task : graph.tasks) {
+    if (task.transfer && task.transfer->direction == direction) continue;
+    task.ForEachOperand([&](const Operand& operand) {
+      if (operand.buffer.valid() && graph.buffers[operand.buffer].kind == kind) only = false;
+    });
+  }
+  return only;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, TaskGraph graph,
@@ -41,6 +53,13 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, TaskGraph g
   auto program = std::make_unique<Program>();
   program->devices = devices;
   program->slots = plan.slots;
+  program->step_footprint = plan.devices[kPrimaryDevice].step_footprint;
+  if (devices.size() > 1) {
+    program->inputs_only_uploaded =
+        OnlyTransferred(graph, Buffer::Kind::kInput, CopyDirection::kHostToDevice);
+    program->outputs_only_downloaded =
+        OnlyTransferred(graph, Buffer::Kind::kOutput, CopyDirection::kDeviceToHost);
+  }
   for (const DeviceId device : devices.ids()) {
     GR_TRY(devices[device]->Enter());
     const Status loaded = CatchExceptions([&] { return LoadOnto(device, graph, plan, *program); });

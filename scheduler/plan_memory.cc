@@ -58,7 +58,7 @@ class MemoryPlanner {
     return devices_[device]->allocator()->Footprint(size);
   }
   void Reserve(DeviceId device, Bytes size) {
-    plan_.devices[device].reserved += Footprint(device, size);
+    plan_.devices[device].step_footprint += Footprint(device, size);
   }
 
   void GiveOwnSlot(BufferId id, Slot::Kind kind) {
@@ -77,7 +77,7 @@ class MemoryPlanner {
       plan_.addresses[id] = {slot, static_cast<std::int64_t>(size.count())};
       size += graph_.buffers[id].size.RoundedUpTo(alignment);
     }
-    Reserve(device, size);
+    plan_.devices[device].persistent_footprint += Footprint(device, size);
     return size;
   }
 
@@ -108,7 +108,7 @@ class MemoryPlanner {
       peak = std::max(peak, live += born[launch]);
       live -= dead[launch];
     }
-    plan_.devices[device].reserved += peak;
+    plan_.devices[device].step_footprint += peak;
     return peak;
   }
 
@@ -172,7 +172,7 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Memory
     const Allocator& allocator = *devices[device]->allocator();
     const MemoryStats stats = allocator.stats();
     const Bytes others = stats.persistent.empty() ? Bytes() : allocator.Footprint(stats.persistent);
-    const Bytes needed = memory.reserved + others;
+    const Bytes needed = memory.footprint() + others;
     if (needed == Bytes::Unlimited())
       return OutOfMemory("the sum of the graph's tensors overflows");
     if (needed <= stats.limit) continue;

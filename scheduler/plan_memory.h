@@ -16,7 +16,11 @@ struct DeviceMemory {
   Bytes variables;
   Bytes scratch;  // The arena; at kernel granularity, the peak of the tensors when run in order.
   Bytes outputs;
-  Bytes reserved;  // All four, as the pool rounds them.
+  // As the pool rounds them: the first two, and the last two.
+  Bytes persistent_footprint;
+  Bytes step_footprint;
+
+  Bytes footprint() const { return persistent_footprint + step_footprint; }
 };
 
 struct MemoryPlan {

@@ -68,7 +68,7 @@ std::string DescribeAsText(const Program& program, const CompileReport& report) 
                                      {"variables", memory.variables},
                                      {"intermediate tensors", memory.scratch},
                                      {"outputs", memory.outputs},
-                                     {"smallest budget", memory.reserved}}) {
+                                     {"smallest budget", memory.footprint()}}) {
       text += Format("  {:<22} {:>12}\n", name, size.ToString());
     }
   }

@@ -5,29 +5,29 @@
 namespace greenroom {
 namespace {
 
-// For each task, the tasks on other streams that it must wait for itself: the latest on each, and
-// none that an earlier task of its stream has waited for.
+// For each task, the tasks on other streams that it must wait for itself: none that it is already
+// after, through its own stream or through another of them.
 IdVector<TaskId, std::vector<TaskId>> CrossStreamWaits(const TaskGraph& graph,
                                                        const StreamAssignment& assignment) {
-  IdVector<TaskId, std::vector<TaskId>> waits(graph.tasks.size());
-  IdVector<TaskId, size_t> place(graph.tasks.size());
+  // For each stream, the place in the order of its latest task that is known to be over.
+  using Clock = IdVector<StreamId, size_t>;
   const size_t streams = assignment.streams.size();
-  IdVector<StreamId, IdVector<StreamId, size_t>> awaited(streams,
-                                                         IdVector<StreamId, size_t>(streams));
+  IdVector<TaskId, std::vector<TaskId>> waits(graph.tasks.size());
+  if (streams == 1) return waits;
+  IdVector<StreamId, Clock> now(streams, Clock(streams));
+  IdVector<TaskId, Clock> after(graph.tasks.size());
+  const auto place = [&](TaskId id) { return after[id][assignment.stream_of[id]]; };
   for (size_t count = 0; const TaskId id : assignment.order) {
-    place[id] = ++count;
-    const StreamId stream = assignment.stream_of[id];
-    const std::vector<TaskId>& before = graph.tasks[id].predecessors;
-    const IdVector<StreamId, size_t> known = awaited[stream];
-    for (const TaskId other : before) {
-      size_t& latest = awaited[stream][assignment.stream_of[other]];
-      latest = std::max(latest, place[other]);
+    Clock& clock = now[assignment.stream_of[id]];
+    std::vector<TaskId> latest_first = graph.tasks[id].predecessors;
+    std::ranges::sort(latest_first, std::greater(), place);
+    for (const TaskId other : latest_first) {
+      if (place(other) <= clock[assignment.stream_of[other]]) continue;
+      waits[id].push_back(other);
+      std::ranges::transform(clock, after[other], clock.begin(), std::ranges::max);
     }
-    for (const TaskId other : before) {
-      const StreamId from = assignment.stream_of[other];
-      if (from != stream && place[other] > known[from] && place[other] == awaited[stream][from])
-        waits[id].push_back(other);
-    }
+    clock[assignment.stream_of[id]] = ++count;
+    after[id] = clock;
   }
   return waits;
 }

@@ -23,6 +23,11 @@ Result<std::vector<Tensor>> RunHandle::Wait() const {
   return run_->outputs;
 }
 
+Status RunHandle::WaitUntilQueued() const {
+  workers_->WorkUntil(run_->queued, run_.get(), [] {});
+  return done() ? run_->outcome : Status();
+}
+
 void RunHandle::Cancel() const { run_->Abort(Cancelled()); }
 
 Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}

@@ -35,6 +35,9 @@ class RunHandle {
   bool done() const;
   // The last step's outputs. The calling thread helps with the run until then.
   Result<std::vector<Tensor>> Wait() const;
+  // Returns once DeviceInterop::completion_event is recorded, so that the host's streams can wait
+  // for it; the device may still be working. With no such event it waits as Wait does.
+  Status WaitUntilQueued() const;
   void Cancel() const;
 
  private:

@@ -13,10 +13,10 @@
 namespace greenroom {
 
 struct EngineState {
-  EngineState(int threads, Bytes memory_budget, LogLevel log_level)
+  EngineState(int threads, Bytes memory_budget, LogLevel log_level, bool allow_tf32 = false)
       : logger(log_level),
         runtime(std::make_shared<WorkerPool>(threads)),
-        registry({runtime.workers(), memory_budget}) {}
+        registry({runtime.workers(), memory_budget, allow_tf32}) {}
 
   const Logger logger;
   ActorRuntime runtime;

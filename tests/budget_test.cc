@@ -39,8 +39,8 @@ TEST_CASE("the smallest budget that a refusal names is enough, and holds") {
       REQUIRE(Same(Ok(session.Run(inputs)), graph.Interpret(inputs)));
     }
     CHECK(StatsOf(engine).peak_reserved <= budget);
-    // Each output is reckoned in whole pages, though small ones may come to share a page.
-    const Bytes slack = Bytes::KiB(4 * session.outputs().size() + 1);
+    // Each block is reckoned in whole pages, though small ones may come to share a page.
+    const Bytes slack = Bytes::KiB(4 * (session.outputs().size() + 1) + 1);
     CHECK(StatsOf(engine).peak_reserved + slack >= budget);
   }
 }

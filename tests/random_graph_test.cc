@@ -56,7 +56,8 @@ TEST_CASE("random graphs give the serial interpreter's bits at every thread coun
 TEST_CASE("random graphs give those bits on an asynchronous device that leaves ops to the host") {
   Rig rig{.accelerator = true, .missing_ops = {"Reduce", "Concat"}};
   const Engine engine = RiggedEngine(rig, {.threads = 2, .log_level = LogLevel::kOff});
-  for (unsigned seed = 200; seed < 250; ++seed) {
+  for (unsigned seed = 200; seed < 260; ++seed) {
+    rig.cost_factor = seed % 4 == 0 ? 1 : 1000;
     const Case graph(seed, /*large=*/seed % 8 == 0);
     rig.cost_factor = seed % 4 == 0 ? 1 : 1000;
     for (const Granularity granularity : {Granularity::kSegment, Granularity::kKernel}) {

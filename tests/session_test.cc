@@ -157,6 +157,28 @@ TEST_CASE("a queue holds its producer back, feeds every batch in order, and ends
   CHECK(Ok(session.RunOnQueue(queue).Wait()).empty());
 }
 
+TEST_CASE("on an accelerator the next batch is taken during a step, if the budget has room") {
+  Gate gate;
+  Rig rig{.before_kernel = [&](const std::string&) { return gate.Pass(), Status(); },
+          .accelerator = true};
+  const bool roomy = GENERATE(true, false);
+  const Engine engine =
+      RiggedEngine(rig, {.threads = 2, .memory_budget = Bytes::KiB(roomy ? 16 : 8)});
+  Session session = Ok(engine.Compile(Accumulator(), {.device = "rigged"}));
+  const auto queue = std::make_shared<InputQueue>(6);
+  for (const float x : {1.0F, 20.0F, 300.0F, 4000.0F}) Ok(queue->Push({Filled({1}, x)}));
+  Ok(queue->Push({Filled({2}, 0)}));
+  const RunHandle run = session.RunOnQueue(queue, {.steps = 3});
+  gate.AwaitArrivals(1);
+  CHECK(queue->size() == (roomy ? 3 : 4));
+  gate.Open();
+  CHECK(AllAre(Ok(run.Wait()), 321));
+  CHECK(queue->size() == 2);
+  Fails(session.RunOnQueue(queue).Wait(), StatusCode::kInvalidArgument, {"batch 1"});
+  CHECK(AllAre(Ok(session.Run({Filled({1}, 50'000)})), 54'321));
+  CHECK(StatsOf(engine, "rigged").in_use == StatsOf(engine, "rigged").persistent);
+}
+
 TEST_CASE("errors cross a queue in both directions") {
   Session session = Compile(Accumulator());
   const auto queue = std::make_shared<InputQueue>(3);
