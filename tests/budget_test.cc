@@ -39,8 +39,9 @@ TEST_CASE("the smallest budget that a refusal names is enough, and holds") {
       REQUIRE(Same(Ok(session.Run(inputs)), graph.Interpret(inputs)));
     }
     CHECK(StatsOf(engine).peak_reserved <= budget);
-    // Each block is reckoned in whole pages, though small ones may come to share a page.
-    const Bytes slack = Bytes::KiB(4 * (session.outputs().size() + 1) + 1);
+    // The message rounds up to a tenth of its unit. Each block is reckoned in whole pages, though
+    // small ones may come to share a page.
+    const Bytes slack = Bytes(budget.count() / 10) + Bytes::KiB(4 * (session.outputs().size() + 1));
     CHECK(StatsOf(engine).peak_reserved + slack >= budget);
   }
 }
