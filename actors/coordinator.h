@@ -59,8 +59,10 @@ class Coordinator final : public caf::scheduler::abstract_coordinator {
   void start() override {}
   void stop() override { workers_.Drain(other_turns_); }
 
+  // Only CAF's own actors come this way, to be told to exit, which is not worth waking a thread.
   void enqueue(caf::resumable* actor) override {
-    Scheduling(*this, nullptr, nullptr).exec_later(actor);
+    ++other_turns_;
+    RunTurn(actor, &other_turns_);
   }
   caf::actor_clock& clock() noexcept override { return clock_; }
 

@@ -92,7 +92,7 @@ def measure_overheads(options: argparse.Namespace, scratch: Path) -> bool:
 
     for wiring in (synthetic_graphs.chain, synthetic_graphs.hourglass, synthetic_graphs.tangle):
         folder = synthetic_graphs.write(scratch / "large", wiring, LARGE_GRAPH_NODES)
-        modes = ([], ["--no-fusion"], ["--no-fusion", "--granularity=kernel"])
+        modes = [[], ["--no-fusion"], ["--no-fusion", "--granularity=kernel"]]
         slowest = max(seconds_to_first_result(folder, options.threads, *mode) for mode in modes)
         table.add_limit(f"load, compile and run 100,000 nodes: {wiring.__name__}", slowest, 5, " s")
     return table.all_met

@@ -175,7 +175,13 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Memory
     const Bytes needed = memory.footprint() + others;
     if (needed == Bytes::Unlimited())
       return OutOfMemory("the sum of the graph's tensors overflows");
-    if (needed <= stats.limit) continue;
+    // Asking the device takes longer than compiling a small graph, which fits anywhere.
+    Bytes room = stats.limit;
+    if (needed > Bytes::MiB(64)) {
+      GR_ASSIGN(const Bytes available, devices[device]->device().AvailableMemory());
+      room = std::min(room, available + stats.reserved);
+    }
+    if (needed <= room) continue;
 
     std::vector<std::pair<Bytes, std::string>> buffers;
     for (const Buffer& buffer : graph.buffers) {
@@ -183,10 +189,11 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Memory
         buffers.emplace_back(buffer.size, Quoted(buffer.name));
     }
     return OutOfMemory(
-        "the graph does not fit the {} budget on {}. It needs: {}. Largest tensors: {}. The "
+        "the graph does not fit the {} {} on {}. It needs: {}. Largest tensors: {}. The "
         "smallest budget that "
         "fits is {}.",
-        stats.limit.ToString(), devices[device]->name().ToString(),
+        room.ToString(), room == stats.limit ? "budget" : "available",
+        devices[device]->name().ToString(),
         ListLargest({{memory.constants + memory.variables, "weights and variables"},
                      {memory.scratch, "intermediate tensors"},
                      {memory.outputs, "outputs"},

@@ -34,7 +34,8 @@ struct MemoryPlan {
 Result<MemoryPlan> PlanMemory(const TaskGraph& graph, const Devices& devices,
                               Granularity granularity, Schedule& schedule);
 
-// Refuses a plan that cannot fit its devices' budgets beside the weights that they already hold.
+// Refuses a plan that cannot fit its devices' budgets, or their memory, beside the weights that
+// they already hold.
 Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const MemoryPlan& plan);
 
 }  // namespace greenroom

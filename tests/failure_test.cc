@@ -143,7 +143,8 @@ TEST_CASE("an error or an exception in a callback ends the run") {
   Subject subject(false, Granularity::kSegment, 2);
   std::int64_t last = -1;
   const auto throwing = [&](std::int64_t step, const std::vector<Tensor>&) {
-    if ((last = step) == 2) throw std::runtime_error("from the host");
+    last = step;
+    if (step == 2) throw std::runtime_error("from the host");
     return Status();
   };
   Fails(subject.session.Run({subject.input}, {.steps = 9, .on_step = throwing}),

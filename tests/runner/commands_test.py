@@ -49,7 +49,10 @@ class Commands(RunnerTest):
 
     def test_arrays_survive_both_formats_in_any_order_and_endianness(self):
         values = np.arange(24).reshape(2, 3, 4) % 5
-        arrays = [values.astype(code) for code in "f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 ?".split()]
+        arrays = [
+            values.astype(code)
+            for code in ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]
+        ]
         for array in [*arrays, np.array(2.5, "f4"), np.zeros((0, 3), "f4")]:
             model = self.save(identity(array))
             np.save(self.folder / "x.npy", array.astype(array.dtype.newbyteorder(), order="F"))

@@ -5,6 +5,8 @@ channels:
 dependencies:
   - python=3.11
   - clang-tools=22.1
+  # For the compiler headers that clang-tidy reads.
+  - clang-22=22.1
   - buildifier=8.5.1
   - ruff=0.16.9
   - mypy=2.3.0
