@@ -52,6 +52,6 @@ class IdVector : public std::vector<T> {
 }  // namespace greenroom
 
 template <class Tag>
-struct std::hash<greenroom::Id<Tag>> {
+struct std::hash<greenroom::Id<Tag>> {  // NOLINT(bugprone-std-namespace-modification)
   size_t operator()(greenroom::Id<Tag> id) const noexcept { return id.index(); }
 };

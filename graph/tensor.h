@@ -43,7 +43,7 @@ class Tensor {
   template <class T = void>
   T* data() const {
     const std::int64_t offset = layout_.offset * static_cast<std::int64_t>(SizeOf(dtype_));
-    return static_cast<T*>(static_cast<void*>(static_cast<std::byte*>(storage_.get()) + offset));
+    return reinterpret_cast<T*>(static_cast<std::byte*>(storage_.get()) + offset);
   }
 
   // The same storage through `layout`, which is derived from layout().
