@@ -1,0 +1,47 @@
+// The part of CUDA C++ that our kernels are written in. The tests compile the same kernels for the
+// host, with a definition of their own for everything here and for:
+//   __global__ __device__ __host__ __forceinline__ __restrict__ __launch_bounds__ __align__,
+//   __shared__ (of fixed size), threadIdx blockIdx blockDim gridDim, __syncthreads, __syncwarp,
+//   __shfl_sync __shfl_xor_sync __shfl_down_sync, __umulhi, and the C library's math functions.
+//
+// A kernel is `extern "C" __global__ void Name(const Parameters p)`, with one plain struct, and is
+// followed by GR_EXPORT_KERNEL(Name). It touches global memory only through Load and Store.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#define GR_EXPORT_KERNEL(name) static_assert(true)
+
+namespace greenroom::cuda {
+
+// `address` must be aligned to alignof(T). Give T an alignment of 16 for a vector access.
+template <class T>
+__device__ __forceinline__ T Load(const T* address) {
+  return *address;
+}
+template <class T>
+__device__ __forceinline__ void Store(T* address, const T& value) {
+  *address = value;
+}
+
+__device__ __forceinline__ float Float16BitsToFloat(std::uint16_t bits) {
+  return __half2float(__ushort_as_half(bits));
+}
+__device__ __forceinline__ std::uint16_t FloatToFloat16Bits(float value) {
+  return __half_as_ushort(__float2half_rn(value));
+}
+__device__ __forceinline__ float BFloat16BitsToFloat(std::uint16_t bits) {
+  return __bfloat162float(__ushort_as_bfloat16(bits));
+}
+__device__ __forceinline__ std::uint16_t FloatToBFloat16Bits(float value) {
+  return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+}
+
+}  // namespace greenroom::cuda
+
+#endif
