@@ -28,3 +28,7 @@ new_local_repository(
     build_file = "//third_party:caf.BUILD",
     path = ".deps/caf/usr",
 )
+
+load("//third_party/cuda:toolkit.bzl", "cuda_toolkit")
+
+cuda_toolkit(name = "cuda")

@@ -3,6 +3,7 @@
 #
 # GREENROOM_DEPS      keeps the dependencies in another folder, which .deps then links to.
 # GREENROOM_CAF_DEBS  a folder holding Debian's two CAF packages, for systems without apt.
+# GREENROOM_CUDA      `install` takes the CUDA Toolkit from conda-forge; `off` builds without CUDA.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 
