@@ -1,8 +1,10 @@
+#include "device/slabs.h"
+
 #include <algorithm>
+#include <optional>
+#include <utility>
 
-#include "device/cpu/kernels.h"
-
-namespace greenroom::cpu {
+namespace greenroom {
 
 Slabs Slabs::Around(const Layout& given, const Dims& axes, bool innermost) {
   const auto chosen = [&](std::int64_t axis) { return std::ranges::count(axes, axis) > 0; };
@@ -27,4 +29,4 @@ Slabs Slabs::Around(const Layout& given, const Dims& axes, bool innermost) {
   return measure(order).value_or(Slabs());
 }
 
-}  // namespace greenroom::cpu
+}  // namespace greenroom
