@@ -16,6 +16,8 @@
 #include <cuda_fp16.h>
 
 #define GR_EXPORT_KERNEL(name) static_assert(true)
+// Goes before a loop over a thread's own array, which stays in registers only if the loop unrolls.
+#define GR_UNROLL _Pragma("unroll")
 
 namespace greenroom::cuda {
 
@@ -44,4 +46,17 @@ __device__ __forceinline__ std::uint16_t FloatToBFloat16Bits(float value) {
 
 }  // namespace greenroom::cuda
 
+#else
+
+#define GR_UNROLL
+
 #endif
+
+// Defines the kernel `Body##Suffix`, which calls `Body<T>` with its `Body##Parameters`. Unless it
+// is told that few resident blocks will do, ptxas spills registers to fit one more.
+#define GR_TYPED_KERNEL(Body, Suffix, T, threads)          \
+  extern "C" __global__ void __launch_bounds__(threads, 2) \
+      Body##Suffix(const Body##Parameters p) {             \
+    Body<T>(p);                                            \
+  }                                                        \
+  GR_EXPORT_KERNEL(Body##Suffix)

@@ -1,0 +1,46 @@
+// An Expression as the elementwise kernels interpret it.
+#pragma once
+
+#include <cstdint>
+
+#include "device/cuda/device_code/geometry.h"
+#include "graph/dtype.h"
+#include "graph/expression.h"
+
+namespace greenroom::cuda {
+
+inline constexpr int kElementwiseThreads = 128;
+inline constexpr int kElementwiseAxes = 8;
+
+// A thread keeps its live values in slots of shared memory, because an array of its own that is
+// indexed at run time would lie in local memory. More slots would leave room for fewer threads.
+inline constexpr int kSlots = 8;
+// In place of a slot: the latest result, which stays in registers.
+inline constexpr std::uint8_t kLatest = kSlots;
+
+struct ElementwiseStep {
+  Opcode opcode;
+  std::uint8_t operands[3];
+  std::uint8_t result;
+  float alpha;
+  float beta;
+};
+
+struct ElementwiseInput {
+  const void* data;
+  DType dtype;
+  Strides<kElementwiseAxes> strides;
+};
+
+struct ElementwiseParameters {
+  Groups groups;
+  Shape<kElementwiseAxes> rows;
+  void* output;  // Dense. It may also be an input with the same strides.
+  DType output_dtype;
+  int input_count;
+  int step_count;
+  ElementwiseInput inputs[kSlots];  // Input i is loaded into slot i.
+  ElementwiseStep steps[Expression::kMaxRegisters];
+};
+
+}  // namespace greenroom::cuda

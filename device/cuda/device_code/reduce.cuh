@@ -1,0 +1,123 @@
+// Kernels that combine the elements of a line: Reduce, ArgReduce and CumSum.
+#pragma once
+
+#include <cstdint>
+
+#include "device/cuda/device_code/formulas.cuh"
+#include "device/cuda/device_code/teams.cuh"
+
+namespace greenroom::cuda::on_device {
+
+template <class T>
+__device__ __forceinline__ void Reduce(const ReduceParameters& p) {
+  const LineOperands& operands = p.operands;
+  const auto combine = [opcode = p.opcode](T a, T b) {
+    if (opcode == Opcode::kAdd) return Formulas<T>::OfAdd(a, b);
+    if (opcode == Opcode::kMul) return Formulas<T>::OfMul(a, b);
+    return opcode == Opcode::kMax ? Formulas<T>::OfMax(a, b) : Formulas<T>::OfMin(a, b);
+  };
+  ForEachLine(operands.teams, [&](const Line& line) {
+    T total = BitCast<T>(p.identity);
+    Share<T>(operands, line).ForEachElement([&](T value, std::int64_t /*place*/) {
+      total = combine(total, value);
+    });
+    total = AcrossTeam(operands.teams, total, combine);
+    if (!line.leads()) return;
+    const Vector<T> result{{total / static_cast<T>(p.divisor)}};
+    StoreNumbers<T>(operands.output, operands.output_dtype, line.index, 1, 1, result);
+  });
+}
+
+GR_TYPED_KERNEL(Reduce, Float32, float, kBlockThreads);
+GR_TYPED_KERNEL(Reduce, Float64, double, kBlockThreads);
+GR_TYPED_KERNEL(Reduce, Int64, std::int64_t, kBlockThreads);
+GR_TYPED_KERNEL(Reduce, Uint64, std::uint64_t, kBlockThreads);
+
+template <class T>
+struct Candidate {
+  T value;
+  std::int64_t place;  // Negative if there is none yet.
+};
+
+// As a scan from the start that keeps the best so far would: a NaN is chosen only if it is first.
+template <class T>
+__device__ __forceinline__ void ArgReduce(const ArgReduceParameters& p) {
+  const LineOperands& operands = p.operands;
+  const auto better = [largest = p.largest, last = p.last_among_equals](Candidate<T> a,
+                                                                        Candidate<T> b) {
+    if (a.place < 0 || b.place < 0) return Select(a.place < 0, b, a);
+    if (a.value == b.value) return Select((a.place > b.place) == last, a, b);
+    if (a.value < b.value) return Select(largest, b, a);
+    if (b.value < a.value) return Select(largest, a, b);
+    return Select(a.place == 0, a, b);
+  };
+  ForEachLine(operands.teams, [&](const Line& line) {
+    Candidate<T> best{0, -1};
+    Share<T>(operands, line).ForEachElement([&](T value, std::int64_t place) {
+      if (place == 0 || value == value) best = better(best, {value, place});
+    });
+    best = AcrossTeam(operands.teams, best, better);
+    if (line.leads()) Store(static_cast<std::int64_t*>(operands.output) + line.index, best.place);
+  });
+}
+
+GR_TYPED_KERNEL(ArgReduce, Float32, float, kBlockThreads);
+GR_TYPED_KERNEL(ArgReduce, Float64, double, kBlockThreads);
+GR_TYPED_KERNEL(ArgReduce, Int64, std::int64_t, kBlockThreads);
+GR_TYPED_KERNEL(ArgReduce, Uint64, std::uint64_t, kBlockThreads);
+
+template <class T>
+struct TeamSums {
+  T of_earlier_members;
+  T of_all;
+};
+
+// All threads of the block must call this together.
+template <class T>
+__device__ __forceinline__ TeamSums<T> ScanTeam(const Teams& teams, int member, T value) {
+  __shared__ T sums[kBlockThreads];
+  const int thread = static_cast<int>(threadIdx.x);
+  sums[thread] = value;
+  __syncthreads();
+  for (int distance = 1; distance < teams.members; distance *= 2) {
+    if (member >= distance) value += sums[thread - distance * teams.width];
+    __syncthreads();
+    sums[thread] = value;
+    __syncthreads();
+  }
+  const TeamSums<T> result{member > 0 ? sums[thread - teams.width] : T{0},
+                           sums[thread + (teams.members - 1 - member) * teams.width]};
+  __syncthreads();
+  return result;
+}
+
+template <class T>
+__device__ __forceinline__ void CumSum(const CumSumParameters& p) {
+  const LineOperands& operands = p.operands;
+  const Teams& teams = operands.teams;
+  ForEachLine(teams, [&](const Line& line) {
+    T carried = 0;
+    for (std::int64_t round = 0; round * teams.members * kLanesOf<T> < teams.length; ++round) {
+      Piece<T> piece = LoadPiece<T>(operands, line, round);
+      T own = 0;
+      GR_UNROLL
+      for (int i = 0; i < kLanesOf<T>; ++i) own += piece.values.lanes[i];
+      const TeamSums<T> sums = ScanTeam(teams, line.member, own);
+      T running = carried + sums.of_earlier_members;
+      piece.values = EachLane(piece.values, [&](T value) {
+        const T before = running;
+        running += value;
+        return Select(p.exclusive, before, running);
+      });
+      if (piece.count > 0) StorePiece(operands, line, piece);
+      carried += sums.of_all;
+    }
+  });
+}
+
+GR_TYPED_KERNEL(CumSum, Float32, float, kBlockThreads);
+GR_TYPED_KERNEL(CumSum, Float64, double, kBlockThreads);
+// Signed integers add as unsigned ones, so that an overflow wraps.
+GR_TYPED_KERNEL(CumSum, Uint64, std::uint64_t, kBlockThreads);
+
+}  // namespace greenroom::cuda::on_device

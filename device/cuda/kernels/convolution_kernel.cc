@@ -1,0 +1,66 @@
+// Convolutions run on cuDNN. Our own kernel takes what cuDNN declines, operands that are not
+// aligned for its vector accesses, and depthwise convolutions: their time goes on memory traffic,
+// which it halves by adding the bias and clipping in the same pass.
+
+#include <optional>
+#include <utility>
+
+#include "device/cuda/kernels/cudnn_convolution.h"
+#include "device/cuda/kernels/direct_convolution.h"
+#include "device/cuda/kernels/epilogue.h"
+#include "device/cuda/kernels/window.h"
+
+namespace greenroom::cuda {
+namespace {
+
+bool Supports(const Graph& graph, const Node& node) {
+  return SupportsWindow(graph, node) && SupportsEpiloguePass(node);
+}
+
+struct ConvolutionLaunch {
+  std::optional<CudnnConvolution> cudnn;
+  DirectConvolution direct;
+  std::optional<ElementwiseLaunch> pass;
+
+  Status operator()(const LaunchArgs& args) const {
+    const bool on_cudnn = cudnn && IsVectorAligned(args.inputs[0]) &&
+                          IsVectorAligned(args.inputs[1]) && IsVectorAligned(args.outputs[0]);
+    GR_ASSIGN(const bool fused, on_cudnn ? cudnn->Launch(args) : direct.Launch(args));
+    return pass && !fused ? (*pass)(args) : Status();
+  }
+};
+
+Result<std::optional<CudnnConvolution>> TryCudnn(const KernelRequest& request,
+                                                 const BuildContext& context) {
+  if (DirectConvolution::IsDepthwise(request)) return std::nullopt;
+  Result<CudnnConvolution> prepared = CudnnConvolution::Prepare(request, context);
+  if (prepared.status().code() == StatusCode::kUnsupported) return std::nullopt;
+  GR_TRY(prepared.status());
+  return std::optional(*std::move(prepared));
+}
+
+Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+  const Dims& out = request.output().dims;
+  const std::int64_t per_output = ElementCount(request.input(1).dims) / out[1];
+  KernelPlan plan{.inputs = {Layout::ChannelsLast(request.input(0).dims),
+                             DirectConvolution::WeightsLayout(request)},
+                  .outputs = {Layout::ChannelsLast(out)},
+                  .nanoseconds = RoughNanoseconds(request, static_cast<double>(ElementCount(out)) *
+                                                               static_cast<double>(per_output))};
+  PlanEpilogueInputs(request, plan);
+  GR_ASSIGN(auto cudnn, TryCudnn(request, context));
+  GR_ASSIGN(auto direct, DirectConvolution::Prepare(request, context.gpu));
+  GR_ASSIGN(auto pass,
+            PrepareEpiloguePass(request, context.gpu, plan.outputs[0], /*channel_axis=*/1));
+  plan.implementation = cudnn ? "cuDNN" : "cuda direct";
+  if (pass && !(cudnn ? cudnn->fuses() : direct.fuses())) plan.implementation += " + epilogue";
+  if (cudnn) plan.workspace = cudnn->workspace();
+  return MakeKernel(std::move(plan),
+                    ConvolutionLaunch{std::move(cudnn), std::move(direct), std::move(pass)});
+}
+
+}  // namespace
+
+KernelDef ConvolutionKernel() { return {Supports, Build}; }
+
+}  // namespace greenroom::cuda

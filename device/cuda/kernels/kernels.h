@@ -1,0 +1,72 @@
+// The CUDA device's kernels, and what they are built from.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "device/cuda/device_code/geometry.h"
+#include "device/cuda/launch_target.h"
+#include "device/kernel.h"
+
+namespace greenroom::cuda {
+
+// Kernels may keep `gpu`, but not `cudnn`.
+struct BuildContext {
+  Gpu& gpu;
+  cudnnHandle_t cudnn;
+};
+
+struct KernelDef {
+  bool (*supports)(const Graph& graph, const Node& node);
+  Result<BuiltKernel> (*build)(const KernelRequest& request, const BuildContext& context);
+};
+
+KernelDef CopyKernel();
+KernelDef ConcatKernel();
+KernelDef ElementwiseKernel();
+KernelDef ConvolutionKernel();
+KernelDef MatMulKernel();
+KernelDef PoolKernel();
+KernelDef LayerNormKernel();
+KernelDef SoftmaxKernel();
+KernelDef ReduceKernel();
+KernelDef ArgReduceKernel();
+KernelDef CumSumKernel();
+KernelDef GatherKernel();
+KernelDef GatherElementsKernel();
+KernelDef GatherNdKernel();
+
+inline bool Always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
+
+// float32, float16 or bfloat16.
+inline bool AccumulatesInFloat32(DType dtype) { return IsFloat(dtype) && dtype != DType::kFloat64; }
+
+// Whether every input that is present has one and the same of those types.
+bool TakesOneFloatType(const Graph& graph, const Node& node);
+
+inline bool IsVectorAligned(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0;
+}
+
+inline LaunchTarget& TargetOf(const LaunchArgs& args) {
+  return static_cast<LaunchTarget&>(args.stream);
+}
+
+// A rough time for a kernel that does `products` multiplications and moves so many bytes, or each
+// of its tensors once. Only its size beside that of other kernels matters.
+double RoughNanoseconds(Bytes moved, double products = 0);
+double RoughNanoseconds(const KernelRequest& request, double products = 0);
+
+// A kernel that calls `launch`, which owns all that it needs.
+template <class Launcher>
+BuiltKernel MakeKernel(KernelPlan plan, Launcher launch) {
+  struct Launching final : Kernel {
+    explicit Launching(Launcher from) : launcher(std::move(from)) {}
+    Status Launch(const LaunchArgs& args) const override { return launcher(args); }
+    Launcher launcher;
+  };
+  return {std::make_unique<Launching>(std::move(launch)), std::move(plan)};
+}
+
+}  // namespace greenroom::cuda

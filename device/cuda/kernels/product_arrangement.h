@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+
+#include "device/cuda/kernels/cublas_product.h"
+#include "graph/layout.h"
+
+namespace greenroom::cuda {
+
+// How a MatMul with a dense output becomes calls of cuBLASLt, which has one batch axis.
+struct ProductArrangement {
+  // The layouts that it reads: the given ones where that is possible and takes few calls.
+  Layout a;
+  Layout b;
+  ProductProblem problem;  // Of one call, with no epilogue.
+  // Where each call starts in a, b and the output. These have one element for each call.
+  std::array<Layout, 3> calls;
+
+  static ProductArrangement For(const Layout& a, const Layout& b, const TensorType& output);
+};
+
+}  // namespace greenroom::cuda
