@@ -63,13 +63,29 @@ Status CachingPool::AllocateLocked(std::span<const Bytes> sizes, Lifetime lifeti
       granted = TryAllocate(sizes, lifetime, stream, /*exact=*/true, blocks);
     }
   }
-  if (!granted) return OutOfMemory("{} could not be allocated", total.ToString());
-  stats_.allocations += sizes.size();
+  if (!granted) {
+    GR_TRY(source_->health());
+    return OutOfMemory("{} could not be allocated", total.ToString());
+  }
+  CountGrant(sizes.size(), total, lifetime);
+  return {};
+}
+
+std::optional<Block> CachingPool::AllocateAtOnce(Bytes size) {
+  const std::scoped_lock lock(mutex_);
+  CollectPending(/*wait=*/false);
+  Block block;
+  if (!TryAllocate({&size, 1}, Lifetime::kTransient, {}, /*exact=*/false, {&block, 1})) return {};
+  CountGrant(1, block.size, Lifetime::kTransient);
+  return block;
+}
+
+void CachingPool::CountGrant(size_t blocks, Bytes total, Lifetime lifetime) {
+  stats_.allocations += blocks;
   stats_.in_use += total;
   if (lifetime == Lifetime::kPersistent) stats_.persistent += total;
   stats_.peak_in_use = std::max(stats_.peak_in_use, stats_.in_use);
   stats_.peak_transient = std::max(stats_.peak_transient, stats_.in_use - stats_.persistent);
-  return {};
 }
 
 bool CachingPool::TryAllocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
@@ -209,7 +225,43 @@ Bytes CachingPool::Trim() {
   return TrimLocked();
 }
 
+// Makes the whole pages inside each free chunk a segment of their own.
+void CachingPool::IsolateIdlePages() {
+  const Bytes page = source_->granularity();
+  for (auto chunk = chunks_.begin(); chunk != chunks_.end(); ++chunk) {
+    if (!chunk->second.free()) continue;
+    const Bytes begin(chunk->first - chunk->second.segment);
+    const Bytes head = begin.RoundedUpTo(page) - begin;
+    if (head + page > chunk->second.size) continue;
+    const Bytes pages((chunk->second.size - head).count() / page.count() * page.count());
+    chunk = CutSegment(chunk, head);
+    CutSegment(chunk, pages);
+  }
+}
+
+// Starts a new segment `offset` into a free chunk, and returns the chunk that begins there.
+CachingPool::Chunks::iterator CachingPool::CutSegment(Chunks::iterator chunk, Bytes offset) {
+  std::byte* const segment = chunk->second.segment;
+  std::byte* const cut = chunk->first + offset.count();
+  if (!offset.empty() && offset < chunk->second.size) {
+    available_.erase(KeyOf(chunk));
+    available_.insert(KeyOf(Split(chunk, offset)));
+    available_.insert(KeyOf(chunk));
+  }
+  const auto first = chunks_.lower_bound(cut);
+  const Bytes kept(cut - segment);
+  Bytes& size = segments_.at(segment);
+  if (kept.empty() || kept == size) return first;
+  segments_.emplace(cut, size - kept);
+  size = kept;
+  for (auto next = first; next != chunks_.end() && next->second.segment == segment; ++next) {
+    next->second.segment = cut;
+  }
+  return first;
+}
+
 Bytes CachingPool::TrimLocked() {
+  if (source_->divisible()) IsolateIdlePages();
   Bytes released;
   std::erase_if(segments_, [&](const auto& segment) {
     const auto chunk = chunks_.find(segment.first);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <memory_resource>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <tuple>
 #include <vector>
@@ -28,13 +29,16 @@ class CachingPool final : public Allocator {
   CachingPool& operator=(const CachingPool&) = delete;
   ~CachingPool() override;
 
-  // Before it fails, it waits for the frees that are behind events, releases idle segments, and
-  // tries again with segments of exactly the sizes asked for.
+  // Before it fails, it waits for the frees that are behind events, releases idle segments (and
+  // idle pages, if the source is divisible), and tries again with segments of exactly the sizes
+  // asked for.
   Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                   std::span<Block> blocks) override;
   // As Allocate, with each block starting where the last one ends. They are freed one by one.
   Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                             std::span<Block> blocks);
+  // One transient block, if there is room without waiting for a free or releasing a segment.
+  std::optional<Block> AllocateAtOnce(Bytes size);
   using Allocator::Free;
   Status Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) override;
   Bytes Trim() override;
@@ -63,6 +67,7 @@ class CachingPool final : public Allocator {
   Bytes Rounded(Bytes size) const;
   Status AllocateLocked(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                         std::span<Block> blocks);
+  void CountGrant(size_t blocks, Bytes total, Lifetime lifetime);
   bool TryAllocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream, bool exact,
                    std::span<Block> blocks);
   Chunks::iterator BestFit(Shelf shelf, StreamId stream, Bytes size);
@@ -70,6 +75,8 @@ class CachingPool final : public Allocator {
   Chunks::iterator Split(Chunks::iterator chunk, Bytes size);
   void Shelve(Chunks::iterator chunk);
   void CollectPending(bool wait);
+  void IsolateIdlePages();
+  Chunks::iterator CutSegment(Chunks::iterator chunk, Bytes offset);
   Bytes TrimLocked();
 
   const std::unique_ptr<SegmentSource> source_;

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "base/bytes.h"
+#include "base/status.h"
 
 namespace greenroom {
 
@@ -19,6 +20,11 @@ class SegmentSource {
   virtual Bytes granularity() const = 0;
   // What every block is aligned to. It divides granularity().
   virtual Bytes alignment() const = 0;
+
+  // Whether Release also takes part of a segment, cut at multiples of granularity().
+  virtual bool divisible() const { return false; }
+  // An error if Acquire fails for a reason other than a lack of memory.
+  virtual Status health() const { return {}; }
 };
 
 }  // namespace greenroom
