@@ -1,0 +1,137 @@
+#include "device/cuda/cuda_device.h"
+
+#include "base/errors.h"
+#include "device/cuda/cuda_stream.h"
+#include "device/cuda/device_memory.h"
+#include "device/cuda/kernels/kernel_table.h"
+#include "device/cuda/swap_lane.h"
+#include "memory/caching_pool.h"
+#include "memory/swap_space.h"
+
+namespace greenroom::cuda {
+namespace {
+
+constexpr int kComputeStreams = 4;
+
+// Makes the context current while a kernel packs; its stream does that for launches.
+class PackingKernel final : public Kernel {
+ public:
+  PackingKernel(std::unique_ptr<Kernel> kernel, Context& context)
+      : kernel_(std::move(kernel)), context_(context) {}
+
+  Status Launch(const LaunchArgs& args) const override { return kernel_->Launch(args); }
+  Status Pack(size_t input, const Tensor& constant, void* to) const override {
+    const Context::Scope scope(context_);
+    GR_TRY(scope.status());
+    return kernel_->Pack(input, constant, to);
+  }
+
+ private:
+  const std::unique_ptr<Kernel> kernel_;
+  Context& context_;
+};
+
+class CudaDevice final : public Device, public SwapSpace {
+ public:
+  CudaDevice(StreamResources resources, std::shared_ptr<Allocator> pool, std::string description)
+      : shared_(std::move(resources)),
+        context_(*shared_.context),
+        pool_(std::move(pool)),
+        description_(std::move(description)),
+        outward_(shared_, CopyDirection::kDeviceToHost, *pool_, *shared_.pinned->blocks()),
+        inward_(shared_, CopyDirection::kHostToDevice, *shared_.pinned->blocks(), *pool_) {}
+
+  DeviceInfo info() const override {
+    return {.description = description_,
+            .host_accessible = false,
+            .alignment = kAlignment,
+            .compute_streams = kComputeStreams};
+  }
+  std::shared_ptr<Allocator> allocator() const override { return pool_; }
+
+  Result<Bytes> AvailableMemory() const override {
+    const Context::Scope scope(context_);
+    GR_TRY(scope.status());
+    size_t free = 0;
+    size_t total = 0;
+    GR_TRY(context_.Check(context_.api().cuMemGetInfo(&free, &total), "cuMemGetInfo"));
+    return Bytes(free);
+  }
+
+  Result<std::unique_ptr<Stream>> CreateStream() override { return MakeStream(shared_); }
+
+  bool Supports(const Graph& graph, const Node& node) const override {
+    return HasKernel(graph, node);
+  }
+
+  Result<BuiltKernel> BuildKernel(const KernelRequest& request) override {
+    return CatchExceptions([&]() -> Result<BuiltKernel> {
+      const Context::Scope scope(context_);
+      GR_TRY(scope.status());
+      GR_ASSIGN(const OpenGpu::Cudnn cudnn, shared_.gpu->BorrowCudnn(nullptr));
+      GR_ASSIGN(BuiltKernel built, cuda::BuildKernel(request, *shared_.gpu, cudnn.get()));
+      if (!built.plan.packings.empty()) {
+        built.kernel = std::make_unique<PackingKernel>(std::move(built.kernel), context_);
+      }
+      return built;
+    });
+  }
+
+  std::shared_ptr<Allocator> host_allocator() const override { return shared_.pinned->blocks(); }
+
+  Result<PendingBlock> SwapOut(const PendingBlock& on_device) override {
+    GR_ASSIGN(const Block block, shared_.pinned->Allocate(on_device.block.size));
+    return outward_.Move(on_device, block);
+  }
+
+  Result<PendingBlock> SwapIn(const PendingBlock& on_host) override {
+    Block block;
+    GR_TRY(pool_->Allocate({&on_host.block.size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+    return inward_.Move(on_host, block);
+  }
+
+ private:
+  const StreamResources shared_;
+  Context& context_;
+  const std::shared_ptr<Allocator> pool_;
+  const std::string description_;
+  SwapLane outward_;
+  SwapLane inward_;
+};
+
+Result<std::unique_ptr<Device>> Open(const Api& api, const Options& options, int id,
+                                     const DeviceEnvironment& environment) {
+  GR_ASSIGN(const std::shared_ptr<Context> context, Context::Open(api, id));
+  const Context::Scope scope(*context);
+  GR_TRY(scope.status());
+  size_t free = 0;
+  size_t total = 0;
+  GR_TRY(context->Check(api.cuMemGetInfo(&free, &total), "cuMemGetInfo"));
+
+  const Context::Properties& properties = context->properties();
+  const bool mapped = options.virtual_memory && properties.virtual_memory;
+  GR_ASSIGN(std::unique_ptr<SegmentSource> source,
+            mapped ? MakeMappedMemory(context) : MakePlainMemory(context));
+  GR_ASSIGN(std::shared_ptr<OpenGpu> gpu, OpenGpu::Create(context, environment.allow_tf32));
+  return std::make_unique<CudaDevice>(
+      StreamResources{context, std::move(gpu), std::make_shared<EventPool>(context),
+                      std::make_shared<PinnedPool>(context, options.pinned_limit)},
+      std::make_shared<CachingPool>(std::move(source), environment.memory_budget),
+      Format("{}, sm_{}{}, {} multiprocessors, {} of {} memory", properties.model, properties.major,
+             properties.minor, properties.multiprocessors, Bytes(total).ToString(),
+             mapped ? "mapped" : "plain"));
+}
+
+}  // namespace
+
+Backend MakeBackend(const Api& api, const Options& options) {
+  return {[api] {
+            const Result<int> count = StartDriver(api);
+            return count.ok() ? *count : 0;
+          },
+          [api, options](int id, const DeviceEnvironment& environment) {
+            return Open(api, options, id, environment);
+          }};
+}
+
+}  // namespace greenroom::cuda

@@ -1,0 +1,21 @@
+// Where a GPU's caching pool gets its segments. The pool releases memory only after the events
+// behind which it was freed, which matters because unmapping does not wait for kernels.
+#pragma once
+
+#include <memory>
+
+#include "device/cuda/context.h"
+#include "memory/segment_source.h"
+
+namespace greenroom::cuda {
+
+inline constexpr Bytes kAlignment = Bytes(256);
+
+// One cuMemAlloc for each segment.
+std::unique_ptr<SegmentSource> MakePlainMemory(std::shared_ptr<Context> context);
+
+// Each segment is a range of addresses with separate pages mapped into it. The pool can thus give
+// back the idle pages between live blocks, and get them again side by side.
+Result<std::unique_ptr<SegmentSource>> MakeMappedMemory(std::shared_ptr<Context> context);
+
+}  // namespace greenroom::cuda
