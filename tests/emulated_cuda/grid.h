@@ -1,0 +1,44 @@
+// Executes a kernel that was compiled for the host: its blocks one after another, and the threads
+// of a block in turns that end at barriers and shuffles. One grid runs at a time in the process.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace greenroom::cuda::emulated {
+
+struct Dim3 {
+  unsigned x, y, z;
+};
+
+struct HostKernel {
+  const char* name;
+  std::size_t parameter_bytes;
+  void (*run)(const void* parameters);  // One thread.
+};
+
+// Kernels register themselves before main.
+bool RegisterKernel(const HostKernel& kernel);
+const HostKernel* FindKernel(const char* name);
+
+// Throws a DeviceFault. CUDA promises no order of blocks or threads, so a correct kernel gives the
+// same result `backwards`.
+void RunGrid(const HostKernel& kernel, const void* parameters, Dim3 grid, Dim3 block,
+             bool backwards);
+
+// The rest is for the thread that is running.
+
+inline constexpr int kWarpSize = 32;
+
+struct ThreadPosition {
+  Dim3 thread, block, block_size, grid_size;
+  int lane;
+};
+inline ThreadPosition position;
+
+// `line` tells barriers apart.
+void SynchronizeBlock(int line);
+// Meets the lanes of `mask`, and returns the `value` that lane `source` brought.
+std::uint64_t ExchangeInWarp(unsigned mask, std::uint64_t value, int source);
+
+}  // namespace greenroom::cuda::emulated
