@@ -1,0 +1,87 @@
+#include "tests/conformance/op_checker.h"
+
+#include <algorithm>
+#include <catch2/catch_message.hpp>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "device/registry.h"
+#include "tests/conformance/must.h"
+
+namespace greenroom {
+namespace {
+
+bool Is16BitFloat(DType dtype) { return IsFloat(dtype) && SizeOf(dtype) == 2; }
+
+// Sums in another order differ by some tens of roundings. A 16-bit result is summed in float32 and
+// rounded at most twice, as is the reference once.
+double ToleranceOf(DType dtype) {
+  if (dtype == DType::kFloat16) return 3 * 0x1p-11;
+  if (dtype == DType::kBFloat16) return 3 * 0x1p-8;
+  return 64 * (dtype == DType::kFloat32 ? 0x1p-24 : 0x1p-53);
+}
+
+void CheckValues(const Tensor& actual, const Tensor& expected, double tolerance, double scale) {
+  if (!IsFloat(actual.dtype())) {
+    const std::vector<std::int64_t> got = actual.ToIntegers();
+    const std::vector<std::int64_t> wanted = expected.ToIntegers();
+    const auto [is, should] = std::ranges::mismatch(got, wanted);
+    if (is != got.end())
+      FAIL("element " << is - got.begin() << " is " << *is << ", not " << *should);
+    return;
+  }
+  const std::vector<double> got = actual.ToDoubles();
+  const std::vector<double> wanted = expected.ToDoubles();
+  const auto [is, should] = std::ranges::mismatch(got, wanted, [&](double a, double b) {
+    if (std::isnan(b)) return std::isnan(a);
+    return a == b || (std::isfinite(b) && std::abs(a - b) <= tolerance * (std::abs(b) + scale));
+  });
+  if (is != got.end()) {
+    FAIL("element " << is - got.begin() << " is " << *is << ", not " << *should << ": off by "
+                    << *is - *should);
+  }
+}
+
+}  // namespace
+
+OpChecker::OpChecker()
+    : cpu_(Must(under_test_.engine().registry().Open({"cpu"}))),
+      stream_(Must(under_test_.device().CreateStream())),
+      cpu_stream_(Must(cpu_->CreateStream())) {}
+
+void OpChecker::Exact(const OpCase& op) { Compare(op, 0, 0); }
+
+void OpChecker::Close(const OpCase& op, double scale) {
+  Compare(op, ToleranceOf(op.output.dtype), scale);
+}
+
+void OpChecker::Compare(const OpCase& op, double tolerance, double scale) {
+  INFO(op.ToString());
+  const bool is_cpu = &under_test_.device() == cpu_.get();
+  if (is_cpu && !Supports(op) && Is16BitFloat(op.inputs[0]->dtype())) return;
+  REQUIRE(Supports(op));
+  const OpOutcome outcome = RunGuarded(under_test_.device(), *stream_, op);
+  INFO(outcome.plan.implementation);
+  const Tensor actual = Must(outcome.output);
+  CheckValues(actual, Reference(op), tolerance, scale);
+  const Tensor again = Must(Run(op));
+  CHECK(std::memcmp(actual.data(), again.data(), op.output.bytes().count()) == 0);
+}
+
+Tensor OpChecker::Reference(OpCase op) {
+  const TensorType output = op.output;
+  const bool widens = !greenroom::Supports(*cpu_, op);
+  for (std::optional<Tensor>& input : op.inputs) {
+    if (!input) continue;
+    input = widens && Is16BitFloat(input->dtype())
+                ? TensorOf({DType::kFloat32, input->dims()}, input->ToDoubles())
+                : Must(input->Clone());
+  }
+  if (widens && Is16BitFloat(output.dtype)) op.output.dtype = DType::kFloat32;
+  REQUIRE(greenroom::Supports(*cpu_, op));
+  const Tensor result = Must(RunGuarded(*cpu_, *cpu_stream_, op).output);
+  return op.output == output ? result : TensorOf(output, result.ToDoubles());
+}
+
+}  // namespace greenroom

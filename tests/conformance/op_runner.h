@@ -1,0 +1,37 @@
+// Runs one kernel on one device, between guard bytes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "device/device.h"
+#include "graph/graph.h"
+
+namespace greenroom {
+
+// A kernel op and its operands, which reach the device in the layouts and at the offsets they have
+// here unless the kernel asks for others.
+struct OpCase {
+  std::string_view op;
+  std::vector<std::optional<Tensor>> inputs;
+  TensorType output;
+  Attributes attributes;
+  Expression expression;
+  bool in_place = false;
+
+  std::string ToString() const;
+};
+
+struct OpOutcome {
+  Result<Tensor> output;  // Or the error of the launch or of the stream.
+  KernelPlan plan;
+};
+
+bool Supports(const Device& device, const OpCase& op);
+
+// The test fails if the kernel cannot be built, or writes anywhere but its output and workspace.
+OpOutcome RunGuarded(Device& device, Stream& stream, const OpCase& op);
+
+}  // namespace greenroom
