@@ -32,9 +32,10 @@ struct ConvolutionLaunch {
 
 Result<std::optional<CudnnConvolution>> TryCudnn(const KernelRequest& request,
                                                  const BuildContext& context) {
-  if (DirectConvolution::IsDepthwise(request)) return std::nullopt;
+  if (DirectConvolution::IsDepthwise(request)) return std::optional<CudnnConvolution>();
   Result<CudnnConvolution> prepared = CudnnConvolution::Prepare(request, context);
-  if (prepared.status().code() == StatusCode::kUnsupported) return std::nullopt;
+  if (prepared.status().code() == StatusCode::kUnsupported)
+    return std::optional<CudnnConvolution>();
   GR_TRY(prepared.status());
   return std::optional(*std::move(prepared));
 }

@@ -64,7 +64,7 @@ Result<std::optional<ElementwiseLaunch>> PrepareEpiloguePass(const KernelRequest
                                                              const Layout& output,
                                                              size_t channel_axis) {
   const Expression expression = WithBias(request.node);
-  if (expression.code.empty()) return std::nullopt;
+  if (expression.code.empty()) return std::optional<ElementwiseLaunch>();
   const DType dtype = request.output().dtype;
   std::vector<ElementwiseLaunch::Operand> operands = {{std::nullopt, dtype, output}};
   for (size_t i = kernel_op::kFirstEpilogueInput; i < request.node.inputs.size(); ++i) {
