@@ -20,7 +20,8 @@ struct Machine;
 struct EmulatorOptions {
   int device_count = 1;
   std::size_t memory_capacity = std::size_t{1} << 30;  // Of each device.
-  // Chooses the pause before each operation of each stream. With 0 there are no pauses.
+  // Chooses the pause before each operation of each stream; with 0 there are none. An odd seed also
+  // runs the blocks and threads of a kernel backwards.
   std::uint64_t delay_seed = 0;
   bool virtual_memory = true;
   std::size_t granularity = std::size_t{2} << 20;  // Of virtual mappings; a power of two.
@@ -88,7 +89,8 @@ class EmulatedCuda {
   // Instead of executing that kernel, its context is lost: queued work is dropped, host functions
   // never run, and calls return CUDA_ERROR_LAUNCH_FAILED until its last reference is released.
   void LoseContextAtKernel(int nth);
-  // That cuStreamWaitEvent succeeds and orders nothing.
+  // That cuStreamWaitEvent succeeds and orders nothing. Hold the streams to be sure of a race: once
+  // the host has learnt that the producer finished, later work needs no wait.
   void IgnoreEventWait(int nth);
 
   // While held, streams accept work and start none, so a call that waits for a stream blocks.

@@ -14,6 +14,7 @@ struct Dim3 {
 struct HostKernel {
   const char* name;
   std::size_t parameter_bytes;
+  unsigned most_threads;                // In a block.
   void (*run)(const void* parameters);  // One thread.
 };
 

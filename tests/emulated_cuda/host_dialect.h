@@ -19,23 +19,41 @@
 #define __host__
 #define __grid_constant__
 #define __forceinline__ inline
-#define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // One block runs at a time. GCC overlooks the uses of a static variable in a generic lambda.
 #define __shared__ static __attribute__((unused))
 
+// It stands between `extern "C" void` and the kernel's name. It ends that declaration, leaves the
+// bound for the GR_EXPORT_KERNEL that counts next, and begins the declaration again.
+#define __launch_bounds__(threads, ...)                                                    \
+  GreenroomNeverDefined();                                                                 \
+  static constexpr unsigned MostThreads(::greenroom::cuda::emulated::Place<__COUNTER__>) { \
+    return threads;                                                                        \
+  }                                                                                        \
+  extern "C" void
+
 #define GR_EXPORT_KERNEL(name)                          \
   [[maybe_unused]] static const bool kExported_##name = \
-      ::greenroom::cuda::emulated::ExportKernel<&name>(#name, &name)
+      ::greenroom::cuda::emulated::ExportKernel<&name>( \
+          #name, &name, MostThreads(::greenroom::cuda::emulated::Place<__COUNTER__ - 1>()))
 
 namespace greenroom::cuda {
 namespace emulated {
 
+template <int>
+struct Place {};
+
+// For a kernel without __launch_bounds__.
+template <int kPlace>
+constexpr unsigned MostThreads(Place<kPlace>) {
+  return 1024;
+}
+
 template <auto kKernel, class Parameters>
-bool ExportKernel(const char* name, void (*)(Parameters)) {
+bool ExportKernel(const char* name, void (*)(Parameters), unsigned most_threads) {
   static_assert(std::is_trivially_copyable_v<Parameters>);
   static_assert(alignof(Parameters) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
-  return RegisterKernel({name, sizeof(Parameters), [](const void* parameters) {
+  return RegisterKernel({name, sizeof(Parameters), most_threads, [](const void* parameters) {
                            kKernel(*static_cast<const Parameters*>(parameters));
                          }});
 }

@@ -54,6 +54,9 @@ TEST_CASE("a launch has three dimensions, each with its limit") {
   CHECK(launch(1, 342, 1) == CUDA_ERROR_INVALID_VALUE);
   CHECK(launch(1, 1, 65) == CUDA_ERROR_INVALID_VALUE);
   CHECK(rig.Reported("too large"));
+  Must(rig.Launch("TestAdd", rig.first, {}, 1, 64));
+  CHECK(rig.Launch("TestAdd", rig.first, {}, 1, 65) == CUDA_ERROR_INVALID_VALUE);
+  CHECK(rig.Reported("__launch_bounds__"));
 }
 
 TEST_CASE("a kernel that depends on the order of its threads changes with the seed") {

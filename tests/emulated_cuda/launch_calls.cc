@@ -71,6 +71,8 @@ void LaunchKernel(Call& call, CUfunction handle, unsigned grid_x, unsigned grid_
   RequireValue(IsWithin(grid, {0x7fffffff, 65535, 65535}), "the grid is empty or too large");
   RequireValue(IsWithin(block, {1024, 1024, 64}) && block_x * block_y * block_z <= 1024,
                "the block is empty or too large");
+  RequireValue(block_x * block_y * block_z <= kernel.most_threads,
+               "the block is larger than the kernel's __launch_bounds__");
   RequireValue(shared_bytes <= kMostSharedBytes, "a block has 48 KiB of shared memory");
   RequireValue(kernel.parameter_bytes <= kMostParameterBytes, "the parameters are too large");
   RequireValue(arguments != nullptr && arguments[0] != nullptr && extra == nullptr,

@@ -4,7 +4,7 @@
 
 namespace greenroom::cuda {
 
-extern "C" __global__ void TestAdd(const TestParameters p) {
+extern "C" __global__ void __launch_bounds__(64, 2) TestAdd(const TestParameters p) {
   for (std::int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < p.count;
        i += gridDim.x * blockDim.x) {
     Store(p.out + i * p.stride, Load(p.in + i * p.stride) + p.addend);
