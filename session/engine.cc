@@ -3,6 +3,7 @@
 #include "base/cpu_count.h"
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
+#include "device/cuda/cuda_backend.h"
 #include "scheduler/graph_scheduler.h"
 #include "session/state.h"
 
@@ -19,6 +20,16 @@ Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const std::strin
   return devices;
 }
 
+Backend CudaBackendFor(const EngineOptions& options) {
+  Backend backend = CudaBackend();
+  backend.create = [create = std::move(backend.create), allow_tf32 = options.allow_tf32](
+                       int id, DeviceEnvironment environment) {
+    environment.allow_tf32 = allow_tf32;
+    return create(id, environment);
+  };
+  return backend;
+}
+
 }  // namespace
 
 Result<Engine> Engine::Create(const EngineOptions& options) {
@@ -30,6 +41,7 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
     const int threads = options.threads > 0 ? options.threads : AvailableCpuCount();
     auto state = std::make_shared<EngineState>(threads, options.memory_budget, options.log_level);
     GR_TRY(state->registry.RegisterBackend(kCpuBackend, CpuBackend()));
+    GR_TRY(state->registry.RegisterBackend(kCudaBackend, CudaBackendFor(options)));
     return Engine(std::move(state));
   });
 }

@@ -26,6 +26,8 @@ struct EngineOptions {
   // tensors, libraries' scratch space, and the outputs that the caller has not dropped.
   Bytes memory_budget = Bytes::Unlimited();
   LogLevel log_level = LogLevel::kWarning;
+  // Lets a GPU round the float32 operands of products and convolutions to 10 bits of mantissa.
+  bool allow_tf32 = false;
 };
 
 struct DeviceDescription {
