@@ -1,0 +1,160 @@
+#include <catch2/generators/catch_generators.hpp>
+#include <random>
+
+#include "memory/swap_space.h"
+#include "tests/conformance/device_buffer.h"
+#include "tests/cuda/emulated_gpus.h"
+
+namespace greenroom::cuda {
+namespace {
+
+constexpr Bytes kPage = Bytes::MiB(2);
+
+Result<Block> TryAllocate(Allocator& pool, Bytes size) {
+  Block block;
+  GR_TRY(pool.Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+  return block;
+}
+
+TEST_CASE("scattered free pages serve one large request, if memory is mapped") {
+  const bool supported = GENERATE(true, false);
+  const bool wanted = GENERATE(true, false);
+  EmulatedGpus gpus({.memory_capacity = Bytes::MiB(16).count(), .virtual_memory = supported});
+  const auto device = gpus.Open({.virtual_memory = wanted});
+  Allocator& pool = *device->allocator();
+  const auto stream = Must(device->CreateStream());
+
+  // One segment fills the device, and every second page of it stays in use.
+  Must(pool.Free(MustAllocate(pool, Bytes::MiB(16))));
+  std::vector<Block> pages;
+  for (int i = 0; i < 8; ++i) pages.push_back(MustAllocate(pool, kPage));
+  for (size_t i = 0; i < 8; i += 2) {
+    Write(*stream, pages[i].data, Pattern(kPage, i));
+    Must(pool.Free(pages[i + 1]));
+  }
+
+  const Result<Block> large = TryAllocate(pool, Bytes::MiB(8));
+  REQUIRE(large.ok() == (supported && wanted));
+  if (large.ok()) {
+    Write(*stream, large->data, Pattern(large->size, 9));
+    CHECK((Read(*stream, large->data, large->size) == Pattern(large->size, 9)));
+    Must(pool.Free(*large));
+  }
+  for (size_t i = 0; i < 8; i += 2) {
+    CHECK((Read(*stream, pages[i].data, kPage) == Pattern(kPage, i)));
+    Must(pool.Free(pages[i]));
+  }
+  pool.Trim();
+  CHECK(Must(device->AvailableMemory()) == Bytes::MiB(16));
+}
+
+TEST_CASE("under random requests, live blocks keep their bytes and the pool counts what it holds") {
+  constexpr size_t kSmallPage = 128 << 10;
+  EmulatedGpus gpus({.memory_capacity = 32 * kSmallPage, .granularity = kSmallPage});
+  const auto device = gpus.Open();
+  Allocator& pool = *device->allocator();
+  const auto stream = Must(device->CreateStream());
+  std::mt19937 random(1);
+  std::vector<Block> live;
+  const auto free_one = [&] {
+    std::swap(live[random() % live.size()], live.back());
+    const Block block = live.back();
+    live.pop_back();
+    REQUIRE((Read(*stream, block.data, block.size) == Pattern(block.size, block.serial)));
+    Must(pool.Free(block));
+  };
+  int refusals = 0;
+  for (int turn = 0; turn < 300; ++turn) {
+    const Result<Block> block =
+        TryAllocate(pool, Bytes(1 + random() % (turn % 9 ? 400'000 : 2'500'000)));
+    if (block.ok()) {
+      Write(*stream, block->data, Pattern(block->size, block->serial));
+      live.push_back(*block);
+    } else {
+      ++refusals;
+      for (size_t count = (live.size() + 1) / 2; count > 0; --count) free_one();
+    }
+    if (turn % 7 == 0) pool.Trim();
+    REQUIRE(pool.stats().reserved == Bytes(gpus.counters().live_device_bytes));
+  }
+  CHECK(refusals > 0);
+  while (!live.empty()) free_one();
+  pool.Trim();
+  CHECK(gpus.counters().live_device_bytes == 0);
+}
+
+TEST_CASE("a half-made mapping is rolled back") {
+  EmulatedGpus gpus;
+  const auto device = gpus.Open();
+  Allocator& pool = *device->allocator();
+  const std::int64_t handles = gpus.counters().live_handles;
+  // Twice, as the pool tries again.
+  SECTION("at a page") { gpus.FailAllocation(3, 2); }
+  SECTION("at a mapping") { gpus.FailMap(3, 2); }
+  SECTION("at the access rights") { gpus.FailSetAccess(1, 2); }
+  CHECK_FALSE(TryAllocate(pool, Bytes::MiB(8)).ok());
+  CHECK(gpus.counters().live_device_bytes == 0);
+  CHECK(gpus.counters().live_handles == handles);
+  Must(pool.Free(MustAllocate(pool, Bytes::MiB(8))));
+}
+
+TEST_CASE("a full device first gets back what is cached or freed behind an event") {
+  const bool mapped = GENERATE(true, false);
+  EmulatedGpus gpus({.memory_capacity = Bytes::MiB(8).count(), .delay_seed = 3});
+  const auto device = gpus.Open({.virtual_memory = mapped});
+  Allocator& pool = *device->allocator();
+  const HostBytes bytes = Pattern(Bytes::MiB(4), 1);
+  const auto stream = Must(device->CreateStream());
+  const Block cached = MustAllocate(pool, Bytes::MiB(4));
+  const Block busy = MustAllocate(pool, Bytes::MiB(4));
+  Must(pool.Free(cached));
+  {
+    const StreamHold hold(gpus);
+    Must(stream->Copy(busy.data, bytes.data(), busy.size, CopyDirection::kHostToDevice));
+    Must(pool.Free(busy, StreamId(0), Must(stream->Record())));
+    if (mapped) CHECK(pool.Trim() == cached.size);
+  }
+  const Block whole = MustAllocate(pool, Bytes::MiB(8));
+  CHECK(TryAllocate(pool, Bytes(1)).status().code() == StatusCode::kOutOfMemory);
+  Must(pool.Free(whole));
+}
+
+TEST_CASE("pinned memory rounds to a page, and stops at its cap") {
+  EmulatedGpus gpus;
+  const auto device = gpus.Open({.pinned_limit = Bytes::MiB(4)});
+  auto& space = dynamic_cast<SwapSpace&>(*device);
+  const Block pinned = MustAllocate(*space.host_allocator(), Bytes::MiB(2) + Bytes(1));
+  CHECK(Bytes(gpus.counters().live_pinned_bytes) == Bytes::MiB(2) + Bytes::KiB(4));
+
+  const Block block = MustAllocate(*device->allocator(), Bytes::MiB(2));
+  const Status refused = space.SwapOut({block}).status();
+  CHECK(refused.code() == StatusCode::kOutOfMemory);
+  CHECK(Mentions(refused, "GREENROOM_CUDA_PINNED_LIMIT"));
+  Must(space.host_allocator()->Free(pinned));
+  const PendingBlock swapped = Must(space.SwapOut({block}));
+  Must(swapped.ready->Wait());
+  Must(space.host_allocator()->Free(swapped.block));
+}
+
+TEST_CASE("swaps are queued without waiting, and without staging") {
+  EmulatedGpus gpus;
+  const auto device = gpus.Open();
+  auto& space = dynamic_cast<SwapSpace&>(*device);
+  const auto stream = Must(device->CreateStream());
+  const Block block = MustAllocate(*device->allocator(), kPage);
+  Write(*stream, block.data, Pattern(kPage, 1));
+  PendingBlock back;
+  {
+    const StreamHold hold(gpus);
+    const std::int64_t host_functions = gpus.counters().host_functions;
+    back = Must(space.SwapIn(Must(space.SwapOut({block}))));
+    CHECK_FALSE(back.ready->IsComplete());
+    CHECK(gpus.counters().host_functions == host_functions);
+  }
+  Must(stream->Wait(back.ready));
+  CHECK((Read(*stream, back.block.data, kPage) == Pattern(kPage, 1)));
+  Must(device->allocator()->Free(back.block));
+}
+
+}  // namespace
+}  // namespace greenroom::cuda
