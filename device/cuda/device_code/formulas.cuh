@@ -64,7 +64,8 @@ struct Integer {
     return a.rank() op b.rank();                                             \
   }
   // clang-format off
-  GR_ARITHMETIC(+) GR_ARITHMETIC(-) GR_ARITHMETIC(*) GR_ARITHMETIC(&) GR_ARITHMETIC(|) GR_ARITHMETIC(^)
+  GR_ARITHMETIC(+) GR_ARITHMETIC(-) GR_ARITHMETIC(*)
+  GR_ARITHMETIC(&) GR_ARITHMETIC(|) GR_ARITHMETIC(^)
   GR_COMPARISON(==) GR_COMPARISON(<) GR_COMPARISON(<=) GR_COMPARISON(>) GR_COMPARISON(>=)
   // clang-format on
 #undef GR_ARITHMETIC
