@@ -21,7 +21,8 @@ Status KernelActor::LaunchOn(Stream& stream) {
   if (segment().begin == segment().end) return {};
   const std::string& name = step().program.launch_infos[segment().begin].name;
   if (const Recording* const recording = recordings_ ? Recorded(stream) : nullptr) {
-    return stream.Replay(name, *recording);
+    const Status replayed = stream.Replay(name, *recording);
+    return replayed.ok() ? replayed : replayed.In(step().program.Describe(segment()));
   }
   return stream.Launch(name, [&] { return LaunchEach(stream); });
 }

@@ -36,11 +36,7 @@ void MemoryAwareActor::Receive(const Message& message) {
   if (!device_status_.ok()) {
     const Program& program = step_.program;
     const std::string device = program.devices[DeviceOf(program, id_)]->name().ToString();
-    step_.run->Fail(device_status_.In(
-        segment_.begin == segment_.end
-            ? device
-            : Format("{}, in the {} kernels from {}", device, segment_.end - segment_.begin,
-                     program.launch_infos[segment_.begin].Describe())));
+    step_.run->Fail(device_status_.In(Format("{} on {}", program.Describe(segment_), device)));
   }
   Finish(/*with_arrows=*/!hands_over_early_);
 }

@@ -144,11 +144,8 @@ Status MemoryManagerActor::Report(Request request) const {
     room = Format("the {} budget on {} has {} free (largest cached hole {})",
                   stats.limit.ToString(), device, free.ToString(), stats.largest_hole.ToString());
   }
-  const bool alone = segment.end - segment.begin == 1;
-  return OutOfMemory("{}{} needs {}, and {}. Largest holders: {}.",
-                     alone ? "" : "the segment from ",
-                     program.launch_infos[segment.begin].Describe(), needed.ToString(), room,
-                     ListLargest(std::move(holders)));
+  return OutOfMemory("{} needs {}, and {}. Largest holders: {}.", program.Describe(segment),
+                     needed.ToString(), room, ListLargest(std::move(holders)));
 }
 
 void MemoryManagerActor::LogUse(const Step& step, DeviceId device) const {

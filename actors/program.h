@@ -121,6 +121,8 @@ struct Program {
     return {&addresses[found.first_address], found.inputs + found.outputs + 1};
   }
   size_t actor_count() const;
+  // For errors that concern a segment as a whole.
+  std::string Describe(const Segment& segment) const;
 };
 
 }  // namespace greenroom

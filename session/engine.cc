@@ -20,16 +20,6 @@ Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const std::strin
   return devices;
 }
 
-Backend CudaBackendFor(const EngineOptions& options) {
-  Backend backend = CudaBackend();
-  backend.create = [create = std::move(backend.create), allow_tf32 = options.allow_tf32](
-                       int id, DeviceEnvironment environment) {
-    environment.allow_tf32 = allow_tf32;
-    return create(id, environment);
-  };
-  return backend;
-}
-
 }  // namespace
 
 Result<Engine> Engine::Create(const EngineOptions& options) {
@@ -39,9 +29,9 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
   }
   return CatchExceptions([&]() -> Result<Engine> {
     const int threads = options.threads > 0 ? options.threads : AvailableCpuCount();
-    auto state = std::make_shared<EngineState>(threads, options.memory_budget, options.log_level);
+    auto state = std::make_shared<EngineState>(threads, options);
     GR_TRY(state->registry.RegisterBackend(kCpuBackend, CpuBackend()));
-    GR_TRY(state->registry.RegisterBackend(kCudaBackend, CudaBackendFor(options)));
+    GR_TRY(state->registry.RegisterBackend(kCudaBackend, CudaBackend()));
     return Engine(std::move(state));
   });
 }

@@ -8,15 +8,15 @@
 #include "base/logger.h"
 #include "device/registry.h"
 #include "scheduler/report.h"
-#include "session/session.h"
+#include "session/engine.h"
 
 namespace greenroom {
 
 struct EngineState {
-  EngineState(int threads, Bytes memory_budget, LogLevel log_level, bool allow_tf32 = false)
-      : logger(log_level),
+  EngineState(int threads, const EngineOptions& options)
+      : logger(options.log_level),
         runtime(std::make_shared<WorkerPool>(threads)),
-        registry({runtime.workers(), memory_budget, allow_tf32}) {}
+        registry({runtime.workers(), options.memory_budget, options.allow_tf32}) {}
 
   const Logger logger;
   ActorRuntime runtime;

@@ -29,6 +29,7 @@ void AddEngineFlags(CLI::App& command, Options& options, Raw& raw) {
   command.add_flag("--no-fusion", raw.no_fusion, "Keep one kernel for each op");
   command.add_option("--memory-budget", raw.budget, "The most memory to hold, such as 512MiB")
       ->type_name("SIZE");
+  command.add_flag("--tf32", options.engine.allow_tf32, "Let a GPU multiply float32 as TF32");
   command.add_flag("--verbose", raw.verbose, "Log each stage of compilation");
 }
 

@@ -1,0 +1,231 @@
+// The actors on the emulated runtime: streams, replay, prefetching, failures and the host's
+// handles.
+
+#include <catch2/generators/catch_generators.hpp>
+#include <thread>
+
+#include "tests/cuda/emulated_engine.h"
+#include "tests/support/graphs.h"
+#include "tests/support/rigged_device.h"
+
+namespace greenroom::test {
+namespace {
+
+using cuda::EmulatedCuda;
+using cuda::EmulatedGpus;
+using cuda::EmulatorCounters;
+using cuda::StreamHold;
+
+const CompileOptions kUnfused = {.device = "cuda", .fusion = false};
+
+// Waits for work that the actors are bound to queue, without running any on the device.
+void AwaitCopies(const EmulatedCuda& gpus, std::int64_t count) {
+  while (gpus.counters().copies < count) std::this_thread::yield();
+}
+
+TEST_CASE("a steady step replays its segments, with no allocation and no synchronisation") {
+  const EmulatedGpus gpus({.virtual_memory = GENERATE(true, false)});
+  Session session = Ok(EmulatedEngine(gpus).Compile(Chain(10, 64), kUnfused));
+  Ok(session.Run({Filled({64}, 1)}, {.steps = 4}));
+  const EmulatorCounters warm = gpus.counters();
+  CHECK(warm.captures == 1);
+  for (const float x : {2.0F, 3.0F, 4.0F})
+    CHECK(AllAre(Ok(session.Run({Filled({64}, x)})), 11 * x));
+  const EmulatorCounters now = gpus.counters();
+  CHECK(now.graph_launches == warm.graph_launches + 3);
+  CHECK(now.kernel_launches == warm.kernel_launches);
+  CHECK(now.captures == warm.captures);
+  CHECK(now.event_waits ==
+        warm.event_waits + std::int64_t{3} * 2);  // Upload to kernels to download.
+  CHECK(now.driver_allocations == warm.driver_allocations);
+  CHECK(now.mappings == warm.mappings);
+  CHECK(now.device_synchronizations == warm.device_synchronizations);
+  CHECK(now.stream_synchronizations == warm.stream_synchronizations);
+  CHECK(now.pageable_copies == 0);
+}
+
+TEST_CASE(
+    "branches overlap on streams, and one thread queues a whole step while the device stands "
+    "still") {
+  EmulatedGpus gpus;
+  const Engine engine = EmulatedEngine(gpus, {.threads = 1});
+  Session session = Ok(engine.Compile(Branches(), kUnfused));
+  Session on_host = Ok(engine.Compile(Chain(1, 1)));
+  const std::int64_t copies = gpus.counters().copies;
+  std::optional<StreamHold> hold(gpus);
+  const RunHandle run = session.RunAsync({Filled({kBranchElements}, 1)});
+  AwaitCopies(gpus, copies + 2);
+  CHECK(gpus.counters().kernels_overlapping_kernels > 0);
+  const RunHandle other = on_host.RunAsync({Filled({1}, 1)});
+  while (!other.done()) std::this_thread::yield();  // So the one worker is not blocked.
+  CHECK_FALSE(run.done());
+  hold.reset();
+  CHECK(AllAre(Ok(run.Wait()), 66));
+}
+
+TEST_CASE("each event wait is needed: removing any one is caught") {
+  for (int nth = 1, waits = 1; nth <= waits; ++nth) {
+    CAPTURE(nth);
+    EmulatedCuda gpus;
+    Session session = Ok(EmulatedEngine(gpus).Compile(Branches(), kUnfused));
+    const EmulatorCounters before = gpus.counters();
+    gpus.IgnoreEventWait(nth);
+    std::optional<StreamHold> hold(gpus);
+    const RunHandle run = session.RunAsync({Filled({kBranchElements}, 1)});
+    AwaitCopies(gpus, before.copies + 2);
+    waits = static_cast<int>(gpus.counters().event_waits - before.event_waits);
+    hold.reset();
+    Ok(run.Wait());
+    CHECK(waits >= 6);
+    CHECK_FALSE(gpus.violations().empty());
+  }
+}
+
+TEST_CASE("the next batch uploads during a step") {
+  EmulatedGpus gpus({.delay_seed = 5});
+  Session session = Ok(EmulatedEngine(gpus).Compile(Accumulator(), kUnfused));
+  const auto queue = std::make_shared<InputQueue>(20);
+  for (int i = 1; i <= 20; ++i) Ok(queue->Push({Filled({1}, static_cast<float>(i))}));
+  queue->Close();
+  const std::int64_t copies = gpus.counters().copies;
+  std::optional<StreamHold> hold(gpus);
+  const RunHandle run = session.RunOnQueue(queue);
+  AwaitCopies(gpus, copies + 3);  // Two batches up, and the first output down.
+  CHECK(queue->size() == 18);
+  CHECK(gpus.counters().copies_overlapping_kernels > 0);
+  hold.reset();
+  CHECK(AllAre(Ok(run.Wait()), 210));
+}
+
+TEST_CASE("a run follows the host's stream or event, and gives it a completion event") {
+  EmulatedGpus gpus({.delay_seed = 3});
+  Session session = Ok(EmulatedEngine(gpus).Compile(Chain(2, 4), kUnfused));
+  const cuda::Api& cu = gpus.api();
+  const auto call = [](CUresult result) { REQUIRE(result == CUDA_SUCCESS); };
+  constexpr size_t kSize = 4 * sizeof(float);
+  CUcontext context = nullptr;
+  CUstream stream = nullptr;
+  CUevent ready = nullptr;
+  CUevent completion = nullptr;
+  CUdeviceptr memory = 0;
+  void* pinned = nullptr;
+  call(cu.cuDevicePrimaryCtxRetain(&context, 0));
+  call(cu.cuCtxPushCurrent(context));
+  call(cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  for (CUevent* event : {&ready, &completion})
+    call(cu.cuEventCreate(event, CU_EVENT_DISABLE_TIMING));
+  call(cu.cuMemAlloc(&memory, 2 * kSize));
+  call(cu.cuMemHostAlloc(&pinned, kSize, 0));
+  auto* const values = static_cast<float*>(pinned);
+  auto* const on_device = std::bit_cast<std::byte*>(memory);
+  const Tensor input(DType::kFloat32, Layout::Dense({4}), {on_device, [](void*) {}});
+
+  // The device stands still until the host has queued its own work on both sides of the run.
+  for (const bool by_stream : {true, false}) {
+    std::fill_n(values, 4, by_stream ? 1.0F : 2.0F);
+    std::optional<StreamHold> hold(gpus);
+    call(cu.cuMemcpyHtoDAsync(memory, pinned, kSize, stream));
+    call(cu.cuEventRecord(ready, stream));
+    DeviceInterop interop{
+        .inputs_on_device = true, .outputs = {on_device + kSize}, .completion_event = completion};
+    if (by_stream) interop.stream = stream;
+    if (!by_stream) interop.ready_event = ready;
+    const RunHandle run = session.RunAsync({input}, {.interop = interop});
+    Ok(run.WaitUntilQueued());
+    CHECK_FALSE(run.done());
+    call(cu.cuStreamWaitEvent(stream, completion, 0));
+    call(cu.cuMemcpyDtoHAsync(pinned, memory + kSize, kSize, stream));
+    hold.reset();
+    call(cu.cuStreamSynchronize(stream));
+    CHECK(std::vector(values, values + 4) == std::vector(4, by_stream ? 3.0F : 6.0F));
+    CHECK(Ok(run.Wait()).empty());
+  }
+  Fails(session.Run({input}, {.steps = 2, .interop = {.inputs_on_device = true}}),
+        StatusCode::kInvalidArgument, {"one step"});
+  Fails(Ok(Ok(Engine::Create()).Compile(Chain(2, 4)))
+            .Run({input}, {.interop = {.inputs_on_device = true}}),
+        StatusCode::kInvalidArgument, {"runs on the host"});
+
+  call(cu.cuMemFreeHost(pinned));
+  call(cu.cuMemFree(memory));
+  for (CUevent event : {ready, completion}) call(cu.cuEventDestroy(event));
+  call(cu.cuStreamDestroy(stream));
+  call(cu.cuCtxPopCurrent(&context));
+  call(cu.cuDevicePrimaryCtxRelease(0));
+}
+
+TEST_CASE("out of memory ends the run with a report, and the next run works") {
+  EmulatedGpus gpus({.virtual_memory = GENERATE(true, false)});
+  Session session = Ok(EmulatedEngine(gpus).Compile(Chain(3, 64), kUnfused));
+  gpus.FailAllocation(1, 1000);
+  Fails(session.Run({Filled({64}, 1)}), StatusCode::kOutOfMemory, {"cuda:0 has no more to give"});
+  gpus.FailAllocation(0);
+  CHECK(AllAre(Ok(session.Run({Filled({64}, 1)})), 4));
+}
+
+TEST_CASE("a graph that is larger than the device is refused at compile time") {
+  const EmulatedGpus gpus({.memory_capacity = 64 << 20});
+  Fails(EmulatedEngine(gpus).Compile(Chain(3, 1 << 24), kUnfused), StatusCode::kOutOfMemory,
+        {"available on cuda:0"});
+}
+
+TEST_CASE("a failed launch names its node, plain or replayed, and the next run works") {
+  EmulatedGpus gpus;
+  const Engine engine = EmulatedEngine(gpus);
+  Session session = Ok(engine.Compile(Chain(3, 64), kUnfused));
+  const Tensor input = Filled({64}, 1);
+  gpus.FailLaunch(2);
+  Fails(session.Run({input}), StatusCode::kFailed, {"\"add1\"", "LAUNCH_OUT_OF_RESOURCES"});
+  CHECK(AllAre(Ok(session.Run({input}, {.steps = 3})), 4));
+  gpus.FailLaunch(1);
+  Fails(session.Run({input}), StatusCode::kFailed, {"\"add0\"", "cuGraphLaunch"});
+  CHECK(StatsOf(engine, "cuda").in_use.empty());
+  CHECK(AllAre(Ok(session.Run({input})), 4));
+}
+
+TEST_CASE("an index out of range is reported, also from a replay") {
+  const EmulatedGpus gpus;
+  GraphBuilder g;
+  const auto found =
+      g.Op("Gather", {g.Constant(Floats({3}, {5, 6, 7})), g.Input("i", DType::kInt64, {1})}, {},
+           "lookup");
+  g.Output("y", g.Op("Neg", {found}));
+  Session session = Ok(EmulatedEngine(gpus).Compile(Ok(g.Build()), kUnfused));
+  for (int round = 0; round < 2; ++round) {
+    Fails(session.Run({Ok(Tensor::From({1}, Dims{3}))}), StatusCode::kFailed,
+          {"\"lookup\"", "index 3", "size 3"});
+    CHECK(AllAre(Ok(session.Run({Ok(Tensor::From({1}, Dims{-1}))})), -7));
+  }
+}
+
+TEST_CASE(
+    "a context that is lost at any kernel ends the run, and a release brings the device back") {
+  const int nth = GENERATE(1, 30, 65, 70, 140);
+  EmulatedGpus gpus({.delay_seed = static_cast<std::uint64_t>(nth)});
+  const Engine engine = EmulatedEngine(gpus);
+  const Tensor input = Filled({kBranchElements}, 1);
+  {
+    Session session = Ok(engine.Compile(Branches(), kUnfused));
+    gpus.LoseContextAtKernel(nth);
+    Fails(session.Run({input}, {.steps = 3}), StatusCode::kFailed, {"cuda:0 is lost"});
+    Fails(session.Run({input}), StatusCode::kFailed, {"cuda:0 is lost"});
+    CHECK(StatsOf(engine, "cuda").in_use == StatsOf(engine, "cuda").persistent);
+  }
+  Ok(engine.ReleaseDevice("cuda"));
+  CHECK(AllAre(Ok(Ok(engine.Compile(Branches(), kUnfused)).Run({input})), 66));
+}
+
+TEST_CASE("sessions on two devices run at once, from several threads") {
+  const EmulatedGpus gpus({.device_count = 2, .delay_seed = 9});
+  const Engine engine = EmulatedEngine(gpus);
+  std::vector<Session> sessions;
+  for (const char* device : {"cuda:0", "cuda:1"})
+    sessions.push_back(Ok(engine.Compile(Chain(3, 8), {.device = device, .fusion = false})));
+  std::vector<RunHandle> runs;
+  for (int i = 0; i < 12; ++i)
+    runs.push_back(sessions[i % 2].RunAsync({Filled({8}, static_cast<float>(i))}, {.steps = 4}));
+  for (int i = 0; i < 12; ++i) CHECK(AllAre(Ok(runs[i].Wait()), 4 * i));
+}
+
+}  // namespace
+}  // namespace greenroom::test

@@ -1,0 +1,111 @@
+// Whole models on the emulated runtime, against the CPU.
+
+#include <catch2/generators/catch_generators.hpp>
+#include <cmath>
+
+#include "session/files.h"
+#include "tests/cuda/emulated_engine.h"
+#include "tests/support/random_graph.h"
+
+namespace greenroom::test {
+namespace {
+
+using cuda::EmulatedGpus;
+
+struct Case {
+  explicit Case(const std::string& name)
+      : model(Ok(LoadModel(Format("tests/models/{}/model.onnx", name)))) {
+    for (size_t i = 0; i < model.inputs().size(); ++i) {
+      inputs.push_back(
+          Ok(LoadTensor(Format("tests/models/{}/test_data_set_0/input_{}.pb", name, i))));
+    }
+    on_cpu = Run(Ok(Ok(Engine::Create()).Compile(model)), 1);
+  }
+
+  // Every step must give the same bits: the first launches plainly, the second captures, and the
+  // third replays.
+  Numbers Run(Session session, int steps) const {
+    INFO(session.Describe());
+    REQUIRE(session.Describe().find("Left to the host") == std::string::npos);
+    Numbers first = Ok(session.Run(inputs))[0].ToDoubles();
+    for (int step = 1; step < steps; ++step)
+      REQUIRE(Ok(session.Run(inputs))[0].ToDoubles() == first);
+    return first;
+  }
+
+  double Error(const Numbers& actual) const {
+    double difference = 0;
+    double size = 0;
+    for (size_t i = 0; i < on_cpu.size(); ++i) {
+      difference = std::hypot(difference, actual.at(i) - on_cpu[i]);
+      size = std::hypot(size, on_cpu[i]);
+    }
+    return difference / size;
+  }
+
+  Model model;
+  std::vector<Tensor> inputs;
+  Numbers on_cpu;
+};
+
+std::string AnyModel() { return GENERATE("resnet", "mobilenet", "bert", "gpt2", "vit"); }
+
+TEST_CASE("the reference models run wholly on the device, and give the CPU's results") {
+  const std::string name = AnyModel() + GENERATE("-dynamo", "-torchscript");
+  CAPTURE(name);
+  const Case subject(name);
+  const EmulatedGpus gpus({.virtual_memory = GENERATE(true, false)});
+  const Engine engine = EmulatedEngine(gpus);
+  const auto run = [&](const CompileOptions& options) {
+    return subject.Run(Ok(engine.Compile(subject.model, options)), 3);
+  };
+  const Numbers fused = run({.device = "cuda"});
+  CHECK(subject.Error(fused) < 1e-5);
+  CHECK(run({.device = "cuda", .granularity = Granularity::kKernel}) == fused);
+  CHECK(subject.Error(run({.device = "cuda", .fusion = false})) < 1e-5);
+}
+
+TEST_CASE("no bit changes under 100 seeds of delays") {
+  const std::string name = AnyModel() + "-dynamo";
+  const Case subject(name);
+  Numbers first;
+  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
+    CAPTURE(name, seed);
+    const EmulatedGpus gpus({.delay_seed = seed, .granularity = 1 << 16});
+    const Numbers result =
+        subject.Run(Ok(EmulatedEngine(gpus).Compile(subject.model, {.device = "cuda"})), 2);
+    if (seed == 1) first = result;
+    REQUIRE(result == first);
+  }
+  CHECK(subject.Error(first) < 1e-5);
+}
+
+TEST_CASE("TF32 is used only on request") {
+  const Case subject(GENERATE("resnet-dynamo", "bert-dynamo"));
+  const EmulatedGpus gpus;
+  const Engine engine = EmulatedEngine(gpus, {.allow_tf32 = true});
+  const double error =
+      subject.Error(subject.Run(Ok(engine.Compile(subject.model, {.device = "cuda"})), 1));
+  CHECK(error > 1e-5);
+  CHECK(error < 2e-2);
+}
+
+TEST_CASE("random graphs give the serial interpreter's bits") {
+  for (unsigned seed = 1; seed <= 40; ++seed) {
+    CAPTURE(seed);
+    const EmulatedGpus gpus({.delay_seed = seed, .granularity = 1 << 16});
+    RandomGraph graph(seed, /*large=*/seed % 20 == 0, /*with_variables=*/true);
+    const Granularity granularity = seed % 3 == 0 ? Granularity::kKernel : Granularity::kSegment;
+    Session session =
+        Ok(EmulatedEngine(gpus, {.log_level = LogLevel::kOff})
+               .Compile(graph.Build(),
+                        {.device = "cuda", .granularity = granularity, .fusion = seed % 2 == 0}));
+    for (int step = 0; step < 3; ++step) {
+      const std::vector<Tensor> inputs = graph.NewInputs();
+      REQUIRE(Same(Ok(session.Run(inputs)), graph.Interpret(inputs)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace greenroom::test
