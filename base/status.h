@@ -55,7 +55,7 @@ class [[nodiscard]] Result {
   template <class U = T>
     requires(std::is_convertible_v<U, T> && !std::is_same_v<std::remove_cvref_t<U>, Status> &&
              !std::is_same_v<std::remove_cvref_t<U>, Result>)
-  Result(U&& value) : value_(std::forward<U>(value)) {}
+  Result(U&& value) : value_(std::in_place, std::forward<U>(value)) {}
   Result(Status error) : status_(std::move(error)) {}
   // NOLINTEND(google-explicit-constructor)
 

@@ -29,6 +29,12 @@ void Put(const fs::path& path, const std::string& text) {
   std::ofstream(path) << text;
 }
 
+TEST_CASE("an empty optional is a value") {
+  const Result<std::optional<int>> result = std::nullopt;
+  REQUIRE(result.ok());
+  CHECK_FALSE(result->has_value());
+}
+
 TEST_CASE("sizes are read as people write them") {
   CHECK(Ok(Bytes::Parse("4096")) == Bytes(4096));
   CHECK(Ok(Bytes::Parse("512MiB")) == Bytes::MiB(512));
