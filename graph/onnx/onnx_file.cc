@@ -28,8 +28,8 @@ Result<InputSpec> ImportInput(const onnx::ValueInfoProto& proto) {
 
 class Importer {
  public:
-  Importer(const OpResolver& resolver, std::string folder)
-      : resolver_(resolver), folder_(std::move(folder)) {}
+  Importer(const OpResolver& resolver, std::string file)
+      : resolver_(resolver), file_(std::move(file)) {}
 
   // Empties the initializers as it goes, so that the weights are never held twice.
   Result<Model> Import(onnx::GraphProto& proto) {
@@ -58,7 +58,7 @@ class Importer {
   }
 
   Status AddInitializer(const onnx::TensorProto& proto) {
-    GR_ASSIGN(Tensor data, ImportTensor(proto, folder_));
+    GR_ASSIGN(Tensor data, ImportTensor(proto, file_));
     const ValueId id = graph_.AddConstant(proto.name(), std::move(data));
     return values_.emplace(proto.name(), id).second ? Status()
                                                     : InvalidArgument("it appears twice");
@@ -90,12 +90,12 @@ class Importer {
   }
 
   const OpResolver& resolver_;
-  const std::string folder_;
+  const std::string file_;
   Graph graph_;
   std::unordered_map<std::string, ValueId> values_;
 };
 
-Result<Model> ImportModel(onnx::ModelProto& model, const std::string& folder) {
+Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file) {
   if (!model.has_graph())
     return InvalidArgument("it has no graph, so it is truncated or not an ONNX model");
   if (model.opset_import_size() == 0) {
@@ -107,9 +107,9 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& folder) {
         "it uses opset {}, and {} to {} are supported; onnx.version_converter can convert it",
         opset, kOldestOpset, kNewestOpset);
   }
-  const auto resolver = std::make_shared<OpResolver>(model, opset, folder);
+  const auto resolver = std::make_shared<OpResolver>(model, opset, file);
   GR_TRY(resolver->CheckSupport(model.graph()));
-  return Importer(*resolver, folder).Import(*model.mutable_graph());
+  return Importer(*resolver, file).Import(*model.mutable_graph());
 }
 
 }  // namespace
@@ -117,14 +117,14 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& folder) {
 Result<Model> ReadOnnxModel(const std::string& path) {
   onnx::ModelProto proto;
   GR_TRY(ParseProtoFile(path, "ONNX model", proto));
-  Result<Model> model = ImportModel(proto, FolderOf(path));
+  Result<Model> model = ImportModel(proto, path);
   return model.ok() ? model : model.status().In(Quoted(path));
 }
 
 Result<Tensor> ReadOnnxTensor(const std::string& path) {
   onnx::TensorProto proto;
   GR_TRY(ParseProtoFile(path, "ONNX tensor", proto));
-  Result<Tensor> tensor = ImportTensor(proto, FolderOf(path));
+  Result<Tensor> tensor = ImportTensor(proto, path);
   return tensor.ok() ? tensor : tensor.status().In(Quoted(path));
 }
 

@@ -145,8 +145,8 @@ class OpResolver::Survey {
   std::map<const onnx::FunctionProto*, size_t> sizes_;
 };
 
-OpResolver::OpResolver(onnx::ModelProto& model, int opset, std::string folder)
-    : opset_(opset), folder_(std::move(folder)) {
+OpResolver::OpResolver(onnx::ModelProto& model, int opset, std::string file)
+    : opset_(opset), file_(std::move(file)) {
   for (onnx::FunctionProto& function : *model.mutable_functions()) {
     const std::string key =
         QualifiedName(function.domain(), function.name()) + ":" + function.overload();
@@ -196,7 +196,7 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     GR_REQUIRE(verified.ok(), "{}", verified.message());
   }
   if (local == nullptr && (node.def = FindOp(node.op))) {
-    GR_ASSIGN(node.attributes, ImportAttributes(proto, folder_));
+    GR_ASSIGN(node.attributes, ImportAttributes(proto, file_));
     return {};
   }
   if (local == nullptr && schema == nullptr)

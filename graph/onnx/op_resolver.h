@@ -18,7 +18,7 @@ namespace greenroom {
 class OpResolver : public std::enable_shared_from_this<OpResolver> {
  public:
   // Takes the functions out of `model`. `opset` is the model's version of the default domain.
-  OpResolver(onnx::ModelProto& model, int opset, std::string folder);
+  OpResolver(onnx::ModelProto& model, int opset, std::string file);
 
   // Refuses a graph with ops that cannot run, and names them all.
   Status CheckSupport(const onnx::GraphProto& graph) const;
@@ -40,7 +40,7 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
                 int opset) const;
 
   int opset_;
-  std::string folder_;
+  std::string file_;
   std::map<std::string, onnx::FunctionProto> functions_;
 };
 

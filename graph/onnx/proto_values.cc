@@ -38,39 +38,46 @@ Result<ExternalData> ParseExternalData(const onnx::TensorProto& proto) {
   return data;
 }
 
-// Links are followed first, so that one cannot lead out of the folder.
-Result<std::string> PathInside(const std::string& folder, const std::string& location) {
+bool IsInside(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+// Links are followed first, so that one cannot lead out of the model's folder. If the model is
+// itself a link, as in a download cache, the folder that it leads to is the model's too.
+Result<std::string> PathBeside(const std::string& file, const std::string& location) {
+  const fs::path folder = fs::canonical(fs::absolute(file).parent_path());
   std::error_code error;
-  const fs::path root = fs::canonical(folder, error);
-  const fs::path path = error ? fs::path() : fs::weakly_canonical(root / location, error);
+  const fs::path path = fs::weakly_canonical(folder / location, error);
   if (error) return InvalidArgument("external data {}: {}", Quoted(location), error.message());
-  if (fs::path(location).is_absolute() || std::ranges::mismatch(root, path).in1 != root.end()) {
+  if (fs::path(location).is_absolute() ||
+      !IsInside((folder / location).lexically_normal(), folder) ||
+      !(IsInside(path, folder) || IsInside(path, fs::canonical(file).parent_path()))) {
     return InvalidArgument("external data {} lies outside the model's folder", Quoted(location));
   }
   if (!fs::exists(path, error)) {
     return InvalidArgument("external data {} is missing from {}", Quoted(location),
-                           Quoted(root.string()));
+                           Quoted(folder.string()));
   }
   return path.string();
 }
 
 Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& type,
-                            const std::string& folder) {
+                            const std::string& file) {
   GR_ASSIGN(const ExternalData data, ParseExternalData(proto));
   const std::uint64_t size = type.bytes().count();
   if (data.length.value_or(size) != size) {
     return InvalidArgument("{} takes {} bytes, and its external data has length {}",
                            type.ToString(), size, data.length.value_or(size));
   }
-  GR_ASSIGN(const std::string path, PathInside(folder, data.location));
-  GR_ASSIGN(const InputFile file, InputFile::Open(path));
-  if (data.offset > file.size() || size > file.size() - data.offset) {
+  GR_ASSIGN(const std::string path, PathBeside(file, data.location));
+  GR_ASSIGN(const InputFile source, InputFile::Open(path));
+  if (data.offset > source.size() || size > source.size() - data.offset) {
     return InvalidArgument(
         "external data {} is too short: it has {} bytes, and {} are needed at {}",
-        Quoted(data.location), file.size(), size, data.offset);
+        Quoted(data.location), source.size(), size, data.offset);
   }
   GR_ASSIGN(const Tensor tensor, Tensor::Allocate(type));
-  GR_TRY(file.Read(data.offset, {tensor.data<std::byte>(), size}));
+  GR_TRY(source.Read(data.offset, {tensor.data<std::byte>(), size}));
   return tensor;
 }
 
@@ -91,7 +98,7 @@ Result<Tensor> FromField(const TensorType& type, const Values& values) {
   return tensor;
 }
 
-Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::string& folder) {
+Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::string& file) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
       return Attribute(proto.i());
@@ -104,7 +111,7 @@ Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::
     case onnx::AttributeProto::FLOATS:
       return Attribute(std::vector(proto.floats().begin(), proto.floats().end()));
     case onnx::AttributeProto::TENSOR: {
-      GR_ASSIGN(Tensor tensor, ImportTensor(proto.t(), folder));
+      GR_ASSIGN(Tensor tensor, ImportTensor(proto.t(), file));
       return Attribute(std::move(tensor));
     }
     default:
@@ -133,8 +140,6 @@ Status ParseProtoFile(const std::string& path, std::string_view what,
   return InvalidArgument("{} is truncated, damaged or not an {}", Quoted(path), what);
 }
 
-std::string FolderOf(const std::string& path) { return fs::absolute(path).parent_path().string(); }
-
 Result<DType> ImportDType(int number) {
   if (const std::optional<DType> dtype = DTypeFromOnnx(number)) return *dtype;
   if (number == onnx::TensorProto::UNDEFINED || !onnx::TensorProto::DataType_IsValid(number)) {
@@ -144,12 +149,11 @@ Result<DType> ImportDType(int number) {
                      onnx::TensorProto::DataType_Name(number));
 }
 
-Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& folder) {
+Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file) {
   GR_ASSIGN(const DType dtype, ImportDType(proto.data_type()));
   const TensorType type{dtype, Dims(proto.dims().begin(), proto.dims().end())};
   GR_TRY(type.Check());
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
-    return ReadExternal(proto, type, folder);
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) return ReadExternal(proto, type, file);
   if (proto.has_raw_data())
     return Tensor::FromBytes(type, std::as_bytes(std::span(proto.raw_data())));
   if (dtype == DType::kFloat32) return FromField(type, proto.float_data());
@@ -160,10 +164,10 @@ Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& f
   return FromField(type, proto.int32_data());
 }
 
-Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& folder) {
+Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file) {
   Attributes attributes;
   for (const onnx::AttributeProto& proto : node.attribute()) {
-    Result<Attribute> value = ImportAttribute(proto, folder);
+    Result<Attribute> value = ImportAttribute(proto, file);
     if (!value.ok()) return value.status().In("attribute " + Quoted(proto.name()));
     attributes.emplace(proto.name(), *std::move(value));
   }

@@ -14,11 +14,10 @@ namespace greenroom {
 Status ParseProtoFile(const std::string& path, std::string_view what,
                       google::protobuf::MessageLite& message);
 
-// The folder in which the external data of the file at `path` must lie.
-std::string FolderOf(const std::string& path);
-
 Result<DType> ImportDType(int number);
-Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& folder);
-Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& folder);
+
+// `file` is the one that the message came from, beside which its external data must lie.
+Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file);
+Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file);
 
 }  // namespace greenroom

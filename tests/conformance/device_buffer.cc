@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 
@@ -19,21 +19,21 @@ HostBytes Pattern(Bytes size, std::uint64_t seed) {
 
 Block MustAllocate(Allocator& allocator, Bytes size) {
   Block block;
-  Must(allocator.Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+  test::Ok(allocator.Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
   return block;
 }
 
 void Write(Stream& stream, std::byte* to, std::span<const std::byte> bytes) {
   Status status = stream.Copy(to, bytes.data(), Bytes(bytes.size()), CopyDirection::kHostToDevice);
   status.Update(Synchronize(stream));
-  Must(status);
+  test::Ok(status);
 }
 
 HostBytes Read(Stream& stream, const std::byte* from, Bytes size) {
   HostBytes bytes(size.count());
   Status status = stream.Copy(bytes.data(), from, size, CopyDirection::kDeviceToHost);
   status.Update(Synchronize(stream));
-  Must(status);
+  test::Ok(status);
   return bytes;
 }
 

@@ -2,14 +2,14 @@
 
 #include "base/text.h"
 #include "device/registry.h"
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 
 DeviceUnderTest::DeviceUnderTest(const EngineOptions& options)
-    : engine_(std::make_unique<Engine>(Must(Engine::Create(options)))),
-      name_(Must(rig_->Attach(*engine_))),
-      device_(Must(engine_->registry().Open(Must(DeviceName::Parse(name_))))) {}
+    : engine_(std::make_unique<Engine>(test::Ok(Engine::Create(options)))),
+      name_(test::Ok(rig_->Attach(*engine_))),
+      device_(test::Ok(engine_->registry().Open(test::Ok(DeviceName::Parse(name_))))) {}
 
 DeviceUnderTest::~DeviceUnderTest() {
   device_.reset();

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "graph/kernel_ops.h"
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -22,7 +22,7 @@ BuiltKernel BuildGather(Device& device) {
                      .outputs = {graph.AddComputed("result", {DType::kInt64, {1}})},
                      .attributes = {{"axis", std::int64_t{0}}}};
   REQUIRE(device.Supports(graph, node));
-  return Must(
+  return test::Ok(
       device.BuildKernel({graph, node, {Layout::Dense({Lookup::kEntries}), Layout::Dense({1})}}));
 }
 

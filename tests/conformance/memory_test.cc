@@ -5,7 +5,7 @@
 #include "device/registry.h"
 #include "tests/conformance/device_buffer.h"
 #include "tests/conformance/device_under_test.h"
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -13,10 +13,10 @@ namespace {
 TEST_CASE("blocks are aligned, and each keeps its own bytes", "[memory]") {
   const DeviceUnderTest under_test;
   Allocator& pool = *under_test.device().allocator();
-  const auto stream = Must(under_test.device().CreateStream());
+  const auto stream = test::Ok(under_test.device().CreateStream());
   const std::array sizes = {Bytes(1), Bytes(255), Bytes(257), Bytes::KiB(300), Bytes(3'000'001)};
   std::array<Block, sizes.size()> blocks;
-  Must(pool.Allocate(sizes, Lifetime::kTransient, StreamId(0), blocks));
+  test::Ok(pool.Allocate(sizes, Lifetime::kTransient, StreamId(0), blocks));
   for (size_t i = 0; i < sizes.size(); ++i) {
     CHECK(reinterpret_cast<std::uintptr_t>(blocks[i].data) %
               under_test.device().info().alignment.count() ==
@@ -25,7 +25,7 @@ TEST_CASE("blocks are aligned, and each keeps its own bytes", "[memory]") {
   }
   for (size_t i = 0; i < sizes.size(); ++i) {
     CHECK((Read(*stream, blocks[i].data, sizes[i]) == Pattern(sizes[i], i)));
-    Must(pool.Free(blocks[i]));
+    test::Ok(pool.Free(blocks[i]));
   }
   CHECK(pool.stats().in_use.empty());
 }
@@ -33,11 +33,11 @@ TEST_CASE("blocks are aligned, and each keeps its own bytes", "[memory]") {
 TEST_CASE("freed memory is reused, and a trim gives it back", "[memory]") {
   const DeviceUnderTest under_test;
   Allocator& pool = *under_test.device().allocator();
-  for (int i = 0; i < 5; ++i) Must(pool.Free(MustAllocate(pool, Bytes::MiB(3))));
+  for (int i = 0; i < 5; ++i) test::Ok(pool.Free(MustAllocate(pool, Bytes::MiB(3))));
   CHECK(pool.stats().system_allocations == 1);
   CHECK(pool.Trim() == pool.Footprint(Bytes::MiB(3)));
   CHECK(pool.stats().reserved.empty());
-  CHECK(Must(under_test.device().AvailableMemory()) > Bytes::MiB(3));
+  CHECK(test::Ok(under_test.device().AvailableMemory()) > Bytes::MiB(3));
 }
 
 TEST_CASE("the budget bounds what is held, and a request is granted whole or not", "[memory]") {
@@ -49,7 +49,7 @@ TEST_CASE("the budget bounds what is held, and a request is granted whole or not
         StatusCode::kOutOfMemory);
   CHECK(pool.stats().in_use.empty());
   // Each fits only after the cached segment before it is released.
-  for (const int size : {10, 12, 16}) Must(pool.Free(MustAllocate(pool, Bytes::MiB(size))));
+  for (const int size : {10, 12, 16}) test::Ok(pool.Free(MustAllocate(pool, Bytes::MiB(size))));
   CHECK(pool.stats().peak_reserved == Bytes::MiB(16));
 }
 
@@ -63,16 +63,16 @@ TEST_CASE("blocks fit a budget that is the sum of their footprints", "[memory]")
   const DeviceUnderTest under_test({.memory_budget = budget});
   Allocator& pool = *under_test.device().allocator();
   std::array<Block, sizes.size()> blocks;
-  Must(pool.Allocate(sizes, Lifetime::kPersistent, {}, blocks));
+  test::Ok(pool.Allocate(sizes, Lifetime::kPersistent, {}, blocks));
   CHECK(pool.stats().peak_reserved <= budget);
-  for (const Block& block : blocks) Must(pool.Free(block));
+  for (const Block& block : blocks) test::Ok(pool.Free(block));
 }
 
 TEST_CASE("a second free is refused", "[memory]") {
   const DeviceUnderTest under_test;
   Allocator& pool = *under_test.device().allocator();
   const Block block = MustAllocate(pool, Bytes(100));
-  Must(pool.Free(block));
+  test::Ok(pool.Free(block));
   CHECK(pool.Free(block).code() == StatusCode::kInvalidArgument);
 }
 
@@ -83,29 +83,29 @@ TEST_CASE("a block that is freed behind an event is safe from other streams", "[
   const HostBytes old_bytes = Pattern(size, 1);
   const HostBytes new_bytes = Pattern(size, 2);
   HostBytes seen(size.count());
-  const auto reader = Must(under_test.device().CreateStream());
-  const auto writer = Must(under_test.device().CreateStream());
+  const auto reader = test::Ok(under_test.device().CreateStream());
+  const auto writer = test::Ok(under_test.device().CreateStream());
 
   Block block = MustAllocate(pool, size);
   Write(*reader, block.data, old_bytes);
-  Must(reader->Copy(seen.data(), block.data, size, CopyDirection::kDeviceToHost));
-  Must(pool.Free(block, StreamId(0), Must(reader->Record())));
-  Must(pool.Allocate({&size, 1}, Lifetime::kTransient, StreamId(1), {&block, 1}));
+  test::Ok(reader->Copy(seen.data(), block.data, size, CopyDirection::kDeviceToHost));
+  test::Ok(pool.Free(block, StreamId(0), test::Ok(reader->Record())));
+  test::Ok(pool.Allocate({&size, 1}, Lifetime::kTransient, StreamId(1), {&block, 1}));
   Write(*writer, block.data, new_bytes);
-  Must(Synchronize(*reader));
+  test::Ok(Synchronize(*reader));
   CHECK((seen == old_bytes));
-  Must(pool.Free(block));
+  test::Ok(pool.Free(block));
 }
 
 TEST_CASE("a block can be freed on another thread after its device is gone", "[memory]") {
   const DeviceUnderTest under_test;
-  Must(under_test.engine().ReleaseAllDevices());
+  test::Ok(under_test.engine().ReleaseAllDevices());
   auto device =
-      Must(under_test.engine().registry().Open(Must(DeviceName::Parse(under_test.name()))));
+      test::Ok(under_test.engine().registry().Open(test::Ok(DeviceName::Parse(under_test.name()))));
   std::shared_ptr<Allocator> pool = device->allocator();
   const Block block = MustAllocate(*pool, Bytes::MiB(1));
   const std::weak_ptr<Device> watch = std::exchange(device, nullptr);
-  Must(under_test.engine().ReleaseAllDevices());
+  test::Ok(under_test.engine().ReleaseAllDevices());
   REQUIRE(watch.expired());
 
   Status freed;

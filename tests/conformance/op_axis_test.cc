@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "graph/kernel_ops.h"
-#include "tests/conformance/must.h"
 #include "tests/conformance/op_checker.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "device/registry.h"
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -46,9 +46,9 @@ void CheckValues(const Tensor& actual, const Tensor& expected, double tolerance,
 }  // namespace
 
 OpChecker::OpChecker()
-    : cpu_(Must(under_test_.engine().registry().Open({"cpu"}))),
-      stream_(Must(under_test_.device().CreateStream())),
-      cpu_stream_(Must(cpu_->CreateStream())) {}
+    : cpu_(test::Ok(under_test_.engine().registry().Open({"cpu"}))),
+      stream_(test::Ok(under_test_.device().CreateStream())),
+      cpu_stream_(test::Ok(cpu_->CreateStream())) {}
 
 void OpChecker::Exact(const OpCase& op) { Compare(op, 0, 0); }
 
@@ -63,9 +63,9 @@ void OpChecker::Compare(const OpCase& op, double tolerance, double scale) {
   REQUIRE(Supports(op));
   const OpOutcome outcome = RunGuarded(under_test_.device(), *stream_, op);
   INFO(outcome.plan.implementation);
-  const Tensor actual = Must(outcome.output);
+  const Tensor actual = test::Ok(outcome.output);
   CheckValues(actual, Reference(op), tolerance, scale);
-  const Tensor again = Must(Run(op));
+  const Tensor again = test::Ok(Run(op));
   CHECK(std::memcmp(actual.data(), again.data(), op.output.bytes().count()) == 0);
 }
 
@@ -76,11 +76,11 @@ Tensor OpChecker::Reference(OpCase op) {
     if (!input) continue;
     input = widens && Is16BitFloat(input->dtype())
                 ? TensorOf({DType::kFloat32, input->dims()}, input->ToDoubles())
-                : Must(input->Clone());
+                : test::Ok(input->Clone());
   }
   if (widens && Is16BitFloat(output.dtype)) op.output.dtype = DType::kFloat32;
   REQUIRE(greenroom::Supports(*cpu_, op));
-  const Tensor result = Must(RunGuarded(*cpu_, *cpu_stream_, op).output);
+  const Tensor result = test::Ok(RunGuarded(*cpu_, *cpu_stream_, op).output);
   return op.output == output ? result : TensorOf(output, result.ToDoubles());
 }
 

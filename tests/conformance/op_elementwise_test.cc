@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "graph/kernel_ops.h"
-#include "tests/conformance/must.h"
 #include "tests/conformance/op_checker.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -56,7 +56,7 @@ TEST_CASE("every opcode agrees on integers, also on overflow and division by zer
       0, 1, -1, 2, -2, 3, 7, -7, 64, 1'000'000'007, Limits::min(), Limits::max()};
   for (const DType dtype : {kInt64, kUint64}) {
     const Tensor values =
-        Must(Tensor::FromBytes({dtype, {std::ssize(edges)}}, std::as_bytes(std::span(edges))));
+        test::Ok(Tensor::FromBytes({dtype, {std::ssize(edges)}}, std::as_bytes(std::span(edges))));
     for (const Opcode opcode : kForIntegers) check.Exact(OnAllOf(opcode, values));
   }
 }

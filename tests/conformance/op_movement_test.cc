@@ -8,8 +8,8 @@
 
 #include "base/text.h"
 #include "graph/kernel_ops.h"
-#include "tests/conformance/must.h"
 #include "tests/conformance/op_checker.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -131,14 +131,16 @@ TEST_CASE("the first index out of range is the error, and the next launch succee
     Dims values(300, 4);
     values[101] = bad;
     std::fill(values.begin() + 200, values.end(), 1000);
-    fails(Gather(data.View(data.layout().Sliced(0, 0, 2, 1)), Must(Tensor::From({300}, values)), 1),
+    fails(Gather(data.View(data.layout().Sliced(0, 0, 2, 1)), test::Ok(Tensor::From({300}, values)),
+                 1),
           bad, 5);
-    fails(GatherElements(data, Must(Tensor::From({3, 10, 10}, values)), 1), bad, 5);
-    fails(GatherNd(data, Must(Tensor::From({150, 2}, values)), 0), bad, 5);
-    fails(GatherNd(data, Must(Tensor::From({300, 1}, values)), 1), bad, 5);
+    fails(GatherElements(data, test::Ok(Tensor::From({3, 10, 10}, values)), 1), bad, 5);
+    fails(GatherNd(data, test::Ok(Tensor::From({150, 2}, values)), 0), bad, 5);
+    fails(GatherNd(data, test::Ok(Tensor::From({300, 1}, values)), 1), bad, 5);
     check.Exact(Gather(data, Indices(operands, {3}, 300, View::kDense), 0));
   }
-  fails(Gather(operands.Numbers({kFloat32, {0, 4}}), Must(Tensor::From({2}, Dims{0, 0})), 0), 0, 0);
+  fails(Gather(operands.Numbers({kFloat32, {0, 4}}), test::Ok(Tensor::From({2}, Dims{0, 0})), 0), 0,
+        0);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/element.h"
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -46,7 +46,7 @@ std::int64_t ElementsSpanned(const Layout& layout) {
 }
 
 Tensor TensorOf(const TensorType& type, std::span<const double> values) {
-  Tensor tensor = Must(Tensor::Allocate(type));
+  Tensor tensor = test::Ok(Tensor::Allocate(type));
   REQUIRE(tensor.size() == std::ssize(values));
   VisitElementType(type.dtype, [&]<class T>(T) {
     std::ranges::transform(values, tensor.data<T>(), Convert<T, double>);

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "graph/kernel_ops.h"
-#include "tests/conformance/must.h"
 #include "tests/conformance/op_checker.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -33,7 +33,7 @@ std::vector<Epilogue> UsualEpilogues() {
 
 std::vector<Epilogue> OtherEpilogues() {
   return {{true, 0, {{kClip, {0}, -0.1F, 0.3F}}},
-          {true, 0, {{kGelu}}},
+          {true, 0, {{kSigmoid}}},
           {true, 1, {{kRelu}, {kAdd, {2, 1}}}},
           {false, 2, {{kMul, {0, 1}}, {kHardSwish, {3}}, {kAdd, {2, 4}}}}};
 }

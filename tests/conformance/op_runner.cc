@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "graph/strided_copy.h"
 #include "tests/conformance/device_buffer.h"
-#include "tests/conformance/must.h"
 #include "tests/conformance/op_operands.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -117,7 +117,7 @@ bool Supports(const Device& device, const OpCase& op) {
 
 OpOutcome RunGuarded(Device& device, Stream& stream, const OpCase& op) {
   const OneNodeGraph one(op);
-  const BuiltKernel built = Must(device.BuildKernel({one.graph, one.node, one.layouts}));
+  const BuiltKernel built = test::Ok(device.BuildKernel({one.graph, one.node, one.layouts}));
   const KernelPlan& plan = built.plan;
   REQUIRE(plan.inputs.size() == op.inputs.size());
   REQUIRE((plan.outputs[0].dims == op.output.dims && plan.outputs[0].IsDenseInSomeOrder()));
@@ -144,7 +144,8 @@ OpOutcome RunGuarded(Device& device, Stream& stream, const OpCase& op) {
   workspace.CheckGuards();
   const HostBytes bytes = written.CheckGuards();
   if (!status.ok()) return {status, plan};
-  return {Must(Must(Tensor::FromBytes(op.output, bytes)).View(plan.outputs[0]).Clone()), plan};
+  return {test::Ok(test::Ok(Tensor::FromBytes(op.output, bytes)).View(plan.outputs[0]).Clone()),
+          plan};
 }
 
 }  // namespace greenroom

@@ -7,7 +7,7 @@
 #include "tests/conformance/device_buffer.h"
 #include "tests/conformance/device_under_test.h"
 #include "tests/conformance/lookup.h"
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -23,11 +23,11 @@ TEST_CASE("copies of any size arrive, and touch nothing beside them", "[stream]"
   const DeviceBuffer second(under_test.device(), whole);
   const HostBytes bytes = Pattern(size, 1);
   HostBytes expected = Pattern(whole, 2);
-  const auto stream = Must(under_test.device().CreateStream());
+  const auto stream = test::Ok(under_test.device().CreateStream());
   Write(*stream, second.data(), expected);
 
-  Must(stream->Copy(first.data() + 1, bytes.data(), size, kHostToDevice));
-  Must(stream->Copy(second.data() + guard.count(), first.data() + 1, size, kDeviceToDevice));
+  test::Ok(stream->Copy(first.data() + 1, bytes.data(), size, kHostToDevice));
+  test::Ok(stream->Copy(second.data() + guard.count(), first.data() + 1, size, kDeviceToDevice));
   std::ranges::copy(bytes, expected.begin() + guard.count());
   CHECK((Read(*stream, second.data(), whole) == expected));
 }
@@ -37,10 +37,11 @@ TEST_CASE("copies that are queued together keep their own bytes as they grow", "
   const DeviceBuffer buffer(under_test.device(), Bytes::MiB(1));
   std::vector<HostBytes> pieces;
   HostBytes expected;
-  const auto stream = Must(under_test.device().CreateStream());
+  const auto stream = test::Ok(under_test.device().CreateStream());
   for (const int size : {8, 1000, 30'000, 30'000, 30'000, 200'000, 8, 400'000}) {
     const HostBytes& piece = pieces.emplace_back(Pattern(Bytes(size), pieces.size()));
-    Must(stream->Copy(buffer.data() + expected.size(), piece.data(), Bytes(size), kHostToDevice));
+    test::Ok(
+        stream->Copy(buffer.data() + expected.size(), piece.data(), Bytes(size), kHostToDevice));
     expected.insert(expected.end(), piece.begin(), piece.end());
   }
   CHECK((Read(*stream, buffer.data(), Bytes(expected.size())) == expected));
@@ -53,15 +54,15 @@ TEST_CASE("an upload reads what the download before it wrote", "[stream]") {
   const DeviceBuffer source(under_test.device(), size);
   const DeviceBuffer target(under_test.device(), size);
   HostBytes relay(size.count());
-  const auto down = Must(under_test.device().CreateStream());
-  const auto other = Must(under_test.device().CreateStream());
+  const auto down = test::Ok(under_test.device().CreateStream());
+  const auto other = test::Ok(under_test.device().CreateStream());
   Stream& up = one_stream ? *down : *other;
   for (std::uint64_t round = 0; round < 10; ++round) {
     const HostBytes bytes = Pattern(size, round);
     Write(*down, source.data(), bytes);
-    Must(down->Copy(relay.data(), source.data(), size, kDeviceToHost));
-    if (!one_stream) Must(up.Wait(Must(down->Record())));
-    Must(up.Copy(target.data(), relay.data(), size, kHostToDevice));
+    test::Ok(down->Copy(relay.data(), source.data(), size, kDeviceToHost));
+    if (!one_stream) test::Ok(up.Wait(test::Ok(down->Record())));
+    test::Ok(up.Copy(target.data(), relay.data(), size, kHostToDevice));
     CHECK((Read(up, target.data(), size) == bytes));
   }
 }
@@ -73,15 +74,15 @@ TEST_CASE("events carry data along a chain of streams", "[event]") {
   const DeviceBuffer buffer(under_test.device(), Bytes(size.count() * (kHops + 1)));
   const HostBytes bytes = Pattern(size, 3);
   std::array<std::unique_ptr<Stream>, 3> streams;
-  for (auto& stream : streams) stream = Must(under_test.device().CreateStream());
+  for (auto& stream : streams) stream = test::Ok(under_test.device().CreateStream());
 
   std::byte* place = buffer.data();
-  Must(streams[0]->Copy(place, bytes.data(), size, kHostToDevice));
+  test::Ok(streams[0]->Copy(place, bytes.data(), size, kHostToDevice));
   for (size_t hop = 1; hop <= kHops; ++hop, place += size.count()) {
     // The event is dropped at once; the wait must still hold.
     Stream& stream = *streams[hop % streams.size()];
-    Must(stream.Wait(Must(streams[(hop - 1) % streams.size()]->Record())));
-    Must(stream.Copy(place + size.count(), place, size, kDeviceToDevice));
+    test::Ok(stream.Wait(test::Ok(streams[(hop - 1) % streams.size()]->Record())));
+    test::Ok(stream.Copy(place + size.count(), place, size, kDeviceToDevice));
   }
   CHECK((Read(*streams[kHops % streams.size()], place, size) == bytes));
 }
@@ -93,11 +94,11 @@ TEST_CASE("the host can wait for an event on any thread, also after its stream i
   const DeviceBuffer buffer(under_test.device(), size);
   const HostBytes bytes = Pattern(size, 4);
   HostBytes seen(size.count());
-  auto stream = Must(under_test.device().CreateStream());
-  Must(stream->Copy(buffer.data(), bytes.data(), size, kHostToDevice));
-  Must(stream->Copy(seen.data(), buffer.data(), size, kDeviceToHost));
-  const std::shared_ptr<Event> event = Must(stream->Record());
-  Must(std::async(std::launch::async, [&] { return event->Wait(); }).get());
+  auto stream = test::Ok(under_test.device().CreateStream());
+  test::Ok(stream->Copy(buffer.data(), bytes.data(), size, kHostToDevice));
+  test::Ok(stream->Copy(seen.data(), buffer.data(), size, kDeviceToHost));
+  const std::shared_ptr<Event> event = test::Ok(stream->Record());
+  test::Ok(std::async(std::launch::async, [&] { return event->Wait(); }).get());
   CHECK((seen == bytes));
   stream.reset();
   CHECK(event->IsComplete());
@@ -111,16 +112,17 @@ TEST_CASE("each notice comes once, after its work, whichever thread queued it", 
   const HostBytes bytes = Pattern(Bytes(kRounds), 5);
   HostBytes seen(kRounds);
   std::array<std::atomic<int>, kRounds> good_notices{};
-  auto stream = Must(under_test.device().CreateStream());
+  auto stream = test::Ok(under_test.device().CreateStream());
   Write(*stream, buffer.data(), bytes);
   for (size_t i = 0; i < kRounds; ++i) {
-    Must(std::async(std::launch::async, [&] {
-           const Status queued = stream->Copy(&seen[i], buffer.data() + i, Bytes(1), kDeviceToHost);
-           stream->WhenComplete([&, i](const Status& status) {
-             good_notices[i] += status.ok() && seen[i] == bytes[i] ? 1 : 100;
-           });
-           return queued;
-         }).get());
+    test::Ok(std::async(std::launch::async, [&] {
+               const Status queued =
+                   stream->Copy(&seen[i], buffer.data() + i, Bytes(1), kDeviceToHost);
+               stream->WhenComplete([&, i](const Status& status) {
+                 good_notices[i] += status.ok() && seen[i] == bytes[i] ? 1 : 100;
+               });
+               return queued;
+             }).get());
   }
   stream.reset();
   for (const std::atomic<int>& count : good_notices) CHECK(count == 1);
@@ -130,7 +132,7 @@ TEST_CASE("a stream may be destroyed as soon as its notice begins", "[stream]") 
   const DeviceUnderTest under_test;
   for (int i = 0; i < 20; ++i) {
     std::promise<bool> entered;
-    auto stream = Must(under_test.device().CreateStream());
+    auto stream = test::Ok(under_test.device().CreateStream());
     stream->WhenComplete([&](const Status& status) { entered.set_value(status.ok()); });
     const bool ok = entered.get_future().get();
     stream.reset();
@@ -141,7 +143,7 @@ TEST_CASE("a stream may be destroyed as soon as its notice begins", "[stream]") 
 TEST_CASE("a bad index fails its own batch of work, and no other", "[stream]") {
   const std::vector<std::int64_t> indices = {1, 8, 2, -9, 77, -1};
   const DeviceUnderTest under_test;
-  auto stream = Must(under_test.device().CreateStream());
+  auto stream = test::Ok(under_test.device().CreateStream());
   const Lookup lookup(under_test.device(), *stream, indices);
   std::vector<Status> outcomes(indices.size());
   for (size_t slot = 0; slot < indices.size(); ++slot) {

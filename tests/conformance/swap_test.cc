@@ -1,7 +1,7 @@
 #include "memory/swap_space.h"
 #include "tests/conformance/device_buffer.h"
 #include "tests/conformance/device_under_test.h"
-#include "tests/conformance/must.h"
+#include "tests/support/expect.h"
 
 namespace greenroom {
 namespace {
@@ -20,20 +20,20 @@ TEST_CASE("swapping holds more bytes than the budget, and returns them unchanged
   Allocator& pool = *under_test.device().allocator();
   std::vector<HostBytes> contents;
   std::vector<PendingBlock> on_host;
-  const auto stream = Must(under_test.device().CreateStream());
+  const auto stream = test::Ok(under_test.device().CreateStream());
 
   for (std::uint64_t i = 0; i < 5; ++i) {
     const Block block = MustAllocate(pool, size);
-    Must(stream->Copy(block.data, contents.emplace_back(Pattern(size, i)).data(), size,
-                      CopyDirection::kHostToDevice));
-    on_host.push_back(Must(space.SwapOut({block, Must(stream->Record())})));
+    test::Ok(stream->Copy(block.data, contents.emplace_back(Pattern(size, i)).data(), size,
+                          CopyDirection::kHostToDevice));
+    on_host.push_back(test::Ok(space.SwapOut({block, test::Ok(stream->Record())})));
   }
   CHECK(pool.stats().in_use.empty());
   for (size_t i = on_host.size(); i-- > 0;) {
-    const PendingBlock back = Must(space.SwapIn(on_host[i]));
-    Must(stream->Wait(back.ready));
+    const PendingBlock back = test::Ok(space.SwapIn(on_host[i]));
+    test::Ok(stream->Wait(back.ready));
     CHECK((Read(*stream, back.block.data, size) == contents[i]));
-    Must(pool.Free(back.block));
+    test::Ok(pool.Free(back.block));
   }
   CHECK(pool.stats().peak_reserved <= size + size);
 }
@@ -43,11 +43,11 @@ TEST_CASE("the host can read a block that was swapped out", "[swap]") {
   const DeviceUnderTest under_test;
   SwapSpace& space = SwapSpaceOf(under_test.device());
   const Block block = MustAllocate(*under_test.device().allocator(), size);
-  Write(*Must(under_test.device().CreateStream()), block.data, Pattern(size, 1));
-  const PendingBlock on_host = Must(space.SwapOut({block}));
-  Must(on_host.ready->Wait());
+  Write(*test::Ok(under_test.device().CreateStream()), block.data, Pattern(size, 1));
+  const PendingBlock on_host = test::Ok(space.SwapOut({block}));
+  test::Ok(on_host.ready->Wait());
   CHECK((HostBytes(on_host.block.data, on_host.block.data + size.count()) == Pattern(size, 1)));
-  Must(space.host_allocator()->Free(on_host.block));
+  test::Ok(space.host_allocator()->Free(on_host.block));
 }
 
 TEST_CASE("a swap that does not fit leaves the block with its owner", "[swap]") {

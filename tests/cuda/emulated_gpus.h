@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "device/cuda/cuda_device.h"
-#include "tests/conformance/must.h"
 #include "tests/emulated_cuda/emulator.h"
+#include "tests/support/expect.h"
 
 namespace greenroom::cuda {
 
@@ -25,7 +25,7 @@ class EmulatedGpus : public EmulatedCuda {
   }
 
   std::unique_ptr<Device> Open(const Options& options = {}, int id = 0) const {
-    return Must(MakeBackend(api(), options).create(id, {}));
+    return test::Ok(MakeBackend(api(), options).create(id, {}));
   }
 };
 

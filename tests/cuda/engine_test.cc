@@ -18,6 +18,9 @@ using cuda::StreamHold;
 
 const CompileOptions kUnfused = {.device = "cuda", .fusion = false};
 
+// A GPU needs longer ones than the CPU before they are worth a stream.
+Model LongBranches() { return Branches(60); }
+
 // Waits for work that the actors are bound to queue, without running any on the device.
 void AwaitCopies(const EmulatedCuda& gpus, std::int64_t count) {
   while (gpus.counters().copies < count) std::this_thread::yield();
@@ -49,7 +52,7 @@ TEST_CASE(
     "still") {
   EmulatedGpus gpus;
   const Engine engine = EmulatedEngine(gpus, {.threads = 1});
-  Session session = Ok(engine.Compile(Branches(), kUnfused));
+  Session session = Ok(engine.Compile(LongBranches(), kUnfused));
   Session on_host = Ok(engine.Compile(Chain(1, 1)));
   const std::int64_t copies = gpus.counters().copies;
   std::optional<StreamHold> hold(gpus);
@@ -60,14 +63,14 @@ TEST_CASE(
   while (!other.done()) std::this_thread::yield();  // So the one worker is not blocked.
   CHECK_FALSE(run.done());
   hold.reset();
-  CHECK(AllAre(Ok(run.Wait()), 66));
+  CHECK(AllAre(Ok(run.Wait()), 186));
 }
 
 TEST_CASE("each event wait is needed: removing any one is caught") {
   for (int nth = 1, waits = 1; nth <= waits; ++nth) {
     CAPTURE(nth);
     EmulatedCuda gpus;
-    Session session = Ok(EmulatedEngine(gpus).Compile(Branches(), kUnfused));
+    Session session = Ok(EmulatedEngine(gpus).Compile(LongBranches(), kUnfused));
     const EmulatorCounters before = gpus.counters();
     gpus.IgnoreEventWait(nth);
     std::optional<StreamHold> hold(gpus);
@@ -200,19 +203,19 @@ TEST_CASE("an index out of range is reported, also from a replay") {
 
 TEST_CASE(
     "a context that is lost at any kernel ends the run, and a release brings the device back") {
-  const int nth = GENERATE(1, 30, 65, 70, 140);
+  const int nth = GENERATE(1, 90, 185, 200, 400);
   EmulatedGpus gpus({.delay_seed = static_cast<std::uint64_t>(nth)});
   const Engine engine = EmulatedEngine(gpus);
   const Tensor input = Filled({kBranchElements}, 1);
   {
-    Session session = Ok(engine.Compile(Branches(), kUnfused));
+    Session session = Ok(engine.Compile(LongBranches(), kUnfused));
     gpus.LoseContextAtKernel(nth);
     Fails(session.Run({input}, {.steps = 3}), StatusCode::kFailed, {"cuda:0 is lost"});
     Fails(session.Run({input}), StatusCode::kFailed, {"cuda:0 is lost"});
     CHECK(StatsOf(engine, "cuda").in_use == StatsOf(engine, "cuda").persistent);
   }
   Ok(engine.ReleaseDevice("cuda"));
-  CHECK(AllAre(Ok(Ok(engine.Compile(Branches(), kUnfused)).Run({input})), 66));
+  CHECK(AllAre(Ok(Ok(engine.Compile(LongBranches(), kUnfused)).Run({input})), 186));
 }
 
 TEST_CASE("sessions on two devices run at once, from several threads") {

@@ -28,7 +28,7 @@ struct Product {
   }
 
   KernelPlan PlanOn(Device& device) const {
-    return Must(device.BuildKernel({graph, node, layouts})).plan;
+    return test::Ok(device.BuildKernel({graph, node, layouts})).plan;
   }
 
   Graph graph;

@@ -22,15 +22,15 @@ TEST_CASE("scattered free pages serve one large request, if memory is mapped") {
   EmulatedGpus gpus({.memory_capacity = Bytes::MiB(16).count(), .virtual_memory = supported});
   const auto device = gpus.Open({.virtual_memory = wanted});
   Allocator& pool = *device->allocator();
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
 
   // One segment fills the device, and every second page of it stays in use.
-  Must(pool.Free(MustAllocate(pool, Bytes::MiB(16))));
+  test::Ok(pool.Free(MustAllocate(pool, Bytes::MiB(16))));
   std::vector<Block> pages;
   for (int i = 0; i < 8; ++i) pages.push_back(MustAllocate(pool, kPage));
   for (size_t i = 0; i < 8; i += 2) {
     Write(*stream, pages[i].data, Pattern(kPage, i));
-    Must(pool.Free(pages[i + 1]));
+    test::Ok(pool.Free(pages[i + 1]));
   }
 
   const Result<Block> large = TryAllocate(pool, Bytes::MiB(8));
@@ -38,14 +38,14 @@ TEST_CASE("scattered free pages serve one large request, if memory is mapped") {
   if (large.ok()) {
     Write(*stream, large->data, Pattern(large->size, 9));
     CHECK((Read(*stream, large->data, large->size) == Pattern(large->size, 9)));
-    Must(pool.Free(*large));
+    test::Ok(pool.Free(*large));
   }
   for (size_t i = 0; i < 8; i += 2) {
     CHECK((Read(*stream, pages[i].data, kPage) == Pattern(kPage, i)));
-    Must(pool.Free(pages[i]));
+    test::Ok(pool.Free(pages[i]));
   }
   pool.Trim();
-  CHECK(Must(device->AvailableMemory()) == Bytes::MiB(16));
+  CHECK(test::Ok(device->AvailableMemory()) == Bytes::MiB(16));
 }
 
 TEST_CASE("under random requests, live blocks keep their bytes and the pool counts what it holds") {
@@ -53,7 +53,7 @@ TEST_CASE("under random requests, live blocks keep their bytes and the pool coun
   EmulatedGpus gpus({.memory_capacity = 32 * kSmallPage, .granularity = kSmallPage});
   const auto device = gpus.Open();
   Allocator& pool = *device->allocator();
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
   std::mt19937 random(1);
   std::vector<Block> live;
   const auto free_one = [&] {
@@ -61,7 +61,7 @@ TEST_CASE("under random requests, live blocks keep their bytes and the pool coun
     const Block block = live.back();
     live.pop_back();
     REQUIRE((Read(*stream, block.data, block.size) == Pattern(block.size, block.serial)));
-    Must(pool.Free(block));
+    test::Ok(pool.Free(block));
   };
   int refusals = 0;
   for (int turn = 0; turn < 300; ++turn) {
@@ -95,7 +95,7 @@ TEST_CASE("a half-made mapping is rolled back") {
   CHECK_FALSE(TryAllocate(pool, Bytes::MiB(8)).ok());
   CHECK(gpus.counters().live_device_bytes == 0);
   CHECK(gpus.counters().live_handles == handles);
-  Must(pool.Free(MustAllocate(pool, Bytes::MiB(8))));
+  test::Ok(pool.Free(MustAllocate(pool, Bytes::MiB(8))));
 }
 
 TEST_CASE("a full device first gets back what is cached or freed behind an event") {
@@ -104,19 +104,19 @@ TEST_CASE("a full device first gets back what is cached or freed behind an event
   const auto device = gpus.Open({.virtual_memory = mapped});
   Allocator& pool = *device->allocator();
   const HostBytes bytes = Pattern(Bytes::MiB(4), 1);
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
   const Block cached = MustAllocate(pool, Bytes::MiB(4));
   const Block busy = MustAllocate(pool, Bytes::MiB(4));
-  Must(pool.Free(cached));
+  test::Ok(pool.Free(cached));
   {
     const StreamHold hold(gpus);
-    Must(stream->Copy(busy.data, bytes.data(), busy.size, CopyDirection::kHostToDevice));
-    Must(pool.Free(busy, StreamId(0), Must(stream->Record())));
+    test::Ok(stream->Copy(busy.data, bytes.data(), busy.size, CopyDirection::kHostToDevice));
+    test::Ok(pool.Free(busy, StreamId(0), test::Ok(stream->Record())));
     if (mapped) CHECK(pool.Trim() == cached.size);
   }
   const Block whole = MustAllocate(pool, Bytes::MiB(8));
   CHECK(TryAllocate(pool, Bytes(1)).status().code() == StatusCode::kOutOfMemory);
-  Must(pool.Free(whole));
+  test::Ok(pool.Free(whole));
 }
 
 TEST_CASE("pinned memory rounds to a page, and stops at its cap") {
@@ -130,30 +130,30 @@ TEST_CASE("pinned memory rounds to a page, and stops at its cap") {
   const Status refused = space.SwapOut({block}).status();
   CHECK(refused.code() == StatusCode::kOutOfMemory);
   CHECK(Mentions(refused, "GREENROOM_CUDA_PINNED_LIMIT"));
-  Must(space.host_allocator()->Free(pinned));
-  const PendingBlock swapped = Must(space.SwapOut({block}));
-  Must(swapped.ready->Wait());
-  Must(space.host_allocator()->Free(swapped.block));
+  test::Ok(space.host_allocator()->Free(pinned));
+  const PendingBlock swapped = test::Ok(space.SwapOut({block}));
+  test::Ok(swapped.ready->Wait());
+  test::Ok(space.host_allocator()->Free(swapped.block));
 }
 
 TEST_CASE("swaps are queued without waiting, and without staging") {
   EmulatedGpus gpus;
   const auto device = gpus.Open();
   auto& space = dynamic_cast<SwapSpace&>(*device);
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
   const Block block = MustAllocate(*device->allocator(), kPage);
   Write(*stream, block.data, Pattern(kPage, 1));
   PendingBlock back;
   {
     const StreamHold hold(gpus);
     const std::int64_t host_functions = gpus.counters().host_functions;
-    back = Must(space.SwapIn(Must(space.SwapOut({block}))));
+    back = test::Ok(space.SwapIn(test::Ok(space.SwapOut({block}))));
     CHECK_FALSE(back.ready->IsComplete());
     CHECK(gpus.counters().host_functions == host_functions);
   }
-  Must(stream->Wait(back.ready));
+  test::Ok(stream->Wait(back.ready));
   CHECK((Read(*stream, back.block.data, kPage) == Pattern(kPage, 1)));
-  Must(device->allocator()->Free(back.block));
+  test::Ok(device->allocator()->Free(back.block));
 }
 
 }  // namespace

@@ -62,15 +62,15 @@ TEST_CASE("two GPUs have their own memory, and one thread drives both") {
   const auto first = gpus.Open({}, 0);
   const auto second = gpus.Open({}, 1);
   const DeviceBuffer large(*first, Bytes::MiB(6));
-  CHECK(Must(first->AvailableMemory()) == Bytes::MiB(2));
-  CHECK(Must(second->AvailableMemory()) == Bytes::MiB(8));
+  CHECK(test::Ok(first->AvailableMemory()) == Bytes::MiB(2));
+  CHECK(test::Ok(second->AvailableMemory()) == Bytes::MiB(8));
 
-  const auto first_stream = Must(first->CreateStream());
-  const auto second_stream = Must(second->CreateStream());
+  const auto first_stream = test::Ok(first->CreateStream());
+  const auto second_stream = test::Ok(second->CreateStream());
   const Lookup on_first(*first, *first_stream, {1});
   const Lookup on_second(*second, *second_stream, {2});
-  Must(on_first.Launch(*first_stream, 0));
-  Must(on_second.Launch(*second_stream, 0));
+  test::Ok(on_first.Launch(*first_stream, 0));
+  test::Ok(on_second.Launch(*second_stream, 0));
   CHECK(on_first.ResultOf(*first_stream, 0) == 101);
   CHECK(on_second.ResultOf(*second_stream, 0) == 102);
 }

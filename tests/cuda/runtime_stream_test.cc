@@ -18,15 +18,15 @@ TEST_CASE("copies far larger than the pinned cap are queued without waiting") {
   const DeviceBuffer buffer(*device, size);
   const HostBytes bytes = Pattern(size, 1);
   HostBytes seen(size.count());
-  const auto up = Must(device->CreateStream());
-  const auto down = Must(device->CreateStream());
+  const auto up = test::Ok(device->CreateStream());
+  const auto down = test::Ok(device->CreateStream());
   {
     const StreamHold hold(gpus);
-    Must(up->Copy(buffer.data(), bytes.data(), size, kHostToDevice));
-    Must(down->Wait(Must(up->Record())));
-    Must(down->Copy(seen.data(), buffer.data(), size, kDeviceToHost));
+    test::Ok(up->Copy(buffer.data(), bytes.data(), size, kHostToDevice));
+    test::Ok(down->Wait(test::Ok(up->Record())));
+    test::Ok(down->Copy(seen.data(), buffer.data(), size, kDeviceToHost));
   }
-  Must(Synchronize(*down));
+  test::Ok(Synchronize(*down));
   CHECK((seen == bytes));
   CHECK(gpus.counters().pageable_copies == 0);
   CHECK(Bytes(gpus.counters().live_pinned_bytes) <= cap);
@@ -37,7 +37,7 @@ TEST_CASE("a copy fails cleanly while the host has no memory to pin") {
   const auto device = gpus.Open();
   const DeviceBuffer buffer(*device, Bytes(8));
   const HostBytes bytes = Pattern(Bytes(8), 1);
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
   gpus.FailHostAllocation(1, 1000);
   CHECK(Mentions(stream->Copy(buffer.data(), bytes.data(), Bytes(8), kHostToDevice), "pinned"));
   gpus.FailHostAllocation(0);
@@ -50,12 +50,12 @@ TEST_CASE("a steady step asks the driver for no memory, and never waits for the 
   EmulatedGpus gpus({.delay_seed = 2});
   const auto device = gpus.Open();
   const HostBytes bytes = Pattern(size, 1);
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
   const Lookup lookup(*device, *stream, {1});
   const auto step = [&] {
     const DeviceBuffer buffer(*device, size);
-    Must(stream->Copy(buffer.data(), bytes.data(), size, kHostToDevice));
-    Must(lookup.Launch(*stream, 0));
+    test::Ok(stream->Copy(buffer.data(), bytes.data(), size, kHostToDevice));
+    test::Ok(lookup.Launch(*stream, 0));
     REQUIRE((Read(*stream, buffer.data(), size) == bytes));
   };
   step();
@@ -71,7 +71,7 @@ TEST_CASE("a steady step asks the driver for no memory, and never waits for the 
 TEST_CASE("batches that are all queued before any runs each get their own index error") {
   EmulatedGpus gpus;
   const auto device = gpus.Open();
-  auto stream = Must(device->CreateStream());
+  auto stream = test::Ok(device->CreateStream());
   const Lookup lookup(*device, *stream, {1, 30, 2, 40});
   std::array<Status, 4> outcomes;
   // The notices stay behind all the kernels, as they would on a busy host.
@@ -94,8 +94,8 @@ TEST_CASE("one stream's unfinished work does not delay another's notice") {
   EmulatedGpus gpus;
   const auto device = gpus.Open();
   std::promise<void> go;
-  const auto slow = Must(device->CreateStream());
-  const auto quick = Must(device->CreateStream());
+  const auto slow = test::Ok(device->CreateStream());
+  const auto quick = test::Ok(device->CreateStream());
   slow->WhenComplete([gone = go.get_future().share()](const Status&) { gone.wait(); });
   CHECK(Synchronize(*quick).ok());
   go.set_value();
@@ -104,11 +104,11 @@ TEST_CASE("one stream's unfinished work does not delay another's notice") {
 TEST_CASE("a refused launch leaves the device usable") {
   EmulatedGpus gpus;
   const auto device = gpus.Open();
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
   const Lookup lookup(*device, *stream, {6});
   gpus.FailLaunch(1);
   CHECK(Mentions(lookup.Launch(*stream, 0), "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"));
-  Must(lookup.Launch(*stream, 0));
+  test::Ok(lookup.Launch(*stream, 0));
   CHECK(lookup.ResultOf(*stream, 0) == 106);
 }
 
@@ -119,17 +119,17 @@ TEST_CASE("a lost context ends every notice, fails every later call and spares t
   HostBytes seen(8);
   const DeviceBuffer buffer(*device, Bytes(8));
   std::array<std::promise<Status>, 2> notices;
-  const auto stream = Must(device->CreateStream());
-  const auto waiter = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
+  const auto waiter = test::Ok(device->CreateStream());
   const Lookup lookup(*device, *stream, {1});
   std::shared_ptr<Event> event;
   {
     const StreamHold hold(gpus);
     gpus.LoseContextAtKernel(1);
-    Must(lookup.Launch(*stream, 0));
-    event = Must(stream->Record());
-    Must(waiter->Wait(event));
-    Must(waiter->Copy(seen.data(), buffer.data(), Bytes(8), kDeviceToHost));
+    test::Ok(lookup.Launch(*stream, 0));
+    event = test::Ok(stream->Record());
+    test::Ok(waiter->Wait(event));
+    test::Ok(waiter->Copy(seen.data(), buffer.data(), Bytes(8), kDeviceToHost));
     stream->WhenComplete([&](Status status) { notices[0].set_value(std::move(status)); });
     waiter->WhenComplete([&](Status status) { notices[1].set_value(std::move(status)); });
   }
@@ -150,9 +150,9 @@ TEST_CASE("a lost context ends every notice, fails every later call and spares t
   Block block;
   CHECK(lost(device->allocator()->Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1})));
 
-  const auto other_stream = Must(spared->CreateStream());
+  const auto other_stream = test::Ok(spared->CreateStream());
   const Lookup other(*spared, *other_stream, {2});
-  Must(other.Launch(*other_stream, 0));
+  test::Ok(other.Launch(*other_stream, 0));
   CHECK(other.ResultOf(*other_stream, 0) == 102);
 }
 
@@ -164,7 +164,7 @@ TEST_CASE("work is ordered with the host's streams and events, and the host's co
   const auto other_device = gpus.Open({}, 1);
   const DeviceBuffer buffer(*device, Bytes(4 * size.count()));
   const auto part = [&](size_t i) { return buffer.data() + i * size.count(); };
-  const auto stream = Must(device->CreateStream());
+  const auto stream = test::Ok(device->CreateStream());
   Write(*stream, part(0), Pattern(size, 1));
 
   CUdevice ordinal = 0;
@@ -183,14 +183,14 @@ TEST_CASE("work is ordered with the host's streams and events, and the host's co
   };
 
   they_copy(1, 0);
-  Must(stream->WaitForHostStream(theirs));
-  Must(stream->Copy(part(2), part(1), size, kDeviceToDevice));
-  Must(stream->RecordHostEvent(event));
-  Must(Synchronize(*Must(other_device->CreateStream())));
+  test::Ok(stream->WaitForHostStream(theirs));
+  test::Ok(stream->Copy(part(2), part(1), size, kDeviceToDevice));
+  test::Ok(stream->RecordHostEvent(event));
+  test::Ok(Synchronize(*test::Ok(other_device->CreateStream())));
   api.cuStreamWaitEvent(theirs, event, 0);
   they_copy(3, 2);
   api.cuEventRecord(event, theirs);
-  Must(stream->WaitForHostEvent(event));
+  test::Ok(stream->WaitForHostEvent(event));
   CHECK((Read(*stream, part(3), size) == Pattern(size, 1)));
 
   api.cuEventDestroy(event);

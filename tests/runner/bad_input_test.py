@@ -137,6 +137,11 @@ class BadInput(RunnerTest):
             self.folder / "outside.bin",
         ):
             self.greenroom("run", model_at(location), status=2, says=["outside the model's folder"])
+        # A download cache: a folder of links into a folder of contents.
+        (self.folder / "cache").mkdir()
+        (self.folder / "cache/m.onnx").symlink_to(model_at("w.bin", offset=4))
+        (self.folder / "cache/w.bin").symlink_to("../model/sub/w.bin")
+        self.assertIn("-1 -2", self.greenroom("run", "cache/m.onnx"))
         self.greenroom("run", model_at("gone.bin"), status=2, says=['"gone.bin" is missing'])
         for fields, cause in [
             ({"offset": 8}, "too short"),

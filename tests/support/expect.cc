@@ -2,9 +2,8 @@
 
 namespace greenroom::test {
 
-void Ok(const Status& status) {
-  INFO(status.message());
-  REQUIRE(status.ok());
+void Ok(const Status& status, std::source_location at) {
+  if (!status.ok()) FAIL(at.file_name() << ":" << at.line() << ": " << status.message());
 }
 
 void Fails(const Status& status, StatusCode code, std::initializer_list<std::string_view> parts) {

@@ -3,6 +3,7 @@
 
 #include <catch2/catch_message.hpp>
 #include <catch2/catch_test_macros.hpp>
+#include <source_location>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,11 +13,12 @@
 
 namespace greenroom::test {
 
-void Ok(const Status& status);
+// Ends the test with the error's message, unless there is none.
+void Ok(const Status& status, std::source_location at = std::source_location::current());
 
 template <class T>
-T Ok(Result<T> result) {
-  Ok(result.status());
+T Ok(Result<T> result, std::source_location at = std::source_location::current()) {
+  Ok(result.status(), at);
   return *std::move(result);
 }
 

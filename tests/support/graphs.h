@@ -18,16 +18,17 @@ inline Model Chain(int length, std::int64_t elements) {
   return Ok(g.Build());
 }
 
-// y = (21 + 22 + 23) * x, by three branches a, b and c that are each worth a thread when not fused.
+// y = (3 * length + 6) * x, by three branches a, b and c that are each worth a thread when not
+// fused.
 inline constexpr std::int64_t kBranchElements = 16'384;
-inline Model Branches() {
+inline Model Branches(int length = 20) {
   GraphBuilder g;
   const auto x = g.Input("x", DType::kFloat32, {kBranchElements});
   std::vector<GraphBuilder::Ref> ends;
   for (const std::string branch : {"a", "b", "c"}) {
     auto y = g.Op("Mul", {x, g.Constant(Tensor::Scalar(static_cast<double>(ends.size() + 1)))}, {},
                   branch);
-    for (int i = 0; i < 20; ++i) y = g.Op("Add", {y, x}, {}, branch + std::to_string(i));
+    for (int i = 0; i < length; ++i) y = g.Op("Add", {y, x}, {}, branch + std::to_string(i));
     ends.push_back(y);
   }
   g.Output("y", g.Op("Add", {g.Op("Add", {ends[0], ends[1]}, {}, "ab"), ends[2]}, {}, "abc"));
