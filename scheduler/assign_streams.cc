@@ -18,9 +18,7 @@ class DominatorTree {
  public:
   explicit DominatorTree(const TaskGraph& graph) : nodes_(1) {
     for (const Task& task : graph.tasks) {
-      size_t parent = task.predecessors.empty() ? 0 : task.predecessors[0].index() + 1;
-      for (const TaskId other : task.predecessors)
-        parent = CommonAncestor(parent, other.index() + 1);
+      const size_t parent = ParentOf(task);
       // Skew-binary jumps, which reach any ancestor in logarithmic time.
       const TreeNode& above = nodes_[parent];
       const TreeNode& far = nodes_[above.jump];
@@ -58,6 +56,21 @@ class DominatorTree {
     size_t size = 1;
     double serial_work = 0;
   };
+
+  // An edge from an ancestor of another predecessor adds no order. It is passed over, or a value
+  // that every task of a branch reads would break the branch up.
+  size_t ParentOf(const Task& task) const {
+    size_t deepest = 0;
+    for (const TaskId before : task.predecessors) {
+      if (nodes_[before.index() + 1].depth > nodes_[deepest].depth) deepest = before.index() + 1;
+    }
+    size_t parent = deepest;
+    for (const TaskId before : task.predecessors) {
+      const size_t node = before.index() + 1;
+      if (CommonAncestor(deepest, node) != node) parent = CommonAncestor(parent, node);
+    }
+    return parent;
+  }
 
   size_t CommonAncestor(size_t a, size_t b) const {
     if (nodes_[a].depth < nodes_[b].depth) std::swap(a, b);
