@@ -89,26 +89,30 @@ void DataSourceActor::Begin() {
   std::ranges::copy(frees_, step_.frees_left.begin());
   if (step_.side_stream != nullptr) run.Fail(AwaitHostWork(step_));
   // An upload counts as part of this step, so that no run ends with a copy under way.
-  const size_t uploads = run.queue != nullptr && Prefetch() ? 1 : 0;
+  const size_t uploads = run.queue != nullptr && TakeNextBatch() ? 1 : 0;
   step_.progress.Reset(all_frees_ + uploads, roots_.size() + uploads);
   for (const SegmentId root : roots_) step_.Send(step_.segments[root], Message::Kind::kArrow);
+  if (uploads > 0) UploadNextBatch();
 }
 
-// Returns whether an upload has begun. A batch that does not fit is refused when its turn comes.
-bool DataSourceActor::Prefetch() {
+// Returns whether there is one to upload. A batch that does not fit is refused when its turn comes.
+bool DataSourceActor::TakeNextBatch() {
   Run& run = *step_.run;
   if (run.options.steps == run.steps_done + 1 || !step_.prefetcher.Reserve()) return false;
   next_batch_ = run.queue->Pop(this, nullptr).batch;
   next_is_uploaded_ = next_batch_ && CatchExceptions([&] {
                                        return ConformInputs(step_.program, *next_batch_);
                                      }).ok();
-  if (!next_is_uploaded_) return false;
-  run.Fail(step_.prefetcher.Upload(*next_batch_, *step_.side_stream));
+  return next_is_uploaded_;
+}
+
+void DataSourceActor::UploadNextBatch() {
+  step_.workers.ShareBacklog();  // Staging the batch must not hold up the step's launches.
+  step_.run->Fail(step_.prefetcher.Upload(*next_batch_, *step_.side_stream));
   step_.side_stream->WhenComplete([this](Status status) {
     upload_status_ = std::move(status);
     step_.Send(step_.data_source, Message::Kind::kCompleted);
   });
-  return true;
 }
 
 void DataSourceActor::OnPrefetched() {

@@ -23,7 +23,8 @@ class DataSourceActor final : public Actor {
  private:
   void TakeBatch();
   void Begin();
-  bool Prefetch();
+  bool TakeNextBatch();
+  void UploadNextBatch();
   void OnPrefetched();
 
   Step& step_;

@@ -14,12 +14,11 @@ Result<Bytes> Bytes::Parse(std::string_view text) {
     return InvalidArgument("{} is not a size; write it like 512MiB, 1.5GiB or 4096", Quoted(text));
   };
   double number = 0;
-  const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || !std::isfinite(number) || number < 0) return unreadable();
 
   std::string unit;
-  for (const char letter : std::string_view(rest, end)) {
+  for (const char letter : text.substr(rest - text.data())) {
     if (letter != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
   if (!unit.empty() && unit != "b") {

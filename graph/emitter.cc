@@ -73,6 +73,10 @@ ValueId Emitter::Cast(ValueId value, DType to) {
   return Elementwise({to == DType::kBool ? Opcode::kNotZero : Opcode::kIdentity}, {value}, to);
 }
 
+ValueId Emitter::Unrounded(ValueId value) {
+  return IsFloat(dtype(value)) ? Cast(value, ComputeTypeFor(dtype(value))) : value;
+}
+
 ValueId Emitter::Elementwise(Instruction instruction, std::vector<ValueId> inputs, DType output) {
   Dims shape;
   for (const ValueId input : inputs) {
@@ -109,16 +113,22 @@ ValueId Emitter::Assign(ValueId variable, ValueId value) {
   return updated;
 }
 
-bool Emitter::Folds(const Node& node, const TensorType& output) const {
+bool Emitter::Folds(const Node& node, const TensorType& output) {
   Bytes stored;
+  Bytes broadcast;  // A kernel may need these spelt out.
   for (const ValueId input : node.inputs) {
     if (!input.valid()) continue;
     const Tensor* const data = constant(input);
     if (data == nullptr) return false;
-    const bool repeats = std::ranges::count(data->layout().strides, 0) > 0;
-    if (!repeats) stored += data->type().bytes();
+    (data->layout().IsDenseInSomeOrder() ? stored : broadcast) += data->type().bytes();
   }
-  return output.bytes() <= std::max(kFoldLimit, stored);
+  const Bytes largest = std::max(output.bytes(), broadcast);
+  if (largest <= Bytes::KiB(64)) return true;  // Shapes are computed from these.
+  // A result much larger than what it comes from is cheaper to compute than to keep.
+  if (output.bytes() > std::max(Bytes::MiB(64), stored + stored) || largest > fold_allowance_)
+    return false;
+  fold_allowance_ -= output.bytes();
+  return true;
 }
 
 ValueId Emitter::Emit(Node node, TensorType output) {

@@ -19,13 +19,15 @@ using Evaluator = std::function<Result<Tensor>(const Graph& graph, const Node& n
 // definition can chain calls and check once. An invalid id has the type of a scalar.
 class Emitter {
  public:
-  // Folding stops at results larger than this and than their inputs.
-  static constexpr Bytes kFoldLimit = Bytes::MiB(64);
-
   Emitter(Graph& graph, Evaluator evaluator) : graph_(graph), evaluator_(std::move(evaluator)) {}
 
   // What is emitted from now on takes the name and the control edges of this node.
   void BeginNode(std::string name, std::vector<ValueId> after);
+
+  // Folded results lie on the host until compilation ends, outside any budget. So the large ones
+  // may take 256 MiB in all, plus twice the constants that the model stores, which are reported
+  // here.
+  void NoteStoredConstant(Bytes size) { fold_allowance_ += size + size; }
 
   const Status& status() const { return status_; }
   ValueId Fail(Status error);
@@ -49,6 +51,9 @@ class Emitter {
   ValueId Slice(ValueId value, size_t axis, std::int64_t start, std::int64_t count,
                 std::int64_t step = 1);
   ValueId Cast(ValueId value, DType to);
+  // A 16-bit float as float32, for an op of several steps, between which it would round or
+  // overflow.
+  ValueId Unrounded(ValueId value);
 
   // Checks that the inputs broadcast. It computes in a type that holds the last input's.
   ValueId Elementwise(Instruction instruction, std::vector<ValueId> inputs, DType output);
@@ -57,11 +62,12 @@ class Emitter {
 
  private:
   ValueId Emit(Node node, TensorType output);
-  bool Folds(const Node& node, const TensorType& output) const;
+  bool Folds(const Node& node, const TensorType& output);
 
   Graph& graph_;
   Evaluator evaluator_;
   Status status_;
+  Bytes fold_allowance_ = Bytes::MiB(256);
   std::string name_;
   std::vector<ValueId> after_;
   std::map<ValueId, bool> is_latest_;  // For the values that Assign has read or made.

@@ -180,6 +180,63 @@ TEST_CASE("a type with no kernel of its own runs in a wider one") {
   CHECK(y.ToDoubles() == Numbers{7, 10, 15, 22});
 }
 
+TEST_CASE("a 16-bit op of several steps rounds once, at its end") {
+  GraphBuilder g;
+  const auto half = [&](const Dims& dims, const std::vector<float>& values) {
+    return g.Op("Cast", {g.Constant(Floats(dims, values))},
+                {{"to", static_cast<int>(DType::kFloat16)}});
+  };
+  const Ref large = half({1, 2}, {60'000, -60'000});
+  g.Output("mean", g.Op("Mean", {large, large}));
+  const Ref row = half({1, 2}, {256, 256});
+  g.Output("gemm", g.Op("Gemm", {row, row}, {{"transB", 1}, {"alpha", 0.25F}}));
+  g.Output("resize",
+           g.Op("Resize", {large, {}, g.Constant(Floats({2}, {1, 2}))}, {{"mode", "linear"}}));
+  g.Output("norm", g.Op("BatchNormalization",
+                        {half({1, 1}, {1001}), half({1}, {3}), half({1}, {0.125F}),
+                         half({1}, {1000}), half({1}, {1})},
+                        {{"epsilon", 0.0F}}));
+  const auto outputs = Ok(Ok(Compile(g)).Run({}));
+  CHECK(outputs[0].ToDoubles() == Numbers{60'000, -60'000});
+  CHECK(outputs[1].ToDoubles() == Numbers{32'768});
+  CHECK(outputs[2].ToDoubles() == Numbers{60'000, 30'000, -30'000, -60'000});
+  CHECK(outputs[3].ToDoubles() == Numbers{3.125});
+}
+
+TEST_CASE("a scale is not folded into weights that it would overflow") {
+  GraphBuilder g;
+  const Ref large = g.Constant(Filled({1, 1, 1}, 0x1p70F));
+  g.Output("y", g.Op("Mul", {g.Op("Conv", {g.Input("x", kFloat, {1, 1, 1}), large}), large}));
+  CHECK(AllAre(Ok(Ok(Compile(g)).Run({Filled({1, 1, 1}, 0x1p-100F)})), 0x1p40));
+}
+
+TEST_CASE("what is too large to fold is left to the step, and so to the budget") {
+  GraphBuilder g;
+  g.Output("y", g.Op("ReduceSum", {g.Op("ConstantOfShape", {Ints(g, {1 << 27})})}));
+  const Engine engine = Ok(Engine::Create({.memory_budget = Bytes::MiB(1)}));
+  Fails(engine.Compile(Ok(g.Build())), StatusCode::kOutOfMemory, {"512 MiB"});
+}
+
+TEST_CASE("a window's extremes are run or refused at once") {
+  GraphBuilder g;
+  const Ref x = g.Input("x", kFloat, {1, 1, 4});
+  const Ref weights = g.Constant(Filled({1, 1, 2}, 1));
+  const Attributes long_stride = {{"strides", Dims{(1 << 30) - 1}}};
+  SECTION("stride") {
+    g.Output("y", g.Op("Conv", {x, weights}, long_stride));
+    CHECK(AllAre(Ok(Ok(Compile(g)).Run({Floats({1, 1, 4}, {1, 2, 4, 8})})), 3));
+  }
+  SECTION("transposed stride") {
+    g.Output("y", g.Op("ConvTranspose", {x, weights}, long_stride));
+    Fails(Compile(g), StatusCode::kInvalidArgument, {"1024 for a stride"});
+  }
+  SECTION("padding") {
+    g.Output("y",
+             g.Op("MaxPool", {x}, {{"kernel_shape", Dims{1 << 29}}, {"pads", Dims(2, 1 << 28)}}));
+    Fails(Compile(g), StatusCode::kInvalidArgument, {"limit of 16384"});
+  }
+}
+
 TEST_CASE("a graph with nothing to compute runs") {
   GraphBuilder g;
   g.Output("y", g.Op("Relu", {g.Input("x", kFloat, {0, 3})}));

@@ -38,7 +38,11 @@ class CpuDevice final : public Device {
   }
 
   Result<BuiltKernel> BuildKernel(const KernelRequest& request) override {
-    return CatchExceptions([&] { return kernels_.at(request.node.op).build(request, context_); });
+    Result<BuiltKernel> built =
+        CatchExceptions([&] { return kernels_.at(request.node.op).build(request, context_); });
+    if (built.status().code() != StatusCode::kFailed) return built;
+    return Unsupported("oneDNN has no kernel from {} to {} ({})", request.input(0).ToString(),
+                       request.output().ToString(), built.status().message());
   }
 
  private:

@@ -195,7 +195,8 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     });
     GR_REQUIRE(verified.ok(), "{}", verified.message());
   }
-  if (local == nullptr && (node.def = FindOp(node.op))) {
+  node.def = local == nullptr ? FindOp(node.op) : nullptr;
+  if (node.def != nullptr) {
     GR_ASSIGN(node.attributes, ImportAttributes(proto, file_));
     return {};
   }

@@ -76,7 +76,7 @@ Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& ty
         "external data {} is too short: it has {} bytes, and {} are needed at {}",
         Quoted(data.location), source.size(), size, data.offset);
   }
-  GR_ASSIGN(const Tensor tensor, Tensor::Allocate(type));
+  GR_ASSIGN(Tensor tensor, Tensor::Allocate(type));
   GR_TRY(source.Read(data.offset, {tensor.data<std::byte>(), size}));
   return tensor;
 }
@@ -88,7 +88,7 @@ Result<Tensor> FromField(const TensorType& type, const Values& values) {
     return InvalidArgument("{} has {} elements, and {} are stored", type.ToString(),
                            ElementCount(type.dims), values.size());
   }
-  GR_ASSIGN(const Tensor tensor, Tensor::Allocate(type));
+  GR_ASSIGN(Tensor tensor, Tensor::Allocate(type));
   const size_t size = SizeOf(type.dtype);
   std::byte* next = tensor.data<std::byte>();
   for (const auto value : values) {

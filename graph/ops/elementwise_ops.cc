@@ -33,16 +33,19 @@ OpDef Plain(Opcode opcode, Takes takes, bool compares = false) {
 }
 
 OpDef Variadic(std::string name, Opcode opcode, bool averages = false) {
-  return {std::move(name), 1, OpDef::kMany, [=](OpContext& op) {
-            GR_TRY(CheckOperands(op, Takes::kNumbers));
-            ValueId result = op.in(0);
-            for (size_t i = 1; i < op.inputs().size(); ++i) {
-              result = op.emit().Elementwise({opcode}, {result, op.in(i)}, op.dtype(0));
-            }
-            if (!averages) return op.Return(result);
-            const auto count = static_cast<double>(op.inputs().size());
-            return op.Return(op.Op("Div", {result, op.emit().Scalar(count, op.dtype(0))}));
-          }};
+  const auto lower = [=](OpContext& op) {
+    GR_TRY(CheckOperands(op, Takes::kNumbers));
+    Emitter& emit = op.emit();
+    const size_t count = op.inputs().size();
+    const bool rounds_between = opcode == Opcode::kAdd && (averages || count > 2);
+    const auto in = [&](size_t i) { return rounds_between ? emit.Unrounded(op.in(i)) : op.in(i); };
+    ValueId result = in(0);
+    const DType dtype = emit.dtype(result);
+    for (size_t i = 1; i < count; ++i) result = emit.Elementwise({opcode}, {result, in(i)}, dtype);
+    if (averages) result = op.Op("Div", {result, emit.Scalar(static_cast<double>(count), dtype)});
+    return op.Return(emit.Cast(result, op.dtype(0)));
+  };
+  return {std::move(name), 1, OpDef::kMany, lower};
 }
 
 std::optional<double> ConstantScalar(const OpContext& op, size_t i) {

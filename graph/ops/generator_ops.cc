@@ -17,7 +17,10 @@ Status ReturnList(OpContext& op, const std::vector<T>& values, bool scalar = fal
 
 Status Constant(OpContext& op) {
   using Floats = std::vector<float>;
-  if (auto value = op.Find<Tensor>("value")) return op.Return(op.emit().Constant(*value));
+  if (auto value = op.Find<Tensor>("value")) {
+    op.emit().NoteStoredConstant(value->type().bytes());
+    return op.Return(op.emit().Constant(*value));
+  }
   if (auto value = op.Find<float>("value_float")) return ReturnList(op, Floats{*value}, true);
   if (auto value = op.Find<Floats>("value_floats")) return ReturnList(op, *value);
   if (auto value = op.Find<std::int64_t>("value_int")) return ReturnList(op, Dims{*value}, true);

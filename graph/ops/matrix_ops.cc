@@ -48,22 +48,26 @@ Status Gemm(OpContext& op) {
   GR_REQUIRE(op.dims(0).size() == 2 && op.dims(1).size() == 2, "it takes matrices, not {} and {}",
              ToString(op.dims(0)), ToString(op.dims(1)));
   Emitter& emit = op.emit();
+  const float alpha = op.Float("alpha", 1);
+  const float beta = op.Float("beta", 1);
+  const auto in = [&](size_t i) { return alpha == 1 ? op.in(i) : emit.Unrounded(op.in(i)); };
   const auto operand = [&](size_t i, std::string_view transposed) {
-    return op.Int(transposed, 0) != 0 ? emit.Transpose(op.in(i), {1, 0}) : op.in(i);
+    return op.Int(transposed, 0) != 0 ? emit.Transpose(in(i), {1, 0}) : in(i);
   };
   const auto scaled = [&](ValueId x, float factor) {
     if (factor == 1) return x;
-    const DType exact = IsFloat(op.dtype(0)) ? op.dtype(0) : DType::kFloat64;
-    return emit.Cast(op.Op("Mul", {emit.Cast(x, exact), emit.Scalar(factor, exact)}), op.dtype(0));
+    const DType dtype = emit.dtype(x);
+    const DType exact = IsFloat(dtype) ? dtype : DType::kFloat64;
+    return emit.Cast(op.Op("Mul", {emit.Cast(x, exact), emit.Scalar(factor, exact)}), dtype);
   };
-  const ValueId product =
-      scaled(op.Op("MatMul", {operand(0, "transA"), operand(1, "transB")}), op.Float("alpha", 1));
-  const float beta = op.Float("beta", 1);
-  if (!op.has(2) || beta == 0) return op.Return(product);
-  const Dims dims = emit.dims(product);
-  GR_REQUIRE(BroadcastDims(dims, op.dims(2)) == dims, "C is {}, which does not broadcast to {}",
-             ToString(op.dims(2)), ToString(dims));
-  return op.Return(op.Op("Add", {product, scaled(op.in(2), beta)}));
+  ValueId result = scaled(op.Op("MatMul", {operand(0, "transA"), operand(1, "transB")}), alpha);
+  if (op.has(2) && beta != 0) {
+    const Dims dims = emit.dims(result);
+    GR_REQUIRE(BroadcastDims(dims, op.dims(2)) == dims, "C is {}, which does not broadcast to {}",
+               ToString(op.dims(2)), ToString(dims));
+    result = op.Op("Add", {result, scaled(in(2), beta)});
+  }
+  return op.Return(emit.Cast(result, op.dtype(0)));
 }
 
 }  // namespace

@@ -89,9 +89,10 @@ Status ReturnScaled(OpContext& op, ValueId x, ValueId scale, ValueId shift) {
   Emitter& emit = op.emit();
   const Dims shape = Concatenated({op.dims(0)[1]}, Dims(op.dims(0).size() - 2, 1));
   const auto spread = [&](ValueId vector) {
-    return emit.Reshape(emit.Cast(vector, op.dtype(0)), shape);
+    return emit.Reshape(emit.Cast(vector, ComputeTypeFor(op.dtype(0))), shape);
   };
-  return op.Return(op.Op("Add", {op.Op("Mul", {x, spread(scale)}), spread(shift)}));
+  const ValueId scaled = op.Op("Mul", {emit.Unrounded(x), spread(scale)});
+  return op.Return(emit.Cast(op.Op("Add", {scaled, spread(shift)}), op.dtype(0)));
 }
 
 Status BatchNormalization(OpContext& op) {

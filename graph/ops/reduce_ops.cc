@@ -75,8 +75,8 @@ ValueId Sum(OpContext& op, ValueId x, const Dims& axes) {
 
 // Squares and exponentials would overflow a narrow float, and integers have no root or logarithm.
 ValueId Widened(OpContext& op, ValueId x) {
-  const DType dtype = op.emit().dtype(x);
-  return op.emit().Cast(x, IsFloat(dtype) ? ComputeTypeFor(dtype) : DType::kFloat64);
+  Emitter& emit = op.emit();
+  return IsFloat(emit.dtype(x)) ? emit.Unrounded(x) : emit.Cast(x, DType::kFloat64);
 }
 
 ValueId SumOfSquares(OpContext& op, ValueId x, const Dims& axes) {

@@ -88,7 +88,7 @@ Status Resize(OpContext& op) {
   GR_ASSIGN(const std::vector<AxisScale> scales, ReadScales(op));
 
   Emitter& emit = op.emit();
-  ValueId x = op.in(0);
+  ValueId x = mode == "linear" ? emit.Unrounded(op.in(0)) : op.in(0);
   for (const AxisScale& axis : scales) {
     Dims lower;
     Dims upper;
@@ -111,10 +111,11 @@ Status Resize(OpContext& op) {
     x = gather(lower);
     if (mode == "nearest") continue;
     const Dims shape = Concatenated({axis.to}, Dims(op.dims(0).size() - axis.axis - 1, 1));
-    const ValueId weight = emit.Cast(emit.Constant(Tensor::From(shape, weights)), op.dtype(0));
-    x = op.Op("Add", {x, op.Op("Mul", {op.Op("Sub", {gather(upper), x}), weight})});
+    const ValueId weight = emit.Cast(emit.Constant(Tensor::From(shape, weights)), emit.dtype(x));
+    const ValueId rest = op.Op("Sub", {emit.Scalar(1, emit.dtype(x)), weight});
+    x = op.Op("Add", {op.Op("Mul", {x, rest}), op.Op("Mul", {gather(upper), weight})});
   }
-  return op.Return(x);
+  return op.Return(emit.Cast(x, op.dtype(0)));
 }
 
 }  // namespace

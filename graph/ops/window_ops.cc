@@ -11,6 +11,9 @@ namespace {
 
 // Small enough that no product of two overflows.
 constexpr std::int64_t kLargestExtent = (1 << 30) - 1;
+// Libraries take time and scratch space in proportion to these, whatever the size of the output.
+constexpr std::int64_t kMostPaddingBeyondInput = 1 << 14;
+constexpr std::int64_t kLargestTransposedStride = 1 << 10;
 
 // Each member has one entry for each spatial axis.
 struct Window {
@@ -87,6 +90,14 @@ Result<Dims> Slide(Window& window, bool round_up) {
                ToString(window.input));
     std::int64_t count = room / stride + 1;
     if (rounds && (count - 1) * stride >= size + window.before[i]) --count;
+    GR_REQUIRE(std::max(window.before[i], window.after[i]) <= size + kMostPaddingBeyondInput,
+               "the padding exceeds the input by more than the limit of {}",
+               kMostPaddingBeyondInput);
+    // Any stride that leaves one position means the same, and the least is the easiest on kernels.
+    if (count == 1) {
+      window.strides[i] = std::clamp<std::int64_t>(
+          size + window.before[i] + window.after[i] - window.Reach(i) + 1, 1, stride);
+    }
     output.push_back(count);
   }
   return output;
@@ -145,6 +156,10 @@ Status ConvTranspose(OpContext& op) {
   if (asked) GR_TRY(CheckExtents("output_shape", *asked, rank, 1));
   Dims spatial;
   for (size_t i = 0; i < rank; ++i) {
+    GR_REQUIRE(
+        window.strides[i] <= kLargestTransposedStride && window.Reach(i) <= kMostPaddingBeyondInput,
+        "the limits are {} for a stride and {} for the window", kLargestTransposedStride,
+        kMostPaddingBeyondInput);
     const std::int64_t full = (window.input[i] - 1) * window.strides[i] + window.Reach(i);
     std::int64_t size = full + extra[i] - window.before[i] - window.after[i];
     if (asked || window.PadsToSame()) {

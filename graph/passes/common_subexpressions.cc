@@ -36,7 +36,7 @@ class Key {
     if (by_value) {
       AddBytes(tensor.data(), size.count());
     } else {
-      Add(tensor.data());
+      Add(reinterpret_cast<std::uintptr_t>(tensor.data()));
       AddList(tensor.layout().strides);
     }
   }

@@ -94,6 +94,9 @@ Result<std::optional<Node>> FoldIntoConv(Graph& graph, const Follower& follower)
     for (const double factor : factors) {
       for (std::int64_t i = 0; i < per_channel; ++i) *element++ *= static_cast<float>(factor);
     }
+    // The product of a weight and a scale may overflow where the result would not.
+    if (!std::all_of(scaled.data<float>(), element, [](float x) { return std::isfinite(x); }))
+      return std::nullopt;
     folded.inputs[1] = graph.AddConstant(graph.values[conv.inputs[1]].name, scaled);
   }
   GR_ASSIGN(const Tensor shifted, Tensor::From({channels}, new_bias));

@@ -86,7 +86,9 @@ class Specializer {
   Result<Graph> Run(const InputBindings& bindings) {
     GR_TRY(BindInputs(bindings));
     for (const ValueId id : model_.values.ids()) {
-      if (model_.values[id].data) mapped_[id] = graph_.values.Add(model_.values[id]);
+      if (!model_.values[id].data) continue;
+      mapped_[id] = graph_.values.Add(model_.values[id]);
+      emitter_.NoteStoredConstant(model_.type(id).bytes());
     }
     const IdVector<ValueId, std::uint32_t> uses = model_.UseCounts();
     for (const Node& node : model_.nodes) {

@@ -59,14 +59,16 @@ TEST_CASE("convolutions run on cuDNN unless they are depthwise or unevenly padde
   CHECK(choice(Convolution(1, 0, 1)) == "cuda direct");
 }
 
-TEST_CASE("cuBLASLt does the GELU that it has, and the exact one is declined") {
+TEST_CASE("cuBLASLt's rough GELU needs leave to use TF32, and the exact one is declined") {
   const EmulatedGpus gpus;
   const std::unique_ptr<Device> device = gpus.Open();
   const auto dense = [](Opcode activation) {
     return Product(kernel_op::kMatMul, Layout::Dense({8, 16}), Layout::Dense({16, 32}), {8, 32})
         .Then(activation);
   };
-  CHECK(dense(Opcode::kGeluTanh).PlanOn(*device).implementation == "cuBLASLt");
+  CHECK(dense(Opcode::kGeluTanh).PlanOn(*device).implementation == "cuBLASLt + epilogue");
+  const auto rough = test::Ok(MakeBackend(gpus.api()).create(0, {.allow_tf32 = true}));
+  CHECK(dense(Opcode::kGeluTanh).PlanOn(*rough).implementation == "cuBLASLt");
   const Product exact = dense(Opcode::kGelu);
   CHECK_FALSE(device->Supports(exact.graph, exact.node));
 }

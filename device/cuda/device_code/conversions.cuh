@@ -38,7 +38,7 @@ __device__ __forceinline__ std::uint64_t IntegerBits(T value, [[maybe_unused]] b
       return static_cast<std::uint64_t>(static_cast<std::int64_t>(value));
     }
     if (value < 0) return std::uint64_t{1} << 63;
-    if (value != value) return 0;
+    if (value != value) return 0;  // NOLINT(misc-redundant-expression)
     if (!is_signed && value < 2 * kSignBit) return static_cast<std::uint64_t>(value);
     return ~std::uint64_t{0} >> (64 - 8 * bytes + (is_signed ? 1 : 0));
   }

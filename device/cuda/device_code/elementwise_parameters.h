@@ -28,7 +28,7 @@ struct ElementwiseStep {
 
 struct ElementwiseInput {
   const void* data;
-  DType dtype;
+  DType dtype = DType::kFloat32;
   Strides<kElementwiseAxes> strides;
 };
 
@@ -36,7 +36,7 @@ struct ElementwiseParameters {
   Groups groups;
   Shape<kElementwiseAxes> rows;
   void* output;  // Dense. It may also be an input with the same strides.
-  DType output_dtype;
+  DType output_dtype = DType::kFloat32;
   int input_count;
   int step_count;
   ElementwiseInput inputs[kSlots];  // Input i is loaded into slot i.

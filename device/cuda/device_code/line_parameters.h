@@ -16,8 +16,8 @@ inline constexpr int kHeldVectors = 2;
 struct LineOperands {
   const void* input;
   void* output;
-  DType input_dtype;
-  DType output_dtype;
+  DType input_dtype = DType::kFloat32;
+  DType output_dtype = DType::kFloat32;
   Teams teams;
 };
 

@@ -22,7 +22,7 @@ struct WindowAxis {
 struct WindowOperands {
   const void* input;
   void* output;
-  DType dtype;
+  DType dtype = DType::kFloat32;
   Groups groups;  // A row is the output channels of one position.
   std::int64_t input_channels;
   WindowAxis axes[kWindowAxes];  // A tensor with fewer gets leading axes of one element.

@@ -16,7 +16,7 @@ class ElementwiseLaunch {
  public:
   struct Operand {
     std::optional<size_t> input;  // Which of the kernel's inputs it is; none for the output.
-    DType dtype;
+    DType dtype = DType::kFloat32;
     Layout layout;  // It broadcasts to the output's shape.
   };
 

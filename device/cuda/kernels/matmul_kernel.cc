@@ -5,6 +5,7 @@
 #include <limits>
 #include <optional>
 
+#include "base/errors.h"
 #include "device/cuda/kernels/epilogue.h"
 #include "device/cuda/kernels/product_arrangement.h"
 #include "graph/kernel_ops.h"
@@ -77,7 +78,12 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
 
   ProductProblem fused = arrangement.problem;
   fused.epilogue = CublasEpilogue(request.node).value_or(CUBLASLT_EPILOGUE_DEFAULT);
-  Result<CublasProduct> product = CublasProduct::Prepare(context.gpu, fused);
+  // Its GELU uses the hardware's tanh, which is only as exact as TF32.
+  const bool too_rough =
+      (fused.epilogue == CUBLASLT_EPILOGUE_GELU || fused.epilogue == CUBLASLT_EPILOGUE_GELU_BIAS) &&
+      output.dtype == DType::kFloat32 && !context.gpu.allows_tf32();
+  Result<CublasProduct> product = too_rough ? Unsupported("its GELU is not exact enough")
+                                            : CublasProduct::Prepare(context.gpu, fused);
   std::optional<ElementwiseLaunch> pass;
   if (product.status().code() == StatusCode::kUnsupported) {
     product = CublasProduct::Prepare(context.gpu, arrangement.problem);
