@@ -71,7 +71,8 @@ class Coordinator final : public caf::scheduler::abstract_coordinator {
   class NoClock final : public caf::actor_clock {
    public:
     using Actor = caf::abstract_actor;
-    // NOLINTBEGIN(readability-named-parameter)
+    // CAF asks for the time on every turn, to pace streams, which we do not use.
+    time_point now() const noexcept override { return {}; }
     void set_ordinary_timeout(time_point, Actor*, caf::atom_value, uint64_t) override {}
     void set_multi_timeout(time_point, Actor*, caf::atom_value, uint64_t) override {}
     void set_request_timeout(time_point, Actor*, caf::message_id) override {}
@@ -80,7 +81,6 @@ class Coordinator final : public caf::scheduler::abstract_coordinator {
     void cancel_timeouts(Actor*) override {}
     void schedule_message(time_point, caf::strong_actor_ptr, caf::mailbox_element_ptr) override {}
     void schedule_message(time_point, caf::group, caf::strong_actor_ptr, caf::message) override {}
-    // NOLINTEND(readability-named-parameter)
     void cancel_all() override {}
   };
 
