@@ -54,7 +54,8 @@ __device__ __forceinline__ void ArgReduce(const ArgReduceParameters& p) {
   ForEachLine(operands.teams, [&](const Line& line) {
     Candidate<T> best{0, -1};
     Share<T>(operands, line).ForEachElement([&](T value, std::int64_t place) {
-      if (place == 0 || value == value) best = better(best, {value, place});  // NOLINT(misc-redundant-expression)
+      // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself.
+      if (place == 0 || value == value) best = better(best, {value, place});
     });
     best = AcrossTeam(operands.teams, best, better);
     if (line.leads()) Store(static_cast<std::int64_t*>(operands.output) + line.index, best.place);

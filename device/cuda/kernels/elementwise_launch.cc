@@ -34,6 +34,7 @@ Result<ElementwiseLaunch> ElementwiseLaunch::Prepare(Gpu& gpu, const Expression&
                         .rows = RowsOf<kElementwiseAxes>(written),
                         .output_dtype = output.dtype,
                         .input_count = static_cast<int>(program->inputs.size()),
+                        // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization)
                         .step_count = static_cast<int>(program->steps.size())};
   std::ranges::copy(program->steps, launch.parameters_.steps);
   for (size_t slot = 0; slot < program->inputs.size(); ++slot) {
