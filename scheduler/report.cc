@@ -103,7 +103,7 @@ std::string DescribeAsDot(const Program& program) {
       dot += Format("  k{} -> k{};\n", before, index);
     const Launch& launch = program.launches[index];
     for (size_t i = 0; i < launch.inputs + launch.outputs; ++i) {
-      const SlotId slot = program.addresses[launch.first_address + i].slot;
+      const SlotId slot = program.AddressesOf(index)[i].slot;
       if (!is_port[slot]) continue;
       if (i >= launch.inputs) dot += Format("  k{} -> p{};\n", index, slot.index());
       if (program.slots[slot].kind == Slot::Kind::kInput)

@@ -1,5 +1,6 @@
 // Kernels that move elements between layouts.
 
+#include "device/concat_parts.h"
 #include "device/cpu/kernels.h"
 #include "graph/strided_copy.h"
 
@@ -37,14 +38,7 @@ Result<BuiltKernel> BuildConcat(const KernelRequest& request, const Context& con
     return layout.IsDenseInSomeOrder() ? ElementCount(layout.dims) : 0;
   });
   const Layout output = Layout::DenseInOrder(request.output().dims, leader->MemoryOrder());
-  const auto axis = static_cast<size_t>(request.node.Int("axis"));
-  std::vector<Layout> targets;
-  std::int64_t start = 0;
-  for (const Layout& part : request.layouts) {
-    targets.push_back(output.Sliced(axis, start, part.dims[axis], 1));
-    start += part.dims[axis];
-  }
-  return CopyInto(request, context, output, targets);
+  return CopyInto(request, context, output, ConcatParts(request, output));
 }
 
 }  // namespace

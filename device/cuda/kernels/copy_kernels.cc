@@ -6,6 +6,7 @@
 #include <functional>
 #include <vector>
 
+#include "device/concat_parts.h"
 #include "device/cuda/device_code/copy_parameters.h"
 #include "device/cuda/kernels/grid.h"
 #include "device/cuda/kernels/make_geometry.h"
@@ -109,14 +110,7 @@ Result<BuiltKernel> BuildConcat(const KernelRequest& request, const BuildContext
   const Layout& largest = *std::ranges::max_element(
       request.layouts, {}, [](const Layout& part) { return ElementCount(part.dims); });
   const Layout output = Layout::DenseInOrder(request.output().dims, largest.MemoryOrder());
-  const auto axis = static_cast<size_t>(request.node.Int("axis"));
-  std::vector<Layout> targets;
-  std::int64_t filled = 0;
-  for (const Layout& part : request.layouts) {
-    targets.push_back(output.Sliced(axis, filled, part.dims[axis], 1));
-    filled += part.dims[axis];
-  }
-  return BuildCopies(request, context.gpu, output, targets);
+  return BuildCopies(request, context.gpu, output, ConcatParts(request, output));
 }
 
 }  // namespace
