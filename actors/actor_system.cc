@@ -16,6 +16,9 @@ class CafActor final : public caf::event_based_actor {
   CafActor(caf::actor_config& config, std::unique_ptr<Actor>* actor)
       : caf::event_based_actor(config), actor_(std::move(*actor)) {}
 
+  // Whoever drops the last reference destroys it, after all that the other holders did.
+  ~CafActor() override { AfterHandOff(this); }
+
   caf::behavior make_behavior() override {
     return {[this](const Message& message) { actor_->Receive(message); }};
   }
@@ -41,8 +44,10 @@ class CafMailbox final : public ActorRef::Mailbox {
   CafMailbox(caf::actor handle, Coordinator& coordinator, std::atomic<int>* turns)
       : handle_(std::move(handle)), coordinator_(coordinator), turns_(turns) {}
 
+  ~CafMailbox() override { BeforeHandOff(Receiver()); }
+
   void Post(const Message& message, const void* owner) override {
-    auto* const actor = static_cast<CafActor*>(caf::actor_cast<caf::abstract_actor*>(handle_));
+    CafActor* const actor = Receiver();
     Coordinator::Scheduling scheduling(coordinator_, turns_, owner);
     auto element = caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, message);
     BeforeHandOff(actor);
@@ -50,6 +55,10 @@ class CafMailbox final : public ActorRef::Mailbox {
   }
 
  private:
+  CafActor* Receiver() const {
+    return static_cast<CafActor*>(caf::actor_cast<caf::abstract_actor*>(handle_));
+  }
+
   const caf::actor handle_;
   Coordinator& coordinator_;
   std::atomic<int>* const turns_;

@@ -18,7 +18,8 @@
 
 namespace greenroom {
 
-// CAF's library is not instrumented, so ThreadSanitizer has to be told what a mailbox orders.
+// CAF's library is not instrumented, so ThreadSanitizer has to be told what a mailbox and an
+// actor's reference count order.
 #ifdef __SANITIZE_THREAD__
 inline void BeforeHandOff(caf::resumable* actor) { __tsan_release(actor); }
 inline void AfterHandOff(caf::resumable* actor) { __tsan_acquire(actor); }
