@@ -7,12 +7,14 @@
 namespace greenroom {
 
 KernelActor::KernelActor(Step& step, SegmentId id) : MemoryAwareActor(step, id) {
+  bool replayable = true;
   for (size_t i = segment().begin; i < segment().end; ++i) {
+    replayable &= step.program.launches[i].kernel->replayable();
     pointers_.resize(std::max(pointers_.size(), step.program.AddressesOf(i).size()));
   }
   // One launch costs no more than one replay, and a trace wants to see each launch.
   if (!step.streams[segment().stream]->synchronous() && segment().end - segment().begin > 1 &&
-      step.trace == nullptr) {
+      step.trace == nullptr && replayable) {
     recordings_.emplace(step.program, segment());
   }
 }

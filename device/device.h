@@ -11,6 +11,7 @@
 #include "device/kernel.h"
 #include "device/stream.h"
 #include "memory/allocator.h"
+#include "memory/segment_source.h"
 
 namespace greenroom {
 
@@ -54,6 +55,8 @@ struct DeviceEnvironment {
   std::shared_ptr<WorkerPool> workers;
   Bytes memory_budget = Bytes::Unlimited();  // For each device.
   bool allow_tf32 = false;
+  // The host's own memory for a device's pool. Unset, or giving null, it leaves the back end's.
+  std::function<std::unique_ptr<SegmentSource>(const DeviceName&)> memory_source;
 };
 
 struct Backend {

@@ -23,7 +23,7 @@ struct KernelRequest {
 
   bool has(size_t i) const { return i < node.inputs.size() && node.inputs[i].valid(); }
   const TensorType& input(size_t i) const { return graph.type(node.inputs[i]); }
-  const TensorType& output() const { return graph.type(node.outputs[0]); }
+  const TensorType& output(size_t i = 0) const { return graph.type(node.outputs[i]); }
   const Tensor* constant(size_t i) const { return graph.constant(node.inputs[i]); }
 };
 
@@ -32,6 +32,22 @@ struct Packing {
   size_t input = 0;
   Bytes size;
   std::string format;  // Kernels that pack one constant in the same format share the result.
+};
+
+// An output that may take the memory of an input. The scheduler allows it if nothing later reads
+// the input, both have the same strides and element size, and the kernel's other inputs from that
+// buffer are exactly the same elements and are offered too.
+struct Reuse {
+  size_t output = 0;
+  size_t input = 0;
+};
+
+// Operands that must lie end to end, as those of a fused collective do. Each starts at the device's
+// alignment, and `guard` bytes before the first and after the last belong to the kernel too.
+struct Contiguity {
+  bool of_outputs = false;
+  std::vector<size_t> operands;
+  Bytes guard;
 };
 
 // What a kernel needs from the scheduler, and what the scheduler should know of it.
@@ -45,6 +61,10 @@ struct KernelPlan {
   Bytes workspace;
   double nanoseconds = 0;  // A rough time on one thread.
   bool uses_all_threads = false;
+
+  std::vector<Reuse> reuses;
+  std::vector<Contiguity> contiguous;
+  std::vector<size_t> accumulators;  // Outputs that must be all zero bits when it is launched.
 };
 
 struct LaunchArgs {
@@ -72,6 +92,9 @@ class Kernel {
 
   // Queues the work on the stream. An error that only the work can find may come from the stream.
   virtual Status Launch(const LaunchArgs& args) const = 0;
+
+  // Whether a stream may record one launch and replay that instead of calling Launch again.
+  virtual bool replayable() const { return true; }
 
   // Writes `constant`, for one of the plan's packings, into host memory.
   virtual Status Pack(size_t /*input*/, const Tensor& /*constant*/, void* /*to*/) const {

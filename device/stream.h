@@ -56,6 +56,9 @@ class Stream {
     return {StatusCode::kUnsupported, "the stream cannot replay"};
   }
 
+  // The back end's own handle, such as a cudaStream_t, for a custom kernel. Null if it has none.
+  virtual void* handle() const { return nullptr; }
+
   // For a host that uses the same device; the handles are the back end's own, such as a
   // cudaStream_t and a cudaEvent_t. The first two hold later work back until the host's work so far
   // on `stream`, or its `event`, completes. The third records the host's `event` here.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "graph/custom_op.h"
 #include "graph/kernel_ops.h"
 
 namespace greenroom {
@@ -95,22 +96,80 @@ ValueId Emitter::Elementwise(Instruction instruction, std::vector<ValueId> input
 }
 
 ValueId Emitter::Assign(ValueId variable, ValueId value) {
-  if (!status_.ok()) return {};
-  const bool is_variable = graph_.values[variable].kind == ValueKind::kVariable;
-  const auto [entry, first] = is_latest_.try_emplace(variable, is_variable);
-  if (!std::exchange(entry->second, false)) {
-    return Fail(first ? InvalidArgument("input 0 is neither a variable nor the result of an Assign")
-                      : InvalidArgument("the variable was already assigned; to assign it again, "
-                                        "pass the result of that Assign"));
+  return EmitUpdate({.op = std::string(kernel_op::kElementwise),
+                     .inputs = {variable, value},
+                     .expression = {ComputeTypeFor(dtype(value)), 2, {{Opcode::kIdentity, {1}}}},
+                     .in_place = 1})[0];
+}
+
+std::vector<ValueId> Emitter::Update(std::string_view op, std::vector<ValueId> inputs,
+                                     size_t variables) {
+  return EmitUpdate({.op = std::string(op), .inputs = std::move(inputs), .in_place = variables});
+}
+
+std::vector<ValueId> Emitter::EmitUpdate(Node node) {
+  std::vector<TensorType> types(node.in_place);
+  for (size_t i = 0; i < node.in_place && status_.ok(); ++i) {
+    const ValueId variable = node.inputs[i];
+    types[i] = type(variable);
+    const bool is_variable = graph_.values[variable].kind == ValueKind::kVariable;
+    const auto [entry, first] = is_latest_.try_emplace(variable, is_variable);
+    if (std::exchange(entry->second, false)) continue;
+    Fail(first ? InvalidArgument("input {} is neither a variable nor the result of an Assign", i)
+               : InvalidArgument("the variable was already assigned; to assign it again, "
+                                 "pass the result of that Assign"));
   }
-  const ValueId updated =
-      Emit({.op = std::string(kernel_op::kElementwise),
-            .inputs = {variable, value},
-            .expression = {ComputeTypeFor(dtype(value)), 2, {{Opcode::kIdentity, {1}}}},
-            .in_place = true},
-           type(variable));
-  is_latest_[updated] = true;
+  std::vector<ValueId> updated = EmitUnfolded(std::move(node), types);
+  for (const ValueId value : updated) is_latest_[value] = true;
   return updated;
+}
+
+std::vector<ValueId> Emitter::Kernels(std::string_view op, std::vector<ValueId> inputs,
+                                      Attributes attributes,
+                                      const std::vector<TensorType>& outputs) {
+  return EmitUnfolded(
+      {.op = std::string(op), .inputs = std::move(inputs), .attributes = std::move(attributes)},
+      outputs);
+}
+
+std::vector<ValueId> Emitter::Custom(std::string_view name, std::vector<ValueId> inputs,
+                                     std::shared_ptr<const BoundCustomKernel> kernel) {
+  const std::vector<TensorType> outputs = kernel->kernel.outputs;
+  // The prefix keeps it apart from the kernel ops.
+  return EmitUnfolded({.op = Format("custom {}", Printable(name)),
+                       .inputs = std::move(inputs),
+                       .custom = std::move(kernel)},
+                      outputs);
+}
+
+// An empty output reaches its readers as a constant, as everywhere.
+std::vector<ValueId> Emitter::EmitUnfolded(Node node, const std::vector<TensorType>& outputs) {
+  for (const TensorType& output : outputs) CheckLimits(output);
+  if (!status_.ok()) return std::vector<ValueId>(outputs.size());
+  std::vector<ValueId> results;
+  bool computes = false;
+  for (const TensorType& output : outputs) {
+    node.outputs.push_back(graph_.AddComputed(name_, output));
+    const bool empty = ElementCount(output.dims) == 0;
+    results.push_back(empty ? Constant(Tensor::Allocate(output)) : node.outputs.back());
+    computes |= !empty;
+  }
+  node.name = name_;
+  node.after = after_;
+  if (node.custom != nullptr && node.custom->has_side_effects) {
+    if (last_side_effect_.valid()) node.after.push_back(last_side_effect_);
+    last_side_effect_ = node.outputs[0];
+    computes = true;
+  }
+  if (computes) graph_.nodes.Add(std::move(node));
+  return results;
+}
+
+void Emitter::CheckLimits(const TensorType& output) {
+  if (Status checked = output.Check(); !checked.ok()) Fail(std::move(checked));
+  if (graph_.nodes.size() >= kMaxNodes || graph_.values.size() >= 4 * kMaxNodes) {
+    Fail(InvalidArgument("the graph expands to more than the limit of {} nodes", kMaxNodes));
+  }
 }
 
 bool Emitter::Folds(const Node& node, const TensorType& output) {
@@ -132,10 +191,7 @@ bool Emitter::Folds(const Node& node, const TensorType& output) {
 }
 
 ValueId Emitter::Emit(Node node, TensorType output) {
-  if (Status checked = output.Check(); !checked.ok()) Fail(std::move(checked));
-  if (graph_.nodes.size() >= kMaxNodes || graph_.values.size() >= 4 * kMaxNodes) {
-    Fail(InvalidArgument("the graph expands to more than the limit of {} nodes", kMaxNodes));
-  }
+  CheckLimits(output);
   if (!status_.ok()) return {};
   if (ElementCount(output.dims) == 0) return Constant(Tensor::Allocate(output));
 

@@ -45,6 +45,11 @@ class Emitter {
   // The caller has checked the arguments of these.
   ValueId Kernel(std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
                  TensorType output);
+  // A kernel op with several outputs. It is never folded.
+  std::vector<ValueId> Kernels(std::string_view op, std::vector<ValueId> inputs,
+                               Attributes attributes, const std::vector<TensorType>& outputs);
+  std::vector<ValueId> Custom(std::string_view name, std::vector<ValueId> inputs,
+                              std::shared_ptr<const BoundCustomKernel> kernel);
   ValueId Reshape(ValueId value, Dims dims);
   ValueId Expand(ValueId value, Dims dims);
   ValueId Transpose(ValueId value, const Dims& permutation);
@@ -59,8 +64,13 @@ class Emitter {
   ValueId Elementwise(Instruction instruction, std::vector<ValueId> inputs, DType output);
   // Overwrites `variable`, which must be the latest value of one, and returns the new value.
   ValueId Assign(ValueId variable, ValueId value);
+  // A kernel op that likewise overwrites its first `variables` inputs.
+  std::vector<ValueId> Update(std::string_view op, std::vector<ValueId> inputs, size_t variables);
 
  private:
+  void CheckLimits(const TensorType& output);
+  std::vector<ValueId> EmitUnfolded(Node node, const std::vector<TensorType>& outputs);
+  std::vector<ValueId> EmitUpdate(Node node);
   ValueId Emit(Node node, TensorType output);
   bool Folds(const Node& node, const TensorType& output);
 
@@ -70,6 +80,7 @@ class Emitter {
   Bytes fold_allowance_ = Bytes::MiB(256);
   std::string name_;
   std::vector<ValueId> after_;
+  ValueId last_side_effect_;
   std::map<ValueId, bool> is_latest_;  // For the values that Assign has read or made.
 };
 

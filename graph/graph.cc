@@ -1,14 +1,19 @@
 #include "graph/graph.h"
 
 #include "base/text.h"
+#include "graph/custom_op.h"
 #include "graph/kernel_ops.h"
 
 namespace greenroom {
 
+bool Node::HasSideEffects() const {
+  return in_place > 0 || (custom != nullptr && custom->has_side_effects);
+}
+
 std::string Node::OpLabel() const {
   if (expression.code.empty()) return op;
   if (op != kernel_op::kElementwise) return op + "+" + expression.ToString();
-  return expression.ToString() + (in_place ? "+Assign" : "");
+  return expression.ToString() + (in_place > 0 ? "+Assign" : "");
 }
 
 std::string Node::Describe() const {

@@ -20,6 +20,7 @@
 
 namespace greenroom {
 
+struct BoundCustomKernel;
 struct OpDef;
 using ValueId = Id<struct ValueTag>;
 using NodeId = Id<struct NodeTag>;
@@ -49,7 +50,12 @@ struct Node {
 
   // In a kernel graph.
   Expression expression;  // The work of an Elementwise node, or the epilogue of a product.
-  bool in_place = false;  // The output overwrites input 0, which is a variable's current value.
+  // This many leading outputs each overwrite the input at their index: a variable's current value.
+  size_t in_place = 0;
+  std::shared_ptr<const BoundCustomKernel> custom;  // The host's kernel, if it is a custom op.
+
+  // Whether it runs even if nothing reads its outputs.
+  bool HasSideEffects() const;
 
   // The attributes of a kernel op, which are always present.
   std::int64_t Int(std::string_view key) const { return Get<std::int64_t>(key); }

@@ -28,6 +28,20 @@ struct GraphBuilder::State {
     graph.values[id].kind = kind;
     return {this, id.index()};
   }
+
+  std::vector<Ref> AddNode(Node node, const std::vector<Ref>& inputs, size_t outputs) {
+    if (node.name.empty()) node.name = Format("{}_{}", node.op, graph.nodes.size());
+    node.opset = kNewestOpset;
+    if (node.def == nullptr) unknown_ops.insert(Printable(node.op));
+    for (const Ref input : inputs) node.inputs.push_back(Resolve(input, /*optional=*/true));
+    std::vector<Ref> results;
+    for (size_t i = 0; i < outputs; ++i) {
+      node.outputs.push_back(graph.AddComputed(node.name));
+      results.push_back({this, node.outputs.back().index()});
+    }
+    graph.nodes.Add(std::move(node));
+    return results;
+  }
 };
 
 GraphBuilder::GraphBuilder() : state_(std::make_unique<State>()) {}
@@ -60,21 +74,19 @@ std::vector<GraphBuilder::Ref> GraphBuilder::OpWithOutputs(const std::string& op
                                                            const std::vector<Ref>& inputs,
                                                            size_t outputs, Attributes attributes,
                                                            std::string name) {
-  Graph& graph = state_->graph;
-  Node node{.name = name.empty() ? Format("{}_{}", op, graph.nodes.size()) : std::move(name),
-            .op = op,
-            .attributes = std::move(attributes),
-            .def = FindOp(op),
-            .opset = kNewestOpset};
-  if (node.def == nullptr) state_->unknown_ops.insert(Printable(op));
-  for (const Ref input : inputs) node.inputs.push_back(state_->Resolve(input, /*optional=*/true));
-  std::vector<Ref> results;
-  for (size_t i = 0; i < outputs; ++i) {
-    node.outputs.push_back(graph.AddComputed(node.name));
-    results.push_back({state_.get(), node.outputs.back().index()});
-  }
-  graph.nodes.Add(std::move(node));
-  return results;
+  return state_->AddNode(
+      {.name = std::move(name), .op = op, .attributes = std::move(attributes), .def = FindOp(op)},
+      inputs, outputs);
+}
+
+std::vector<GraphBuilder::Ref> GraphBuilder::Custom(const CustomOp& op,
+                                                    const std::vector<Ref>& inputs, size_t outputs,
+                                                    Attributes attributes, std::string name) {
+  return state_->AddNode({.name = std::move(name),
+                          .op = op.name,
+                          .attributes = std::move(attributes),
+                          .def = DefineCustomOp(op)},
+                         inputs, outputs);
 }
 
 GraphBuilder::Ref GraphBuilder::Assign(Ref variable, Ref value) {

@@ -6,6 +6,7 @@
 
 #include "base/status.h"
 #include "graph/attributes.h"
+#include "graph/custom_op.h"
 #include "graph/model.h"
 #include "graph/tensor.h"
 
@@ -44,6 +45,10 @@ class GraphBuilder {
          std::string name = "");
   std::vector<Ref> OpWithOutputs(const std::string& op, const std::vector<Ref>& inputs,
                                  size_t outputs, Attributes attributes = {}, std::string name = "");
+
+  // An op that the host supplies.
+  std::vector<Ref> Custom(const CustomOp& op, const std::vector<Ref>& inputs, size_t outputs = 1,
+                          Attributes attributes = {}, std::string name = "");
 
   // Overwrites a variable in place and returns its new value. Whatever reads `variable` still sees
   // the old value; that costs a copy only for readers that are added after this call.

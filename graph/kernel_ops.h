@@ -51,6 +51,12 @@ inline constexpr std::string_view kConcat = "Concat";                  // axis
 inline constexpr std::string_view kGather = "Gather";                  // axis
 inline constexpr std::string_view kGatherElements = "GatherElements";  // axis
 inline constexpr std::string_view kGatherNd = "GatherND";              // batch_dims
+// (data, indices, updates): `reduction`, a Reduction, or -1 to overwrite. Updates that meet apply
+// in row-major order.
+inline constexpr std::string_view kScatterElements = "ScatterElements";  // axis
+inline constexpr std::string_view kScatterNd = "ScatterND";
+// (x) -> values, int64 indices: axis, largest. Sorted and stable; NaN is the largest value.
+inline constexpr std::string_view kTopK = "TopK";
 
 }  // namespace kernel_op
 

@@ -11,6 +11,7 @@
 
 namespace greenroom {
 
+class AllocationRecorder;
 using StreamId = Id<struct StreamTag>;
 
 // A point in a stream's work. Thread-safe.
@@ -63,6 +64,9 @@ class Allocator {
   // The most that one block of `size` can add to the reserved bytes when memory is short.
   virtual Bytes Footprint(Bytes size) const = 0;
   virtual MemoryStats stats() const = 0;
+
+  // Tells `recorder` of every grant and free from now on; null stops that.
+  virtual void Record(const std::shared_ptr<AllocationRecorder>& /*recorder*/) {}
 };
 
 }  // namespace greenroom

@@ -124,7 +124,8 @@ Placement PlaceBySize(std::span<const LiveRange> buffers,
 
 }  // namespace
 
-Placement PlanOffsets(std::span<const LiveRange> buffers, Bytes alignment) {
+Placement PlanOffsets(std::span<const LiveRange> buffers, Bytes alignment,
+                      const SearchLimits& /*limits*/) {
   std::vector<LiveRange> padded(buffers.begin(), buffers.end());
   Bytes total;
   for (LiveRange& buffer : padded) {

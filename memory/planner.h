@@ -1,6 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,8 +24,19 @@ struct Placement {
   Bytes lower_bound;  // The most bytes that are live at once.
 };
 
+// The search ends at the lower bound, or at the first of these.
+struct SearchLimits {
+  Bytes capacity;  // An arena this small is good enough.
+  // Elementary steps, of roughly a nanosecond each. Zero keeps the first placement.
+  std::uint64_t work = 200'000'000;
+  // Without it, the same buffers and limits always give the same plan.
+  std::optional<std::chrono::duration<double>> time;
+  int threads = 1;
+};
+
 // Gives each buffer an offset, a multiple of `alignment`, so that two which are live together do
-// not overlap. It takes the better of two greedy placements, and always gives the same answer.
-Placement PlanOffsets(std::span<const LiveRange> buffers, Bytes alignment);
+// not overlap. The arena is unlimited if the sizes overflow.
+Placement PlanOffsets(std::span<const LiveRange> buffers, Bytes alignment,
+                      const SearchLimits& limits = {});
 
 }  // namespace greenroom

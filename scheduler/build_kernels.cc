@@ -5,6 +5,8 @@
 #include <unordered_map>
 
 #include "base/errors.h"
+#include "device/custom_kernel.h"
+#include "graph/custom_op.h"
 #include "graph/kernel_ops.h"
 #include "scheduler/stored_buffers.h"
 
@@ -156,7 +158,9 @@ class KernelBuilder {
         layout = {LocationOf(input).layout.dims, LocationOf(input).layout.strides};
       }
     }
-    GR_ASSIGN(BuiltKernel built, devices_[device]->device().BuildKernel(request));
+    GR_ASSIGN(BuiltKernel built, node.custom != nullptr
+                                     ? BuildCustomKernel(request)
+                                     : devices_[device]->device().BuildKernel(request));
     const KernelPlan& plan = built.plan;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!inputs[i].valid() || graph_.constant(inputs[i]) != nullptr) continue;
@@ -184,8 +188,8 @@ class KernelBuilder {
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       const Value& value = graph_.values[node.outputs[i]];
-      const BufferId buffer = node.in_place ? Overwrite(node.inputs[0], task)
-                                            : NewBuffer(value.name, device, value.type.bytes());
+      const BufferId buffer = i < node.in_place ? Overwrite(node.inputs[i], task)
+                                                : NewBuffer(value.name, device, value.type.bytes());
       Write(node.outputs[i], buffer, plan.outputs[i], task);
     }
     if (!plan.workspace.empty())
@@ -257,8 +261,11 @@ class KernelBuilder {
 
 DeviceId DeviceFor(const Devices& devices, const Graph& graph, const Node& node) {
   for (const DeviceId id : devices.ids()) {
-    if (devices[id]->device().Supports(graph, node)) return id;
-    if (node.in_place) break;  // Variables live on the first device.
+    if (node.custom != nullptr ? node.custom->backend == devices[id]->name().backend
+                               : devices[id]->device().Supports(graph, node)) {
+      return id;
+    }
+    if (node.in_place > 0) break;  // Variables live on the first device.
   }
   return {};
 }
@@ -267,6 +274,11 @@ Status CheckKernelsExist(const Devices& devices, const Graph& graph) {
   std::map<std::string, std::string> missing;
   for (const Node& node : graph.nodes) {
     if (IsView(node) || DeviceFor(devices, graph, node).valid()) continue;
+    if (node.custom != nullptr) {
+      missing.try_emplace(Format("{}, which needs {}", node.op, Quoted(node.custom->backend)),
+                          node.name);
+      continue;
+    }
     const TensorType& input = graph.type(node.inputs[0]);
     missing.try_emplace(
         Format("{} on {} of rank {}", node.OpLabel(), NameOf(input.dtype), input.dims.size()),

@@ -1,5 +1,7 @@
 #include "scheduler/evaluator.h"
 
+#include <cstring>
+
 #include "base/errors.h"
 #include "graph/strided_copy.h"
 
@@ -46,6 +48,7 @@ Result<Tensor> Evaluate(Device& host, Stream& stream, const Graph& graph, const 
   GR_ASSIGN(const Tensor workspace, RawBytes(built.plan.workspace));
   GR_ASSIGN(const Tensor output, Tensor::Allocate(request.output()));
   void* const target = output.data();
+  if (!built.plan.accumulators.empty()) std::memset(target, 0, request.output().bytes().count());
   GR_TRY(built.kernel->Launch({stream, inputs, {&target, 1}, workspace.data()}));
   if (!stream.synchronous()) GR_TRY(Synchronize(stream));
   return output.View(built.plan.outputs[0]);

@@ -14,12 +14,19 @@ namespace greenroom {
 namespace cpu {
 namespace {
 
+std::unique_ptr<SegmentSource> MemorySource(const DeviceEnvironment& environment) {
+  std::unique_ptr<SegmentSource> hosts =
+      environment.memory_source ? environment.memory_source({kCpuBackend}) : nullptr;
+  return hosts != nullptr ? std::move(hosts) : MakeHostMemory();
+}
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const DeviceEnvironment& environment)
       : workers_(environment.workers),
         context_{*workers_, std::make_shared<Onednn>(*workers_)},
-        pool_(std::make_shared<CachingPool>(MakeHostMemory(), environment.memory_budget)) {}
+        pool_(std::make_shared<CachingPool>(MemorySource(environment), environment.memory_budget)) {
+  }
 
   DeviceInfo info() const override {
     return {.description = Format("{} threads, {}, {}", workers_->threads(), VectorTargetName(),

@@ -87,7 +87,7 @@ size_t MergeCommonSubexpressions(Graph& graph) {
   std::unordered_map<std::string, const Node*> seen;
   for (Node& node : graph.nodes) {
     Node::ForEachDependency(node, [&](ValueId& value) { value = replacement[value]; });
-    if (node.in_place) continue;
+    if (node.in_place > 0 || node.custom != nullptr) continue;
     const auto [entry, first] = seen.try_emplace(KeyOf(graph, node), &node);
     for (size_t i = 0; !first && i < node.outputs.size(); ++i) {
       replacement[node.outputs[i]] = entry->second->outputs[i];

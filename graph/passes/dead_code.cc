@@ -9,7 +9,7 @@ size_t RemoveDeadCode(Graph& graph) {
   IdVector<ValueId, bool> live(graph.values.size());
   for (const Graph::Output& output : graph.outputs) live[output.value] = true;
   for (Node& node : graph.nodes | std::views::reverse) {
-    if (node.in_place ||
+    if (node.HasSideEffects() ||
         std::ranges::any_of(node.outputs, [&](ValueId v) -> bool { return live[v]; })) {
       Node::ForEachDependency(node, [&](ValueId value) { live[value] = true; });
     } else {

@@ -58,7 +58,7 @@ class Fuser {
       Node& producer = graph_.nodes[producers_[input]];
       const TensorType& type = graph_.type(input);
       // A register rounds as float32 does. A producer that is broadcast would run many times over.
-      if (!ComputesInFloat32(producer) || producer.in_place ||
+      if (!ComputesInFloat32(producer) || producer.in_place > 0 ||
           (type.dtype != DType::kFloat32 && type.dtype != DType::kBool) ||
           ElementCount(type.dims) != ElementCount(graph_.type(consumer.outputs[0]).dims) ||
           uses_[input] != std::ranges::count(consumer.inputs, input)) {

@@ -26,8 +26,8 @@ size_t AbsorbFollowers(Graph& graph, FunctionRef<std::optional<Node>(const Follo
   const IdVector<ValueId, std::uint32_t> uses = graph.UseCounts();
   size_t absorbed = 0;
   for (Node& node : graph.nodes) {
-    if (node.op != kernel_op::kElementwise || node.in_place || node.expression.code.size() != 1 ||
-        node.inputs.size() > 2) {
+    if (node.op != kernel_op::kElementwise || node.in_place > 0 ||
+        node.expression.code.size() != 1 || node.inputs.size() > 2) {
       continue;
     }
     for (size_t position = 0; position < node.inputs.size(); ++position) {

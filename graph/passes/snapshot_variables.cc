@@ -1,3 +1,4 @@
+#include <ranges>
 #include <unordered_map>
 
 #include "graph/kernel_ops.h"
@@ -32,14 +33,16 @@ class Snapshotter {
  private:
   void Visit(NodeId id) {
     Node& node = graph_.nodes[id];
-    const ValueId overwritten = node.in_place ? node.inputs[0] : ValueId();
-    if (node.in_place) destroyer_[overwritten] = id;
-    for (ValueId& input : node.inputs) {
-      // An update may read the element that it writes, but no view, which could be another one.
-      if (input.valid() && input != overwritten) input = Readable(input);
+    for (size_t i = 0; i < node.in_place; ++i) {
+      destroyer_[node.inputs[i]] = id;
+      version_[node.outputs[i]] = node.outputs[i];
+    }
+    // An Assign may read the element that it writes, but no view, which could be another one.
+    const ValueId own = node.in_place == 1 ? node.inputs[0] : ValueId();
+    for (ValueId& input : node.inputs | std::views::drop(node.in_place)) {
+      if (input.valid() && input != own) input = Readable(input);
     }
     const ValueId output = node.outputs[0];
-    if (node.in_place) version_[output] = output;
     if (IsView(node) && node.inputs[0].index() < version_.size()) {
       version_[output] = version_[node.inputs[0]];
     }

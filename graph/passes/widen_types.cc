@@ -47,7 +47,8 @@ size_t WidenUnsupportedTypes(Graph& graph, Supports supports) {
   nodes.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     bool replaced = false;
-    if (!IsView(node) && !supports(graph, node)) {
+    // A widened update would overwrite a copy of its variable.
+    if (!IsView(node) && node.in_place == 0 && node.custom == nullptr && !supports(graph, node)) {
       const DType narrow = graph.type(node.inputs[0]).dtype;
       replaced =
           AppendWidened(graph, node, ComputeTypeFor(narrow), supports, nodes) ||

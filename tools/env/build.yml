@@ -17,3 +17,6 @@ dependencies:
   - nlohmann_json=3.12
   - indicators=2.3
   - tbb-devel=2023
+  - dlpack=1.3
+  - nanobind=2.12
+  - patchelf=0.17
