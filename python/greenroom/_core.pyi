@@ -1,0 +1,217 @@
+"""The compiled binding of the C++ API. Internal: `greenroom` exports what is public.
+
+A `TensorLike` is a NumPy array, a `Tensor`, an object with `__dlpack__` or an unused DLPack
+capsule, with any strides. It is never copied on the way in, and is kept alive while it is needed.
+Element types are spelled as in NumPy: "float32", "int64", "bool", "float16", "bfloat16".
+Every call that computes or waits releases the GIL.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, final
+
+import numpy.typing as npt
+
+_TensorLike: TypeAlias = Any
+_Path: TypeAlias = str | PathLike[str]
+_Type: TypeAlias = tuple[str, Sequence[int]]  # Element type and shape.
+# A list with a float in it is a list of floats; an empty one is a list of integers.
+_Attribute: TypeAlias = int | float | str | Sequence[int] | Sequence[float] | _TensorLike
+
+class Error(Exception): ...
+class InvalidArgumentError(Error, ValueError): ...
+class UnsupportedError(Error, NotImplementedError): ...
+class OutOfMemoryError(Error, MemoryError): ...
+class RunError(Error, RuntimeError): ...
+class CancelledError(Error, RuntimeError): ...
+class DeadlineExceededError(Error, TimeoutError): ...
+class UnavailableError(Error, RuntimeError): ...
+
+@final
+class Tensor:
+    """Memory on the host or a GPU. It, and whatever is made from it, keeps the memory alive."""
+
+    def __init__(self, source: _TensorLike) -> None: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Counted in elements."""
+    @property
+    def address(self) -> int: ...
+    def numpy(self) -> npt.NDArray[Any]:
+        """A view. bfloat16 needs the package ml_dtypes."""
+    def capsule(self) -> Any:
+        """An unversioned DLPack capsule: `torch.from_dlpack` takes it faster than the tensor."""
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
+class TensorInfo:
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+@final
+class InputSpec:
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int | str | None, ...] | None:
+        """A dimension is a size, a name or unknown. None if the rank is unknown too."""
+    @property
+    def decides_shapes(self) -> bool: ...
+
+@final
+class Stats:
+    @property
+    def compile_ms(self) -> float: ...
+    @property
+    def kernels(self) -> int: ...
+    @property
+    def actors(self) -> int: ...
+    @property
+    def peak_bytes(self) -> int: ...
+    @property
+    def transient_bytes(self) -> int: ...
+
+@final
+class Model:
+    @property
+    def inputs(self) -> list[InputSpec]: ...
+    @property
+    def output_names(self) -> list[str]: ...
+
+@final
+class Ref: ...
+
+@final
+class GraphBuilder:
+    """Mistakes are reported by `build`, or by compilation where they depend on shapes."""
+
+    def __init__(self) -> None: ...
+    def input(self, name: str, dtype: str, shape: Sequence[int]) -> Ref: ...
+    def constant(self, value: _TensorLike) -> Ref:
+        """Host memory, shared until the model is compiled. The same goes for `variable`."""
+    def variable(self, name: str, initial: _TensorLike) -> Ref: ...
+    def op(
+        self,
+        op: str,
+        inputs: Sequence[Ref | None],
+        attributes: Mapping[str, _Attribute] | None = None,
+        outputs: int = 1,
+        name: str = "",
+    ) -> list[Ref]: ...
+    def custom(
+        self,
+        op: str,
+        kernel: Callable[[list[Tensor], list[Tensor], int], object],
+        inputs: Sequence[Ref],
+        outputs: Sequence[_Type],
+        *,
+        device: str = "cpu",
+        has_side_effects: bool = False,
+        name: str = "",
+    ) -> list[Ref]:
+        """A node that calls `kernel(inputs, outputs, stream)`, on any thread, to fill `outputs`.
+
+        The tensors are dense and row-major, lie on `device` ("cpu", "cuda:0"), and are valid only
+        during the call. `stream` is a cudaStream_t, or 0 on the CPU. An exception fails the run
+        with a RunError, whose cause it is.
+        """
+    def assign(self, variable: Ref, value: Ref) -> Ref: ...
+    def run_after(self, later: Ref, earlier: Ref) -> None: ...
+    def output(self, name: str, value: Ref) -> None: ...
+    def build(self) -> Model: ...
+
+class _CompileOptions(TypedDict, total=False):
+    device: str  # "cpu", "cuda:0"
+    granularity: Literal["segment", "kernel"]
+    fusion: bool
+    dims: Mapping[str, int]
+    input_shapes: Mapping[str, Sequence[int]]
+    constant_inputs: Mapping[str, _TensorLike]
+    donated_inputs: Iterable[str]
+    record_trace: bool
+
+@final
+class Session:
+    """A model compiled for one device and one set of shapes. Thread-safe."""
+
+    @property
+    def inputs(self) -> list[TensorInfo]: ...
+    @property
+    def outputs(self) -> list[TensorInfo]: ...
+    @property
+    def variables(self) -> list[TensorInfo]: ...
+    def run(
+        self,
+        inputs: Sequence[_TensorLike],
+        outputs: Sequence[_TensorLike] | None = None,
+        *,
+        stream: int | None = None,
+        steps: int = 1,
+        timeout: float | None = None,
+    ) -> list[Tensor]:
+        """Runs to the end; Ctrl-C cancels it. With `outputs` it fills those and returns [].
+
+        The inputs are all on the host or all dense on the session's GPU, and so are `outputs`.
+        Without `outputs` the results are on the host. The step starts after the work that is
+        queued on `stream`, a cudaStream_t.
+        """
+    def run_raw(
+        self,
+        inputs: Sequence[int],
+        outputs: Sequence[int] | None = None,
+        *,
+        on_device: bool = False,
+        stream: int | None = None,
+    ) -> list[Tensor]:
+        """`run` on the addresses of dense row-major tensors of the right types, unchecked.
+
+        The caller keeps them alive during the call.
+        """
+    def add_graph(self, model: Model, **options: Unpack[_CompileOptions]) -> Session:
+        """Another graph that shares this one's variables by name, its constants and its arena."""
+    def view_variable(self, name: str) -> Tensor:
+        """The variable's own memory, on the session's device."""
+    def read_variable(self, name: str) -> Tensor: ...
+    def write_variable(self, name: str, value: _TensorLike) -> None: ...
+    def save_checkpoint(self, path: _Path) -> None: ...
+    def load_checkpoint(self, path: _Path) -> None: ...
+    def stats(self) -> Stats: ...
+    def describe(self) -> str: ...
+    def trace_json(self) -> str: ...
+    def close(self) -> None:
+        """Frees the session now, or when the calls in progress on other threads return."""
+
+@final
+class Engine:
+    def __init__(
+        self, *, threads: int = 0, memory_budget: int | str | None = None, allow_tf32: bool = False
+    ) -> None: ...
+    @property
+    def threads(self) -> int: ...
+    def compile(self, model: Model, **options: Unpack[_CompileOptions]) -> Session: ...
+    def devices(self) -> dict[str, str]:
+        """Descriptions, by name."""
+    def trim(self) -> int: ...
+    def release_device(self, device: str) -> None: ...
+
+def load_model(path: _Path) -> Model: ...
+def save_model(path: _Path, model: Model) -> None: ...
+def supported_ops() -> list[str]: ...
