@@ -19,6 +19,7 @@
   X(Abs, 1, Abs(a))                                                                \
   X(Sign, 1, Select(a > K(0), K(1), Select(a < K(0), K(-1), a)))                   \
   X(Relu, 1, Select(a < K(0), K(0), a))                                            \
+  X(ReluGrad, 2, Select(b <= K(0), K(0), a))                                       \
   X(PRelu, 2, Select(a < K(0), a * b, a))                                          \
   X(Max, 2, Select(a > b, a, Select(a == a, b, a)))                                \
   X(Min, 2, Select(a < b, a, Select(a == a, b, a)))                                \
@@ -34,6 +35,10 @@
   X(Xor, 2, Select(a == b, K(0), K(1)))                                            \
   X(Where, 3, Select(a == K(0), c, b))
 
+// (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2, as a logistic function, which costs less.
+#define GR_GELU_GATE(x)                                                            \
+  (K(1) / (K(1) + Exp(x * (K(-1.5957691216057307) - K(0.071354816272600245) * x * x))))
+
 #define GR_FLOAT_OPS(X)                                                            \
   X(Reciprocal, 1, K(1) / a)                                                       \
   X(Sqrt, 1, Sqrt(a))                                                              \
@@ -43,6 +48,20 @@
   X(Tanh, 1, Tanh(a))                                                              \
   X(Sin, 1, Sin(a))                                                                \
   X(Cos, 1, Cos(a))                                                                \
+  X(Tan, 1, Tan(a))                                                                \
+  X(Asin, 1, Asin(a))                                                              \
+  X(Acos, 1, Acos(a))                                                              \
+  X(Atan, 1, Atan(a))                                                              \
+  X(Sinh, 1, Sinh(a))                                                              \
+  X(Cosh, 1, Cosh(a))                                                              \
+  X(Asinh, 1, Asinh(a))                                                            \
+  X(Acosh, 1, Acosh(a))                                                            \
+  X(Atanh, 1, Atanh(a))                                                            \
+  X(Log1p, 1, Log1p(a))                                                            \
+  X(Expm1, 1, Expm1(a))                                                            \
+  X(Erfc, 1, Erfc(a))                                                              \
+  X(Trunc, 1, Trunc(a))                                                            \
+  X(Atan2, 2, Atan2(a, b))                                                         \
   X(Floor, 1, Floor(a))                                                            \
   X(Ceil, 1, Ceil(a))                                                              \
   X(Round, 1, Round(a))                                                            \
@@ -54,8 +73,14 @@
   X(LeakyRelu, 1, Select(a < K(0), a * alpha, a))                                  \
   X(Softplus, 1, Select(a > K(0), a, K(0)) + Log1p(Exp(Neg(Abs(a)))))              \
   X(Gelu, 1, K(0.5) * a * (K(1) + Erf(a * K(0.70710678118654752))))                \
-  X(GeluTanh, 1,                                                                   \
-    K(0.5) * a * (K(1) + Tanh(K(0.79788456080286536) * (a + K(0.044715) * a * a * a))))
+  X(GeluGrad, 2,                                                                   \
+    a * (K(0.5) * (K(1) + Erf(b * K(0.70710678118654752))) +                       \
+         b * K(0.39894228040143268) * Exp(K(-0.5) * b * b)))                       \
+  X(GeluTanh, 1, a * GR_GELU_GATE(a))                                              \
+  X(GeluTanhGrad, 2,                                                               \
+    a * GR_GELU_GATE(b) *                                                          \
+        (K(1) + b * (K(1) - GR_GELU_GATE(b)) *                                     \
+                    (K(1.5957691216057307) + K(0.21406444881780073) * b * b)))
 
 #define GR_INTEGER_OPS(X)                                                          \
   X(FlooredMod, 2, FlooredRemainder(a, b))                                         \

@@ -14,7 +14,7 @@ const OpTable& Table() {
   static const OpTable* const kTable = [] {
     auto* table = new OpTable;
     for (const auto family : {ElementwiseOps, ViewOps, GeneratorOps, IndexOps, ResizeOps, ReduceOps,
-                              MatrixOps, WindowOps, NormalizationOps}) {
+                              MatrixOps, WindowOps, NormalizationOps, ScatterOps, TrainingOps}) {
       for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
     }
     return table;

@@ -138,8 +138,12 @@ double Nanoseconds(const Expression& expression) {
       return std::ranges::count(opcodes, instruction.opcode) > 0;
     };
     total += 0.1;
-    if (among({kExp, kLog, kErf, kTanh, kSigmoid, kSoftplus, kGelu, kGeluTanh})) total += 1;
-    if (among({kPow, kTruncatedMod, kSin, kCos})) total += 8;
+    if (among({kExp, kLog, kErf, kTanh, kSigmoid, kSoftplus, kGelu, kGeluTanh, kGeluGrad,
+               kGeluTanhGrad, kLog1p, kExpm1}))
+      total += 1;
+    if (among({kPow, kTruncatedMod, kSin, kCos, kTan, kAsin, kAcos, kAtan, kAtan2, kSinh, kCosh,
+               kAsinh, kAcosh, kAtanh, kErfc}))
+      total += 8;
   }
   return expression.compute == DType::kFloat32 ? total : 5 * total;
 }

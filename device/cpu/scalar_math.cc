@@ -65,6 +65,19 @@ double Erf(double x) { return std::erf(x); }
 double Tanh(double x) { return std::tanh(x); }
 double Sin(double x) { return std::sin(x); }
 double Cos(double x) { return std::cos(x); }
+double Tan(double x) { return std::tan(x); }
+double Asin(double x) { return std::asin(x); }
+double Acos(double x) { return std::acos(x); }
+double Atan(double x) { return std::atan(x); }
+double Sinh(double x) { return std::sinh(x); }
+double Cosh(double x) { return std::cosh(x); }
+double Asinh(double x) { return std::asinh(x); }
+double Acosh(double x) { return std::acosh(x); }
+double Atanh(double x) { return std::atanh(x); }
+double Expm1(double x) { return std::expm1(x); }
+double Erfc(double x) { return std::erfc(x); }
+double Trunc(double x) { return std::trunc(x); }
+double Atan2(double y, double x) { return std::atan2(y, x); }
 double Floor(double x) { return std::floor(x); }
 double Ceil(double x) { return std::ceil(x); }
 double Round(double x) { return std::nearbyint(x); }

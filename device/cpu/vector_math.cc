@@ -23,7 +23,7 @@ using V = hn::Vec<D>;
 constexpr D kTag;
 constexpr size_t kLanes = hn::MaxLanes(kTag);
 
-// Neg, Abs, Sqrt, Floor, Ceil and Round are Highway's own.
+// Neg, Abs, Sqrt, Floor, Ceil, Trunc and Round are Highway's own.
 HWY_INLINE V K(double constant) { return hn::Set(kTag, static_cast<float>(constant)); }
 HWY_INLINE V Select(hn::Mask<D> mask, V then, V otherwise) {
   return hn::IfThenElse(mask, then, otherwise);
@@ -33,10 +33,15 @@ HWY_INLINE V Saturate(V x) { return Select(x < K(0), K(0), Select(x > K(1), K(1)
 // Highway's functions leave NaN, infinities and large arguments to the caller.
 HWY_INLINE V Exp(V x) { return Select(x == x, hn::Exp(kTag, hn::Min(x, K(100))), x); }
 HWY_INLINE V Tanh(V x) { return Select(x == x, hn::Tanh(kTag, x), x); }
-HWY_INLINE V Log1p(V x) { return Select(x == x, hn::Log1p(kTag, x), x); }
 HWY_INLINE V Log(V x) {
   const V positive = Select(x < K(HUGE_VAL), hn::Log(kTag, x), x);
   return Select(x > K(0), positive, Select(x == K(0), K(-HUGE_VAL), K(NAN)));
+}
+HWY_INLINE V Expm1(V x) { return Select(hn::Abs(x) < K(1), hn::Expm1(kTag, x), Exp(x) - K(1)); }
+// The quotient makes up for what the sum rounded away.
+HWY_INLINE V Log1p(V x) {
+  const V sum = x + K(1);
+  return Select(hn::Or(sum == K(1), x == K(HUGE_VAL)), x, Log(sum) * (x / (sum - K(1))));
 }
 
 template <size_t kCount>
@@ -67,12 +72,25 @@ HWY_NOINLINE V EachLane(float (*function)(float, float), V x, V y) {
   for (size_t i = 0; i < kLanes; ++i) xs[i] = function(xs[i], ys[i]);
   return hn::Load(kTag, xs);
 }
-float SinOfFirst(float x, float /*unused*/) { return std::sin(x); }
-float CosOfFirst(float x, float /*unused*/) { return std::cos(x); }
 HWY_INLINE V Pow(V x, V y) { return EachLane(powf, x, y); }
 HWY_INLINE V Remainder(V x, V y) { return EachLane(fmodf, x, y); }
-HWY_INLINE V Sin(V x) { return EachLane(SinOfFirst, x, x); }
-HWY_INLINE V Cos(V x) { return EachLane(CosOfFirst, x, x); }
+HWY_INLINE V Atan2(V y, V x) { return EachLane(atan2f, y, x); }
+#define GR_FROM_LIBRARY(name, function)                                  \
+  float name##OfFirst(float x, float /*unused*/) { return function(x); } \
+  HWY_INLINE V name(V x) { return EachLane(name##OfFirst, x, x); }
+GR_FROM_LIBRARY(Sin, sinf)
+GR_FROM_LIBRARY(Cos, cosf)
+GR_FROM_LIBRARY(Tan, tanf)
+GR_FROM_LIBRARY(Asin, asinf)
+GR_FROM_LIBRARY(Acos, acosf)
+GR_FROM_LIBRARY(Atan, atanf)
+GR_FROM_LIBRARY(Sinh, sinhf)
+GR_FROM_LIBRARY(Cosh, coshf)
+GR_FROM_LIBRARY(Asinh, asinhf)
+GR_FROM_LIBRARY(Acosh, acoshf)
+GR_FROM_LIBRARY(Atanh, atanhf)
+GR_FROM_LIBRARY(Erfc, erfcf)
+#undef GR_FROM_LIBRARY
 
 #define GR_FORMULA(name, operands, formula)                                        \
   struct name##Formula {                                                           \

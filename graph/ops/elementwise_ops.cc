@@ -117,11 +117,11 @@ Status Cast(OpContext& op) {
   return to ? CastTo(op, *to) : Unsupported("ONNX element type {} is not supported", number);
 }
 
-Status Gelu(OpContext& op) {
+Status Gelu(OpContext& op, Opcode exact, Opcode with_tanh) {
   const std::string approximate = op.String("approximate", "none");
   GR_REQUIRE(approximate == "none" || approximate == "tanh", "approximate is {}",
              Quoted(approximate));
-  return Apply(op, {approximate == "tanh" ? Opcode::kGeluTanh : Opcode::kGelu}, Takes::kFloats);
+  return Apply(op, {approximate == "tanh" ? with_tanh : exact}, Takes::kFloats);
 }
 
 Status LeakyRelu(OpContext& op) {
@@ -179,7 +179,9 @@ std::vector<OpDef> ElementwiseOps() {
       {"Where", 3, 3, Where},
       {"Cast", 1, 1, Cast},
       {"CastLike", 2, 2, [](OpContext& op) { return CastTo(op, op.dtype(1)); }},
-      {"Gelu", 1, 1, Gelu},
+      {"Gelu", 1, 1, [](OpContext& op) { return Gelu(op, kGelu, kGeluTanh); }},
+      {"ai.greenroom.GeluGrad", 2, 2,
+       [](OpContext& op) { return Gelu(op, kGeluGrad, kGeluTanhGrad); }},
       {"LeakyRelu", 1, 1, LeakyRelu},
       {"HardSigmoid", 1, 1, HardSigmoid},
       {"IsInf", 1, 1, IsInf},
@@ -198,9 +200,15 @@ std::vector<OpDef> ElementwiseOps() {
   for (const Opcode opcode : {kBitwiseAnd, kBitwiseOr, kBitwiseXor, kBitwiseNot}) {
     defs.push_back(Plain(opcode, Takes::kIntegers));
   }
-  for (const Opcode opcode : {kReciprocal, kSqrt, kExp, kLog, kErf, kTanh, kSin, kCos, kFloor,
-                              kCeil, kRound, kSigmoid, kHardSwish, kSoftplus}) {
+  for (const Opcode opcode :
+       {kReciprocal, kSqrt, kExp,   kLog,     kErf,       kTanh,     kSin,  kCos,
+        kFloor,      kCeil, kRound, kSigmoid, kHardSwish, kSoftplus, kTan,  kAsin,
+        kAcos,       kAtan, kSinh,  kCosh,    kAsinh,     kAcosh,    kAtanh}) {
     defs.push_back(Plain(opcode, Takes::kFloats));
+  }
+  for (const Opcode opcode : {kLog1p, kExpm1, kErfc, kTrunc, kAtan2, kReluGrad}) {
+    defs.push_back(Plain(opcode, Takes::kFloats));
+    defs.back().name = OwnOpName(NameOf(opcode));
   }
   return defs;
 }

@@ -1,11 +1,16 @@
 // The built-in op definitions, a file for each family.
 #pragma once
 
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/op_def.h"
 
 namespace greenroom {
+
+// The name of an op in the domain ai.greenroom.
+inline std::string OwnOpName(std::string_view name) { return "ai.greenroom." + std::string(name); }
 
 std::vector<OpDef> ElementwiseOps();
 std::vector<OpDef> ViewOps();
@@ -16,5 +21,7 @@ std::vector<OpDef> ReduceOps();
 std::vector<OpDef> MatrixOps();
 std::vector<OpDef> WindowOps();
 std::vector<OpDef> NormalizationOps();
+std::vector<OpDef> ScatterOps();
+std::vector<OpDef> TrainingOps();
 
 }  // namespace greenroom

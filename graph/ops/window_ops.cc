@@ -1,10 +1,11 @@
-// Ops that slide a window over the spatial axes: convolutions and pools.
+// Ops that slide a window over the spatial axes: convolutions, pools and their gradients.
 
 #include <algorithm>
 
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/training_ops.h"
 
 namespace greenroom {
 namespace {
@@ -50,11 +51,11 @@ Status CheckExtents(std::string_view name, const Dims& values, size_t count, std
   return {};
 }
 
-Result<Window> ReadWindow(OpContext& op, const Dims& kernel) {
-  GR_REQUIRE(op.dims(0).size() >= 3, "the input {} has no spatial axis", ToString(op.dims(0)));
-  const size_t rank = op.dims(0).size() - 2;
+Result<Window> ReadWindow(OpContext& op, const Dims& input, const Dims& kernel) {
+  GR_REQUIRE(input.size() >= 3, "the input {} has no spatial axis", ToString(input));
+  const size_t rank = input.size() - 2;
   const Dims pads = op.Ints("pads", Dims(2 * rank, 0));
-  Window window{.input = DimsBetween(op.dims(0), 2),
+  Window window{.input = DimsBetween(input, 2),
                 .kernel = kernel,
                 .strides = op.Ints("strides", Dims(rank, 1)),
                 .dilations = op.Ints("dilations", Dims(rank, 1)),
@@ -103,51 +104,65 @@ Result<Dims> Slide(Window& window, bool round_up) {
   return output;
 }
 
-Result<Window> ReadConvolution(OpContext& op) {
+// The attributes of a kernel op, and the shape of the forward op's output.
+struct Geometry {
+  Attributes attributes;
+  Dims output;
+  // What has to be added to the input as real zeros, as Pad takes it. Usually empty.
+  Dims real_padding;
+};
+
+Result<Window> ReadConvolution(OpContext& op, const Dims& input, const Dims& weights) {
   GR_TRY(op.RequireFloat());
   GR_TRY(op.RequireSameType());
-  const Dims weights = op.dims(1);
-  GR_REQUIRE(weights.size() == op.dims(0).size() && ElementCount(weights) > 0,
-             "weights of {} do not fit an input of {}", ToString(weights), ToString(op.dims(0)));
+  GR_REQUIRE(weights.size() == input.size() && ElementCount(weights) > 0,
+             "weights of {} do not fit an input of {}", ToString(weights), ToString(input));
   const Dims kernel = DimsBetween(weights, 2);
   GR_REQUIRE(op.Ints("kernel_shape", kernel) == kernel, "kernel_shape differs from the weights' {}",
              ToString(kernel));
-  return ReadWindow(op, kernel);
+  return ReadWindow(op, input, kernel);
 }
 
-Status EmitConvolution(OpContext& op, std::string_view kernel, const Window& window,
-                       std::int64_t channels, const Dims& spatial) {
+Geometry Grouped(const Window& window, std::int64_t group, Dims output) {
+  Geometry geometry{window.ToAttributes(), std::move(output)};
+  geometry.attributes["group"] = group;
+  return geometry;
+}
+
+Status EmitConvolution(OpContext& op, std::string_view kernel, const Geometry& geometry) {
+  const std::int64_t channels = geometry.output[1];
   GR_REQUIRE(!op.has(2) || op.dims(2) == Dims{channels}, "the bias is {} for {} channels",
              ToString(op.dims(2)), channels);
-  Attributes attributes = window.ToAttributes();
-  attributes["group"] = op.Int("group", 1);
-  return op.Return(
-      op.emit().Kernel(kernel, {op.in(0), op.in(1), op.in(2)}, attributes,
-                       {op.dtype(0), Concatenated({op.dims(0)[0], channels}, spatial)}));
+  return op.Return(op.emit().Kernel(kernel, {op.in(0), op.in(1), op.in(2)}, geometry.attributes,
+                                    {op.dtype(0), geometry.output}));
 }
 
-Status ChannelMismatch(OpContext& op) {
-  return InvalidArgument("weights of {} in {} groups do not fit an input of {}",
-                         ToString(op.dims(1)), op.Int("group", 1), ToString(op.dims(0)));
+Status ChannelMismatch(const Dims& input, const Dims& weights, std::int64_t group) {
+  return InvalidArgument("weights of {} in {} groups do not fit an input of {}", ToString(weights),
+                         group, ToString(input));
+}
+
+Result<Geometry> ConvGeometry(OpContext& op, const Dims& input, const Dims& weights) {
+  GR_ASSIGN(Window window, ReadConvolution(op, input, weights));
+  const std::int64_t group = op.Int("group", 1);
+  if (group < 1 || weights[0] % group != 0 || weights[1] * group != input[1]) {
+    return ChannelMismatch(input, weights, group);
+  }
+  GR_ASSIGN(const Dims spatial, Slide(window, /*round_up=*/false));
+  return Grouped(window, group, Concatenated({input[0], weights[0]}, spatial));
 }
 
 Status Conv(OpContext& op) {
-  GR_ASSIGN(Window window, ReadConvolution(op));
-  const Dims weights = op.dims(1);
-  const std::int64_t group = op.Int("group", 1);
-  if (group < 1 || weights[0] % group != 0 || weights[1] * group != op.dims(0)[1]) {
-    return ChannelMismatch(op);
-  }
-  GR_ASSIGN(const Dims spatial, Slide(window, /*round_up=*/false));
-  return EmitConvolution(op, kernel_op::kConv, window, weights[0], spatial);
+  GR_ASSIGN(const Geometry geometry, ConvGeometry(op, op.dims(0), op.dims(1)));
+  return EmitConvolution(op, kernel_op::kConv, geometry);
 }
 
 Status ConvTranspose(OpContext& op) {
-  GR_ASSIGN(Window window, ReadConvolution(op));
+  GR_ASSIGN(Window window, ReadConvolution(op, op.dims(0), op.dims(1)));
   const Dims weights = op.dims(1);
   const std::int64_t group = op.Int("group", 1);
   if (group < 1 || weights[0] % group != 0 || weights[0] != op.dims(0)[1]) {
-    return ChannelMismatch(op);
+    return ChannelMismatch(op.dims(0), weights, group);
   }
   const size_t rank = window.input.size();
   const Dims extra = op.Ints("output_padding", Dims(rank, 0));
@@ -170,11 +185,13 @@ Status ConvTranspose(OpContext& op) {
     spatial.push_back(size);
   }
   GR_TRY(CheckExtents("the output's spatial shape", spatial, rank, 1));
-  return EmitConvolution(op, kernel_op::kConvTranspose, window, weights[1] * group, spatial);
+  return EmitConvolution(
+      op, kernel_op::kConvTranspose,
+      Grouped(window, group, Concatenated({op.dims(0)[0], weights[1] * group}, spatial)));
 }
 
-Status Pool(OpContext& op, std::string_view kernel) {
-  GR_ASSIGN(Window window, ReadWindow(op, op.Ints("kernel_shape", {})));
+Result<Geometry> PoolGeometry(OpContext& op, const Dims& input, bool averages) {
+  GR_ASSIGN(Window window, ReadWindow(op, input, op.Ints("kernel_shape", {})));
   GR_ASSIGN(const Dims spatial, Slide(window, op.Int("ceil_mode", 0) != 0));
   const size_t rank = spatial.size();
   Dims needed(rank);  // The padding at the end that the last window reaches.
@@ -187,26 +204,91 @@ Status Pool(OpContext& op, std::string_view kernel) {
     overhangs |= needed[i] > window.after[i];
   }
 
-  Emitter& emit = op.emit();
-  ValueId x = op.in(0);
-  bool counts_padding = kernel == kernel_op::kAveragePool && op.Int("count_include_pad", 0) != 0;
+  Geometry geometry{.output = Concatenated(DimsBetween(input, 0, 2), spatial)};
+  bool counts_padding = averages && op.Int("count_include_pad", 0) != 0;
   if (counts_padding && overhangs) {
     // The average counts the declared padding but not what ceil_mode adds, so the first is made
     // real.
-    const Dims pads =
+    geometry.real_padding =
         Concatenated(Concatenated({0, 0}, window.before), Concatenated({0, 0}, window.after));
-    x = op.Op("Pad", {x, emit.Constant(Tensor::From({std::ssize(pads)}, pads))});
     for (size_t i = 0; i < rank; ++i) needed[i] -= window.after[i];
     window.before = window.after = Dims(rank, 0);
     counts_padding = false;
   }
   for (size_t i = 0; i < rank; ++i) window.after[i] = std::max(window.after[i], needed[i]);
-  Attributes attributes = window.ToAttributes();
-  attributes["count_include_pad"] = static_cast<std::int64_t>(counts_padding);
-  op.Ignore("storage_order");  // It concerns MaxPool's indices, which are not supported.
-  return op.Return(
-      emit.Kernel(kernel, {x}, attributes,
-                  {op.dtype(0), Concatenated(DimsBetween(op.dims(0), 0, 2), spatial)}));
+  geometry.attributes = window.ToAttributes();
+  geometry.attributes["count_include_pad"] = static_cast<std::int64_t>(counts_padding);
+  return geometry;
+}
+
+Status Pool(OpContext& op, std::string_view kernel) {
+  GR_ASSIGN(const Geometry geometry,
+            PoolGeometry(op, op.dims(0), kernel == kernel_op::kAveragePool));
+  Emitter& emit = op.emit();
+  ValueId x = op.in(0);
+  if (const Dims& pads = geometry.real_padding; !pads.empty()) {
+    x = op.Op("Pad", {x, emit.Constant(Tensor::From({std::ssize(pads)}, pads))});
+  }
+  op.Ignore("storage_order");  // It concerns MaxPool's second output, which is not supported.
+  const DType dtype = kernel == kernel_op::kMaxPoolIndices ? DType::kInt64 : op.dtype(0);
+  return op.Return(emit.Kernel(kernel, {x}, geometry.attributes, {dtype, geometry.output}));
+}
+
+Result<Dims> InputShape(OpContext& op) {
+  const std::optional<Dims> shape = op.Find<Dims>("input_shape");
+  GR_REQUIRE(shape, "it needs an input_shape");
+  GR_TRY((TensorType{op.dtype(0), *shape}.Check()));
+  return *shape;
+}
+
+// The gradient, of `dims`, for the op whose output's gradient is input 0.
+Result<ValueId> Gradient(OpContext& op, std::string_view kernel, const Geometry& geometry,
+                         const Dims& dims) {
+  GR_TRY(op.RequireFloat());
+  GR_TRY(op.RequireSameType());
+  GR_REQUIRE(op.dims(0) == geometry.output, "the gradient is {} and the output is {}",
+             ToString(op.dims(0)), ToString(geometry.output));
+  if (ElementCount(geometry.output) == 0) return op.emit().Fill(0, {op.dtype(0), dims});
+  return op.emit().Kernel(kernel, op.inputs(), geometry.attributes, {op.dtype(0), dims});
+}
+
+Status ConvInputGrad(OpContext& op) {
+  GR_ASSIGN(const Dims input, InputShape(op));
+  GR_ASSIGN(const Geometry geometry, ConvGeometry(op, input, op.dims(1)));
+  GR_ASSIGN(const ValueId dx, Gradient(op, kernel_op::kConvInputGrad, geometry, input));
+  return op.Return(dx);
+}
+
+Status ConvWeightGrad(OpContext& op) {
+  const Dims input = op.dims(1);
+  const std::int64_t group = op.Int("group", 1);
+  GR_REQUIRE(input.size() >= 3 && op.dims(0).size() == input.size() && group >= 1,
+             "a gradient of {} in {} groups does not fit an input of {}", ToString(op.dims(0)),
+             group, ToString(input));
+  const std::optional<Dims> kernel = op.Find<Dims>("kernel_shape");
+  GR_REQUIRE(kernel, "it needs a kernel_shape");
+  const Dims weights = Concatenated({op.dims(0)[1], input[1] / group}, *kernel);
+  GR_TRY((TensorType{op.dtype(0), weights}.Check()));
+  GR_ASSIGN(const Geometry geometry, ConvGeometry(op, input, weights));
+  GR_ASSIGN(const ValueId dw, Gradient(op, kernel_op::kConvWeightGrad, geometry, weights));
+  return op.Return(dw);
+}
+
+Status MaxPoolGrad(OpContext& op) {
+  GR_ASSIGN(const Geometry geometry, PoolGeometry(op, op.dims(1), /*averages=*/false));
+  GR_ASSIGN(const ValueId dx, Gradient(op, kernel_op::kMaxPoolGrad, geometry, op.dims(1)));
+  return op.Return(dx);
+}
+
+Status AveragePoolGrad(OpContext& op) {
+  GR_ASSIGN(const Dims input, InputShape(op));
+  GR_ASSIGN(const Geometry geometry, PoolGeometry(op, input, /*averages=*/true));
+  const Dims& pads = geometry.real_padding;
+  Dims padded = input;
+  for (size_t i = 0; i < pads.size(); ++i) padded[i % input.size()] += pads[i];
+  GR_ASSIGN(ValueId dx, Gradient(op, kernel_op::kAveragePoolGrad, geometry, padded));
+  for (size_t i = 0; i < pads.size() / 2; ++i) dx = op.emit().Slice(dx, i, pads[i], input[i]);
+  return op.Return(dx);
 }
 
 }  // namespace
@@ -217,6 +299,12 @@ std::vector<OpDef> WindowOps() {
       {"ConvTranspose", 2, 3, ConvTranspose},
       {"MaxPool", 1, 1, [](OpContext& op) { return Pool(op, kernel_op::kMaxPool); }},
       {"AveragePool", 1, 1, [](OpContext& op) { return Pool(op, kernel_op::kAveragePool); }},
+      {OwnOpName(kernel_op::kMaxPoolIndices), 1, 1,
+       [](OpContext& op) { return Pool(op, kernel_op::kMaxPoolIndices); }},
+      {OwnOpName(kernel_op::kConvInputGrad), 2, 2, ConvInputGrad},
+      {OwnOpName(kernel_op::kConvWeightGrad), 2, 2, ConvWeightGrad},
+      {OwnOpName(kernel_op::kMaxPoolGrad), 2, 2, MaxPoolGrad},
+      {OwnOpName(kernel_op::kAveragePoolGrad), 1, 1, AveragePoolGrad},
   };
 }
 

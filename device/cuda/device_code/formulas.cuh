@@ -27,6 +27,18 @@ GR_MATH_FUNCTION(Erf, erf)
 GR_MATH_FUNCTION(Tanh, tanh)
 GR_MATH_FUNCTION(Sin, sin)
 GR_MATH_FUNCTION(Cos, cos)
+GR_MATH_FUNCTION(Tan, tan)
+GR_MATH_FUNCTION(Asin, asin)
+GR_MATH_FUNCTION(Acos, acos)
+GR_MATH_FUNCTION(Atan, atan)
+GR_MATH_FUNCTION(Sinh, sinh)
+GR_MATH_FUNCTION(Cosh, cosh)
+GR_MATH_FUNCTION(Asinh, asinh)
+GR_MATH_FUNCTION(Acosh, acosh)
+GR_MATH_FUNCTION(Atanh, atanh)
+GR_MATH_FUNCTION(Expm1, expm1)
+GR_MATH_FUNCTION(Erfc, erfc)
+GR_MATH_FUNCTION(Trunc, trunc)
 GR_MATH_FUNCTION(Floor, floor)
 GR_MATH_FUNCTION(Ceil, ceil)
 GR_MATH_FUNCTION(Round, rint)
@@ -36,6 +48,8 @@ __device__ __forceinline__ float Neg(float x) { return -x; }
 __device__ __forceinline__ double Neg(double x) { return -x; }
 __device__ __forceinline__ float Pow(float x, float y) { return powf(x, y); }
 __device__ __forceinline__ double Pow(double x, double y) { return pow(x, y); }
+__device__ __forceinline__ float Atan2(float y, float x) { return atan2f(y, x); }
+__device__ __forceinline__ double Atan2(double y, double x) { return atan2(y, x); }
 __device__ __forceinline__ float Remainder(float x, float y) { return fmodf(x, y); }
 __device__ __forceinline__ double Remainder(double x, double y) { return fmod(x, y); }
 
