@@ -3,11 +3,16 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "memory/allocation_trace.h"
 
 namespace greenroom {
 
 CachingPool::CachingPool(std::unique_ptr<SegmentSource> source, Bytes limit)
-    : source_(std::move(source)), alignment_(source_->alignment()), stats_{.limit = limit} {}
+    : source_(std::move(source)),
+      pager_(source_->pager()),
+      alignment_(source_->alignment()),
+      granularity_(source_->granularity()),
+      stats_{.limit = limit} {}
 
 CachingPool::~CachingPool() {
   CollectPending(/*wait=*/true);
@@ -22,14 +27,14 @@ Bytes CachingPool::Rounded(Bytes size) const {
   return std::max(size, alignment_).RoundedUpTo(alignment_);
 }
 
-Bytes CachingPool::Footprint(Bytes size) const {
-  return Rounded(size).RoundedUpTo(source_->granularity());
-}
+Bytes CachingPool::Footprint(Bytes size) const { return Rounded(size).RoundedUpTo(granularity_); }
 
 Status CachingPool::Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                              std::span<Block> blocks) {
   const std::scoped_lock lock(mutex_);
-  return AllocateLocked(sizes, lifetime, stream, blocks);
+  GR_TRY(AllocateLocked(sizes, lifetime, stream, blocks));
+  for (size_t i = 0; i < sizes.size(); ++i) RecordGrant(blocks[i], sizes[i], lifetime);
+  return {};
 }
 
 Status CachingPool::AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime,
@@ -44,6 +49,7 @@ Status CachingPool::AllocateContiguous(std::span<const Bytes> sizes, Lifetime li
     const auto rest = Split(chunk, Rounded(sizes[i]));
     chunk->second.serial = ++last_serial_;
     blocks[i] = {chunk->first, chunk->second.size, last_serial_};
+    RecordGrant(blocks[i], sizes[i], lifetime);
     chunk = rest;
   }
   return {};
@@ -51,64 +57,78 @@ Status CachingPool::AllocateContiguous(std::span<const Bytes> sizes, Lifetime li
 
 Status CachingPool::AllocateLocked(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                                    std::span<Block> blocks) {
-  Bytes total;
-  for (const Bytes size : sizes) total += Rounded(size);
+  Request request = MakeRequest(sizes, lifetime, stream);
   CollectPending(/*wait=*/false);
   bool granted = false;
-  if (stats_.in_use + total <= stats_.limit) {
-    granted = TryAllocate(sizes, lifetime, stream, /*exact=*/false, blocks);
+  if (stats_.in_use + request.total <= stats_.limit) {
+    granted = TryAllocate(request, blocks);
     if (!granted) {
       CollectPending(/*wait=*/true);
       TrimLocked();
-      granted = TryAllocate(sizes, lifetime, stream, /*exact=*/true, blocks);
+      request.exact = true;
+      granted = TryAllocate(request, blocks);
     }
   }
   if (!granted) {
     GR_TRY(source_->health());
-    return OutOfMemory("{} could not be allocated", total.ToString());
+    return OutOfMemory("{} could not be allocated", request.total.ToString());
   }
-  CountGrant(sizes.size(), total, lifetime);
+  CountGrant(request);
   return {};
 }
 
 std::optional<Block> CachingPool::AllocateAtOnce(Bytes size) {
   const std::scoped_lock lock(mutex_);
   CollectPending(/*wait=*/false);
+  const Request request = MakeRequest({&size, 1}, Lifetime::kTransient, {});
   Block block;
-  if (!TryAllocate({&size, 1}, Lifetime::kTransient, {}, /*exact=*/false, {&block, 1})) return {};
-  CountGrant(1, block.size, Lifetime::kTransient);
+  if (!TryAllocate(request, {&block, 1})) return {};
+  CountGrant(request);
+  RecordGrant(block, size, Lifetime::kTransient);
   return block;
 }
 
-void CachingPool::CountGrant(size_t blocks, Bytes total, Lifetime lifetime) {
-  stats_.allocations += blocks;
-  stats_.in_use += total;
-  if (lifetime == Lifetime::kPersistent) stats_.persistent += total;
+CachingPool::Request CachingPool::MakeRequest(std::span<const Bytes> sizes, Lifetime lifetime,
+                                              StreamId stream) const {
+  Bytes total;
+  for (const Bytes size : sizes) total += Rounded(size);
+  return {sizes, lifetime, stream, total};
+}
+
+void CachingPool::CountGrant(const Request& request) {
+  ++requests_;
+  stats_.allocations += request.sizes.size();
+  stats_.in_use += request.total;
+  if (request.lifetime == Lifetime::kPersistent) stats_.persistent += request.total;
   stats_.peak_in_use = std::max(stats_.peak_in_use, stats_.in_use);
   stats_.peak_transient = std::max(stats_.peak_transient, stats_.in_use - stats_.persistent);
 }
 
-bool CachingPool::TryAllocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
-                              bool exact, std::span<Block> blocks) {
+void CachingPool::RecordGrant(const Block& block, Bytes size, Lifetime lifetime) {
+  if (recorder_ == nullptr) return;
+  recorder_->Add({AllocationEvent::Kind::kAllocate, lifetime, block.serial, size});
+}
+
+void CachingPool::Record(const std::shared_ptr<AllocationRecorder>& recorder) {
+  const std::scoped_lock lock(mutex_);
+  recorder_ = recorder;
+  for (const auto& [address, chunk] : chunks_) {
+    if (chunk.serial == 0) continue;
+    RecordGrant({address, chunk.size, chunk.serial}, chunk.size,
+                chunk.shelf == Shelf::kPersistent ? Lifetime::kPersistent : Lifetime::kTransient);
+  }
+}
+
+bool CachingPool::TryAllocate(const Request& request, std::span<Block> blocks) {
   size_t granted = 0;
-  for (; granted < sizes.size(); ++granted) {
-    const Bytes size = Rounded(sizes[granted]);
-    Shelf shelf = size <= kSmallBlockLimit ? Shelf::kSmall : Shelf::kLarge;
-    if (lifetime == Lifetime::kPersistent) shelf = Shelf::kPersistent;
-    auto chunk = BestFit(shelf, stream, size);
-    if (chunk == chunks_.end()) {
-      // Under a limit, slack in a shared segment could be what a later request lacks.
-      const bool roomy = shelf == Shelf::kSmall && !exact && stats_.limit == Bytes::Unlimited();
-      chunk = NewSegment(shelf, Footprint(roomy ? kSmallSegment : size));
-    }
+  for (; granted < request.sizes.size(); ++granted) {
+    const auto chunk = Take(request, Rounded(request.sizes[granted]));
     if (chunk == chunks_.end()) break;
-    chunk->second.serial = last_serial_ + 1;
-    if (const auto rest = Split(chunk, size); rest != chunks_.end()) Shelve(rest);
-    blocks[granted] = {chunk->first, size, ++last_serial_};
+    blocks[granted] = {chunk->first, chunk->second.size, chunk->second.serial};
   }
 
   // A chunk that was behind an event keeps it until the whole request is certain.
-  const bool whole = granted == sizes.size();
+  const bool whole = granted == request.sizes.size();
   for (Block& block : blocks.first(granted)) {
     const auto chunk = chunks_.find(block.data);
     if (whole) {
@@ -122,8 +142,31 @@ bool CachingPool::TryAllocate(std::span<const Bytes> sizes, Lifetime lifetime, S
   return whole;
 }
 
+// A chunk of `size` that is now in use, with memory behind it.
+CachingPool::Chunks::iterator CachingPool::Take(const Request& request, Bytes size) {
+  Shelf shelf = size <= kSmallBlockLimit ? Shelf::kSmall : Shelf::kLarge;
+  if (request.lifetime == Lifetime::kPersistent) shelf = Shelf::kPersistent;
+  // Under a limit, slack in a shared segment could be what a later request lacks.
+  const bool roomy = !request.exact && stats_.limit == Bytes::Unlimited();
+  auto chunk = BestFit(request, shelf, size);
+  if (chunk == chunks_.end() && roomy && shelf == Shelf::kLarge) chunk = NewRange(size);
+  if (chunk == chunks_.end()) {
+    const Bytes wanted = roomy && shelf == Shelf::kSmall ? kSmallSegment : size;
+    chunk = NewSegment(request, shelf, Footprint(wanted));
+  }
+  if (chunk == chunks_.end()) return chunk;
+
+  const auto rest = Split(chunk, size);
+  chunk->second.serial = ++last_serial_;
+  if (rest != chunks_.end()) Shelve(rest);
+  if (unmapped_.empty() || MapPages(request, chunk)) return chunk;
+  Shelve(chunk);
+  return chunks_.end();
+}
+
 // Takes the chunk that it returns out of the lists.
-CachingPool::Chunks::iterator CachingPool::BestFit(Shelf shelf, StreamId stream, Bytes size) {
+CachingPool::Chunks::iterator CachingPool::BestFit(const Request& request, Shelf shelf,
+                                                   Bytes size) {
   const auto smallest = [&](StreamId owner) {
     const auto found = available_.lower_bound({shelf, owner, size, nullptr});
     const bool fits = found != available_.end() && std::get<Shelf>(*found) == shelf &&
@@ -131,27 +174,20 @@ CachingPool::Chunks::iterator CachingPool::BestFit(Shelf shelf, StreamId stream,
     return fits ? found : available_.end();
   };
   auto best = smallest(StreamId());
-  if (const auto own = pending_.empty() ? best : smallest(stream); own != available_.end()) {
+  if (const auto own = pending_.empty() ? best : smallest(request.stream);
+      own != available_.end()) {
     if (best == available_.end() || std::get<Bytes>(*own) <= std::get<Bytes>(*best)) best = own;
   }
   if (best == available_.end()) return chunks_.end();
   const auto chunk = chunks_.find(std::get<std::byte*>(*best));
   // Weights would keep the rest of a former graph's segment from ever being released.
   if (shelf == Shelf::kPersistent && chunk->second.size > Footprint(size)) return chunks_.end();
+  if (request.exact && unmapped_.SizeWithin(PagesUnder(chunk, size)) > Footprint(size)) {
+    return chunks_.end();
+  }
   available_.erase(best);
   pending_.erase(chunk->first);
   return chunk;
-}
-
-CachingPool::Chunks::iterator CachingPool::NewSegment(Shelf shelf, Bytes size) {
-  const bool allowed = size != Bytes::Unlimited() && stats_.reserved + size <= stats_.limit;
-  std::byte* const segment = allowed ? source_->Acquire(size) : nullptr;
-  if (segment == nullptr) return chunks_.end();
-  segments_.emplace(segment, size);
-  ++stats_.system_allocations;
-  stats_.reserved += size;
-  stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved);
-  return chunks_.emplace(segment, Chunk{segment, size, shelf}).first;
 }
 
 // Cuts `chunk` to `size`, and returns the rest if there is one.
@@ -209,6 +245,9 @@ Status CachingPool::Free(const Block& block, StreamId stream, std::shared_ptr<Ev
   if (last_use != nullptr && !stream.valid()) {
     return InvalidArgument("a block that is freed behind an event must name the event's stream");
   }
+  if (recorder_ != nullptr) {
+    recorder_->Add({.kind = AllocationEvent::Kind::kFree, .block = block.serial});
+  }
   stats_.in_use -= chunk->second.size;
   if (chunk->second.shelf == Shelf::kPersistent) stats_.persistent -= chunk->second.size;
   if (last_use != nullptr) {
@@ -225,62 +264,15 @@ Bytes CachingPool::Trim() {
   return TrimLocked();
 }
 
-// Makes the whole pages inside each free chunk a segment of their own.
-void CachingPool::IsolateIdlePages() {
-  const Bytes page = source_->granularity();
-  for (auto chunk = chunks_.begin(); chunk != chunks_.end(); ++chunk) {
-    if (!chunk->second.free()) continue;
-    const Bytes begin(chunk->first - chunk->second.segment);
-    const Bytes head = begin.RoundedUpTo(page) - begin;
-    if (head + page > chunk->second.size) continue;
-    const Bytes pages((chunk->second.size - head).count() / page.count() * page.count());
-    chunk = CutSegment(chunk, head);
-    CutSegment(chunk, pages);
-  }
-}
-
-// Starts a new segment `offset` into a free chunk, and returns the chunk that begins there.
-CachingPool::Chunks::iterator CachingPool::CutSegment(Chunks::iterator chunk, Bytes offset) {
-  std::byte* const segment = chunk->second.segment;
-  std::byte* const cut = chunk->first + offset.count();
-  if (!offset.empty() && offset < chunk->second.size) {
-    available_.erase(KeyOf(chunk));
-    available_.insert(KeyOf(Split(chunk, offset)));
-    available_.insert(KeyOf(chunk));
-  }
-  const auto first = chunks_.lower_bound(cut);
-  const Bytes kept(cut - segment);
-  Bytes& size = segments_.at(segment);
-  if (kept.empty() || kept == size) return first;
-  segments_.emplace(cut, size - kept);
-  size = kept;
-  for (auto next = first; next != chunks_.end() && next->second.segment == segment; ++next) {
-    next->second.segment = cut;
-  }
-  return first;
-}
-
-Bytes CachingPool::TrimLocked() {
-  if (source_->divisible()) IsolateIdlePages();
-  Bytes released;
-  std::erase_if(segments_, [&](const auto& segment) {
-    const auto chunk = chunks_.find(segment.first);
-    if (!chunk->second.free() || chunk->second.size != segment.second) return false;
-    available_.erase(KeyOf(chunk));
-    chunks_.erase(chunk);
-    source_->Release(segment.first, segment.second);
-    released += segment.second;
-    return true;
-  });
-  stats_.reserved -= released;
-  return released;
-}
-
 MemoryStats CachingPool::stats() const {
   const std::scoped_lock lock(mutex_);
   MemoryStats stats = stats_;
   for (const FreeKey& key : available_) {
-    stats.largest_hole = std::max(stats.largest_hole, std::get<Bytes>(key));
+    std::byte* const begin = std::get<std::byte*>(key);
+    for (const AddressRange& hole :
+         unmapped_.Outside({begin, begin + std::get<Bytes>(key).count()})) {
+      stats.largest_hole = std::max(stats.largest_hole, hole.size());
+    }
   }
   return stats;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <memory_resource>
@@ -9,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "memory/address_set.h"
 #include "memory/allocator.h"
 #include "memory/segment_source.h"
 
@@ -19,10 +21,18 @@ namespace greenroom {
 // Small, large and persistent blocks come from separate segments, so that a block which is small or
 // stays for long never pins a large segment. Its MemoryManagerActor makes every request of a run;
 // the lock is for compilation, statistics and the outputs that callers free on their own threads.
+//
+// If the source has a Pager and there is no limit, large blocks share one wide range of addresses,
+// whose pages are mapped as blocks reach them, so that all free neighbours merge. The pool then
+// stays within a twelfth (at least kSlack) of the most that was ever in use, by unmapping idle
+// pages before it maps others. It goes beyond that for a short cycle of requests, which would
+// otherwise move the same pages to and fro in every step.
 class CachingPool : public Allocator {
  public:
   static constexpr Bytes kSmallBlockLimit = Bytes::KiB(256);
   static constexpr Bytes kSmallSegment = Bytes::MiB(1);
+  static constexpr Bytes kSlack = Bytes::MiB(8);
+  static constexpr std::uint64_t kShortCycle = 32;  // Requests.
 
   CachingPool(std::unique_ptr<SegmentSource> source, Bytes limit);
   CachingPool(const CachingPool&) = delete;
@@ -30,7 +40,7 @@ class CachingPool : public Allocator {
   ~CachingPool() override;
 
   // Before it fails, it waits for the frees that are behind events, releases idle segments (and
-  // idle pages, if the source is divisible), and tries again with segments of exactly the sizes
+  // idle pages, if the source has a Pager), and tries again with segments of exactly the sizes
   // asked for.
   Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                   std::span<Block> blocks) override;
@@ -44,6 +54,8 @@ class CachingPool : public Allocator {
   Bytes Trim() override;
   Bytes Footprint(Bytes size) const override;
   MemoryStats stats() const override;
+  // The recorder first hears of the blocks that are live.
+  void Record(const std::shared_ptr<AllocationRecorder>& recorder) override;
 
  private:
   enum class Shelf : std::uint8_t { kSmall, kLarge, kPersistent };
@@ -63,31 +75,56 @@ class CachingPool : public Allocator {
   // The stream is invalid for the chunks that any stream may have.
   using FreeKey = std::tuple<Shelf, StreamId, Bytes, std::byte*>;
 
+  struct Request {
+    std::span<const Bytes> sizes;
+    Lifetime lifetime;
+    StreamId stream;
+    Bytes total;
+    bool exact = false;  // Memory is short: no block may cost more than its footprint.
+  };
+
   static FreeKey KeyOf(Chunks::const_iterator chunk);
   Bytes Rounded(Bytes size) const;
   Status AllocateLocked(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                         std::span<Block> blocks);
-  void CountGrant(size_t blocks, Bytes total, Lifetime lifetime);
-  bool TryAllocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream, bool exact,
-                   std::span<Block> blocks);
-  Chunks::iterator BestFit(Shelf shelf, StreamId stream, Bytes size);
-  Chunks::iterator NewSegment(Shelf shelf, Bytes size);
+  Request MakeRequest(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream) const;
+  void CountGrant(const Request& request);
+  void RecordGrant(const Block& block, Bytes size, Lifetime lifetime);
+  bool TryAllocate(const Request& request, std::span<Block> blocks);
+  Chunks::iterator Take(const Request& request, Bytes size);
+  Chunks::iterator BestFit(const Request& request, Shelf shelf, Bytes size);
   Chunks::iterator Split(Chunks::iterator chunk, Bytes size);
   void Shelve(Chunks::iterator chunk);
   void CollectPending(bool wait);
-  void IsolateIdlePages();
-  Chunks::iterator CutSegment(Chunks::iterator chunk, Bytes offset);
+
+  // Taking memory from the source and giving it back: caching_pool_pages.cc.
+  Chunks::iterator NewRange(Bytes size);
+  Chunks::iterator NewSegment(const Request& request, Shelf shelf, Bytes size);
+  AddressRange PagesUnder(Chunks::const_iterator chunk, Bytes size) const;
+  AddressRange PagesInside(Chunks::const_iterator chunk) const;
+  bool MapPages(const Request& request, Chunks::const_iterator chunk);
+  bool MappedLately(AddressRange block);
+  void CountReserved(Bytes size);
+  void MakeRoom(const Request& request, Bytes size);
+  void ReleaseIdlePages(Bytes wanted);
+  void ReleaseSegment(Chunks::iterator chunk);
   Bytes TrimLocked();
 
   const std::unique_ptr<SegmentSource> source_;
+  Pager* const pager_;
   const Bytes alignment_;
+  const Bytes granularity_;
   mutable std::mutex mutex_;
   std::pmr::unsynchronized_pool_resource nodes_;
   Chunks chunks_{&nodes_};
   std::pmr::set<FreeKey> available_{&nodes_};
   std::set<std::byte*> pending_;
   std::map<std::byte*, Bytes> segments_;
+  AddressSet unmapped_;  // The pages of segments that have no memory behind them.
+  std::deque<std::pair<std::uint64_t, AddressRange>> lately_mapped_;  // Blocks, by request.
+  std::uint64_t requests_ = 0;
   std::uint64_t last_serial_ = 0;
+  std::shared_ptr<AllocationRecorder> recorder_;
   MemoryStats stats_;
 };
 

@@ -7,6 +7,23 @@
 
 namespace greenroom {
 
+// Separates addresses from the memory behind them. Addresses and sizes are whole pages, of the
+// granularity of the source that it belongs to.
+class Pager {
+ public:
+  virtual ~Pager() = default;
+
+  // A segment with no memory behind it, which goes back through SegmentSource::Release whatever is
+  // mapped in it by then. Null if there are no such addresses to spare.
+  virtual std::byte* Reserve(Bytes size) = 0;
+  // How many addresses are worth reserving at a time.
+  virtual Bytes range_size() const = 0;
+
+  // Both take pages within one segment, reserved or acquired. Map backs all of them or none.
+  virtual bool Map(std::byte* pages, Bytes size) = 0;
+  virtual void Unmap(std::byte* pages, Bytes size) = 0;
+};
+
 // Where a pool gets its memory: the system's or the driver's allocator. The pool makes one call at
 // a time.
 class SegmentSource {
@@ -21,9 +38,9 @@ class SegmentSource {
   // What every block is aligned to. It divides granularity().
   virtual Bytes alignment() const = 0;
 
-  // Whether Release also takes part of a segment, cut at multiples of granularity().
-  virtual bool divisible() const { return false; }
-  // An error if Acquire fails for a reason other than a lack of memory.
+  // Null if segments come and go only whole. The source owns it.
+  virtual Pager* pager() { return nullptr; }
+  // An error if Acquire or Map fails for a reason other than a lack of memory.
   virtual Status health() const { return {}; }
 };
 

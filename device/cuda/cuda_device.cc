@@ -1,6 +1,7 @@
 #include "device/cuda/cuda_device.h"
 
 #include "base/errors.h"
+#include "device/cuda/cuda_backend.h"
 #include "device/cuda/cuda_stream.h"
 #include "device/cuda/device_memory.h"
 #include "device/cuda/kernels/kernel_table.h"
@@ -109,17 +110,24 @@ Result<std::unique_ptr<Device>> Open(const Api& api, const Options& options, int
   GR_TRY(context->Check(api.cuMemGetInfo(&free, &total), "cuMemGetInfo"));
 
   const Context::Properties& properties = context->properties();
-  const bool mapped = options.virtual_memory && properties.virtual_memory;
-  GR_ASSIGN(std::unique_ptr<SegmentSource> source,
-            mapped ? MakeMappedMemory(context) : MakePlainMemory(context));
+  std::unique_ptr<SegmentSource> source =
+      environment.memory_source ? environment.memory_source({kCudaBackend, id}) : nullptr;
+  std::string_view kind = "the host's";
+  if (source == nullptr) {
+    const bool mapped = options.virtual_memory && properties.virtual_memory;
+    GR_ASSIGN(source, mapped ? MakeMappedMemory(context, Bytes(total)) : MakePlainMemory(context));
+    kind = mapped ? "mapped" : "plain";
+  } else if (source->alignment().empty() || source->alignment().count() % kAlignment.count() != 0) {
+    return InvalidArgument("the host's memory for a GPU must be aligned to {} bytes, not {}",
+                           kAlignment.count(), source->alignment().count());
+  }
   GR_ASSIGN(std::shared_ptr<OpenGpu> gpu, OpenGpu::Create(context, environment.allow_tf32));
   return std::make_unique<CudaDevice>(
       StreamResources{context, std::move(gpu), std::make_shared<EventPool>(context),
                       std::make_shared<PinnedPool>(context, options.pinned_limit)},
       std::make_shared<CachingPool>(std::move(source), environment.memory_budget),
       Format("{}, sm_{}{}, {} multiprocessors, {} of {} memory", properties.model, properties.major,
-             properties.minor, properties.multiprocessors, Bytes(total).ToString(),
-             mapped ? "mapped" : "plain"));
+             properties.minor, properties.multiprocessors, Bytes(total).ToString(), kind));
 }
 
 }  // namespace

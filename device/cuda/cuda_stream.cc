@@ -61,7 +61,7 @@ class CudaStream final : public LaunchTarget {
   CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override { std::ignore = AwaitWork(MarkEnd()); }
 
-  CUstream handle() const override { return stream_.get(); }
+  CUstream cuda_stream() const override { return stream_.get(); }
   cudnnHandle_t cudnn() const override { return cudnn_.get(); }
   IndexFault* index_fault() const override {
     may_fault_ = true;
@@ -75,9 +75,9 @@ class CudaStream final : public LaunchTarget {
     GR_TRY(scope.status());
     if (size.empty()) return {};
     if (direction == CopyDirection::kDeviceToDevice) {
-      return context_.Check(
-          api_.cuMemcpyDtoDAsync(DeviceAddress(to), DeviceAddress(from), size.count(), handle()),
-          "cuMemcpyDtoDAsync");
+      return context_.Check(api_.cuMemcpyDtoDAsync(DeviceAddress(to), DeviceAddress(from),
+                                                   size.count(), cuda_stream()),
+                            "cuMemcpyDtoDAsync");
     }
     GR_TRY(NotCapturing("copy to or from the host"));
     auto* const target = static_cast<std::byte*>(to);
@@ -90,7 +90,7 @@ class CudaStream final : public LaunchTarget {
     GR_TRY(NotCapturing("record an event"));
     const Context::Scope scope(context_);
     GR_TRY(scope.status());
-    return shared_.events->Record(handle());
+    return shared_.events->Record(cuda_stream());
   }
 
   Status Wait(const std::shared_ptr<Event>& event) override {
@@ -126,7 +126,8 @@ class CudaStream final : public LaunchTarget {
     GR_TRY(PrepareForKernels());
     auto recording = std::make_unique<GraphRecording>(shared_.context, this);
     // In the global mode, any other thread's allocation or event query would break the capture.
-    const CUresult begun = api_.cuStreamBeginCapture(handle(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    const CUresult begun =
+        api_.cuStreamBeginCapture(cuda_stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     if (begun != CUDA_SUCCESS) return context_.Check(begun, "cuStreamBeginCapture");
 
     const bool queued_may_fault = std::exchange(may_fault_, false);
@@ -136,7 +137,8 @@ class CudaStream final : public LaunchTarget {
     recording->may_fault = std::exchange(may_fault_, queued_may_fault);
 
     CUgraph graph = nullptr;
-    status.Update(context_.Check(api_.cuStreamEndCapture(handle(), &graph), "cuStreamEndCapture"));
+    status.Update(
+        context_.Check(api_.cuStreamEndCapture(cuda_stream(), &graph), "cuStreamEndCapture"));
     if (status.ok()) {
       CUgraphExec executable = nullptr;
       const CUresult made = api_.cuGraphInstantiateWithFlags(&executable, graph, 0);
@@ -161,7 +163,7 @@ class CudaStream final : public LaunchTarget {
       GR_TRY(faults_.Prepare());
       may_fault_ = true;
     }
-    return context_.Check(api_.cuGraphLaunch(ours->graph, handle()), "cuGraphLaunch");
+    return context_.Check(api_.cuGraphLaunch(ours->graph, cuda_stream()), "cuGraphLaunch");
   }
 
   Status WaitForHostStream(void* stream) override {
@@ -177,7 +179,7 @@ class CudaStream final : public LaunchTarget {
     const Context::Scope scope(context_);
     GR_TRY(scope.status());
     copier_.NoteWait();
-    return context_.Check(api_.cuStreamWaitEvent(handle(), static_cast<CUevent>(event), 0),
+    return context_.Check(api_.cuStreamWaitEvent(cuda_stream(), static_cast<CUevent>(event), 0),
                           "cuStreamWaitEvent");
   }
 
@@ -185,7 +187,7 @@ class CudaStream final : public LaunchTarget {
     GR_TRY(NotCapturing("record an event"));
     const Context::Scope scope(context_);
     GR_TRY(scope.status());
-    return context_.Check(api_.cuEventRecord(static_cast<CUevent>(event), handle()),
+    return context_.Check(api_.cuEventRecord(static_cast<CUevent>(event), cuda_stream()),
                           "cuEventRecord");
   }
 
@@ -197,7 +199,7 @@ class CudaStream final : public LaunchTarget {
 
   Status PrepareForKernels() {
     if (cudnn_ == nullptr) {
-      GR_ASSIGN(cudnn_, shared_.gpu->BorrowCudnn(handle()));
+      GR_ASSIGN(cudnn_, shared_.gpu->BorrowCudnn(cuda_stream()));
     }
     return faults_.Prepare();
   }

@@ -1,6 +1,8 @@
 #include "device/cuda/device_memory.h"
 
-#include <map>
+#include <set>
+
+#include "base/function_ref.h"
 
 namespace greenroom::cuda {
 namespace {
@@ -15,20 +17,6 @@ class DeviceMemory : public SegmentSource {
     return refusal_.code() == StatusCode::kOutOfMemory ? Status() : refusal_;
   }
 
-  std::byte* Acquire(Bytes size) final {
-    const Context::Scope scope(*context_);
-    refusal_ = scope.status();
-    if (!refusal_.ok()) return nullptr;
-    const Result<CUdeviceptr> address = Obtain(size.count());
-    refusal_ = address.status();
-    return address.ok() ? AsPointer(*address) : nullptr;
-  }
-
-  void Release(std::byte* segment, Bytes size) final {
-    const Context::Scope scope(*context_);
-    Return(DeviceAddress(segment), size.count());
-  }
-
  protected:
   Context& context() const { return *context_; }
   const Api& api() const { return context_->api(); }
@@ -37,12 +25,16 @@ class DeviceMemory : public SegmentSource {
     return result == CUDA_SUCCESS ? Status() : context_->Check(result, call);
   }
 
- private:
-  virtual Result<CUdeviceptr> Obtain(size_t size) = 0;
-  virtual void Return(CUdeviceptr address, size_t size) = 0;
+  // Calls `body` with the context current, and keeps its error for health().
+  bool Attempt(FunctionRef<Status()> body) {
+    const Context::Scope scope(*context_);
+    refusal_ = scope.status().ok() ? body() : scope.status();
+    return refusal_.ok();
+  }
 
+ private:
   const std::shared_ptr<Context> context_;
-  Status refusal_;  // Of the latest Acquire.
+  Status refusal_;  // Of the latest attempt.
 };
 
 class PlainMemory final : public DeviceMemory {
@@ -52,71 +44,95 @@ class PlainMemory final : public DeviceMemory {
   // The driver takes whole pages from the device, so the budget has to count them.
   Bytes granularity() const override { return Bytes::MiB(2); }
 
- private:
-  Result<CUdeviceptr> Obtain(size_t size) override {
+  std::byte* Acquire(Bytes size) override {
     CUdeviceptr address = 0;
-    GR_TRY(Check(api().cuMemAlloc(&address, size), "cuMemAlloc"));
-    return address;
+    const bool granted =
+        Attempt([&] { return Check(api().cuMemAlloc(&address, size.count()), "cuMemAlloc"); });
+    return granted ? AsPointer(address) : nullptr;
   }
-  void Return(CUdeviceptr address, size_t /*size*/) override { api().cuMemFree(address); }
+
+  void Release(std::byte* segment, Bytes /*size*/) override {
+    const Context::Scope scope(context());
+    api().cuMemFree(DeviceAddress(segment));
+  }
 };
 
-class MappedMemory final : public DeviceMemory {
+class MappedMemory final : public DeviceMemory, public Pager {
  public:
-  MappedMemory(std::shared_ptr<Context> context, const CUmemAllocationProp& kind, size_t page)
-      : DeviceMemory(std::move(context)), kind_(kind), page_(page) {}
+  MappedMemory(std::shared_ptr<Context> context, const CUmemAllocationProp& kind, size_t page,
+               Bytes capacity)
+      : DeviceMemory(std::move(context)), kind_(kind), page_(page), capacity_(capacity) {}
 
   Bytes granularity() const override { return Bytes(page_); }
-  bool divisible() const override { return true; }
+  Pager* pager() override { return this; }
+  // Holes take addresses but no memory, so a full device needs more addresses than it has bytes.
+  Bytes range_size() const override { return (capacity_ + capacity_).RoundedUpTo(granularity()); }
+
+  std::byte* Acquire(Bytes size) override {
+    std::byte* const segment = Reserve(size);
+    if (segment == nullptr || Map(segment, size)) return segment;
+    Release(segment, size);
+    return nullptr;
+  }
+
+  void Release(std::byte* segment, Bytes size) override {
+    Unmap(segment, size);
+    const Context::Scope scope(context());
+    api().cuMemAddressFree(DeviceAddress(segment), size.count());
+  }
+
+  std::byte* Reserve(Bytes size) override {
+    CUdeviceptr base = 0;
+    const bool granted = Attempt([&] {
+      if (size > range_size()) return Full();
+      return Check(api().cuMemAddressReserve(&base, size.count(), page_, 0, 0),
+                   "cuMemAddressReserve");
+    });
+    return granted ? AsPointer(base) : nullptr;
+  }
+
+  bool Map(std::byte* pages, Bytes size) override {
+    if (Attempt([&] { return Populate(DeviceAddress(pages), size.count()); })) return true;
+    Unmap(pages, size);
+    return false;
+  }
+
+  void Unmap(std::byte* pages, Bytes size) override {
+    const Context::Scope scope(context());
+    const CUdeviceptr end = DeviceAddress(pages) + size.count();
+    auto page = mapped_.lower_bound(DeviceAddress(pages));
+    for (; page != mapped_.end() && *page < end; page = mapped_.erase(page)) {
+      api().cuMemUnmap(*page, page_);
+    }
+  }
 
  private:
-  struct Reservation {
-    size_t size = 0;
-    size_t mapped = 0;
-  };
+  static Status Full() { return {StatusCode::kOutOfMemory, "the device is full"}; }
 
-  Result<CUdeviceptr> Obtain(size_t size) override {
+  // A mapping can only be unmapped whole, so each page is a mapping.
+  Status Populate(CUdeviceptr base, size_t size) {
     // Otherwise a hopeless request would take every free page from other users before it fails.
     size_t free = 0;
     size_t total = 0;
     GR_TRY(Check(api().cuMemGetInfo(&free, &total), "cuMemGetInfo"));
-    if (size > free) return Status(StatusCode::kOutOfMemory, "the device is full");
+    if (size > free) return Full();
 
-    CUdeviceptr base = 0;
-    GR_TRY(Check(api().cuMemAddressReserve(&base, size, page_, 0, 0), "cuMemAddressReserve"));
-    Reservation& reservation = reservations_[base] = {size};
-    const Status status = Populate(base, reservation);
-    if (status.ok()) return base;
-    Return(base, reservation.mapped);
-    return status;
-  }
-
-  // A mapping can only be unmapped whole, so each page is a mapping.
-  Status Populate(CUdeviceptr base, Reservation& reservation) {
-    for (; reservation.mapped < reservation.size; reservation.mapped += page_) {
+    for (CUdeviceptr address = base; address < base + size; address += page_) {
       CUmemGenericAllocationHandle page = 0;
       GR_TRY(Check(api().cuMemCreate(&page, page_, &kind_, 0), "cuMemCreate"));
-      const CUresult mapped = api().cuMemMap(base + reservation.mapped, page_, 0, page, 0);
+      const CUresult mapped = api().cuMemMap(address, page_, 0, page, 0);
       api().cuMemRelease(page);  // The page now lives as long as its mapping.
       GR_TRY(Check(mapped, "cuMemMap"));
+      mapped_.insert(address);
     }
     const CUmemAccessDesc access = {kind_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return Check(api().cuMemSetAccess(base, reservation.size, &access, 1), "cuMemSetAccess");
-  }
-
-  void Return(CUdeviceptr address, size_t size) override {
-    for (size_t offset = 0; offset < size; offset += page_)
-      api().cuMemUnmap(address + offset, page_);
-    const auto entry = std::prev(reservations_.upper_bound(address));
-    entry->second.mapped -= size;
-    if (entry->second.mapped > 0) return;
-    api().cuMemAddressFree(entry->first, entry->second.size);
-    reservations_.erase(entry);
+    return Check(api().cuMemSetAccess(base, size, &access, 1), "cuMemSetAccess");
   }
 
   const CUmemAllocationProp kind_;
   const size_t page_;
-  std::map<CUdeviceptr, Reservation> reservations_;
+  const Bytes capacity_;
+  std::set<CUdeviceptr> mapped_;
 };
 
 }  // namespace
@@ -125,7 +141,8 @@ std::unique_ptr<SegmentSource> MakePlainMemory(std::shared_ptr<Context> context)
   return std::make_unique<PlainMemory>(std::move(context));
 }
 
-Result<std::unique_ptr<SegmentSource>> MakeMappedMemory(std::shared_ptr<Context> context) {
+Result<std::unique_ptr<SegmentSource>> MakeMappedMemory(std::shared_ptr<Context> context,
+                                                        Bytes capacity) {
   CUmemAllocationProp kind = {};
   kind.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -134,7 +151,7 @@ Result<std::unique_ptr<SegmentSource>> MakeMappedMemory(std::shared_ptr<Context>
   GR_TRY(context->Check(context->api().cuMemGetAllocationGranularity(
                             &page, &kind, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
                         "cuMemGetAllocationGranularity"));
-  return std::make_unique<MappedMemory>(std::move(context), kind, page);
+  return std::make_unique<MappedMemory>(std::move(context), kind, page, capacity);
 }
 
 }  // namespace greenroom::cuda

@@ -15,7 +15,9 @@ inline constexpr Bytes kAlignment = Bytes(256);
 std::unique_ptr<SegmentSource> MakePlainMemory(std::shared_ptr<Context> context);
 
 // Each segment is a range of addresses with separate pages mapped into it. The pool can thus give
-// back the idle pages between live blocks, and get them again side by side.
-Result<std::unique_ptr<SegmentSource>> MakeMappedMemory(std::shared_ptr<Context> context);
+// back the idle pages between live blocks, and get them again side by side. `capacity` is all of
+// the GPU's memory.
+Result<std::unique_ptr<SegmentSource>> MakeMappedMemory(std::shared_ptr<Context> context,
+                                                        Bytes capacity);
 
 }  // namespace greenroom::cuda

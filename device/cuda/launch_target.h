@@ -41,7 +41,8 @@ struct IndexFault {
 // packed or launched. A launch may be under capture, so it must neither allocate nor synchronise.
 class LaunchTarget : public Stream {
  public:
-  virtual CUstream handle() const = 0;
+  void* handle() const final { return cuda_stream(); }
+  virtual CUstream cuda_stream() const = 0;
   virtual cudnnHandle_t cudnn() const = 0;      // Already set to this stream.
   virtual IndexFault* index_fault() const = 0;  // As the device addresses it.
 };

@@ -24,7 +24,7 @@ Result<Grid> Grid::For(Gpu& gpu, std::string kernel, std::int64_t items, int mos
 Status Grid::LaunchWith(LaunchTarget& target, void* parameters) const {
   return gpu_->Check(
       gpu_->api().cuLaunchKernel(function_, blocks_, 1, 1, block_threads_, 1, 1,
-                                 /*sharedMemBytes=*/0, target.handle(), &parameters, nullptr),
+                                 /*sharedMemBytes=*/0, target.cuda_stream(), &parameters, nullptr),
       call_);
 }
 

@@ -52,7 +52,7 @@ struct MatMulLaunch {
         return calls[operand].PositionOf(call) * element_size;
       };
       GR_TRY(product.Launch(
-          TargetOf(args).handle(),
+          TargetOf(args).cuda_stream(),
           {.a = args.in<std::byte>(0) + start(0),
            .b = args.in<std::byte>(1) + start(1),
            .bias = pass ? nullptr : args.inputs[kBiasInput],
