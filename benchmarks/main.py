@@ -4,8 +4,6 @@ The exit status is 1 if a result is wrong or a target is missed.
 """
 
 import argparse
-import platform
-import re
 import sys
 import tempfile
 import time
@@ -15,26 +13,12 @@ import onnxruntime
 import reference_models
 import synthetic_graphs
 from contenders import ROOT, Pair, run_for_json, runner
+from tables import Table, processor_name
 
 MOST_ERROR = 1e-4
 MOST_MODEL_RATIO = 1.25
 CHAIN_NODES = 1000
 LARGE_GRAPH_NODES = 100_000
-
-
-class Table:
-    """Prints rows as they are measured, and remembers whether all met their targets."""
-
-    def __init__(self, *columns: str) -> None:
-        self.all_met = True
-        print(f"\n| {' | '.join(columns)} | met |\n|{' --- |' * (len(columns) + 1)}")
-
-    def add(self, *cells: str, met: bool) -> None:
-        self.all_met &= met
-        print(f"| {' | '.join(cells)} | {'yes' if met else 'NO'} |", flush=True)
-
-    def add_limit(self, name: str, value: float, limit: float, unit: str, note: str = "") -> None:
-        self.add(name, f"{value:.3g}{unit}{note}", f"{limit:g}{unit}", met=value <= limit)
 
 
 def measure_models(options: argparse.Namespace) -> bool:
@@ -96,11 +80,6 @@ def measure_overheads(options: argparse.Namespace, scratch: Path) -> bool:
         slowest = max(seconds_to_first_result(folder, options.threads, *mode) for mode in modes)
         table.add_limit(f"load, compile and run 100,000 nodes: {wiring.__name__}", slowest, 5, " s")
     return table.all_met
-
-
-def processor_name() -> str:
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return found[1] if found else platform.machine()
 
 
 def main() -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import training_workloads
 from contenders import runner
-from main import Table
+from tables import Table
 
 MIB = 1 << 20
 MOST_RATIO = 1.10
