@@ -11,14 +11,50 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from greenroom.torch import fused_ops, ops
+from greenroom.torch.capture import tracing
+from greenroom.torch.decompositions import decomposition_table
+from greenroom.torch.fallback import emit_fallback
+from greenroom.torch.nodes import (
+    addresses_memory,
+    argument,
+    aten,
+    is_number,
+    mutates,
+    op_name,
+    root_of,
+    traced,
+    traced_tensors,
+)
+from greenroom.torch.rewrites import rewrite
+from greenroom.torch.rules import Call, Declined, Rule, rule_for
+from greenroom.torch.specs import Sizes, Spec, UnsupportedGraph, inverse
+from greenroom.torch.values import Emitter, Value, is_native
+
 import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
 
 if TYPE_CHECKING:
     from greenroom._core import GraphBuilder, Ref
+
+__all__ = [
+    "Lowered",
+    "Lowering",
+    "UnsupportedGraph",
+    "decomposition_table",
+    "lower",
+    "rewrite",
+    "tracing",
+    "usable_rule",
+]
 
 
 @dataclass(frozen=True)
@@ -30,23 +66,125 @@ class Lowered:
     uses_key: bool
 
 
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    """Keeps attention and dropout whole while a graph is traced."""
-    yield
+def usable_rule(node: Node) -> Rule | None:
+    """The rule for `node`'s op, if there is one and the engine has all of its types."""
+    tensors = (t for source in (node, *node.all_input_nodes) for t in traced_tensors(source))
+    if any(isinstance(arg, complex) for arg in (*node.args, *node.kwargs.values())):
+        return None
+    return rule_for(node.target) if all(is_native(t.dtype) for t in tensors) else None
 
 
-def decomposition_table() -> dict[Any, Callable[..., Any]]:
-    """What to trace with."""
-    return {}
+class Lowering:
+    """Turns nodes of one graph into Values, in the graph's order."""
 
+    def __init__(self, builder: GraphBuilder, module: GraphModule, sizes: Sizes) -> None:
+        self.emit = Emitter(builder)
+        self.values: dict[Node, Any] = {}
+        self.fallback_ops: set[str] = set()
+        self._module = module
+        self._sizes = sizes
 
-def rewrite(module: torch.fx.GraphModule) -> None:
-    """Replaces patterns with our fused ops, in place. Placeholders and outputs keep their order."""
+    def spec(self, node: Node) -> Any:
+        if node.op == "get_attr":
+            return self._sizes.describe(operator.attrgetter(node.target)(self._module))
+        return self._sizes.describe(traced(node))
+
+    def value(self, node: Node) -> Any:
+        if node not in self.values:
+            if node.op == "get_attr":
+                held = operator.attrgetter(node.target)(self._module)
+                is_tensor = isinstance(held, torch.Tensor)
+                self.values[node] = self.emit.constant(held) if is_tensor else held
+            else:
+                self.values[node] = self.spec(node) if is_number(node) else self.missing(node)
+        return self.values[node]
+
+    def missing(self, node: Node) -> Any:
+        """The value of a node that was neither added nor given."""
+        raise UnsupportedGraph(f'the graph reads "{node.name}", which was not given')
+
+    def add(self, node: Node) -> Any:
+        try:
+            self.values[node] = self._lower(node)
+        except UnsupportedGraph as error:
+            raise UnsupportedGraph(f'node "{node.name}" ({op_name(node)}): {error}') from None
+        return self.values[node]
+
+    def _resolve(self, argument: Any) -> Any:
+        return self.value(argument) if isinstance(argument, Node) else self._sizes.scalar(argument)
+
+    def _lower(self, node: Node) -> Any:
+        if node.target is operator.getitem:
+            return self.value(node.args[0])[node.args[1]]
+        if node.target is aten._assert_tensor_metadata.default:
+            return None  # Tracing has checked it.
+        if mutates(node):
+            raise UnsupportedGraph("it overwrites an argument, and the graph must be functional")
+        results = self.spec(node)
+        if is_number(node):
+            return results
+        args, kwargs = map_aggregate((node.args, node.kwargs), self._resolve)
+        rule = usable_rule(node)
+        self.emit.name = node.name
+        if addresses_memory(node):
+            if rule is None:
+                raise UnsupportedGraph(f"it addresses the memory of a {results.dtype} tensor")
+            return self._address(node, rule, args, results)
+        if rule is not None:
+            with contextlib.suppress(Declined):
+                return self._apply(rule, args, kwargs, results)
+        self.fallback_ops.add(op_name(node))
+        described = tree_leaves(map_arg((node.args, node.kwargs), self.spec))
+        specs = [leaf for leaf in described if isinstance(leaf, Spec)]
+        return emit_fallback(self.emit, node, (args, kwargs), specs, results)
+
+    def _apply(self, rule: Rule, args: Any, kwargs: Any, results: Any) -> Any:
+        single = not isinstance(results, list)
+        call = Call(self.emit, [results] if single else results)
+        computed = call.zeros() if all(s is None or s.size == 0 for s in call.results) else None
+        if computed is None:
+            returned = rule(call, *args, **kwargs)
+            computed = returned if isinstance(returned, list | tuple) else [returned]
+        fitted = list(map(self._fit, computed, call.results))
+        return fitted[0] if single else fitted
+
+    def _fit(self, value: Value | None, spec: Spec | None) -> Value | None:
+        if spec is None:
+            return None
+        if value is None or spec.size == 0:
+            return self.emit.full(spec.shape, 0, spec.dtype)
+        value = value.to(spec.dtype)
+        return value.reshape(spec.shape) if value.size == spec.size else value.expand(spec.shape)
+
+    def _address(self, node: Node, rule: Rule, args: Any, result: Spec) -> Any:
+        """as_strided and its kin, whose rules take the whole memory as a vector."""
+        if result.size == 0:
+            return self._fit(None, result)
+        root = root_of(node.args[0])
+        whole, part = self.spec(root), self.spec(node.args[0])
+        shape, strides, offset = (
+            map_aggregate(argument(node, name), self._resolve)
+            for name in ("size", "stride", "storage_offset")
+        )
+        start = (part.offset if offset is None else offset) - whole.offset
+        last = start + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        inside = 0 in shape or 0 <= start <= last < whole.size
+        if not (whole.is_dense and whole.dtype == part.dtype and inside):
+            raise UnsupportedGraph(f'it addresses memory outside the elements of "{root.name}"')
+        memory = self.value(root).permute(whole.order).flat()
+        call = Call(self.emit, [result])
+        if node.target is not aten.as_strided_scatter.default:
+            return self._fit(rule(call, memory, shape, strides, start), result)
+        memory = rule(call, memory, args[1], shape, strides, start)
+        if part == whole:
+            return memory.reshape([whole.shape[a] for a in whole.order]).permute(
+                inverse(whole.order)
+            )
+        return ops.strided.read(call, memory, part.shape, part.strides, part.offset - whole.offset)
 
 
 def lower(
-    builder: GraphBuilder, module: torch.fx.GraphModule, inputs: Sequence[Ref | None], key: Ref
+    builder: GraphBuilder, module: GraphModule, inputs: Sequence[Ref | None], key: Ref
 ) -> Lowered:
     """Adds `module`'s nodes to `builder`.
 
@@ -55,4 +193,20 @@ def lower(
     and a counter. Raises UnsupportedGraph for what one engine graph cannot hold, such as a shape
     that depends on data.
     """
-    raise NotImplementedError
+    graph = module.graph
+    lowering = Lowering(builder, module, Sizes())
+    uses_key = False
+    with _disable_current_modes():
+        for node, ref in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
+            if ref is not None:
+                spec = lowering.spec(node)
+                lowering.values[node] = Value(lowering.emit, ref, spec.dtype, spec.shape)
+        for node in graph.nodes:
+            if node.target is fused_ops.random_key:
+                lowering.values[node] = Value(lowering.emit, key, torch.int64, (2,))
+                uses_key = True
+            elif node.op == "call_function":
+                lowering.add(node)
+        outputs = tree_leaves(map_arg(graph.output_node().args[0], lowering.value))
+    refs = [output.ref if isinstance(output, Value) else None for output in outputs]
+    return Lowered(refs, tuple(sorted(lowering.fallback_ops)), uses_key)

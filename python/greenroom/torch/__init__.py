@@ -1,0 +1,6 @@
+"""PyTorch on the engine. See docs/pytorch.md and docs/train-step.md."""
+
+from greenroom.torch import direct_calls  # noqa: F401 (it registers our ops' kernels)
+from greenroom.torch.fallback import FallbackWarning, fallback_ops
+
+__all__ = ["FallbackWarning", "fallback_ops"]

@@ -1,0 +1,81 @@
+"""The back end behind `torch.compile(model, backend="greenroom")`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph
+from greenroom.torch.fallback import warn_about
+from greenroom.torch.layouts import channels_last_nodes
+from greenroom.torch.lowering import decomposition_table, rewrite, tracing
+from greenroom.torch.placement import Placement
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+
+class Compilers:
+    """What AOTAutograd calls to compile one of Dynamo's graphs."""
+
+    def __init__(self, cache_size: int = DEFAULT_CACHE_SIZE) -> None:
+        self._cache_size = cache_size
+        self._visible_results = 0
+        self._expected: set[str] = set()
+        self._reported: set[str] = set()
+
+    def partition(self, joint: GraphModule, inputs: Any, **options: Any) -> Any:
+        rewrite(joint)
+        self._visible_results = options["num_fwd_outputs"]
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+        # So that the forward pass's warning is the only one.
+        self._expected = Placement(backward.graph).fallback_ops()
+        return forward, backward
+
+    def forward(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
+        visible = module.graph.output_node().args[0][: self._visible_results]
+        free = channels_last_nodes(module.graph).difference(visible)
+        return CompiledGraph(module, self._report, self._cache_size, free)
+
+    def backward(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
+        return CompiledGraph(module, self._report, self._cache_size)
+
+    def inference(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
+        rewrite(module)
+        return CompiledGraph(module, self._report, self._cache_size)
+
+    def _report(self, ops: set[str]) -> None:
+        new = (ops | self._expected) - self._reported
+        self._reported |= new
+        warn_about(new)
+
+
+def _cache_size(options: Mapping[str, Any]) -> int:
+    if unknown := sorted(set(options) - {"cache_size"}):
+        raise ValueError(f'Greenroom has no option "{unknown[0]}"; its only one is "cache_size"')
+    size = options.get("cache_size", DEFAULT_CACHE_SIZE)
+    if not isinstance(size, int) or size < 1:
+        raise ValueError(f"cache_size is {size!r}, and must be a positive integer")
+    return size
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Compiles a graph that Dynamo captured. `mode` names Inductor's presets, and has no effect."""
+    compilers = Compilers(_cache_size(options or {}))
+    compile_all = aot_autograd(
+        fw_compiler=compilers.forward,
+        bw_compiler=compilers.backward,
+        inference_compiler=compilers.inference,
+        partition_fn=compilers.partition,
+        decompositions=decomposition_table(),
+    )
+    with tracing():
+        compiled: Callable[..., Any] = compile_all(module, example_inputs)
+    return compiled

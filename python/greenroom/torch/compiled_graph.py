@@ -1,0 +1,68 @@
+"""An ATen graph as a function, compiled anew for each set of shapes that it meets."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from typing import Any
+
+from greenroom.torch.engines import shared_engine
+from greenroom.torch.placement import Placement
+from greenroom.torch.schedule import Schedule
+
+import torch
+from torch.fx import GraphModule, Node
+
+DEFAULT_CACHE_SIZE = 32
+
+
+def _signature(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value if isinstance(value, int | float) else None
+    if value.layout != torch.strided:
+        return value.shape
+    return value.shape, value.stride(), value.dtype, value.is_neg()
+
+
+class CompiledGraph:
+    """Keeps the `cache_size` schedules that were used last. Thread-safe.
+
+    `report` learns the fallback ops of each new schedule.
+    """
+
+    def __init__(
+        self,
+        module: GraphModule,
+        report: Callable[[set[str]], None],
+        cache_size: int = DEFAULT_CACHE_SIZE,
+        channels_last: Collection[Node] = (),
+    ) -> None:
+        self._boxed_call = True  # Tells AOTAutograd to pass a list, which the call may empty.
+        self._module = module
+        self._report = report
+        self._cache_size = cache_size
+        self._channels_last = channels_last
+        self._placement = Placement(module.graph)
+        # A size that depends on data is PyTorch's business, and must not cause a compilation.
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._decisive = [i for i, n in enumerate(inputs) if self._placement.engine_can_read(n)]
+        self._lock = threading.Lock()
+        self.schedules: OrderedDict[Any, Schedule] = OrderedDict()
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        engine = shared_engine(self._placement.device)
+        key = (engine, *[_signature(inputs[i]) for i in self._decisive])
+        with self._lock:
+            schedule = self.schedules.get(key)
+            if schedule is not None:
+                self.schedules.move_to_end(key)
+        if schedule is None:
+            schedule = Schedule(self._module, self._placement, inputs, engine, self._channels_last)
+            declined = (stage.fallback_ops for stage in schedule.stages.values())
+            self._report(self._placement.fallback_ops().union(*declined))
+            with self._lock:
+                self.schedules[key] = schedule
+                while len(self.schedules) > self._cache_size:
+                    self.schedules.popitem(last=False)
+        return schedule(inputs)

@@ -1,0 +1,114 @@
+"""Runs PyTorch's own kernel, as a custom kernel of the engine, for an op that has no rule."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from greenroom.torch.nodes import is_op, op_name
+from greenroom.torch.specs import Spec, inverse
+from greenroom.torch.values import Emitter, Value, engine_type, is_native
+
+import torch
+from torch.fx import Node
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+if TYPE_CHECKING:
+    from greenroom._core import Tensor
+
+_named: set[str] = set()
+
+
+class FallbackWarning(UserWarning):
+    """Some ops run PyTorch's kernels instead of the engine's."""
+
+
+def fallback_ops() -> tuple[str, ...]:
+    """The ops that run PyTorch's own kernels, in all that this process has compiled so far."""
+    return tuple(sorted(_named))
+
+
+def warn_about(ops: Iterable[str]) -> None:
+    """Adds `ops` to fallback_ops, with one warning for all of them."""
+    names = sorted(ops)
+    _named.update(names)
+    if names:
+        message = f"Greenroom runs PyTorch's own kernels for {', '.join(names)}"
+        warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+def _as_torch(tensor: Tensor, spec: Spec) -> torch.Tensor:
+    """The engine's buffer, whose axes are nested in `spec`'s order."""
+    if spec.size == 0:
+        return torch.empty(spec.shape, dtype=spec.dtype, device=spec.device)
+    view = torch.from_dlpack(tensor.capsule())
+    if not is_native(spec.dtype):
+        view = view.view(spec.dtype).squeeze(-1)
+    return view.permute(inverse(spec.order))
+
+
+@contextlib.contextmanager
+def _plain_pytorch(device: torch.device, stream: int) -> Iterator[None]:
+    """The thread may be the caller's, whose autocast and autograd the graph already contains."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch._C._DisableAutocast())
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream, device)))
+        yield
+
+
+def emit_fallback(
+    emit: Emitter, node: Node, arguments: Any, specs: list[Spec], results: Any
+) -> Any:
+    """Adds `node` as a custom kernel, and returns `results` with Values for its Specs.
+
+    `arguments` is (args, kwargs), and `specs` describes the Values in it. The kernel sees tensors
+    whose axes are nested as they would be in PyTorch, which some kernels depend on.
+    """
+    target, name = node.target, op_name(node)
+    leaves, structure = tree_flatten(arguments)
+    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Value)]
+    inputs = [leaves[place].permute(spec.order) for place, spec in zip(places, specs, strict=True)]
+    fixed = [None if isinstance(leaf, Value) else leaf for leaf in leaves]
+    expected, result_structure = tree_flatten(results)
+    wanted = {place: spec for place, spec in enumerate(expected) if isinstance(spec, Spec)}
+    devices = [spec.device for spec in (*specs, *wanted.values())]
+    device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+
+    def kernel(sources: list[Tensor], destinations: list[Tensor], stream: int) -> None:
+        with _plain_pytorch(device, stream):
+            given = list(fixed)
+            for place, source, spec in zip(places, sources, specs, strict=True):
+                given[place] = _as_torch(source, spec).to(spec.device)
+            args, kwargs = tree_unflatten(given, structure)
+            computed = tree_leaves(target(*args, **kwargs))
+            for (place, spec), destination in zip(wanted.items(), destinations, strict=False):
+                result = computed[place]
+                if result is None or spec.size == 0:
+                    continue
+                if result.shape != spec.shape:
+                    raise RuntimeError(
+                        f"{name} gave a result of shape {list(result.shape)}, and its fake "
+                        f"implementation promised {list(spec.shape)}"
+                    )
+                _as_torch(destination, spec).copy_(result)
+
+    shapes = [[spec.shape[axis] for axis in spec.order] for spec in wanted.values()]
+    types = [engine_type(s.dtype, shape) for s, shape in zip(wanted.values(), shapes, strict=True)]
+    refs = emit.builder.custom(
+        name,
+        kernel,
+        [value.ref for value in inputs],
+        types or [("uint8", [1])],
+        device=str(device),
+        # Random ops keep their order, so that a seed decides their draws.
+        has_side_effects=not (wanted and is_op(node))
+        or torch.Tag.nondeterministic_seeded in target.tags,
+        name=node.name,
+    )
+    for (place, spec), shape, ref in zip(wanted.items(), shapes, refs, strict=False):
+        expected[place] = Value(emit, ref, spec.dtype, shape).permute(inverse(spec.order))
+    return tree_unflatten(expected, result_structure)

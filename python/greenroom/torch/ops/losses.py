@@ -1,0 +1,83 @@
+"""Cross entropy and the negative log-likelihood, and their gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from greenroom.torch import fused_ops
+from greenroom.torch.ops.indexing import gather
+from greenroom.torch.rules import Call, aten, lowers
+from greenroom.torch.values import Value, compute_type
+
+import torch
+
+_NONE, _MEAN = 0, 1  # ATen's numbers for a loss's reduction.
+
+
+class _Targets:
+    """The class of each row, and the weight that the row has in the loss."""
+
+    def __init__(
+        self, call: Call, target: Value, weight: Value | None, reduction: int, ignored: int
+    ) -> None:
+        target = target.to(torch.int64)
+        self.counts = ~target.equals(ignored)
+        self.classes = self.counts.select(target, 0)
+        self._reduction = reduction
+        self._weighted = weight is not None
+        each = call.wide(1 if weight is None else weight.gather(0, self.classes))
+        self._weights = self.counts.select(each, 0)
+
+    def reduce(self, losses: Value, batched: bool = True) -> tuple[Value, Value]:
+        """The loss and the total weight, from `losses`, which are zero in ignored rows."""
+        if self._weighted:
+            losses = losses * self._weights
+        axes = range(losses.rank)
+        total = self._weights.sum(axes)
+        if self._reduction == _NONE:
+            return losses, total.like(0) if batched else total
+        return losses.sum(axes) / total if self._reduction == _MEAN else losses.sum(axes), total
+
+    def row_gradients(self, dloss: Value, total: Value) -> Value:
+        each = self._weights * dloss
+        return self.counts.select(each / total if self._reduction == _MEAN else each, 0)
+
+
+def _with_class_axis(rows: Value, axis: int) -> Value:
+    return rows.reshape((*rows.shape[:axis], 1, *rows.shape[axis:]))
+
+
+@lowers(aten.nll_loss_forward, aten.nll_loss2d_forward)
+def _nll_loss(call: Call, x: Value, target: Value, *options: Any) -> tuple[Value, Value]:
+    axis = min(x.rank - 1, 1)
+    targets = _Targets(call, target if axis else target.reshape(()), *options)
+    picked = gather(call, x, axis, _with_class_axis(targets.classes, axis))
+    losses = targets.counts.select(-picked.widened().reshape(targets.classes.shape), 0)
+    return targets.reduce(losses, batched=axis > 0)
+
+
+@lowers(aten.nll_loss_backward, aten.nll_loss2d_backward)
+def _nll_loss_backward(call: Call, dloss: Value, x: Value, target: Value, *options: Any) -> Value:
+    axis = min(x.rank - 1, 1)
+    targets = _Targets(call, target if axis else target.reshape(()), *options[:-1])
+    chosen = _with_class_axis(targets.classes, axis)
+    is_chosen = call.emit.range(x.shape[axis]).along(axis, x.rank).equals(chosen)
+    return is_chosen.select(_with_class_axis(-targets.row_gradients(dloss, options[-1]), axis), 0)
+
+
+@lowers(fused_ops.cross_entropy)
+def _cross_entropy(call: Call, logits: Value, target: Value, *options: Any) -> list[Value]:
+    types = [(compute_type(logits.dtype), target.shape)] * 2
+    losses, lse = call.emit.ops(
+        "ai.greenroom.CrossEntropy", [logits, target], types, ignore_index=options[-1]
+    )
+    return [*_Targets(call, target, *options).reduce(losses), lse]
+
+
+@lowers(fused_ops.cross_entropy_backward)
+def _cross_entropy_backward(
+    call: Call, dloss: Value, logits: Value, target: Value, *options: Any
+) -> Value:
+    weight, reduction, ignored, total, lse = options
+    rows = _Targets(call, target, weight, reduction, ignored).row_gradients(dloss, total)
+    return logits.op("ai.greenroom.CrossEntropyGrad", target, lse, rows, ignore_index=ignored)
