@@ -29,6 +29,13 @@ new_local_repository(
     path = ".deps/caf/usr",
 )
 
+# Only the wheel for Python 3.11 needs it, and installs it.
+new_local_repository(
+    name = "python311",
+    build_file = "//third_party:python311.BUILD",
+    path = ".deps/python311",
+)
+
 load("//third_party/cuda:toolkit.bzl", "cuda_toolkit")
 
 cuda_toolkit(name = "cuda")

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "python/binding/array.h"
+#include "python/binding/python_kernels.h"
+#include "session/session.h"
+
+namespace greenroom::python {
+
+// Python's `Session`. Any thread that holds the GIL may call it; runs release the GIL.
+class BoundSession {
+ public:
+  BoundSession(Session session, std::string device, PythonKernels python_kernels);
+
+  const std::string& device() const { return device_; }
+  // Raises after Close. Keep the pointer for as long as the GIL is released.
+  std::shared_ptr<Session> Get() const;
+  void Close();
+
+  nb::list Run(nb::handle inputs, nb::handle outputs, std::optional<std::uintptr_t> stream,
+               std::int64_t steps, std::optional<double> timeout);
+  nb::list RunRaw(const std::vector<std::uintptr_t>& inputs,
+                  const std::optional<std::vector<std::uintptr_t>>& outputs, bool on_device,
+                  std::optional<std::uintptr_t> stream);
+
+  PythonKernels kernels;
+
+ private:
+  std::vector<Array> ImportAll(nb::handle sources, const std::vector<TensorInfo>& ports,
+                               const char* kind) const;
+  nb::list Execute(std::vector<Tensor> inputs, RunOptions options);
+
+  std::shared_ptr<Session> session_;
+  std::string device_;
+  DLDevice memory_;
+  std::vector<TensorInfo> inputs_;
+  std::vector<TensorInfo> outputs_;
+  // Of the last run that succeeded.
+  std::optional<std::chrono::duration<double>> step_time_;
+};
+
+}  // namespace greenroom::python

@@ -1,0 +1,34 @@
+"""Builds the extension module against one Python's headers."""
+
+def extension(name, python, tags = []):
+    """Defines the shared library `_core.NAME.so`.
+
+    Args:
+      name: the ABI's tag.
+      python: a library with Python's headers.
+      tags: for both targets.
+    """
+    native.cc_library(
+        name = "nanobind_" + name,
+        srcs = ["@conda//:nanobind_source"],
+        copts = ["-fno-strict-aliasing", "-w"],
+        local_defines = ["NB_COMPACT_ASSERTIONS"],
+        tags = tags,
+        deps = ["@conda//:nanobind_headers", python],
+    )
+    native.cc_binary(
+        name = "_core.{}.so".format(name),
+        srcs = native.glob(["*.cc", "*.h"]),
+        copts = ["-fvisibility=hidden"],
+        linkopts = ["-Wl,--version-script=$(location exports.lds)"],
+        linkshared = True,
+        tags = tags,
+        deps = [
+            "exports.lds",
+            ":nanobind_" + name,
+            "//base",
+            "//graph",
+            "//session",
+            "@conda//:dlpack",
+        ],
+    )

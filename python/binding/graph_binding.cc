@@ -1,0 +1,186 @@
+// Models: from files, and from a GraphBuilder.
+#include "python/binding/graph_binding.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "graph/graph_builder.h"
+#include "python/binding/array.h"
+#include "python/binding/bindings.h"
+#include "python/binding/exceptions.h"
+#include "session/files.h"
+
+namespace greenroom::python {
+namespace {
+
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+using Ref = GraphBuilder::Ref;
+
+struct BoundBuilder {
+  GraphBuilder graph;
+  PythonKernels kernels;
+};
+
+bool IsInteger(nb::handle value) { return PyIndex_Check(value.ptr()) != 0; }
+
+Result<Attribute> ToAttribute(nb::handle value) {
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (PyFloat_Check(value.ptr())) return static_cast<float>(nb::cast<double>(value));
+  if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) {
+    const nb::tuple items(value);
+    Dims integers;
+    std::vector<double> numbers;
+    const bool whole = std::all_of(items.begin(), items.end(), IsInteger);
+    if (whole && nb::try_cast(items, integers)) return integers;
+    if (!whole && nb::try_cast(items, numbers))
+      return std::vector<float>(numbers.begin(), numbers.end());
+    return InvalidArgument("a list must hold floats or 64-bit integers");
+  }
+  if (PyLong_Check(value.ptr())) {
+    std::int64_t integer = 0;
+    if (nb::try_cast(value, integer)) return integer;
+    return InvalidArgument("it does not fit 64 bits");
+  }
+  GR_ASSIGN(const Tensor tensor, ImportToKeep(value));
+  GR_ASSIGN(Tensor copy, tensor.Clone());
+  return copy;
+}
+
+nb::object ShapeOf(const InputSpec& input) {
+  if (!input.has_rank) return nb::none();
+  nb::list shape;
+  for (size_t axis = 0; axis < input.dims.size(); ++axis) {
+    if (input.dims[axis] != InputSpec::kUnknown) {
+      shape.append(input.dims[axis]);
+    } else if (!input.dim_names.empty() && !input.dim_names[axis].empty()) {
+      shape.append(input.dim_names[axis]);
+    } else {
+      shape.append(nb::none());
+    }
+  }
+  return nb::tuple(shape);
+}
+
+std::vector<Ref> AddOp(BoundBuilder& self, const std::string& op,
+                       const std::vector<std::optional<Ref>>& inputs, nb::handle attributes,
+                       size_t outputs, std::string name) {
+  std::vector<Ref> refs;
+  for (const std::optional<Ref>& input : inputs) refs.push_back(input.value_or(Ref()));
+  return self.graph.OpWithOutputs(op, refs, outputs, ToAttributes(attributes), std::move(name));
+}
+
+std::vector<Ref> AddCustom(BoundBuilder& self, std::string op, nb::callable kernel,
+                           const std::vector<Ref>& inputs,
+                           const std::vector<std::pair<std::string, Dims>>& outputs,
+                           std::string device, bool has_side_effects, std::string name) {
+  std::vector<TensorType> types;
+  for (const auto& [dtype, dims] : outputs) {
+    types.push_back({ParseDType(dtype), dims});
+    Check(types.back().Check());
+  }
+  CustomOp custom{std::move(op), std::move(device), has_side_effects};
+  self.kernels.Attach(custom, std::move(kernel), std::move(types));
+  return self.graph.Custom(custom, inputs, outputs.size(), {}, std::move(name));
+}
+
+void BindBuilder(nb::module_& module) {
+  const nb::class_<Ref> ref(module, "Ref");
+  nb::class_<BoundBuilder>(module, "GraphBuilder", VisibleToGarbageCollector<BoundBuilder>())
+      .def(nb::init<>())
+      .def(
+          "input",
+          [](BoundBuilder& self, std::string name, std::string_view dtype, Dims shape) {
+            return self.graph.Input(std::move(name), ParseDType(dtype), std::move(shape));
+          },
+          "name"_a, "dtype"_a, "shape"_a)
+      .def(
+          "constant",
+          [](BoundBuilder& self, nb::handle value) {
+            return self.graph.Constant(Check(ImportToKeep(value)));
+          },
+          "value"_a)
+      .def(
+          "variable",
+          [](BoundBuilder& self, std::string name, nb::handle initial) {
+            return self.graph.Variable(std::move(name), Check(ImportToKeep(initial)));
+          },
+          "name"_a, "initial"_a)
+      .def("op", AddOp, "op"_a, "inputs"_a, "attributes"_a = nb::none(), "outputs"_a = 1,
+           "name"_a = "")
+      .def("custom", AddCustom, "op"_a, "kernel"_a, "inputs"_a, "outputs"_a, nb::kw_only(),
+           "device"_a = "cpu", "has_side_effects"_a = false, "name"_a = "")
+      .def(
+          "assign",
+          [](BoundBuilder& self, Ref variable, Ref value) {
+            return self.graph.Assign(variable, value);
+          },
+          "variable"_a, "value"_a)
+      .def(
+          "run_after",
+          [](BoundBuilder& self, Ref later, Ref earlier) { self.graph.RunAfter(later, earlier); },
+          "later"_a, "earlier"_a)
+      .def(
+          "output",
+          [](BoundBuilder& self, std::string name, Ref value) {
+            self.graph.Output(std::move(name), value);
+          },
+          "name"_a, "value"_a)
+      // It keeps the GIL, which is all that stops another thread from changing the builder.
+      .def("build", [](const BoundBuilder& self) {
+        return BoundModel{Check(self.graph.Build()), self.kernels};
+      });
+}
+
+}  // namespace
+
+Attributes ToAttributes(nb::handle attributes) {
+  Attributes converted;
+  if (attributes.is_none()) return converted;
+  for (const nb::handle item : attributes.attr("items")()) {
+    const std::string name = nb::str(item[0]).c_str();
+    Result<Attribute> value = ToAttribute(item[1]);
+    if (!value.ok()) Raise(value.status().In("attribute " + Quoted(name)));
+    converted.emplace(name, *std::move(value));
+  }
+  return converted;
+}
+
+std::string ToPath(nb::handle path) {
+  const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(path));
+  std::string text(encoded.c_str(), encoded.size());
+  if (text.find('\0') != std::string::npos)
+    Raise(InvalidArgument("the path {} has a null character", Quoted(text)));
+  return text;
+}
+
+void BindGraphs(nb::module_& module) {
+  nb::class_<InputSpec>(module, "InputSpec")
+      .def_ro("name", &InputSpec::name)
+      .def_prop_ro("dtype", [](const InputSpec& self) { return NameOf(self.dtype); })
+      .def_prop_ro("shape", ShapeOf)
+      .def_ro("decides_shapes", &InputSpec::decides_shapes)
+      .def("__repr__", [](const InputSpec& self) {
+        return Format("<{}: {}{}>", Quoted(self.name), NameOf(self.dtype), self.ShapeToString());
+      });
+  nb::class_<BoundModel>(module, "Model", VisibleToGarbageCollector<BoundModel>())
+      .def_prop_ro("inputs", [](const BoundModel& self) { return self.model.inputs(); })
+      .def_prop_ro("output_names",
+                   [](const BoundModel& self) { return self.model.output_names(); });
+  BindBuilder(module);
+
+  module.def(
+      "load_model",
+      [](nb::handle path) {
+        return BoundModel{Check(WithoutGil([file = ToPath(path)] { return LoadModel(file); }))};
+      },
+      "path"_a);
+  module.def("supported_ops", SupportedOps);
+}
+
+}  // namespace greenroom::python

@@ -1,0 +1,185 @@
+// Engines, and the sessions that they compile.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/errors.h"
+#include "python/binding/bindings.h"
+#include "python/binding/bound_session.h"
+#include "python/binding/exceptions.h"
+#include "python/binding/graph_binding.h"
+#include "session/engine.h"
+#include "session/files.h"
+
+namespace greenroom::python {
+namespace {
+
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+struct BoundEngine {
+  std::shared_ptr<Engine> engine;
+};
+
+template <class T>
+T As(nb::handle value, std::string_view what) {
+  T converted{};
+  if (!nb::try_cast(value, converted))
+    Raise(InvalidArgument("{} cannot be {}", what, Quoted(nb::repr(value).c_str())));
+  return converted;
+}
+
+template <class T, class Convert>
+std::map<std::string, T> ToMap(nb::handle mapping, const Convert& convert) {
+  std::map<std::string, T> map;
+  for (const nb::handle item : mapping.attr("items")())
+    map.emplace(As<std::string>(item[0], "a name"), convert(item[1]));
+  return map;
+}
+
+Granularity ToGranularity(const std::string& name) {
+  if (name == "segment") return Granularity::kSegment;
+  if (name == "kernel") return Granularity::kKernel;
+  Raise(InvalidArgument("granularity is \"segment\" or \"kernel\", not {}", Quoted(name)));
+}
+
+CompileOptions ToCompileOptions(const nb::kwargs& keywords, CompileOptions options) {
+  for (const auto& [key, value] : keywords) {
+    const auto name = nb::cast<std::string_view>(key);
+    if (name == "device") {
+      options.device = As<std::string>(value, name);
+    } else if (name == "granularity") {
+      options.granularity = ToGranularity(As<std::string>(value, name));
+    } else if (name == "fusion") {
+      options.fusion = As<bool>(value, name);
+    } else if (name == "record_trace") {
+      options.record_trace = As<bool>(value, name);
+    } else if (name == "dims") {
+      options.dims = ToMap<std::int64_t>(
+          value, [](nb::handle size) { return As<std::int64_t>(size, "a dimension"); });
+    } else if (name == "input_shapes") {
+      options.input_shapes =
+          ToMap<Dims>(value, [](nb::handle shape) { return As<Dims>(shape, "a shape"); });
+    } else if (name == "constant_inputs") {
+      options.constant_inputs =
+          ToMap<Tensor>(value, [](nb::handle tensor) { return Check(ImportToKeep(tensor)); });
+    } else {
+      throw nb::type_error(Format("there is no option {}", Quoted(name)).c_str());
+    }
+  }
+  return options;
+}
+
+Bytes ToBudget(nb::handle budget) {
+  if (budget.is_none()) return Bytes::Unlimited();
+  if (!nb::isinstance<nb::str>(budget)) return Bytes(As<std::uint64_t>(budget, "memory_budget"));
+  const Result<Bytes> bytes = Bytes::Parse(As<std::string>(budget, "memory_budget"));
+  Check(bytes.status().In("memory_budget"));
+  return *bytes;
+}
+
+void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget, bool allow_tf32) {
+  const EngineOptions options{
+      .threads = threads, .memory_budget = ToBudget(memory_budget), .allow_tf32 = allow_tf32};
+  new (self)
+      BoundEngine{DestroyedWithoutGil(Check(WithoutGil([&] { return Engine::Create(options); })))};
+}
+
+BoundSession Compile(const BoundEngine& self, const BoundModel& model, const nb::kwargs& keywords) {
+  const CompileOptions options = ToCompileOptions(keywords, {});
+  return {Check(WithoutGil([&] { return self.engine->Compile(model.model, options); })),
+          options.device, model.kernels};
+}
+
+// Calls `body` on the session, without the GIL.
+template <class Body>
+auto Call(const BoundSession& self, const Body& body) {
+  const std::shared_ptr<Session> session = self.Get();
+  return WithoutGil([&] { return body(*session); });
+}
+
+Array ReadVariable(const BoundSession& self, const std::string& name) {
+  return {Check(Call(self, [&](Session& s) { return s.ReadVariable(name); }))};
+}
+
+void WriteVariable(const BoundSession& self, const std::string& name, nb::handle value) {
+  const Tensor tensor = Check(ImportToKeep(value));
+  Check(Call(self, [&](Session& s) { return s.WriteVariable(name, tensor); }));
+}
+
+void BindRecords(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("dtype", [](const TensorInfo& self) { return NameOf(self.type.dtype); })
+      .def_prop_ro("shape", [](const TensorInfo& self) { return ToTuple(self.type.dims); })
+      .def("__repr__", [](const TensorInfo& self) {
+        return Format("<{}: {}>", Quoted(self.name), self.type.ToString());
+      });
+  nb::class_<SessionStats>(module, "Stats")
+      .def_ro("compile_ms", &SessionStats::compile_ms)
+      .def_ro("kernels", &SessionStats::kernels)
+      .def_ro("actors", &SessionStats::actors)
+      .def_prop_ro("peak_bytes", [](const SessionStats& self) { return self.peak_bytes.count(); })
+      .def_prop_ro("transient_bytes",
+                   [](const SessionStats& self) { return self.transient_bytes.count(); })
+      .def("__repr__", [](const SessionStats& self) {
+        return Format(
+            "Stats(compile_ms={:.1f}, kernels={}, actors={}, peak_bytes={}, transient_bytes={})",
+            self.compile_ms, self.kernels, self.actors, self.peak_bytes.count(),
+            self.transient_bytes.count());
+      });
+}
+
+void BindSession(nb::module_& module) {
+  using Self = const BoundSession&;
+  nb::class_<BoundSession>(module, "Session", VisibleToGarbageCollector<BoundSession>(),
+                           nb::is_weak_referenceable())
+      .def_prop_ro("inputs", [](Self self) { return self.Get()->inputs(); })
+      .def_prop_ro("outputs", [](Self self) { return self.Get()->outputs(); })
+      .def_prop_ro("variables", [](Self self) { return self.Get()->variables(); })
+      .def("run", &BoundSession::Run, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
+           "stream"_a = nb::none(), "steps"_a = 1, "timeout"_a = nb::none())
+      .def("run_raw", &BoundSession::RunRaw, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
+           "on_device"_a = false, "stream"_a = nb::none())
+      .def("read_variable", ReadVariable, "name"_a)
+      .def("write_variable", WriteVariable, "name"_a, "value"_a)
+      .def("stats", [](Self self) { return Call(self, [](Session& s) { return s.stats(); }); })
+      .def("describe",
+           [](Self self) { return Call(self, [](Session& s) { return s.Describe(); }); })
+      .def("trace_json",
+           [](Self self) { return Check(Call(self, [](Session& s) { return s.TraceJson(); })); })
+      .def("close", &BoundSession::Close);
+}
+
+void BindEngine(nb::module_& module) {
+  using Self = const BoundEngine&;
+  nb::class_<BoundEngine>(module, "Engine", nb::is_weak_referenceable())
+      .def("__init__", CreateEngine, nb::kw_only(), "threads"_a = 0, "memory_budget"_a = nb::none(),
+           "allow_tf32"_a = false)
+      .def_prop_ro("threads", [](Self self) { return self.engine->threads(); })
+      .def("compile", Compile, "model"_a, "options"_a)
+      .def("devices",
+           [](Self self) {
+             nb::dict devices;
+             for (const auto& device : WithoutGil([&] { return self.engine->Devices(); }))
+               devices[device.name.c_str()] = device.description;
+             return devices;
+           })
+      .def("trim", [](Self self) { return WithoutGil([&] { return self.engine->Trim().count(); }); })
+      .def(
+          "release_device",
+          [](Self self, const std::string& device) {
+            Check(WithoutGil([&] { return self.engine->ReleaseDevice(device); }));
+          },
+          "device"_a);
+}
+
+}  // namespace
+
+void BindSessions(nb::module_& module) {
+  BindRecords(module);
+  BindSession(module);
+  BindEngine(module);
+}
+
+}  // namespace greenroom::python

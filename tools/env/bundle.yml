@@ -1,0 +1,6 @@
+# For tools/bundle, which installs it into .deps/bundle.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - patchelf=0.19
