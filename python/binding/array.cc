@@ -189,7 +189,8 @@ Result<Array> Import(nb::handle source) {
 Result<Tensor> ImportToKeep(nb::handle source) {
   GR_ASSIGN(Array array, Import(source));
   if (!array.on_host())
-    return InvalidArgument("the tensor must be on the host, and is on {}", DeviceName(array.device));
+    return InvalidArgument("the tensor must be on the host, and is on {}",
+                           DeviceName(array.device));
   if (array.owner == nullptr) return std::move(array.tensor);
   Layout layout = array.tensor.layout();
   layout.offset = 0;

@@ -126,7 +126,8 @@ std::vector<Array> BoundSession::ImportAll(nb::handle sources, const std::vector
   const auto append = [&](nb::handle item) -> Status {
     GR_ASSIGN(Array array, Import(item));
     if (!array.on_host() && DeviceName(array.device) != DeviceName(memory_))
-      return InvalidArgument("it is on {}, and the session on {}", DeviceName(array.device), device_);
+      return InvalidArgument("it is on {}, and the session on {}", DeviceName(array.device),
+                             device_);
     if (!arrays.empty() && array.on_host() != arrays.front().on_host())
       return InvalidArgument("the {}s must be all on the host or all on the device", kind);
     arrays.push_back(std::move(array));

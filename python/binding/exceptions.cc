@@ -7,13 +7,20 @@ namespace {
 
 const char* ClassName(StatusCode code) {
   switch (code) {
-    case StatusCode::kInvalidArgument: return "InvalidArgumentError";
-    case StatusCode::kUnsupported: return "UnsupportedError";
-    case StatusCode::kOutOfMemory: return "OutOfMemoryError";
-    case StatusCode::kCancelled: return "CancelledError";
-    case StatusCode::kDeadlineExceeded: return "DeadlineExceededError";
-    case StatusCode::kUnavailable: return "UnavailableError";
-    default: return "RunError";
+    case StatusCode::kInvalidArgument:
+      return "InvalidArgumentError";
+    case StatusCode::kUnsupported:
+      return "UnsupportedError";
+    case StatusCode::kOutOfMemory:
+      return "OutOfMemoryError";
+    case StatusCode::kCancelled:
+      return "CancelledError";
+    case StatusCode::kDeadlineExceeded:
+      return "DeadlineExceededError";
+    case StatusCode::kUnavailable:
+      return "UnavailableError";
+    default:
+      return "RunError";
   }
 }
 

@@ -17,9 +17,9 @@ void WatchInterpreter();
 // Whether Python delivers signals to this thread. Needs the GIL.
 bool OnMainThread();
 
-// Python ends a daemon thread that outlives it by unwinding its stack, and the process then destroys
-// libraries that a kernel may be using. So at exit the runs of other threads than the main one are
-// cancelled through this token, and waited for; those threads then get SystemExit.
+// Python ends a daemon thread that outlives it by unwinding its stack, and the process then
+// destroys libraries that a kernel may be using. So at exit the runs of other threads than the main
+// one are cancelled through this token, and waited for; those threads then get SystemExit.
 std::stop_token ExitToken();
 bool MustExit();
 void RaiseIfMustExit();

@@ -23,8 +23,9 @@ struct Call {
                 bool read_only) const {
     nb::list arrays;
     for (size_t i = 0; i < types.size(); ++i) {
-      arrays.append(Array{
-          {types[i].dtype, Layout::Dense(types[i].dims), Borrowed(addresses[i])}, device, read_only});
+      arrays.append(Array{{types[i].dtype, Layout::Dense(types[i].dims), Borrowed(addresses[i])},
+                          device,
+                          read_only});
     }
     return arrays;
   }

@@ -165,7 +165,8 @@ void BindEngine(nb::module_& module) {
                devices[device.name.c_str()] = device.description;
              return devices;
            })
-      .def("trim", [](Self self) { return WithoutGil([&] { return self.engine->Trim().count(); }); })
+      .def("trim",
+           [](Self self) { return WithoutGil([&] { return self.engine->Trim().count(); }); })
       .def(
           "release_device",
           [](Self self, const std::string& device) {

@@ -1,0 +1,211 @@
+"""Runs an ONNX model on NumPy arrays and DLPack tensors."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol, Self, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from greenroom import _core
+from greenroom._shape_cache import ShapeCache
+
+Tensors: TypeAlias = Mapping[str, Any] | Sequence[Any]
+
+
+class _Proto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | _Proto
+
+
+def _load(model: ModelSource) -> _core.Model:
+    if isinstance(model, str | os.PathLike):
+        return _core.load_model(model)
+    contents = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+    if not isinstance(contents, bytes):
+        raise TypeError(f"a model is a path, bytes or a ModelProto, not {type(model).__name__}")
+    # Alone in its folder, the model finds no external data.
+    with tempfile.TemporaryDirectory(prefix="greenroom-") as folder:
+        path = os.path.join(folder, "model.onnx")
+        with open(path, "wb") as file:
+            file.write(contents)
+        return _core.load_model(path)
+
+
+def _in_order(tensors: Tensors, names: list[str], kind: str) -> list[Any]:
+    if isinstance(tensors, list | tuple):
+        if len(tensors) == len(names):
+            return list(tensors)
+        problem = f"{len(tensors)} were given"
+    elif isinstance(tensors, dict | Mapping):
+        missing = [name for name in names if name not in tensors]
+        if not missing and len(tensors) == len(names):
+            return [tensors[name] for name in names]
+        unknown = [name for name in tensors if name not in names]
+        problem = f"{unknown[0]!r} is not one of them" if unknown else f"{missing[0]!r} is missing"
+    else:
+        raise TypeError(f"{kind} must be a dict or a list, not {type(tensors).__name__}")
+    raise _core.InvalidArgumentError(f"the model's {kind} are {names}, and {problem}")
+
+
+def _from_numbers(numbers: Any, spec: _core.InputSpec) -> npt.NDArray[Any]:
+    try:
+        array = np.asarray(numbers)
+        # The kind is checked apart from the range, so that 3 is a uint8 and 0.5 is not.
+        if array.size and array.dtype.kind not in ("biuf" if "float" in spec.dtype else "biu"):
+            raise ValueError(f"it holds {array.dtype}")
+        return np.array(numbers, dtype=spec.dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _core.InvalidArgumentError(
+            f'input "{spec.name}" cannot become {spec.dtype}: {error}'
+        ) from None
+
+
+def _is_fixed(spec: _core.InputSpec, dims: Mapping[str, int]) -> bool:
+    if spec.shape is None or spec.decides_shapes:
+        return False
+    return all(isinstance(dim, int) or dim in dims for dim in spec.shape)
+
+
+class Session:
+    """A model, compiled for one device, with its own threads and memory pool. Thread-safe.
+
+    A model with fixed shapes is compiled at once, so `OutOfMemoryError` says before any run that
+    it does not fit. Any other is compiled when a run brings new shapes.
+
+    Args:
+        model: the path of an ONNX file, its contents, or an `onnx.ModelProto`.
+        device: "cpu", "cuda" or "cuda:N".
+        threads: the calling thread included. 0 takes the cores that the process may use.
+        memory_budget: bytes, or a text such as "1GiB". It covers the weights, the intermediate
+            tensors and the outputs that are still alive.
+        dims: fixes dimensions that the model only names.
+        cached_shapes: how many compilations for different shapes are kept.
+        granularity, fusion, allow_tf32: as the `greenroom` command's options.
+        record_trace: keeps what `trace_json` needs.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        device: str = "cpu",
+        threads: int = 0,
+        memory_budget: int | str | None = None,
+        dims: Mapping[str, int] | None = None,
+        cached_shapes: int = 16,
+        granularity: Literal["segment", "kernel"] = "segment",
+        fusion: bool = True,
+        allow_tf32: bool = False,
+        record_trace: bool = False,
+    ) -> None:
+        if cached_shapes < 1:
+            raise _core.InvalidArgumentError(
+                f"cached_shapes is {cached_shapes}; it must be positive"
+            )
+        engine = _core.Engine(threads=threads, memory_budget=memory_budget, allow_tf32=allow_tf32)
+        loaded = _load(model)
+        self._specs = loaded.inputs
+        self._input_names = [spec.name for spec in self._specs]
+        self._output_names = loaded.output_names
+        options: dict[str, Any] = {
+            "device": device,
+            "dims": dict(dims or {}),
+            "granularity": granularity,
+            "fusion": fusion,
+            "record_trace": record_trace,
+        }
+        self._compiled: _core.Session | ShapeCache | None
+        if all(_is_fixed(spec, options["dims"]) for spec in self._specs):
+            self._compiled = engine.compile(loaded, **options)
+        else:
+            # An empty graph finds a bad device or option now.
+            empty = _core.GraphBuilder()
+            empty.output("y", empty.constant(np.zeros(0, np.float32)))
+            engine.compile(empty.build(), **{**options, "dims": {}})
+            self._compiled = ShapeCache(engine, loaded, options, cached_shapes)
+
+    @property
+    def inputs(self) -> list[_core.InputSpec]:
+        """The inputs as the model declares them."""
+        return list(self._specs)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._output_names)
+
+    def run(
+        self,
+        inputs: Tensors = (),
+        *,
+        outputs: Tensors | None = None,
+        timeout: float | None = None,
+        stream: int | None = None,
+    ) -> list[Any]:
+        """Runs one step, without the GIL, and returns NumPy arrays in the graph's order.
+
+        Args:
+            inputs: by name or in order. NumPy arrays and DLPack tensors are read in place, and must
+                not change during the run. Numbers and lists of them take the input's type.
+            outputs: arrays or tensors to write into. They are then what is returned.
+            timeout: seconds until `DeadlineExceededError`. Compilation does not count.
+            stream: the cudaStream_t that produces the tensors, if it is not their library's
+                current one.
+        """
+        arguments = _in_order(inputs, self._input_names, "inputs")
+        for index, value in enumerate(arguments):
+            if type(value) in (int, float, bool, list, tuple):
+                arguments[index] = _from_numbers(value, self._specs[index])
+        buffers = None if outputs is None else _in_order(outputs, self._output_names, "outputs")
+        session = self._open()
+        if isinstance(session, ShapeCache):
+            session, arguments = session.find(arguments)
+        results = session.run(arguments, buffers, stream=stream, timeout=timeout)
+        return [result.numpy() for result in results] if buffers is None else buffers
+
+    @property
+    def variable_names(self) -> list[str]:
+        """What the model keeps from step to step, as a saved training step does."""
+        return [variable.name for variable in self._latest().variables]
+
+    def read_variable(self, name: str) -> npt.NDArray[Any]:
+        """A copy, taken between two steps."""
+        return self._latest().read_variable(name).numpy()
+
+    def write_variable(self, name: str, value: Any) -> None:
+        self._latest().write_variable(name, value)
+
+    def stats(self) -> _core.Stats:
+        """Memory over all runs so far, and the compilation that was used last."""
+        return self._latest().stats()
+
+    def describe(self) -> str:
+        """What compilation did. It is for people, and its form may change."""
+        return self._latest().describe()
+
+    def trace_json(self) -> str:
+        """The runs so far, in Chrome's trace format. It needs `record_trace`."""
+        return self._latest().trace_json()
+
+    def close(self) -> None:
+        """Frees threads and memory once the runs in progress end. Outputs stay valid."""
+        self._compiled = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open(self) -> _core.Session | ShapeCache:
+        compiled = self._compiled
+        if compiled is None:
+            raise _core.UnavailableError("the session is closed")
+        return compiled
+
+    def _latest(self) -> _core.Session:
+        compiled = self._open()
+        return compiled.latest() if isinstance(compiled, ShapeCache) else compiled

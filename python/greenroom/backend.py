@@ -1,0 +1,86 @@
+"""The `onnx.backend` interface. Keyword arguments are `greenroom.Session`'s."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from greenroom import _core
+from greenroom._session import Session, Tensors
+
+_SESSION_OPTIONS = inspect.signature(Session).parameters.keys() - {"model", "device"}
+
+
+class PreparedModel(BackendRep):
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._outputs = namedtupledict("Outputs", session.output_names)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """The outputs, by position or by name."""
+        tensors: Tensors = [inputs] if isinstance(inputs, np.ndarray | np.generic) else inputs
+        outputs: tuple[Any, ...] = self._outputs(*self.session.run(tensors))
+        return outputs
+
+
+class GreenroomBackend(Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        name = device.lower() if ":" in device else f"{device.lower()}:0"
+        return name in _core.Engine(threads=1).devices()
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """A model with open shapes can still be refused when it runs."""
+        try:
+            cls.prepare(model, device, **kwargs)
+        except (_core.UnsupportedError, _core.UnavailableError):
+            return False
+        return True
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        # ONNX's test runner also passes its tolerances.
+        options = {name: value for name, value in kwargs.items() if name in _SESSION_OPTIONS}
+        return PreparedModel(Session(model, device=device.lower(), **options))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Runs one node at `opset_version`, by default the newest that defines its op."""
+        names = [name for name in node.input if name]
+        given = inputs if isinstance(inputs, dict) else dict(zip(names, inputs, strict=True))
+        arrays = {name: np.asarray(value) for name, value in given.items()}
+        graph = helper.make_graph(
+            [node],
+            node.op_type,
+            [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+                for n, a in arrays.items()
+            ],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        version = kwargs.get("opset_version")
+        if version is None:
+            known = onnx.defs.has(node.op_type, node.domain)
+            version = onnx.defs.get_schema(node.op_type, node.domain).since_version if known else 1
+        model = helper.make_model_gen_version(
+            graph, opset_imports=[helper.make_opsetid(node.domain, version)]
+        )
+        return cls.prepare(model, device, **kwargs).run(arrays)
+
+
+is_compatible = GreenroomBackend.is_compatible
+prepare = GreenroomBackend.prepare
+run_model = GreenroomBackend.run_model
+run_node = GreenroomBackend.run_node
+supports_device = GreenroomBackend.supports_device
