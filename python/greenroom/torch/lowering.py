@@ -16,6 +16,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves
+
 from greenroom.torch import fused_ops, ops
 from greenroom.torch.capture import tracing
 from greenroom.torch.decompositions import decomposition_table
@@ -35,12 +41,6 @@ from greenroom.torch.rewrites import rewrite
 from greenroom.torch.rules import Call, Declined, Rule, rule_for
 from greenroom.torch.specs import Sizes, Spec, UnsupportedGraph, inverse
 from greenroom.torch.values import Emitter, Value, is_native
-
-import torch
-from torch.fx import GraphModule, Node
-from torch.fx.node import map_aggregate, map_arg
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves
 
 if TYPE_CHECKING:
     from greenroom._core import GraphBuilder, Ref
@@ -141,10 +141,9 @@ class Lowering:
     def _apply(self, rule: Rule, args: Any, kwargs: Any, results: Any) -> Any:
         single = not isinstance(results, list)
         call = Call(self.emit, [results] if single else results)
-        computed = call.zeros() if all(s is None or s.size == 0 for s in call.results) else None
-        if computed is None:
-            returned = rule(call, *args, **kwargs)
-            computed = returned if isinstance(returned, list | tuple) else [returned]
+        is_empty = all(spec is None or spec.size == 0 for spec in call.results)
+        returned: Any = call.zeros() if is_empty else rule(call, *args, **kwargs)
+        computed = returned if isinstance(returned, list | tuple) else [returned]
         fitted = list(map(self._fit, computed, call.results))
         return fitted[0] if single else fitted
 

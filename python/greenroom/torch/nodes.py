@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from greenroom.torch.specs import SYMBOLIC
-
 import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_leaves
+
+from greenroom.torch.specs import SYMBOLIC
 
 aten = torch.ops.aten
 
@@ -38,7 +38,8 @@ def is_view(node: Node) -> bool:
     """Whether the result shares the memory of the first argument."""
     if node.target is operator.getitem:
         return is_view(node.args[0])
-    return is_op(node) and (node.target.is_view or node.target is aten._unsafe_view.default)
+    views = is_op(node) and (node.target.is_view or node.target is aten._unsafe_view.default)
+    return views and isinstance(node.args[0], Node)
 
 
 def root_of(node: Node) -> Node:

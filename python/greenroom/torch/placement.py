@@ -9,6 +9,12 @@ made by whichever side reads it.
 from __future__ import annotations
 
 import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+from torch.utils._pytree import tree_leaves
 
 from greenroom.torch import fused_ops
 from greenroom.torch.lowering import usable_rule
@@ -24,12 +30,7 @@ from greenroom.torch.nodes import (
     traced,
     traced_tensors,
 )
-from greenroom.torch.specs import SYMBOLIC
-
-import torch
-from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
-from torch.utils._pytree import tree_leaves
+from greenroom.torch.specs import SYMBOLIC, extents
 
 _BOOKKEEPING = (
     fused_ops.random_key,
@@ -40,17 +41,42 @@ _BOOKKEEPING = (
 )
 
 
-def _depends_on_data(node: Node) -> bool:
-    leaves = tree_leaves(traced(node))
-    return any(
-        has_free_unbacked_symbols(leaf)
-        for leaf in leaves
-        if isinstance(leaf, (torch.Tensor, *SYMBOLIC))
-    )
+def _given_symbols(graph: Graph, device: torch.device) -> set[Any]:
+    """Those that a call's shapes and numbers decide, and that do not stem from data.
+
+    A number that nothing needs, such as an input's offset, is left out.
+    """
+    tensors = (tensor for node in graph.nodes for tensor in traced_tensors(node))
+    sizes = (size for tensor in filter(_is_strided, tensors) for size in extents(tensor))
+    needed = {
+        s for size in sizes if isinstance(size, SYMBOLIC) for s in size.node.expr.free_symbols
+    }
+    numbers: list[Any] = []
+    for node in graph.find_nodes(op="placeholder"):
+        value = traced(node)
+        if _is_strided(value):
+            is_plain = _is_readable(value, device) and not has_free_unbacked_symbols(value)
+            numbers += extents(value) if is_plain else ()
+        elif isinstance(value, SYMBOLIC) and (node.users or value.node.expr in needed):
+            numbers.append(value)
+    return {
+        number.node.expr
+        for number in numbers
+        if isinstance(number, SYMBOLIC)
+        and number.node.expr.is_Symbol
+        and not has_free_unbacked_symbols(number)
+    }
 
 
-def _is_strided(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
+def _is_strided(value: Any) -> bool:
+    if not isinstance(value, torch.Tensor):
+        return False
+    return value.layout == torch.strided and not (value.is_quantized or value.is_nested)
+
+
+def _is_readable(tensor: torch.Tensor, device: torch.device) -> bool:
+    """PyTorch lets a 0-d tensor on the host join an op on any device."""
+    return bool(tensor.device == device or (tensor.dim() == 0 and tensor.device.type == "cpu"))
 
 
 def _engine_device(graph: Graph) -> torch.device:
@@ -64,7 +90,8 @@ class Placement:
         self.times: dict[Node, int] = {}
         # Whatever PyTorch has to compute itself, or is given.
         self.in_torch: set[Node] = set()
-        self._foreign = {node for node in graph.nodes if self._is_foreign(node)}
+        symbols = _given_symbols(graph, self.device)
+        self._foreign = {node for node in graph.nodes if self._is_foreign(node, symbols)}
         floor = latest = 0
         for node in graph.nodes:
             if node.op == "output":
@@ -100,13 +127,22 @@ class Placement:
     def engine_can_read(self, node: Node) -> bool:
         return node not in self._foreign
 
-    def _is_foreign(self, node: Node) -> bool:
-        return _depends_on_data(node) or not all(
-            _is_strided(tensor)
-            and (
-                tensor.device == self.device or (tensor.dim() == 0 and tensor.device.type == "cpu")
-            )
-            for tensor in traced_tensors(node)
+    def _is_foreign(self, node: Node, symbols: set[Any]) -> bool:
+        numbers = []
+        for leaf in tree_leaves(traced(node)):
+            if not _is_strided(leaf):
+                numbers.append(leaf)
+            elif not _is_readable(leaf, self.device):
+                return True
+            else:
+                numbers += extents(leaf)
+                if node.op == "call_function" and not is_view(node):
+                    numbers.append(leaf.storage_offset())
+        return not all(
+            number.node.expr.free_symbols <= symbols
+            if isinstance(number, SYMBOLIC)
+            else isinstance(number, int | float | None)
+            for number in numbers
         )
 
     def _needs_torch(self, node: Node) -> bool:

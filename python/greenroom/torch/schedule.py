@@ -6,15 +6,15 @@ import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+
 from greenroom._core import Engine
 from greenroom.torch.nodes import is_number, is_view, traced
 from greenroom.torch.placement import Placement
 from greenroom.torch.specs import Sizes, Spec
 from greenroom.torch.stage import Stage, restrided
-
-import torch
-from torch.fx import GraphModule, Node
-from torch.fx.node import map_aggregate, map_arg
 
 _Step = Callable[[dict[Node, Any]], None]
 
@@ -57,7 +57,8 @@ class Schedule:
         self._sizes = Sizes()
         given = dict(zip(self._placeholders, inputs, strict=True))
         for node, value in given.items():
-            self._sizes.bind(traced(node), value)
+            if placement.engine_can_read(node):
+                self._sizes.bind(traced(node), value)
 
         nodes_by_time: dict[int, list[Node]] = {}
         for node, time in placement.times.items():

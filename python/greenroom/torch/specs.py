@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,8 +59,15 @@ class Spec:
         return True
 
 
+def extents(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return (*tensor.shape, *tensor.stride())
+
+
 class Sizes:
-    """Values for the symbols of one graph."""
+    """Values for the symbols of one graph.
+
+    An input's offset is never among them: each slice of a data set would need a compilation.
+    """
 
     def __init__(self) -> None:
         self._bindings: dict[Any, Any] = {}
@@ -69,9 +77,8 @@ class Sizes:
         """Learns from an input and from what stood for it during tracing."""
         if isinstance(traced, SYMBOLIC) and traced.node.expr.is_Symbol:
             self._bindings.setdefault(traced.node.expr, actual)
-        elif isinstance(traced, torch.Tensor) and traced.layout == torch.strided:
-            layouts = [(*x.shape, *x.stride(), x.storage_offset()) for x in (traced, actual)]
-            for symbol, value in zip(*layouts, strict=False):
+        elif isinstance(actual, torch.Tensor) and actual.layout == torch.strided:
+            for symbol, value in zip(extents(traced), extents(actual), strict=False):
                 self.bind(symbol, value)
 
     def scalar(self, traced: Any) -> Any:
@@ -92,10 +99,13 @@ class Sizes:
             return self.scalar(traced)
         if traced.layout != torch.strided:
             raise UnsupportedGraph(f"a tensor has the layout {traced.layout}")
+        offset = 0
+        with contextlib.suppress(UnsupportedGraph):
+            offset = self.scalar(traced.storage_offset())
         return Spec(
             traced.dtype,
             tuple(map(self.scalar, traced.shape)),
             tuple(map(self.scalar, traced.stride())),
-            self.scalar(traced.storage_offset()),
+            offset,
             traced.device,
         )

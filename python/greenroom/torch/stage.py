@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+from torch.fx import GraphModule, Node
+
 from greenroom._core import Engine, GraphBuilder
 from greenroom.torch.lowering import Lowering
 from greenroom.torch.nodes import is_view
 from greenroom.torch.placement import Placement
 from greenroom.torch.specs import Sizes, Spec, inverse, row_major_strides
-
-import torch
-from torch.fx import GraphModule, Node
 
 
 def _dense(spec: Spec, order: Sequence[int]) -> Spec:
@@ -38,6 +38,8 @@ class _StageLowering(Lowering):
         if is_view(node) and node not in self._placement.in_torch:
             return self.add(node)
         spec = self.spec(node)
+        if spec is None:
+            return None
         ready = False
         if node in self._given:
             tensor = self._given[node]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch
+
 from greenroom.torch.rules import Call, aten, lowers, require
 from greenroom.torch.specs import inverse
 from greenroom.torch.values import Operand, Value, broadcast, concat
-
-import torch
 
 _REDUCTIONS = {
     "add": "add",
@@ -150,7 +150,8 @@ def _index_put(
         x = x.to(torch.int64) if x.dtype == torch.bool else x.widened()
     source = source.to(x.dtype)
     if len(given) == 1 and given[0][1].dtype == torch.bool and source.size == 1:
-        axis, mask = given[0]
+        axis = given[0][0]
+        mask: Value = given[0][1]
         mask = mask.reshape(mask.shape + (1,) * (x.rank - axis - mask.rank))
         source = source.reshape(())
         return mask.select(x + source if accumulate else source, x)

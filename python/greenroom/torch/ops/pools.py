@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
+
 from greenroom.torch import fused_ops
 from greenroom.torch.ops.convolutions import per_axis, require_window_kernel
-from greenroom.torch.rules import Call, aten, lowers, require
+from greenroom.torch.rules import Call, Rule, aten, lowers, require
 from greenroom.torch.values import Shape, Value
-
-import torch
 
 
 def _batched(shape: Shape, rank: int) -> tuple[int, ...]:
@@ -163,15 +163,16 @@ def _adaptive_max(rank: int, call: Call, x: Value, size: Any) -> tuple[Value, Va
     return _max_pool(rank, call, x, kernel)
 
 
-for _rank in (2, 3):
-    for _name, _rule in {
-        "max_pool{}d_with_indices": _max_pool,
-        "max_pool{}d_with_indices_backward": _to_indices,
-        "avg_pool{}d": _average_pool,
-        "avg_pool{}d_backward": _average_pool_backward,
-        "_adaptive_avg_pool{}d": _adaptive_average,
-        "_adaptive_avg_pool{}d_backward": _adaptive_average_backward,
-        "adaptive_max_pool{}d": _adaptive_max,
-        "adaptive_max_pool{}d_backward": _to_indices,
-    }.items():
-        lowers(getattr(aten, _name.format(_rank)))(partial(_rule, _rank))  # type: ignore[arg-type]
+_RULES: dict[str, Rule] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _to_indices,
+    "avg_pool{}d": _average_pool,
+    "avg_pool{}d_backward": _average_pool_backward,
+    "_adaptive_avg_pool{}d": _adaptive_average,
+    "_adaptive_avg_pool{}d_backward": _adaptive_average_backward,
+    "adaptive_max_pool{}d": _adaptive_max,
+    "adaptive_max_pool{}d_backward": _to_indices,
+}
+for _name, _rule in _RULES.items():
+    for _rank in (2, 3):
+        lowers(getattr(aten, _name.format(_rank)))(partial(_rule, _rank))

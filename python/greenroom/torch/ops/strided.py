@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import torch
+
+from greenroom.torch.ops.views import replace_range
 from greenroom.torch.rules import Call, aten, lowers
 from greenroom.torch.specs import Spec, inverse, row_major_strides
 from greenroom.torch.values import Shape, Value
-
-import torch
 
 
 def _positions(call: Call, shape: Shape, strides: Shape, start: int) -> Value:
@@ -33,6 +34,10 @@ def _write(
 ) -> Value:
     if source.size == 0:
         return memory
+    spec = Spec(memory.dtype, tuple(shape), tuple(strides), start, call.results[0].device)
+    if spec.is_dense:
+        places = range(start, start + spec.size)
+        return replace_range(memory, source.permute(spec.order), 0, places)
     positions = _positions(call, shape, strides, start).flat()
     return memory.op("ScatterElements", positions, source.to(memory.dtype).flat())
 

@@ -83,7 +83,7 @@ def _stack(call: Call, parts: list[Value], dim: int = 0) -> Value:
     return _cat(call, [x.reshape((*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
 
 
-def _replace_range(x: Value, source: Value, axis: int, places: range) -> Value:
+def replace_range(x: Value, source: Value, axis: int, places: range) -> Value:
     """`x`, with `source` at `places` along `axis`."""
     if not places:
         return x
@@ -106,13 +106,13 @@ def _slice_scatter(
     end: int | None = None,
     step: int = 1,
 ) -> Value:
-    return _replace_range(x, source, x.axis(dim), range(x.shape[dim])[start:end:step])
+    return replace_range(x, source, x.axis(dim), range(x.shape[dim])[start:end:step])
 
 
 @lowers(aten.select_scatter)
 def _select_scatter(call: Call, x: Value, source: Value, dim: int, index: int) -> Value:
     start = index % x.shape[dim]
-    return _replace_range(x, source, x.axis(dim), range(start, start + 1))
+    return replace_range(x, source, x.axis(dim), range(start, start + 1))
 
 
 def _into_zeros(scatter: Callable[..., Value]) -> Callable[..., Value]:
