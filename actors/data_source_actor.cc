@@ -3,41 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "actors/bindings.h"
 #include "actors/executor.h"
 #include "actors/interop.h"
 #include "base/errors.h"
 
 namespace greenroom {
 
-Status ConformInputs(const Program& program, std::vector<Tensor>& inputs) {
-  if (inputs.size() != program.inputs.size()) {
-    std::vector<std::string> names;
-    names.reserve(program.inputs.size());
-    for (const Program::Port& port : program.inputs) names.push_back(Quoted(port.name));
-    return InvalidArgument("the session takes {} inputs ({}), and {} were given", names.size(),
-                           Join(names), inputs.size());
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [name, type, address] = program.inputs[i];
-    if (inputs[i].dtype() != type.dtype || inputs[i].dims() != type.dims) {
-      return InvalidArgument("input {} is {}, and the model expects {}", Quoted(name),
-                             inputs[i].type().ToString(), type.ToString());
-    }
-    if (inputs[i].data() == nullptr && inputs[i].size() > 0) {
-      return InvalidArgument("input {} has no storage", Quoted(name));
-    }
-    if (!inputs[i].IsDense()) {
-      GR_ASSIGN(inputs[i], inputs[i].Clone());
-    }
-  }
-  return {};
-}
-
 DataSourceActor::DataSourceActor(Step& step) : step_(step), frees_(step.program.devices.size()) {
   for (const SegmentId id : step.program.segments.ids()) {
     const Segment& segment = step.program.segments[id];
     if (segment.predecessors.empty()) roots_.push_back(id);
-    for (const Segment::Release& release : segment.releases) ++frees_[release.device];
+    for (const Segment::Claim& release : segment.releases) ++frees_[release.device];
     all_frees_ += segment.releases.size();
   }
 }
@@ -79,13 +56,14 @@ void DataSourceActor::TakeBatch() {
 void DataSourceActor::Begin() {
   Run& run = *step_.run;
   run.outputs.clear();  // The last step's, whose memory this one can use.
-  step_.executor.variables().BeginStep();
+  if (!step_.program.variables.empty()) step_.executor.variables().BeginStep();
   if (step_.trace != nullptr) step_.trace->Mark(Trace::Kind::kStep, run.steps_done);
   const bool prefetched = step_.inputs_on_device && run.queue != nullptr;
   for (size_t i = 0; i < run.inputs.size(); ++i) {
     step_.blocks[step_.program.inputs[i].address.slot].data =
         prefetched ? step_.prefetcher.Uploaded(i) : run.inputs[i].data<std::byte>();
   }
+  if (!run.options.outputs.empty()) run.Fail(CatchExceptions([&] { return BindOutputs(); }));
   std::ranges::copy(frees_, step_.frees_left.begin());
   if (step_.side_stream != nullptr) run.Fail(AwaitHostWork(step_));
   // An upload counts as part of this step, so that no run ends with a copy under way.
@@ -93,6 +71,16 @@ void DataSourceActor::Begin() {
   step_.progress.Reset(all_frees_ + uploads, roots_.size() + uploads);
   for (const SegmentId root : roots_) step_.Send(step_.segments[root], Message::Kind::kArrow);
   if (uploads > 0) UploadNextBatch();
+}
+
+Status DataSourceActor::BindOutputs() {
+  const std::vector<bool> direct = DirectOutputs(step_.program, *step_.run);
+  for (size_t i = 0; i < direct.size(); ++i) {
+    if (!direct[i]) continue;
+    step_.blocks[step_.program.outputs[i].address.slot].data =
+        step_.run->options.outputs[i].data<std::byte>();
+  }
+  return {};
 }
 
 // Returns whether there is one to upload. A batch that does not fit is refused when its turn comes.

@@ -8,9 +8,6 @@
 
 namespace greenroom {
 
-// Checks `inputs` against the program's, and replaces those that are not dense with copies.
-Status ConformInputs(const Program& program, std::vector<Tensor>& inputs);
-
 // Begins each step: it binds the run's inputs, or the next batch of its queue, and sends the first
 // arrows. While the queue is empty it holds no thread. On an accelerator it uploads the next
 // batch during the step.
@@ -23,6 +20,7 @@ class DataSourceActor final : public Actor {
  private:
   void TakeBatch();
   void Begin();
+  Status BindOutputs();
   bool TakeNextBatch();
   void UploadNextBatch();
   void OnPrefetched();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "actors/bindings.h"
 #include "actors/copy_actor.h"
 #include "actors/data_source_actor.h"
 #include "actors/interop.h"
@@ -36,11 +37,13 @@ void Await(WorkerPool& workers, const Run& run, FunctionRef<void()> start) {
   workers.WorkUntil(run.done, &run, start);
 }
 
-Executor::Executor(ActorRuntime& runtime, std::unique_ptr<const Program> program, bool record_trace)
+Executor::Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
+                   std::unique_ptr<const Program> program, bool record_trace)
     : runtime_(runtime),
+      family_(std::move(family)),
       program_(std::move(program)),
       trace_(record_trace ? std::make_unique<Trace>() : nullptr),
-      variables_(*program_) {
+      queue_(program_->variables.empty() ? own_queue_ : family_->turns) {
   for (const auto& device : program_->devices) {
     memory_managers_.push_back(runtime.MemoryManagerFor(device->allocator()));
   }
@@ -53,7 +56,7 @@ Status Executor::Link() {
     device->AddInterruptHook([this, name = device->name()] { Interrupt(name); });
     if (device == program_->devices.front()) {
       device->AddWriteBackHook(
-          [this] { return shutting_down_ ? Status() : variables_.WriteBack(); });
+          [this] { return shutting_down_ ? Status() : variables().WriteBack(); });
     }
     device->Leave();
   }
@@ -76,7 +79,7 @@ Status Executor::AddStepLocked() {
     GR_ASSIGN(std::unique_ptr<Stream> stream, program.devices[device]->device().CreateStream());
     step->streams.Add(std::move(stream));
   }
-  if (program.devices.size() > 1) {
+  if (program.accelerated) {
     GR_ASSIGN(step->side_stream, program.devices.front()->device().CreateStream());
   }
   for (const Slot& slot : program.slots) step->blocks.Add({slot.base});
@@ -103,10 +106,9 @@ Status Executor::AddStepLocked() {
 
 // Null if the run has to wait its turn.
 Result<Step*> Executor::TakeStepLocked() {
-  if (idle_.empty()) {
-    if (!program_->variables.empty() || steps_.size() >= kMostOverlappingRuns) return nullptr;
-    GR_TRY(CatchExceptions([&] { return AddStepLocked(); }));
-  }
+  if (queue_.running >= (program_->variables.empty() ? kMostOverlappingRuns : 1)) return nullptr;
+  if (idle_.empty()) GR_TRY(CatchExceptions([&] { return AddStepLocked(); }));
+  ++queue_.running;
   Step* const step = idle_.back();
   idle_.pop_back();
   return step;
@@ -117,6 +119,7 @@ Status Executor::Admit(Run& run) {
   if (options.steps.value_or(1) < 1)
     return InvalidArgument("steps is {}; a run has at least one", options.steps.value_or(1));
   GR_TRY(CheckInterop(*program_, run));
+  GR_TRY(CheckBindings(*program_, run));
   if (run.queue == nullptr) GR_TRY(ConformInputs(*program_, run.inputs));
   if (options.deadline && *options.deadline <= Timer::Clock::now()) return DeadlinePassed();
   for (size_t entered = 0; const auto& device : program_->devices) {
@@ -153,7 +156,7 @@ void Executor::Submit(const std::shared_ptr<Run>& run) {
     return Status();
   }));
 
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(queue_.mutex);
   // A run that fails later is found by Rouse, and a release that begins later by its hook.
   if (run->queue != nullptr && interrupted_) run->Fail(Unavailable("the device was released"));
   const Result<Step*> step = run->failed() ? run->status() : TakeStepLocked();
@@ -163,23 +166,24 @@ void Executor::Submit(const std::shared_ptr<Run>& run) {
     run->Detach();
     return Complete(*run);
   }
-  if (*step == nullptr) return queued_.push_back(run);
+  if (*step == nullptr) return queue_.waiting.push_back({this, run});
   (*step)->run = run;
   lock.unlock();
   (*step)->Send((*step)->data_source, Message::Kind::kStart);
 }
 
 void Executor::Rouse(const Run& run) {
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(queue_.mutex);
   for (const auto& step : steps_) {
     if (step->run.get() != &run) continue;
     step->data_source.Send({});
     step->RouseMemoryManagers();
   }
-  const auto queued = std::ranges::find(queued_, &run, &std::shared_ptr<Run>::get);
-  if (queued == queued_.end()) return;
-  const std::shared_ptr<Run> unstarted = std::move(*queued);
-  queued_.erase(queued);
+  const auto queued = std::ranges::find(
+      queue_.waiting, &run, [](const RunQueue::Entry& entry) { return entry.run.get(); });
+  if (queued == queue_.waiting.end()) return;
+  const std::shared_ptr<Run> unstarted = std::move(queued->run);
+  queue_.waiting.erase(queued);
   ++turns_;  // Nothing else keeps the executor from being destroyed until Complete is through.
   lock.unlock();
   Complete(*unstarted);
@@ -189,18 +193,24 @@ void Executor::Rouse(const Run& run) {
 void Executor::Finish(Step& step) {
   step.run->Fail(step.prefetcher.Release());
   step.run->Detach();
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(queue_.mutex);
   const std::shared_ptr<Run> run = std::move(step.run);
-  const bool has_next = !queued_.empty();
-  if (has_next) {
-    step.run = std::move(queued_.front());
-    queued_.pop_front();
-  } else {
-    idle_.push_back(&step);
+  idle_.push_back(&step);
+  --queue_.running;
+  Step* next = nullptr;
+  if (!queue_.waiting.empty()) {
+    auto& [executor, waiting] = queue_.waiting.front();
+    next = *executor->TakeStepLocked();  // It has an idle one: ours, or its only one.
+    next->run = std::move(waiting);
+    ++executor->turns_;  // Another executor must outlast the sending too.
+    queue_.waiting.pop_front();
   }
   lock.unlock();
   Complete(*run);
-  if (has_next) step.Send(step.data_source, Message::Kind::kStart);
+  if (next == nullptr) return;
+  std::atomic<int>& turns = next->executor.turns_;
+  next->Send(next->data_source, Message::Kind::kStart);
+  --turns;
 }
 
 void Executor::Complete(Run& run) {
@@ -210,9 +220,12 @@ void Executor::Complete(Run& run) {
 }
 
 std::vector<std::shared_ptr<Run>> Executor::StopAdmitting() {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(queue_.mutex);
   interrupted_ = true;
-  std::vector<std::shared_ptr<Run>> runs(queued_.begin(), queued_.end());
+  std::vector<std::shared_ptr<Run>> runs;
+  for (const auto& [executor, run] : queue_.waiting) {
+    if (executor == this) runs.push_back(run);
+  }
   for (const auto& step : steps_) {
     if (step->run != nullptr) runs.push_back(step->run);
   }

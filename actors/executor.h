@@ -1,28 +1,28 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "actors/family.h"
 #include "actors/program.h"
 #include "actors/run.h"
 #include "actors/runtime.h"
 #include "actors/trace.h"
-#include "actors/variable_store.h"
 
 namespace greenroom {
 
 struct Step;
 
 // Runs one program. Each run in progress has a set of actors to itself, so runs overlap; the sets
-// are kept for later runs. Runs of a program with variables take turns, in order. Thread-safe.
+// are kept for later runs. The runs of all of a family's programs that have variables take turns,
+// in order. Thread-safe.
 class Executor {
  public:
   static constexpr size_t kMostOverlappingRuns = 64;
 
-  Executor(ActorRuntime& runtime, std::unique_ptr<const Program> program, bool record_trace);
+  Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
+           std::unique_ptr<const Program> program, bool record_trace);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   // Cancels the runs, waits for them, and closes the program's residences.
@@ -33,7 +33,8 @@ class Executor {
 
   const Program& program() const { return *program_; }
   const Trace* trace() const { return trace_.get(); }
-  VariableStore& variables() { return variables_; }
+  const std::shared_ptr<Family>& family() const { return family_; }
+  VariableStore& variables() { return family_->variables; }
 
   // The run always ends, with `done` set, even if it cannot start.
   void Submit(const std::shared_ptr<Run>& run);
@@ -53,17 +54,17 @@ class Executor {
   std::vector<std::shared_ptr<Run>> StopAdmitting();
 
   ActorRuntime& runtime_;
+  const std::shared_ptr<Family> family_;
   const std::unique_ptr<const Program> program_;
   const std::unique_ptr<Trace> trace_;
-  VariableStore variables_;
   std::vector<std::shared_ptr<const ActorRef>> memory_managers_;
   std::atomic<int> turns_ = 0;
   std::atomic<bool> shutting_down_ = false;
 
-  std::mutex mutex_;
+  RunQueue own_queue_;
+  RunQueue& queue_;  // Its mutex guards what follows.
   std::vector<std::unique_ptr<Step>> steps_;
   std::vector<Step*> idle_;
-  std::deque<std::shared_ptr<Run>> queued_;
   bool interrupted_ = false;
 };
 

@@ -21,7 +21,7 @@ Status CheckInterop(const Program& program, const Run& run) {
   const bool takes = interop.stream || interop.ready_event != nullptr || interop.inputs_on_device;
   const bool gives = interop.completion_event != nullptr || !interop.outputs.empty();
   if (!takes && !gives) return {};
-  if (program.devices.size() == 1)
+  if (!program.accelerated)
     return InvalidArgument("interop is for accelerators, and the session runs on the host");
   if (run.queue != nullptr || run.options.steps.value_or(1) != 1) {
     return InvalidArgument("interop is for runs of one step on direct inputs");

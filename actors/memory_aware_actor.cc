@@ -46,19 +46,21 @@ void MemoryAwareActor::OnArrow() {
     if (step_.progress.DropToken() == Progress::State::kStalled) step_.RouseMemoryManagers();
     return;
   }
-  arrows_ = 0;
+  arrows_ = granted_ = 0;
   if (step_.run->failed()) return FinishAtOnce();
   SendMemoryAllocReq();
 }
 
 void MemoryAwareActor::SendMemoryAllocReq() {
   Log(Trace::Kind::kRequest);
-  step_.memory_managers[segment_.memory_device].Send({Message::Kind::kAllocate, &step_, id_});
+  step_.memory_managers[segment_.requests[granted_].device].Send(
+      {Message::Kind::kAllocate, &step_, id_, granted_});
 }
 
 void MemoryAwareActor::OnMemoryAllocFinish() {
   Log(Trace::Kind::kCallback);
   if (step_.run->failed()) return FinishAtOnce();
+  if (++granted_ < segment_.requests.size()) return SendMemoryAllocReq();
   if (segment_.nanoseconds > kLongNanoseconds) step_.workers.ShareBacklog();
   Stream& stream = *step_.streams[segment_.stream];
   step_.run->Fail(CatchExceptions([&] { return Launch(stream); }));

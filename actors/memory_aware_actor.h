@@ -42,6 +42,7 @@ class MemoryAwareActor : public Actor {
   const bool hands_over_early_;
   const bool signals_;  // One of those is on another stream, so it takes an event.
   size_t arrows_ = 0;
+  std::uint32_t granted_ = 0;
   Status device_status_;
 };
 

@@ -14,10 +14,10 @@ void Answer(Step& step, SegmentId segment) {
 }  // namespace
 
 void MemoryManagerActor::Receive(const Message& message) {
-  if (message.kind == Message::Kind::kAllocate) OnAllocate({message.step, message.segment});
+  if (message.kind == Message::Kind::kAllocate)
+    OnAllocate({message.step, message.segment, message.claim});
   if (message.kind == Message::Kind::kFree) {
-    OnFree(*message.step,
-           message.step->program.segments[message.segment].releases[message.release]);
+    OnFree(*message.step, message.step->program.segments[message.segment].releases[message.claim]);
   }
   if (!waiting_.empty()) ServeWaiting();
 }
@@ -35,9 +35,10 @@ void MemoryManagerActor::OnAllocate(Request request) {
 bool MemoryManagerActor::Settle(Request request) {
   Step& step = *request.step;
   const Segment& segment = step.program.segments[request.segment];
+  const Segment::Claim& claim = segment.requests[request.claim];
   missing_.clear();
   sizes_.clear();
-  for (const SlotId slot : segment.requests) {
+  for (const SlotId slot : claim.slots) {
     if (step.blocks[slot].data != nullptr) continue;
     missing_.push_back(slot);
     sizes_.push_back(step.program.slots[slot].size);
@@ -53,11 +54,11 @@ bool MemoryManagerActor::Settle(Request request) {
   }
   for (size_t i = 0; i < missing_.size(); ++i) step.blocks[missing_[i]] = blocks_[i];
   if (!Holds(&step)) holders_.push_back(&step);
-  LogUse(step, segment.memory_device);
+  LogUse(step, claim.device);
   return true;
 }
 
-void MemoryManagerActor::OnFree(Step& step, const Segment::Release& release) {
+void MemoryManagerActor::OnFree(Step& step, const Segment::Claim& release) {
   for (const SlotId slot : release.slots) {
     if (++step.releases_seen[slot] < step.program.slots[slot].users) continue;
     step.releases_seen[slot] = 0;
@@ -69,7 +70,7 @@ void MemoryManagerActor::OnFree(Step& step, const Segment::Release& release) {
     // Nobody will want these outputs, and a waiting request may need their room.
     for (size_t i = 0; step.run->failed() && i < step.program.outputs.size(); ++i) {
       const SlotId slot = step.program.outputs[i].address.slot;
-      if (step.program.slots[slot].device != release.device || step.blocks[slot].data == nullptr)
+      if (step.program.slots[slot].device != release.device || step.blocks[slot].serial == 0)
         continue;
       step.run->Fail(allocator_->Free(std::exchange(step.blocks[slot], {})));
     }
@@ -120,8 +121,9 @@ Status MemoryManagerActor::Report(Request request) const {
   const Step& step = *request.step;
   const Program& program = step.program;
   const Segment& segment = program.segments[request.segment];
+  const Segment::Claim& claim = segment.requests[request.claim];
   Bytes needed;
-  for (const SlotId slot : segment.requests) {
+  for (const SlotId slot : claim.slots) {
     if (step.blocks[slot].data == nullptr) needed += program.slots[slot].size;
   }
 
@@ -130,14 +132,13 @@ Status MemoryManagerActor::Report(Request request) const {
       {stats.persistent, "weights and variables"}};
   Bytes elsewhere = stats.in_use - stats.persistent;
   for (const SlotId slot : program.slots.ids()) {
-    if (program.slots[slot].device != segment.memory_device || step.blocks[slot].serial == 0)
-      continue;
+    if (program.slots[slot].device != claim.device || step.blocks[slot].serial == 0) continue;
     holders.emplace_back(step.blocks[slot].size, Quoted(program.slots[slot].name));
     elsewhere -= step.blocks[slot].size;
   }
   holders.emplace_back(elsewhere, "other runs and outputs that the caller still holds");
 
-  const std::string device = program.devices[segment.memory_device]->name().ToString();
+  const std::string device = program.devices[claim.device]->name().ToString();
   const Bytes free = stats.limit - stats.in_use;
   std::string room = Format("{} has no more to give", device);
   if (stats.limit != Bytes::Unlimited()) {

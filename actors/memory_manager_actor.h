@@ -26,10 +26,11 @@ class MemoryManagerActor final : public Actor {
   struct Request {
     Step* step;
     SegmentId segment;
+    std::uint32_t claim;
   };
 
   void OnAllocate(Request request);
-  void OnFree(Step& step, const Segment::Release& release);
+  void OnFree(Step& step, const Segment::Claim& release);
   // Grants the request or fails its run, unless it should wait.
   bool Settle(Request request);
   void ServeWaiting();

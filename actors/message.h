@@ -28,7 +28,7 @@ struct Message {
   Kind kind = Kind::kLookAgain;
   Step* step = nullptr;
   SegmentId segment;
-  std::uint32_t release = 0;  // For kFree: which of the segment's releases.
+  std::uint32_t claim = 0;  // For kAllocate and kFree: which of the segment's requests or releases.
 };
 
 // What one actor does. Its messages arrive one at a time, on any thread.

@@ -1,30 +1,31 @@
 #include "actors/output_actor.h"
 
+#include <algorithm>
+
 #include "actors/executor.h"
 #include "base/errors.h"
+#include "graph/strided_copy.h"
 
 namespace greenroom {
 namespace {
 
-// It keeps the pool alive, so an output may outlive its engine.
-class OwnedBlock {
- public:
-  OwnedBlock(std::shared_ptr<Allocator> allocator, Block block)
-      : allocator_(std::move(allocator)), block_(block) {}
-  OwnedBlock(const OwnedBlock&) = delete;
-  OwnedBlock& operator=(const OwnedBlock&) = delete;
-  ~OwnedBlock() { std::ignore = allocator_->Free(block_); }
-
- private:
-  std::shared_ptr<Allocator> allocator_;
-  Block block_;
-};
+// `from` is dense. `to` may have any strides and alignment.
+void CopyInto(const Tensor& to, const Tensor& from) {
+  const auto as_bytes = [&](Layout layout) {
+    const auto element = static_cast<std::int64_t>(SizeOf(to.dtype()));
+    for (std::int64_t& stride : layout.strides) stride *= element;
+    layout.dims.push_back(element);
+    layout.strides.push_back(1);
+    return Layout{layout.dims, layout.strides};
+  };
+  StridedCopy(as_bytes(from.layout()), as_bytes(to.layout()), 1).Run(from.data(), to.data());
+}
 
 }  // namespace
 
 void OutputActor::Receive(const Message& /*message*/) {
   Run& run = *step_.run;
-  step_.executor.variables().EndStep();
+  if (!step_.program.variables.empty()) step_.executor.variables().EndStep();
   run.Fail(CatchExceptions([&] { return HandOver(); }));
   // A single step is the common case, and saves a message.
   if (run.queue == nullptr && run.options.steps.value_or(1) == 1)
@@ -32,21 +33,50 @@ void OutputActor::Receive(const Message& /*message*/) {
   step_.Send(step_.loop_count, Message::Kind::kStepDone);
 }
 
+Tensor OutputActor::Take(size_t i) {
+  const Program& program = step_.program;
+  const auto& [name, type, address] = program.outputs[i];
+  const Slot& slot = program.slots[address.slot];
+  if (slot.kind == Slot::Kind::kInput) {
+    const auto port = std::ranges::find(program.inputs, address.slot,
+                                        [](const auto& input) { return input.address.slot; });
+    const Tensor& donated = step_.run->inputs[port - program.inputs.begin()];
+    return {
+        type.dtype, Layout::Dense(type.dims), {std::make_shared<Tensor>(donated), donated.data()}};
+  }
+  const Block block = std::exchange(step_.blocks[address.slot], {});
+  if (block.data == nullptr) return {type.dtype, Layout::Dense(type.dims), nullptr};
+  if (block.serial == 0) return step_.run->options.outputs[i];
+  return {type.dtype, Layout::Dense(type.dims),
+          OwnBlock(program.devices[slot.device]->allocator(), block)};
+}
+
+Status OutputActor::Deliver() {
+  Run& run = *step_.run;
+  const std::vector<Tensor>& buffers = run.options.outputs;
+  std::vector<size_t> astray;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    if (buffers[i].size() == 0) continue;
+    if (buffers[i].data() == run.outputs[i].data() && buffers[i].IsDense()) continue;
+    astray.push_back(i);
+    // One that lies in a donated input might be overwritten by the copy of another.
+    if (step_.program.slots[step_.program.outputs[i].address.slot].kind == Slot::Kind::kInput) {
+      GR_ASSIGN(run.outputs[i], run.outputs[i].Clone());
+    }
+  }
+  for (const size_t i : astray) CopyInto(buffers[i], run.outputs[i]);
+  run.outputs = buffers;
+  return {};
+}
+
 Status OutputActor::HandOver() {
   Run& run = *step_.run;
-  const Program& program = step_.program;
-  run.outputs.reserve(program.outputs.size());
-  for (const auto& [name, type, address] : program.outputs) {
-    std::shared_ptr<void> storage;
-    if (const Block block = step_.blocks[address.slot]; block.data != nullptr) {
-      const auto& allocator = program.devices[program.slots[address.slot].device]->allocator();
-      storage = {std::make_shared<OwnedBlock>(allocator, block), block.data};
-      step_.blocks[address.slot] = {};
-    }
-    run.outputs.emplace_back(type.dtype, Layout::Dense(type.dims), std::move(storage));
-  }
+  run.outputs.reserve(step_.program.outputs.size());
+  for (size_t i = 0; i < step_.program.outputs.size(); ++i) run.outputs.push_back(Take(i));
   if (!run.options.interop.outputs.empty()) run.outputs.clear();
-  if (run.failed() || !run.options.on_step) return {};
+  if (run.failed()) return {};
+  if (!run.options.outputs.empty()) GR_TRY(Deliver());
+  if (!run.options.on_step) return {};
   step_.workers.ShareBacklog();
   return run.options.on_step(run.steps_done, run.outputs);
 }

@@ -15,6 +15,9 @@ class OutputActor final : public Actor {
 
  private:
   Status HandOver();
+  Tensor Take(size_t i);
+  // Copies into the run's own buffers what kernels could not write there.
+  Status Deliver();
 
   Step& step_;
 };

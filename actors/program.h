@@ -36,6 +36,8 @@ struct Slot {
   Bytes size;
   std::byte* base = nullptr;
   std::uint32_t users = 0;  // The segments that free a scratch slot.
+  bool donated = false;     // An input that the step may overwrite.
+  bool arena = false;
 };
 
 struct Address {
@@ -70,7 +72,7 @@ struct LaunchInfo {
 
 // A run of launches on one stream, and one actor's work. A transfer is a segment of its own.
 struct Segment {
-  struct Release {
+  struct Claim {
     DeviceId device;
     std::vector<SlotId> slots;
   };
@@ -83,22 +85,25 @@ struct Segment {
   std::vector<SegmentId> predecessors;
   std::vector<SegmentId> successors;
 
-  // It asks `memory_device` for those of `requests` that the step lacks, and afterwards sends one
-  // free request for each release. The first release is to `memory_device`.
-  DeviceId memory_device;
-  std::vector<SlotId> requests;
-  std::vector<Release> releases;
+  // It makes its requests one after the other, for the slots that the step lacks, and afterwards
+  // sends a free request for each release. A device that gets a request also gets a release.
+  std::vector<Claim> requests;
+  std::vector<Claim> releases;
 };
 
 struct Program {
   struct Port {
     std::string name;
     TensorType type;
-    Address address;  // The start of a slot for inputs and outputs; null for an empty output.
+    // The start of a slot for inputs and outputs, which is an input's for an output that overwrites
+    // it; null for an empty output.
+    Address address;
   };
 
-  // The first is the one that was asked for. If that is not the host, the host follows.
+  // The first is the one that was asked for. If that is an accelerator, the host follows. Then come
+  // other types of memory, which run no kernels.
   IdVector<DeviceId, std::shared_ptr<Residence>> devices;
+  bool accelerated = false;
   IdVector<StreamId, DeviceId> streams;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -109,7 +114,7 @@ struct Program {
   std::vector<Launch> launches;
   std::vector<LaunchInfo> launch_infos;
   IdVector<SegmentId, Segment> segments;  // At least one, in an order that could run.
-  std::vector<std::unique_ptr<Kernel>> kernels;
+  std::vector<std::shared_ptr<const Kernel>> kernels;
 
   // On an accelerator: whether transfers alone touch the inputs, and the outputs.
   bool inputs_only_uploaded = false;

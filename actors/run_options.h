@@ -43,6 +43,10 @@ struct RunOptions {
   std::function<Status(std::int64_t step, const std::vector<Tensor>& outputs)> on_step;
 
   DeviceInterop interop;
+
+  // Empty, or host memory for each output, which every step fills and the run returns. A dense one
+  // is written in place, and takes nothing from the budget. One may be an input's too.
+  std::vector<Tensor> outputs;
 };
 
 }  // namespace greenroom

@@ -1,7 +1,5 @@
 #include "actors/variable_store.h"
 
-#include <algorithm>
-
 #include "base/errors.h"
 
 namespace greenroom {
@@ -15,14 +13,12 @@ Status CopyAndWait(Device& device, void* to, const void* from, Bytes size,
 }
 
 void VariableStore::BeginStep() {
-  if (program_.variables.empty()) return;
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return waiting_ == 0; });
   in_step_ = true;
 }
 
 void VariableStore::EndStep() {
-  if (program_.variables.empty()) return;
   const std::scoped_lock lock(mutex_);
   in_step_ = false;
   changed_.notify_all();
@@ -37,30 +33,36 @@ Status VariableStore::BetweenSteps(FunctionRef<Status()> access) {
   return access();
 }
 
-Result<const Program::Port*> VariableStore::Find(const std::string& name) const {
-  const auto found = std::ranges::find(program_.variables, name, &Program::Port::name);
-  if (found == program_.variables.end())
-    return InvalidArgument("there is no variable {}", Quoted(name));
-  return &*found;
+std::optional<VariableStore::Variable> VariableStore::Find(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = variables_.find(name);
+  return found == variables_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::byte* VariableStore::AddressOf(const Program::Port& variable) const {
-  return program_.slots[variable.address.slot].base + variable.address.offset;
+void VariableStore::Add(const std::string& name, Variable variable) {
+  const std::scoped_lock lock(mutex_);
+  variables_.try_emplace(name, std::move(variable));
 }
 
-Result<Tensor> VariableStore::Download(const Program::Port& variable) const {
-  GR_ASSIGN(Tensor copy, Tensor::Allocate(variable.type));
-  GR_TRY(CopyAndWait(program_.devices.front()->device(), copy.data(), AddressOf(variable),
-                     variable.type.bytes(), CopyDirection::kDeviceToHost));
-  return copy;
+Result<const VariableStore::Variable*> VariableStore::FindLocked(const std::string& name) const {
+  const auto found = variables_.find(name);
+  if (found == variables_.end()) return InvalidArgument("there is no variable {}", Quoted(name));
+  return &found->second;
+}
+
+Result<Tensor> VariableStore::Download(const Variable& variable) const {
+  GR_ASSIGN(const Tensor copy, Tensor::Allocate(variable.type));
+  GR_TRY(CopyAndWait(device_->device(), copy.data(), variable.memory.get(), variable.type.bytes(),
+                     CopyDirection::kDeviceToHost));
+  return copy.View(variable.layout).Dense();
 }
 
 // The write-back hook takes the same lock before the memory goes.
 Result<Tensor> VariableStore::Read(const std::string& name) {
-  GR_ASSIGN(const Program::Port* const variable, Find(name));
   Tensor value;
   GR_TRY(BetweenSteps([&]() -> Status {
-    if (!released_) {
+    GR_ASSIGN(const Variable* const variable, FindLocked(name));
+    if (variable->memory != nullptr) {
       GR_ASSIGN(value, Download(*variable));
     } else if (const auto saved = saved_.find(name); saved != saved_.end()) {
       GR_ASSIGN(value, saved->second.Clone());
@@ -73,26 +75,43 @@ Result<Tensor> VariableStore::Read(const std::string& name) {
 }
 
 Status VariableStore::Write(const std::string& name, const Tensor& value) {
-  GR_ASSIGN(const Program::Port* const variable, Find(name));
-  if (value.type() != variable->type) {
-    return InvalidArgument("variable {} is {}, and the new value is {}", Quoted(name),
-                           variable->type.ToString(), value.type().ToString());
-  }
-  GR_ASSIGN(const Tensor dense, value.Dense());
-  return BetweenSteps([&] {
-    if (released_) return Unavailable("the device of variable {} was released", Quoted(name));
-    return CopyAndWait(program_.devices.front()->device(), AddressOf(*variable), dense.data(),
+  return BetweenSteps([&]() -> Status {
+    GR_ASSIGN(const Variable* const variable, FindLocked(name));
+    if (value.type() != variable->type) {
+      return InvalidArgument("variable {} is {}, and the new value is {}", Quoted(name),
+                             variable->type.ToString(), value.type().ToString());
+    }
+    if (variable->memory == nullptr)
+      return Unavailable("the device of variable {} was released", Quoted(name));
+    // A copy in any case, because `value` may be a view of the variable.
+    GR_ASSIGN(const Tensor staged,
+              value.View(value.layout().Transposed(variable->layout.MemoryOrder())).Clone());
+    return CopyAndWait(device_->device(), variable->memory.get(), staged.data(),
                        variable->type.bytes(), CopyDirection::kHostToDevice);
   });
 }
 
+Result<Tensor> VariableStore::View(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  GR_ASSIGN(const Variable* const variable, FindLocked(name));
+  if (variable->memory == nullptr)
+    return Unavailable("the device of variable {} was released", Quoted(name));
+  return Tensor(variable->type.dtype, variable->layout, variable->memory);
+}
+
 Status VariableStore::WriteBack() {
-  return BetweenSteps([&]() -> Status {
-    released_ = true;
-    for (const Program::Port& variable : program_.variables) {
-      GR_ASSIGN(saved_[variable.name], Download(variable));
+  return BetweenSteps([&] {
+    Status status;
+    for (auto& [name, variable] : variables_) {
+      if (variable.memory == nullptr) continue;
+      if (const Result<Tensor> value = Download(variable); value.ok()) {
+        saved_[name] = *value;
+      } else {
+        status.Update(value.status());
+      }
+      variable.memory = nullptr;
     }
-    return {};
+    return status;
   });
 }
 

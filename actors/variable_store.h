@@ -2,11 +2,13 @@
 
 #include <condition_variable>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
-#include "actors/program.h"
 #include "base/function_ref.h"
+#include "device/residence.h"
 #include "graph/tensor.h"
 
 namespace greenroom {
@@ -14,34 +16,45 @@ namespace greenroom {
 // Copies `size` bytes between the host and a device's memory, and waits for the copy.
 Status CopyAndWait(Device& device, void* to, const void* from, Bytes size, CopyDirection direction);
 
-// The host's access to a program's variables, which falls between two steps. Thread-safe.
+// A session's variables, and the host's access to them, which falls between two steps. Thread-safe.
 class VariableStore {
  public:
-  explicit VariableStore(const Program& program) : program_(program) {}
+  struct Variable {
+    TensorType type;
+    Layout layout;                      // Dense in some order.
+    std::shared_ptr<std::byte> memory;  // The device's. Null once that was released.
+  };
 
-  // The actors bracket each step with these. BeginStep waits for at most one copy.
+  explicit VariableStore(std::shared_ptr<Residence> device) : device_(std::move(device)) {}
+
+  const Residence& device() const { return *device_; }
+  std::optional<Variable> Find(const std::string& name);
+  void Add(const std::string& name, Variable variable);
+
+  // The actors bracket each step that uses variables with these. BeginStep waits for at most one
+  // copy.
   void BeginStep();
   void EndStep();
 
   // Reading still works after the device was released.
   Result<Tensor> Read(const std::string& name);
   Status Write(const std::string& name, const Tensor& value);
+  Result<Tensor> View(const std::string& name);
 
-  // Saves every variable on the host. For the residence's write-back hook.
+  // Saves every variable on the host and lets go of its memory. For a residence's write-back hook.
   Status WriteBack();
 
  private:
-  Result<const Program::Port*> Find(const std::string& name) const;
-  Result<Tensor> Download(const Program::Port& variable) const;
-  std::byte* AddressOf(const Program::Port& variable) const;
+  Result<const Variable*> FindLocked(const std::string& name) const;
+  Result<Tensor> Download(const Variable& variable) const;
   Status BetweenSteps(FunctionRef<Status()> access);
 
-  const Program& program_;
+  const std::shared_ptr<Residence> device_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool in_step_ = false;
   size_t waiting_ = 0;
-  bool released_ = false;
+  std::map<std::string, Variable> variables_;
   std::map<std::string, Tensor> saved_;
 };
 

@@ -3,11 +3,39 @@
 #include "base/errors.h"
 
 namespace greenroom {
+namespace {
+
+class OwnedBlock {
+ public:
+  OwnedBlock(std::shared_ptr<Allocator> allocator, const Block& block)
+      : allocator_(std::move(allocator)), block_(block) {}
+  OwnedBlock(const OwnedBlock&) = delete;
+  OwnedBlock& operator=(const OwnedBlock&) = delete;
+  ~OwnedBlock() { std::ignore = allocator_->Free(block_); }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  Block block_;
+};
+
+}  // namespace
+
+std::shared_ptr<std::byte> OwnBlock(std::shared_ptr<Allocator> allocator, const Block& block) {
+  return {std::make_shared<OwnedBlock>(std::move(allocator), block), block.data};
+}
 
 Residence::Residence(DeviceName name, std::shared_ptr<Device> device)
     : name_(std::move(name)), device_(std::move(device)), allocator_(device_->allocator()) {}
 
 Residence::~Residence() { std::ignore = Close(); }
+
+std::shared_ptr<Residence> Residence::WithOtherMemory(std::string_view type,
+                                                      std::shared_ptr<Allocator> allocator) const {
+  auto other = std::make_shared<Residence>(
+      DeviceName{Format("{} memory of {}", type, name_.backend), name_.id}, device_);
+  other->allocator_ = std::move(allocator);
+  return other;
+}
 
 Status Residence::Enter() {
   const std::scoped_lock lock(mutex_);
@@ -24,12 +52,17 @@ void Residence::Leave() {
   if (--users_ == 0 && closing_) changed_.notify_all();
 }
 
-Result<std::byte*> Residence::AllocatePersistent(Bytes size) {
+Result<std::shared_ptr<std::byte>> Residence::AllocatePersistent(Bytes size) {
   Block block;
   GR_TRY(allocator_->Allocate({&size, 1}, Lifetime::kPersistent, {}, {&block, 1}));
+  std::shared_ptr<std::byte> memory = OwnBlock(allocator_, block);
+  Hold(memory);
+  return memory;
+}
+
+void Residence::Hold(std::shared_ptr<std::byte> memory) {
   const std::scoped_lock lock(mutex_);
-  blocks_.push_back(block);
-  return block.data;
+  held_.push_back(std::move(memory));
 }
 
 void Residence::AddInterruptHook(std::function<void()> interrupt) {
@@ -60,7 +93,7 @@ Status Residence::Close() {
   Status status;
   for (const auto& write_back : std::exchange(write_backs_, {}))
     status.Update(CatchExceptions(write_back));
-  for (const Block& block : std::exchange(blocks_, {})) status.Update(allocator_->Free(block));
+  held_.clear();
   return status;
 }
 

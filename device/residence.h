@@ -13,6 +13,10 @@
 
 namespace greenroom {
 
+// Memory that goes back to `allocator` with its last owner, and keeps the allocator alive until
+// then.
+std::shared_ptr<std::byte> OwnBlock(std::shared_ptr<Allocator> allocator, const Block& block);
+
 // What one graph keeps on one device: its persistent memory, and the hooks that save state from it.
 // Whoever touches that memory does so between Enter and Leave, so that Close can drain them.
 // Thread-safe.
@@ -23,6 +27,12 @@ class Residence {
   Residence& operator=(const Residence&) = delete;
   ~Residence();
 
+  // The same device, as the user of another type of memory, such as the host's pinned memory. The
+  // caller closes it.
+  std::shared_ptr<Residence> WithOtherMemory(std::string_view type,
+                                             std::shared_ptr<Allocator> allocator) const;
+  bool has_devices_memory() const { return allocator_ == device_->allocator(); }
+
   const DeviceName& name() const { return name_; }
   Device& device() const { return *device_; }
   const std::shared_ptr<Allocator>& allocator() const { return allocator_; }
@@ -32,7 +42,9 @@ class Residence {
   void Leave();
 
   // Call these between Enter and Leave.
-  Result<std::byte*> AllocatePersistent(Bytes size);
+  Result<std::shared_ptr<std::byte>> AllocatePersistent(Bytes size);
+  // Becomes one of the owners of another graph's memory.
+  void Hold(std::shared_ptr<std::byte> memory);
   // `interrupt` runs when draining begins, to end work that would otherwise wait for ever.
   void AddInterruptHook(std::function<void()> interrupt);
   // `write_back` runs after the work has drained, while the memory is still there.
@@ -40,21 +52,21 @@ class Residence {
 
   // Admits no more work, and waits for what is under way.
   void Drain();
-  // Drains, runs the hooks and frees the memory, even if a hook fails. A second call waits for the
-  // first.
+  // Drains, runs the hooks and lets go of the memory, even if a hook fails. A second call waits for
+  // the first.
   Status Close();
 
  private:
   const DeviceName name_;
   const std::shared_ptr<Device> device_;
-  const std::shared_ptr<Allocator> allocator_;
+  std::shared_ptr<Allocator> allocator_;
 
   std::mutex close_mutex_;  // Held while hooks run, so that their owner can wait for them.
   std::mutex mutex_;
   std::condition_variable changed_;
   size_t users_ = 0;
   bool closing_ = false;
-  std::vector<Block> blocks_;
+  std::vector<std::shared_ptr<std::byte>> held_;
   std::vector<std::function<void()>> interrupts_;
   std::vector<std::function<Status()>> write_backs_;
 };

@@ -49,42 +49,60 @@ class Order {
       clocks_;  // By stream: one past the last launch known to be over.
 };
 
-Status CheckAlone(const VerifiedBuffer& buffer, const Order& order, Bytes arena, Bytes alignment) {
-  if (buffer.offset.count() % alignment.count() != 0 || buffer.offset + buffer.size > arena) {
+Status CheckAlone(const VerifiedBuffer& buffer, const Order& order,
+                  std::span<const VerifiedRegion> regions) {
+  if (buffer.region >= regions.size() ||
+      buffer.offset.count() % regions[buffer.region].alignment.count() != 0 ||
+      buffer.offset + buffer.size > regions[buffer.region].size ||
+      buffer.offset + buffer.size == Bytes::Unlimited()) {
     return Failed("{} is misaligned or outside the arena", Quoted(buffer.name));
   }
   for (const size_t use : buffer.uses) {
-    if (use >= order.launches() || (use != buffer.uses[0] && !order.Before(buffer.uses[0], use))) {
+    if (use >= order.launches() ||
+        (!buffer.given && use != buffer.uses[0] && !order.Before(buffer.uses[0], use))) {
       return Failed("{} may be read before it is written", Quoted(buffer.name));
     }
   }
   return {};
 }
 
+bool MayFollow(std::span<const VerifiedBuffer> buffers, const Order& order,
+               const VerifiedBuffer& old, const VerifiedBuffer& next) {
+  if (old.kept || next.given) return false;
+  const bool in_place = next.overwrites == static_cast<size_t>(&old - buffers.data()) &&
+                        old.offset == next.offset && old.size == next.size;
+  return std::ranges::all_of(old.uses, [&](size_t use) {
+    return order.Before(use, next.uses[0]) || (in_place && use == next.uses[0]);
+  });
+}
+
 }  // namespace
 
 Status VerifyPlan(std::span<const VerifiedSegment> segments,
-                  std::span<const VerifiedBuffer> buffers, Bytes arena, Bytes alignment) {
+                  std::span<const VerifiedBuffer> buffers,
+                  std::span<const VerifiedRegion> regions) {
   Order order;
   GR_TRY(order.Build(segments));
   std::vector<const VerifiedBuffer*> by_birth;
   for (const VerifiedBuffer& buffer : buffers) {
-    GR_TRY(CheckAlone(buffer, order, arena, alignment));
+    GR_TRY(CheckAlone(buffer, order, regions));
     if (!buffer.uses.empty() && !buffer.size.empty()) by_birth.push_back(&buffer);
   }
-  std::ranges::sort(by_birth, {}, [](const VerifiedBuffer* buffer) { return buffer->uses[0]; });
+  std::ranges::sort(by_birth, {}, [](const VerifiedBuffer* buffer) {
+    return buffer->given ? 0 : buffer->uses[0] + 1;
+  });
 
   // From each address up to the next, who had it last. Earlier holders follow by transitivity.
-  std::map<Bytes, const VerifiedBuffer*> holders = {{Bytes(), nullptr}};
-  const auto boundary = [&](Bytes address) {
-    return holders.emplace(address, std::prev(holders.upper_bound(address))->second).first;
+  using Place = std::pair<size_t, Bytes>;
+  std::map<Place, const VerifiedBuffer*> holders = {{Place(), nullptr}};
+  const auto boundary = [&](Place place) {
+    return holders.emplace(place, std::prev(holders.upper_bound(place))->second).first;
   };
   for (const VerifiedBuffer* const buffer : by_birth) {
-    const auto end = boundary(buffer->offset + buffer->size);
-    const auto begin = boundary(buffer->offset);
+    const auto end = boundary({buffer->region, buffer->offset + buffer->size});
+    const auto begin = boundary({buffer->region, buffer->offset});
     for (auto held = begin; held != end; ++held) {
-      const auto over = [&](size_t use) { return order.Before(use, buffer->uses[0]); };
-      if (held->second != nullptr && !std::ranges::all_of(held->second->uses, over)) {
+      if (held->second != nullptr && !MayFollow(buffers, order, *held->second, *buffer)) {
         return Failed("{} overlaps {}, which may still be in use", Quoted(buffer->name),
                       Quoted(held->second->name));
       }
@@ -93,6 +111,12 @@ Status VerifyPlan(std::span<const VerifiedSegment> segments,
     begin->second = buffer;
   }
   return {};
+}
+
+Status VerifyPlan(std::span<const VerifiedSegment> segments,
+                  std::span<const VerifiedBuffer> buffers, Bytes arena, Bytes alignment) {
+  const VerifiedRegion region{arena, alignment};
+  return VerifyPlan(segments, buffers, {&region, 1});
 }
 
 }  // namespace greenroom

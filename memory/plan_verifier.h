@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -23,11 +24,25 @@ struct VerifiedBuffer {
   std::string_view name;
   Bytes offset;
   Bytes size;
-  std::vector<size_t> uses;  // Launches, ascending. The first one writes it.
+  std::vector<size_t> uses;  // Launches, ascending. The first one writes it, unless it is given.
+  size_t region = 0;
+  bool given = false;  // It has its contents before the first launch.
+  bool kept = false;   // It must have them after the last.
+  // The buffer that its first use may overwrite while reading it, if both are the very same bytes.
+  std::optional<size_t> overwrites;
 };
 
-// Checks that every buffer is aligned and inside the arena, that it is written before its other
+// A stretch of memory that overlaps no other.
+struct VerifiedRegion {
+  Bytes size;
+  Bytes alignment;
+};
+
+// Checks that every buffer is aligned and inside its region, that it is written before its other
 // uses, and that wherever two overlap, all uses of one happen before the other is written.
+Status VerifyPlan(std::span<const VerifiedSegment> segments,
+                  std::span<const VerifiedBuffer> buffers, std::span<const VerifiedRegion> regions);
+// With one region.
 Status VerifyPlan(std::span<const VerifiedSegment> segments,
                   std::span<const VerifiedBuffer> buffers, Bytes arena, Bytes alignment);
 

@@ -1,23 +1,22 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
-#include "base/status.h"
 #include "memory/planner.h"
-#include "scheduler/segments.h"
-#include "scheduler/task_graph.h"
+#include "scheduler/happens_before.h"
+#include "scheduler/share_buffers.h"
 
 namespace greenroom {
 
-// For each buffer, the launches that touch it, ascending.
-using BufferUses = IdVector<BufferId, std::vector<size_t>>;
-BufferUses FindUses(const TaskGraph& graph, const Schedule& schedule);
+// The most bytes of `owners`, each rounded up to `alignment`, that are live at once when the
+// launches run in their numbered order.
+Bytes PeakInOrder(const TaskGraph& graph, const Schedule& schedule, const Sharing& sharing,
+                  std::span<const BufferId> owners, Bytes alignment);
 
-// Places `buffers` in one arena, so that two share bytes only if the schedule's arrows put all uses
-// of one before the other is written. It returns no plan that the verifier has not passed.
-Result<Placement> PlanArena(const TaskGraph& graph, const Schedule& schedule,
-                            const BufferUses& uses, std::span<const BufferId> buffers,
-                            Bytes alignment);
+// Places `owners` in one arena, so that two share bytes only if all uses of one happen before the
+// other is written. Its bound is PeakInOrder.
+Placement PlanArena(const TaskGraph& graph, const Schedule& schedule, const HappensBefore& order,
+                    const Sharing& sharing, std::span<const BufferId> owners, Bytes alignment,
+                    const SearchLimits& limits);
 
 }  // namespace greenroom

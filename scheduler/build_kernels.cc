@@ -27,14 +27,12 @@ void Append(std::vector<TaskId>& to, const std::vector<TaskId>& more) {
 class KernelBuilder {
  public:
   KernelBuilder(const Devices& devices, Graph& graph)
-      : devices_(devices), host_(HostDevice(devices)), graph_(graph), constants_(graph, result_) {}
+      : devices_(devices), host_(devices.size() - 1), graph_(graph), constants_(graph, result_) {}
 
   Result<TaskGraph> Build() {
     AddInputsAndVariables();
     for (const Node& node : graph_.nodes) {
-      const Status status =
-          IsView(node) ? AddView(node) : AddKernel(node, DeviceFor(devices_, graph_, node));
-      if (!status.ok()) return status.In(node.Describe());
+      if (const Status status = AddNode(node); !status.ok()) return status.In(node.Describe());
     }
     for (const Graph::Output& output : graph_.outputs) {
       GR_ASSIGN(const BufferId buffer, OutputBuffer(output.value));
@@ -44,23 +42,32 @@ class KernelBuilder {
   }
 
  private:
+  Status AddNode(const Node& node) {
+    if (IsView(node)) return AddView(node);
+    const DeviceId device = DeviceFor(devices_, graph_, node);
+    const std::optional<Dims> order =
+        node.op == kernel_op::kConcat ? OrderWithoutCopy(node, device) : std::nullopt;
+    return order ? AddConcat(node, device, *order) : AddKernel(node, device);
+  }
+
   void AddInputsAndVariables() {
-    const auto add = [&](ValueId id, Buffer buffer, std::vector<TaskGraph::Port>& ports) {
+    const auto add = [&](ValueId id, Buffer buffer, const Layout& layout,
+                         std::vector<TaskGraph::Port>& ports) {
       const Value& value = graph_.values[id];
-      locations_[id] = {result_.buffers.Add(std::move(buffer)), Layout::Dense(value.type.dims)};
-      ports.push_back({value.name, value.type, locations_[id].buffer});
+      locations_[id] = {result_.buffers.Add(std::move(buffer)), layout};
+      ports.push_back({value.name, value.type, locations_[id].buffer, layout});
     };
     for (const ValueId id : graph_.inputs) {
       add(id, {Buffer::Kind::kInput, graph_.values[id].name, host_, graph_.type(id).bytes()},
-          result_.inputs);
+          Layout::Dense(graph_.type(id).dims), result_.inputs);
     }
     for (const ValueId id : graph_.values.ids()) {
       const Value& value = graph_.values[id];
       if (value.kind != ValueKind::kVariable || !value.data) continue;
-      add(id,
-          StoredBuffer(Buffer::Kind::kVariable, value, *value.data, kPrimaryDevice,
-                       Layout::Dense(value.type.dims)),
-          result_.variables);
+      const Layout layout =
+          Layout::DenseInOrder(value.type.dims, value.data->layout().MemoryOrder());
+      add(id, StoredBuffer(Buffer::Kind::kVariable, value, *value.data, kPrimaryDevice, layout),
+          layout, result_.variables);
     }
   }
 
@@ -103,10 +110,10 @@ class KernelBuilder {
     return graph_.AddComputed(graph_.values[value].name, graph_.type(value));
   }
 
-  Result<ValueId> Copied(ValueId value, const Dims& order) {
+  Result<ValueId> Copied(ValueId value, const Dims& order, DeviceId device) {
     const ValueId copy = NewCopyOf(value);
     const Node node = CopyNode(graph_.values[value].name, value, copy, order);
-    GR_TRY(AddKernel(node, DeviceOf(value)));
+    GR_TRY(AddKernel(node, device));
     return copy;
   }
 
@@ -117,7 +124,7 @@ class KernelBuilder {
       if (DeviceOf(copy) == DeviceOf(value) && LocationOf(copy).layout.SameStrides(layout))
         return copy;
     }
-    GR_ASSIGN(const ValueId copy, Copied(value, layout.MemoryOrder()));
+    GR_ASSIGN(const ValueId copy, Copied(value, layout.MemoryOrder(), DeviceOf(value)));
     copies_[value].push_back(copy);
     return copy;
   }
@@ -145,6 +152,137 @@ class KernelBuilder {
     return copy;
   }
 
+  Bytes Alignment(DeviceId device) const { return devices_[device]->device().info().alignment; }
+
+  // Whether `value` is all of a buffer that could become a part of a group.
+  bool CanJoin(ValueId value, DeviceId device, const Layout& layout) {
+    constexpr int kDeepestNesting = 8;
+    if (graph_.constant(value) != nullptr) return false;
+    const Location& location = LocationOf(value);
+    const Buffer& buffer = result_.buffers[location.buffer];
+    return buffer.kind == Buffer::Kind::kTransient && buffer.device == device &&
+           !buffer.group.valid() && buffer.height < kDeepestNesting &&
+           buffer.size == graph_.type(value).bytes() && location.layout.offset == 0 &&
+           location.layout.SameStrides(layout);
+  }
+
+  // Makes a group of `values`, each in its one of `layouts`, and puts copies in the place of those
+  // that cannot join.
+  Result<BufferId> Join(const std::string& name, std::vector<ValueId>& values,
+                        const std::vector<Layout>& layouts, DeviceId device, Bytes guard) {
+    std::vector<BufferId> parts;
+    std::set<BufferId> taken;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (graph_.constant(values[i]) == nullptr) {
+        GR_ASSIGN(values[i], OnDevice(values[i], device));
+      }
+      if (!CanJoin(values[i], device, layouts[i]) || taken.contains(LocationOf(values[i]).buffer)) {
+        GR_ASSIGN(values[i], Copied(values[i], layouts[i].MemoryOrder(), device));
+      }
+      parts.push_back(LocationOf(values[i]).buffer);
+      taken.insert(parts.back());
+    }
+    return result_.Group(name, parts, Alignment(device), guard);
+  }
+
+  // A memory order in which a Concat's parts are aligned stretches of its output, if at least half
+  // of its bytes can be computed there. Otherwise one kernel for all parts does better.
+  std::optional<Dims> OrderWithoutCopy(const Node& node, DeviceId device) {
+    const TensorType& output = graph_.type(node.outputs[0]);
+    const ValueId largest = std::ranges::max(node.inputs, {}, [&](ValueId input) {
+      return graph_.constant(input) == nullptr ? graph_.type(input).bytes() : Bytes();
+    });
+    if (graph_.constant(largest) != nullptr) return std::nullopt;
+    Dims order = LocationOf(largest).layout.MemoryOrder();
+    const auto outermost =
+        std::ranges::find_if(order, [&](std::int64_t axis) { return output.dims[axis] > 1; });
+    if (outermost == order.end() || *outermost != node.Int("axis")) return std::nullopt;
+    const Bytes alignment = Alignment(device);
+    Bytes offset;
+    Bytes saved;
+    for (const ValueId input : node.inputs) {
+      const TensorType& type = graph_.type(input);
+      if (offset != offset.RoundedUpTo(alignment) || type.bytes().empty()) return std::nullopt;
+      if (CanJoin(input, device, Layout::DenseInOrder(type.dims, order))) saved += type.bytes();
+      offset += type.bytes();
+    }
+    return saved + saved >= offset ? std::optional(std::move(order)) : std::nullopt;
+  }
+
+  Status AddConcat(const Node& node, DeviceId device, const Dims& order) {
+    std::vector<ValueId> parts = node.inputs;
+    std::vector<Layout> layouts;
+    layouts.reserve(parts.size());
+    for (const ValueId part : parts)
+      layouts.push_back(Layout::DenseInOrder(graph_.type(part).dims, order));
+    const ValueId output = node.outputs[0];
+    GR_ASSIGN(const BufferId group,
+              Join(std::string(graph_.values[output].name), parts, layouts, device, {}));
+    Location whole{group, Layout::DenseInOrder(graph_.type(output).dims, order),
+                   ControlDependencies(node)};
+    for (const ValueId part : parts) Append(whole.ready, LocationOf(part).ready);
+    locations_[output] = std::move(whole);
+    return {};
+  }
+
+  // Gives the groups. A kernel that asks for some of its inputs to be contiguous packs none of
+  // them.
+  Result<std::vector<BufferId>> JoinInputs(const Node& node, const KernelPlan& plan,
+                                           DeviceId device, std::vector<ValueId>& inputs) {
+    std::vector<BufferId> groups;
+    for (const auto& [of_outputs, operands, guard] : plan.contiguous) {
+      if (of_outputs || operands.empty()) continue;
+      std::vector<ValueId> values;
+      std::vector<Layout> layouts;
+      for (const size_t i : operands) {
+        values.push_back(inputs[i]);
+        layouts.push_back(plan.inputs[i]);
+      }
+      GR_ASSIGN(groups.emplace_back(), Join(node.name + ".inputs", values, layouts, device, guard));
+      for (size_t i = 0; i < operands.size(); ++i) inputs[operands[i]] = values[i];
+    }
+    return groups;
+  }
+
+  void JoinOutputs(const KernelPlan& plan, Task& task) {
+    for (const auto& [of_outputs, operands, guard] : plan.contiguous) {
+      if (!of_outputs || operands.empty()) continue;
+      std::vector<BufferId> parts;
+      parts.reserve(operands.size());
+      for (const size_t i : operands) parts.push_back(task.outputs[i].buffer);
+      task.groups.push_back(
+          result_.Group(task.info.name + ".outputs", parts, Alignment(task.device), guard));
+    }
+  }
+
+  // The kernel's reuses in which the output has exactly the input's elements, and nothing else that
+  // the kernel reads lies there.
+  std::vector<Reuse> UsableReuses(const Node& node, const KernelPlan& plan,
+                                  const Task& task) const {
+    const auto exact = [&](const Reuse& reuse) {
+      const Operand& in = task.inputs[reuse.input];
+      const TensorType& out = graph_.type(node.outputs[reuse.output]);
+      return in.buffer.valid() && in.offset == 0 &&
+             result_.buffers[in.buffer].size == out.bytes() &&
+             SizeOf(graph_.type(node.inputs[reuse.input]).dtype) == SizeOf(out.dtype) &&
+             plan.inputs[reuse.input].SameStrides(plan.outputs[reuse.output]);
+    };
+    std::vector<Reuse> usable;
+    for (const Reuse& reuse : plan.reuses) {
+      if (reuse.output < node.in_place || std::ranges::count(plan.accumulators, reuse.output) > 0)
+        continue;
+      bool safe = true;
+      for (size_t i = 0; i < task.inputs.size(); ++i) {
+        if (task.inputs[i].buffer != task.inputs[reuse.input].buffer) continue;
+        safe &= std::ranges::any_of(plan.reuses, [&](const Reuse& other) {
+          return other.input == i && other.output == reuse.output && exact(other);
+        });
+      }
+      if (safe) usable.push_back(reuse);
+    }
+    return usable;
+  }
+
   Status AddKernel(const Node& node, DeviceId device) {
     // First the inputs reach the device, so that the kernel is offered the layouts they have there.
     std::vector<ValueId> inputs = node.inputs;
@@ -164,8 +302,13 @@ class KernelBuilder {
     const KernelPlan& plan = built.plan;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!inputs[i].valid() || graph_.constant(inputs[i]) != nullptr) continue;
+      if (i < node.in_place && !(request.layouts[i].SameStrides(plan.inputs[i]) &&
+                                 request.layouts[i].SameStrides(plan.outputs[i]))) {
+        return Unsupported("the kernel cannot update a variable in its memory order");
+      }
       GR_ASSIGN(inputs[i], InLayout(inputs[i], plan.inputs[i]));
     }
+    GR_ASSIGN(std::vector<BufferId> groups, JoinInputs(node, plan, device, inputs));
 
     Task task{
         .info = {node.name, node.OpLabel(), plan.implementation, graph_.type(node.outputs[0])},
@@ -173,7 +316,9 @@ class KernelBuilder {
         .kernel = std::move(built.kernel),
         .predecessors = ControlDependencies(node),
         .nanoseconds = plan.nanoseconds,
-        .uses_all_threads = plan.uses_all_threads};
+        .uses_all_threads = plan.uses_all_threads,
+        .accumulators = plan.accumulators,
+        .groups = std::move(groups)};
     for (size_t i = 0; i < inputs.size(); ++i) {
       const auto packing = std::ranges::find(plan.packings, i, &Packing::input);
       if (!inputs[i].valid()) {
@@ -192,6 +337,8 @@ class KernelBuilder {
                                                 : NewBuffer(value.name, device, value.type.bytes());
       Write(node.outputs[i], buffer, plan.outputs[i], task);
     }
+    JoinOutputs(plan, task);
+    task.reuses = UsableReuses(node, plan, task);
     if (!plan.workspace.empty())
       task.workspace = {NewBuffer(node.name + ".workspace", device, plan.workspace)};
     AddTask(std::move(task));
@@ -239,8 +386,9 @@ class KernelBuilder {
     GR_ASSIGN(value, InLayout(value, Layout::Dense(type.dims)));
     GR_ASSIGN(value, OnDevice(value, host_));
     const Buffer& buffer = result_.buffers[LocationOf(value).buffer];
-    if (buffer.kind != Buffer::Kind::kTransient || buffer.size != type.bytes()) {
-      GR_ASSIGN(value, Copied(value, AllAxes(type.dims.size())));
+    if (buffer.kind != Buffer::Kind::kTransient || buffer.group.valid() ||
+        buffer.size != type.bytes()) {
+      GR_ASSIGN(value, Copied(value, AllAxes(type.dims.size()), host_));
     }
     result_.buffers[LocationOf(value).buffer].kind = Buffer::Kind::kOutput;
     return LocationOf(value).buffer;

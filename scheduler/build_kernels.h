@@ -14,7 +14,10 @@ Status CheckKernelsExist(const Devices& devices, const Graph& graph);
 
 // Builds a kernel for each node. Layouts flow forward: a kernel is offered its inputs as they lie,
 // and a copy is inserted only where it asks for another layout or runs on another device. It adds
-// values to `graph` for those copies.
+// values to `graph` for those copies. A variable keeps the memory order of its first value.
+//
+// Operands that must be contiguous, and the parts of a Concat that would be, are computed straight
+// into a group. One that cannot move there is copied.
 Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph);
 
 }  // namespace greenroom

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 
 #include "graph/tensor.h"
@@ -25,6 +27,12 @@ struct CompileOptions {
   std::map<std::string, Tensor> constant_inputs;
 
   bool record_trace = false;  // For Session::TraceJson.
+
+  // Inputs that a run may overwrite, to save memory. An output may then share the input's storage.
+  std::set<std::string> donated_inputs;
+  // Lets the memory planner search for this long. By default it does a fixed amount of work, so
+  // that a graph always gets the same plan.
+  std::optional<double> plan_seconds;
 };
 
 }  // namespace greenroom

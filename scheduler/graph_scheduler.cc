@@ -7,21 +7,27 @@
 #include "graph/kernel_ops.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/specialize.h"
-#include "scheduler/assign_streams.h"
 #include "scheduler/build_kernels.h"
+#include "scheduler/clear_accumulators.h"
 #include "scheduler/evaluator.h"
 #include "scheduler/link.h"
-#include "scheduler/plan_memory.h"
-#include "scheduler/segments.h"
+#include "scheduler/order_tasks.h"
+#include "scheduler/picture.h"
+#include "scheduler/pinned_staging.h"
+#include "scheduler/share_weights.h"
+#include "scheduler/verify_memory.h"
 
 namespace greenroom {
 
 Result<std::unique_ptr<Executor>> GraphScheduler::Compile(const Model& model) {
+  const std::scoped_lock lock(family_->compiling);
   GR_ASSIGN(Graph graph, Optimize(model));
   GR_TRY(SelectKernels(graph));
   GR_TRY(OptimizeForDevice(graph));
-  GR_ASSIGN(std::unique_ptr<Program> program, Lower(std::move(graph)));
-  return LinkActors(std::move(program));
+  GR_ASSIGN(TaskGraph tasks, BuildTasks(std::move(graph)));
+  GR_TRY(ArrangeTasks(tasks));
+  GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
+  return Link(std::move(tasks), std::move(fitted));
 }
 
 Result<Graph> GraphScheduler::Optimize(const Model& model) {
@@ -63,42 +69,72 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
   return {};
 }
 
-Result<std::unique_ptr<Program>> GraphScheduler::Lower(Graph graph) {
-  const auto computing = graph.nodes.size() - std::ranges::count_if(graph.nodes, IsView);
+Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
+  GR_TRY(AdoptVariableLayouts(*family_, graph));
   GR_ASSIGN(TaskGraph tasks, BuildKernels(devices_, graph));
-  graph = {};
+  for (const std::string& name : options_.donated_inputs) {
+    const auto input = std::ranges::find(tasks.inputs, name, &TaskGraph::Port::name);
+    if (input == tasks.inputs.end())
+      return InvalidArgument("there is no input {} to donate", Quoted(name));
+    // An accelerator works on an upload, which it overwrites anyway.
+    tasks.buffers[input->buffer].donated = !accelerated_;
+  }
   std::set<std::string> fallbacks;
   for (const Task& task : tasks.tasks) {
     if (task.device != kPrimaryDevice && task.info.op != kernel_op::kCopy)
       fallbacks.insert(task.info.op);
   }
   report_.host_fallbacks.assign(fallbacks.begin(), fallbacks.end());
-  Note("build kernels", Format("{} kernels, of which {} change a layout or a device",
-                               tasks.tasks.size(), tasks.tasks.size() - computing));
-
-  const int offered = devices_.front()->device().info().compute_streams;
-  const StreamAssignment streams =
-      AssignStreams(tasks, offered > 0 ? offered : runtime_.workers()->threads());
-  Schedule schedule = CutSegments(tasks, streams, options_.granularity);
-  Note("assign streams",
-       Format("{} segments on {} streams", schedule.segments.size(), schedule.streams.size()));
-
-  GR_ASSIGN(const MemoryPlan plan, PlanMemory(tasks, devices_, options_.granularity, schedule));
-  GR_TRY(CheckBudgets(tasks, devices_, plan));
-  report_.memory = plan.devices;
-  const DeviceMemory& memory = plan.devices[kPrimaryDevice];
-  Note("plan memory", Format("{} buffers; {} for intermediate tensors", tasks.buffers.size(),
-                             memory.scratch.ToString()));
-
-  GR_ASSIGN(std::unique_ptr<Program> program,
-            LinkProgram(devices_, std::move(tasks), std::move(schedule), plan));
-  Note("pack and load weights", (memory.constants + memory.variables).ToString());
-  return program;
+  const auto copies = std::ranges::count_if(tasks.tasks, [](const Task& task) {
+    return task.transfer || task.info.op == kernel_op::kCopy;
+  });
+  Note("build kernels",
+       Format("{} kernels, of which {} change a layout or a device", tasks.tasks.size(), copies));
+  return tasks;
 }
 
-Result<std::unique_ptr<Executor>> GraphScheduler::LinkActors(std::unique_ptr<Program> program) {
-  auto executor = std::make_unique<Executor>(runtime_, std::move(program), options_.record_trace);
+Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
+  const auto [before, after] = OrderTasks(tasks);
+  Note("order kernels",
+       Format("live tensors peak at {}, from {}", after.ToString(), before.ToString()));
+  GR_ASSIGN(const size_t fills, ClearAccumulators(devices_, tasks));
+  if (fills > 0) Note("clear accumulators", Format("{} fills", fills));
+  GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*family_, devices_, tasks));
+  if (!shared.empty()) Note("share weights", shared.ToString());
+  if (accelerated_) Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
+  return {};
+}
+
+Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
+  const int offered = devices_.front()->device().info().compute_streams;
+  GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
+                                    offered > 0 ? offered : runtime_.workers()->threads()));
+  const auto& [schedule, plan] = fitted;
+  const DeviceMemory& memory = plan.devices[kPrimaryDevice];
+  Note("plan memory",
+       Format(
+           "{} segments on {} streams; {} for intermediate tensors, {:.4f}x the bound; {} in place",
+           schedule.segments.size(), schedule.streams.size(), memory.scratch.ToString(),
+           memory.scratch.empty() ? 1
+                                  : static_cast<double>(memory.scratch.count()) /
+                                        static_cast<double>(memory.scratch_bound.count()),
+           std::ranges::count_if(plan.sharing.overwrites, &BufferId::valid)));
+  GR_TRY(VerifyMemory(tasks, devices_, schedule, plan));
+  report_.memory = plan.devices;
+  report_.arenas = PictureArenas(tasks, devices_, schedule, plan);
+  Note("verify memory", Format("{} buffers", tasks.buffers.size()));
+  return fitted;
+}
+
+Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph tasks, Fitted fitted) {
+  GR_ASSIGN(std::unique_ptr<Program> program,
+            LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan));
+  const DeviceMemory& memory = fitted.plan.devices[kPrimaryDevice];
+  Note("pack and load weights", (memory.constants + memory.variables).ToString());
+  auto executor =
+      std::make_unique<Executor>(runtime_, family_, std::move(program), options_.record_trace);
   GR_TRY(executor->Link());
+  GR_TRY(PublishStoredBuffers(tasks, devices_, *family_));
   Note("link actors", Format("{} actors", executor->program().actor_count()));
   return executor;
 }

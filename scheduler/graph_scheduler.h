@@ -7,6 +7,7 @@
 #include "actors/executor.h"
 #include "graph/graph.h"
 #include "scheduler/compile_options.h"
+#include "scheduler/fit.h"
 #include "scheduler/report.h"
 #include "scheduler/task_graph.h"
 
@@ -16,25 +17,35 @@ namespace greenroom {
 class GraphScheduler {
  public:
   // `devices` are the graph's residences: the chosen device's, then the host's if that is another.
-  GraphScheduler(ActorRuntime& runtime, Devices devices, const CompileOptions& options)
-      : runtime_(runtime), devices_(std::move(devices)), options_(options) {}
+  // The graph joins `family`, which is on the same device.
+  GraphScheduler(ActorRuntime& runtime, Devices devices, std::shared_ptr<Family> family,
+                 const CompileOptions& options)
+      : runtime_(runtime),
+        devices_(std::move(devices)),
+        accelerated_(devices_.size() > 1),
+        family_(std::move(family)),
+        options_(options) {}
 
   Result<std::unique_ptr<Executor>> Compile(const Model& model);
 
-  const CompileReport& report() const { return report_; }
+  CompileReport TakeReport() { return std::move(report_); }
 
  private:
   Result<Graph> Optimize(const Model& model);
   Status SelectKernels(Graph& graph);
   Status OptimizeForDevice(Graph& graph);
-  Result<std::unique_ptr<Program>> Lower(Graph graph);
-  Result<std::unique_ptr<Executor>> LinkActors(std::unique_ptr<Program> program);
+  Result<TaskGraph> BuildTasks(Graph graph);
+  Status ArrangeTasks(TaskGraph& tasks);
+  Result<Fitted> AssignMemory(TaskGraph& tasks);
+  Result<std::unique_ptr<Executor>> Link(TaskGraph tasks, Fitted fitted);
 
   // Records the stage that has just ended.
   void Note(std::string stage, std::string outcome);
 
   ActorRuntime& runtime_;
-  const Devices devices_;
+  Devices devices_;
+  const bool accelerated_;
+  const std::shared_ptr<Family> family_;
   const CompileOptions& options_;
   CompileReport report_;
   std::chrono::steady_clock::time_point stage_start_ = std::chrono::steady_clock::now();

@@ -16,19 +16,25 @@ Status Fill(const Buffer& buffer, Device& device, bool host_accessible, std::byt
 
 Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Program& program) {
   Residence& residence = *program.devices[device];
-  for (Slot& slot : program.slots) {
-    if (slot.kind != Slot::Kind::kFixed || slot.device != device) continue;
-    const Result<std::byte*> base = residence.AllocatePersistent(slot.size);
+  IdVector<SlotId, std::shared_ptr<std::byte>> blocks(program.slots.size());
+  for (const SlotId id : program.slots.ids()) {
+    Slot& slot = program.slots[id];
+    if (slot.kind != Slot::Kind::kFixed || slot.device != device || slot.base != nullptr) continue;
+    const auto block = residence.AllocatePersistent(slot.size);
     GR_TRY(
-        base.status().In(Format("the graph's {} on {}", slot.name, residence.name().ToString())));
-    slot.base = *base;
+        block.status().In(Format("the graph's {} on {}", slot.name, residence.name().ToString())));
+    blocks[id] = *block;
+    slot.base = block->get();
   }
   const bool host_accessible = residence.device().info().host_accessible;
   for (const BufferId id : graph.buffers.ids()) {
     Buffer& buffer = graph.buffers[id];
-    std::byte* const base = program.slots[plan.addresses[id].slot].base;
-    if (buffer.device != device || base == nullptr) continue;
-    GR_TRY(Fill(buffer, residence.device(), host_accessible, base + plan.addresses[id].offset));
+    if (buffer.device != device) continue;
+    if (buffer.resident != nullptr) residence.Hold(buffer.resident);
+    const auto& [slot, offset] = plan.addresses[id];
+    if (blocks[slot] == nullptr) continue;
+    buffer.resident = {blocks[slot], blocks[slot].get() + offset};
+    GR_TRY(Fill(buffer, residence.device(), host_accessible, buffer.resident.get()));
     buffer.fill = nullptr;  // It holds the host's copy, which may be the last.
   }
   return {};
@@ -39,8 +45,8 @@ bool OnlyTransferred(const TaskGraph& graph, Buffer::Kind kind, CopyDirection di
   bool only = true;
   for (const Task& task : graph.tasks) {
     if (task.transfer && task.transfer->direction == direction) continue;
-    task.ForEachOperand([&](const Operand& operand) {
-      if (operand.buffer.valid() && graph.buffers[operand.buffer].kind == kind) only = false;
+    task.ForEachBuffer([&](BufferId id) {
+      if (graph.buffers[graph.Outermost(id).buffer].kind == kind) only = false;
     });
   }
   return only;
@@ -48,13 +54,15 @@ bool OnlyTransferred(const TaskGraph& graph, Buffer::Kind kind, CopyDirection di
 
 }  // namespace
 
-Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, TaskGraph graph,
-                                             Schedule schedule, const MemoryPlan& plan) {
+Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accelerated,
+                                             TaskGraph& graph, Schedule schedule,
+                                             const MemoryPlan& plan) {
   auto program = std::make_unique<Program>();
   program->devices = devices;
   program->slots = plan.slots;
   program->step_footprint = plan.devices[kPrimaryDevice].step_footprint;
-  if (devices.size() > 1) {
+  program->accelerated = accelerated;
+  if (accelerated) {
     program->inputs_only_uploaded =
         OnlyTransferred(graph, Buffer::Kind::kInput, CopyDirection::kHostToDevice);
     program->outputs_only_downloaded =
@@ -75,7 +83,8 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, TaskGraph g
   const auto ports = [&](const std::vector<TaskGraph::Port>& from) {
     std::vector<Program::Port> to;
     to.reserve(from.size());
-    for (const auto& [name, type, buffer] : from) to.push_back({name, type, address_of({buffer})});
+    for (const TaskGraph::Port& port : from)
+      to.push_back({port.name, port.type, address_of({port.buffer})});
     return to;
   };
   program->inputs = ports(graph.inputs);

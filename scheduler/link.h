@@ -9,8 +9,10 @@
 
 namespace greenroom {
 
-// Loads the constants and variables onto their devices, and flattens the tasks into a program.
-Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, TaskGraph graph,
-                                             Schedule schedule, const MemoryPlan& plan);
+// Loads the constants and variables onto their devices, and moves the tasks into a program. The
+// buffers of `graph` then say where they reside.
+Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accelerated,
+                                             TaskGraph& graph, Schedule schedule,
+                                             const MemoryPlan& plan);
 
 }  // namespace greenroom

@@ -1,41 +1,41 @@
 #pragma once
 
-#include <string>
-#include <utility>
 #include <vector>
 
-#include "base/status.h"
+#include "memory/planner.h"
+#include "scheduler/compile_options.h"
 #include "scheduler/segments.h"
+#include "scheduler/share_buffers.h"
 #include "scheduler/task_graph.h"
 
 namespace greenroom {
 
-// What a program takes of one device's memory.
+// What a program takes of one type of memory.
 struct DeviceMemory {
   Bytes constants;
   Bytes variables;
+  Bytes shared;   // Constants and variables that the session's other graphs had put there.
   Bytes scratch;  // The arena; at kernel granularity, the peak of the tensors when run in order.
+  Bytes scratch_bound;  // No placement of these tensors, in this order, takes less.
   Bytes outputs;
-  // As the pool rounds them: the first two, and the last two.
+  // In the pool's pages: what it adds of constants and variables, and what a step takes.
   Bytes persistent_footprint;
   Bytes step_footprint;
 
+  Bytes peak() const { return constants + variables + shared + scratch + outputs; }
   Bytes footprint() const { return persistent_footprint + step_footprint; }
 };
 
 struct MemoryPlan {
-  IdVector<SlotId, Slot> slots;  // The fixed ones have no base yet.
+  IdVector<SlotId, Slot> slots;  // The fixed ones have no base yet, unless they are shared.
   IdVector<BufferId, Address> addresses;
   IdVector<DeviceId, DeviceMemory> devices;
+  Sharing sharing;
 };
 
-// Gives every buffer an address, proves the arenas safe with the verifier, and tells each of the
-// schedule's segments what to request and release.
-Result<MemoryPlan> PlanMemory(const TaskGraph& graph, const Devices& devices,
-                              Granularity granularity, Schedule& schedule);
-
-// Refuses a plan that cannot fit its devices' budgets, or their memory, beside the weights that
-// they already hold.
-Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const MemoryPlan& plan);
+// Gives every buffer an address, and tells each of the schedule's segments what to request and
+// release. VerifyMemory proves the result.
+MemoryPlan PlanMemory(const TaskGraph& graph, const Devices& devices, Granularity granularity,
+                      const SearchLimits& limits, Schedule& schedule);
 
 }  // namespace greenroom

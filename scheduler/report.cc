@@ -66,9 +66,12 @@ std::string DescribeAsText(const Program& program, const CompileReport& report) 
     text += Format("Memory on {}\n", program.devices[id]->name().ToString());
     for (const auto& [name, size] : {std::pair("constants", memory.constants),
                                      {"variables", memory.variables},
+                                     {"shared weights", memory.shared},
                                      {"intermediate tensors", memory.scratch},
+                                     {"their lower bound", memory.scratch_bound},
                                      {"outputs", memory.outputs},
-                                     {"smallest budget", memory.footprint()}}) {
+                                     {"predicted peak", memory.peak()},
+                                     {"smallest budget", memory.footprint() + memory.shared}}) {
       text += Format("  {:<22} {:>12}\n", name, size.ToString());
     }
   }

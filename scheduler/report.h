@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "actors/program.h"
+#include "memory/plan_picture.h"
 #include "scheduler/plan_memory.h"
 
 namespace greenroom {
@@ -18,6 +19,7 @@ struct CompileReport {
 
   std::vector<Stage> stages;
   IdVector<DeviceId, DeviceMemory> memory;
+  std::vector<PlanPicture> arenas;
   std::vector<std::string> host_fallbacks;  // The ops that the chosen device left to the host.
 };
 

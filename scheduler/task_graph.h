@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,6 @@ using TaskId = Id<struct TaskTag>;
 using Devices = IdVector<DeviceId, std::shared_ptr<Residence>>;
 
 inline constexpr DeviceId kPrimaryDevice(0);
-inline DeviceId HostDevice(const Devices& devices) { return DeviceId(devices.size() - 1); }
 
 struct Buffer {
   enum class Kind : std::uint8_t { kTransient, kInput, kOutput, kConstant, kVariable };
@@ -30,6 +30,17 @@ struct Buffer {
   Bytes size;
   // For a constant or a variable: writes its contents into host memory.
   std::function<Status(void*)> fill;
+  // Or where it already is, if another graph of the session put it on the device.
+  std::shared_ptr<std::byte> resident;
+  bool donated = false;  // An input that may be overwritten.
+
+  // A group is made of parts that lie at fixed offsets in it. Touching it touches them all.
+  BufferId group;
+  Bytes offset;
+  int height = 0;  // 0 unless it is a group; then one more than its highest part's.
+
+  // Whether it has memory of its own within a step, and so is free to move.
+  bool plain() const { return kind == Kind::kTransient && !group.valid() && height == 0; }
 };
 
 struct Operand {
@@ -41,7 +52,7 @@ struct Operand {
 struct Task {
   LaunchInfo info;
   DeviceId device;
-  std::unique_ptr<Kernel> kernel;  // Null for a transfer.
+  std::shared_ptr<const Kernel> kernel;  // Null for a transfer.
   std::optional<Transfer> transfer;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
@@ -50,11 +61,24 @@ struct Task {
   double nanoseconds = 0;
   bool uses_all_threads = false;
 
+  std::vector<Reuse> reuses;         // Those of the kernel's that its operands allow.
+  std::vector<size_t> accumulators;  // Outputs that no task clears yet.
+  std::vector<BufferId> groups;      // Those of its contiguous operands, which it touches whole.
+
+  // What the kernel is given.
   template <class Visitor>
   void ForEachOperand(const Visitor& visit) const {
     for (const Operand& operand : inputs) visit(operand);
     for (const Operand& operand : outputs) visit(operand);
     visit(workspace);
+  }
+  // What it touches. A buffer may come several times.
+  template <class Visitor>
+  void ForEachBuffer(const Visitor& visit) const {
+    ForEachOperand([&](const Operand& operand) {
+      if (operand.buffer.valid()) visit(operand.buffer);
+    });
+    for (const BufferId group : groups) visit(group);
   }
 };
 
@@ -63,6 +87,7 @@ struct TaskGraph {
     std::string name;
     TensorType type;
     BufferId buffer;
+    Layout layout;  // A variable's.
   };
 
   IdVector<BufferId, Buffer> buffers;
@@ -70,6 +95,15 @@ struct TaskGraph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Port> variables;
+
+  // The outermost group that `buffer` is in, or itself, and where it starts there.
+  Operand Outermost(BufferId buffer) const;
+  // Lays `parts`, which are transient and in no group, end to end at multiples of `alignment`, with
+  // `guard` bytes of the group's own before and after them.
+  BufferId Group(std::string name, std::span<const BufferId> parts, Bytes alignment,
+                 Bytes guard = {});
+  // Keeps the tasks of `order`, which must be one that can run, and numbers them anew.
+  void Reorder(std::span<const TaskId> order);
 };
 
 }  // namespace greenroom

@@ -4,23 +4,9 @@
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
 #include "device/cuda/cuda_backend.h"
-#include "scheduler/graph_scheduler.h"
 #include "session/state.h"
 
 namespace greenroom {
-namespace {
-
-Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const std::string& device) {
-  GR_ASSIGN(const DeviceName chosen, DeviceName::Parse(device));
-  Devices devices;
-  GR_ASSIGN(devices.emplace_back(), registry.Reside(graph, chosen));
-  if (chosen.backend != kCpuBackend) {
-    GR_ASSIGN(devices.emplace_back(), registry.Reside(graph, {kCpuBackend}));
-  }
-  return devices;
-}
-
-}  // namespace
 
 Result<Engine> Engine::Create(const EngineOptions& options) {
   if (options.threads < 0 || options.threads > EngineOptions::kMostThreads) {
@@ -37,21 +23,7 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
 }
 
 Result<Session> Engine::Compile(const Model& model, const CompileOptions& options) const {
-  return CatchExceptions([&]() -> Result<Session> {
-    auto session = std::make_unique<Session::State>(state_);
-    GR_ASSIGN(greenroom::Devices devices, Reside(state_->registry, session->graph, options.device));
-    GraphScheduler scheduler(state_->runtime, std::move(devices), options);
-    GR_ASSIGN(session->executor, scheduler.Compile(model));
-    session->report = scheduler.report();
-    for (const auto& [stage, milliseconds, outcome] : session->report.stages) {
-      state_->logger.Debug(Format("{}: {} ({:.1f} ms)", stage, outcome, milliseconds));
-    }
-    if (const auto& ops = session->report.host_fallbacks; !ops.empty()) {
-      state_->logger.Warning(Format("{} has no kernel for these, so the host runs them: {}",
-                                    options.device, Join(ops)));
-    }
-    return Session(std::move(session));
-  });
+  return Session::State::Compile(state_, nullptr, model, options);
 }
 
 int Engine::threads() const { return state_->runtime.workers()->threads(); }

@@ -78,13 +78,24 @@ Status Session::WriteVariable(const std::string& name, const Tensor& value) {
   return CatchExceptions([&] { return state_->executor->variables().Write(name, value); });
 }
 
+Result<Tensor> Session::ViewVariable(const std::string& name) {
+  return CatchExceptions([&] { return state_->executor->variables().View(name); });
+}
+
+Result<Session> Session::AddGraph(const Model& model, const CompileOptions& options) {
+  return State::Compile(state_->engine, state_->executor->family(), model, options);
+}
+
+const CompileReport& Session::report() const { return state_->report; }
+
 SessionStats Session::stats() const {
   const Program& program = state_->executor->program();
   const MemoryStats memory = program.devices.front()->allocator()->stats();
   SessionStats stats{.kernels = program.launches.size(),
                      .actors = program.actor_count(),
                      .peak_bytes = memory.peak_in_use,
-                     .transient_bytes = memory.peak_transient};
+                     .transient_bytes = memory.peak_transient,
+                     .planned_bytes = state_->report.memory.front().peak()};
   for (const CompileReport::Stage& stage : state_->report.stages)
     stats.compile_ms += stage.milliseconds;
   return stats;

@@ -8,10 +8,13 @@
 #include "actors/run_options.h"
 #include "base/bytes.h"
 #include "base/status.h"
+#include "graph/model.h"
 #include "graph/tensor.h"
+#include "scheduler/compile_options.h"
 
 namespace greenroom {
 
+struct CompileReport;
 class Run;
 class WorkerPool;
 
@@ -27,6 +30,7 @@ struct SessionStats {
   // These two are measured in the pool of the session's device, which an engine's sessions share.
   Bytes peak_bytes;       // All that was in use at once.
   Bytes transient_bytes;  // The peak without weights and variables.
+  Bytes planned_bytes;    // The peak that compilation predicts for one run at a time.
 };
 
 // A run that goes on in the background. Dropping the handle does not stop it. Thread-safe.
@@ -70,9 +74,19 @@ class Session {
   // Runs a step on each batch of `queue`, in the background.
   RunHandle RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options = {});
 
-  // Both copy, between two steps. Reading works even after the device was released.
+  // Compiles another graph for this session's device, whatever `options` name. A variable that one
+  // of the session's graphs has under the same name is shared, with its present value; so is an
+  // equal constant. Graphs with variables take turns, and so share their arena. Each may outlive
+  // the other.
+  Result<Session> AddGraph(const Model& model, const CompileOptions& options = {});
+
+  // These reach the variables of all those graphs. Both copy, between two steps. Reading works even
+  // after the device was released.
   Result<Tensor> ReadVariable(const std::string& name);
   Status WriteVariable(const std::string& name, const Tensor& value);
+  // The variable's own memory, which is the device's, in the memory order of its first value. Use
+  // it only while no step runs. It keeps the memory from being freed.
+  Result<Tensor> ViewVariable(const std::string& name);
 
   SessionStats stats() const;
   // What compilation did, as text and for Graphviz. They are for people; their form may change.
@@ -80,6 +94,9 @@ class Session {
   std::string DescribeAsDot() const;
   // Everything since compilation, in Chrome's trace format. Needs CompileOptions::record_trace.
   Result<std::string> TraceJson() const;
+
+  // For the runner and tests. It is not part of the public API, and may change.
+  const CompileReport& report() const;
 
  private:
   friend class Engine;

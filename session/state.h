@@ -34,6 +34,11 @@ struct Session::State {
     if (!cleared.ok()) engine->logger.Warning(cleared.message());
   }
 
+  // A null `family` starts a new one, on the device of `options`.
+  static Result<Session> Compile(const std::shared_ptr<EngineState>& engine,
+                                 std::shared_ptr<Family> family, const Model& model,
+                                 const CompileOptions& options);
+
   const std::shared_ptr<EngineState> engine;
   const GraphId graph;
   std::unique_ptr<Executor> executor;

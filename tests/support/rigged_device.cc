@@ -107,6 +107,7 @@ class RiggedKernel final : public Kernel {
  private:
   Status Run(const LaunchArgs& args) const {
     if (rig_.before_kernel) GR_TRY(rig_.before_kernel(node_));
+    if (rig_.inspect_launch) rig_.inspect_launch(node_, args);
     return inner_->Launch(args);
   }
 
@@ -164,6 +165,7 @@ class RiggedDevice final : public Device {
     GR_ASSIGN(BuiltKernel built, inner_->BuildKernel(request));
     built.kernel = std::make_unique<RiggedKernel>(rig_, request.node.name, std::move(built.kernel));
     built.plan.nanoseconds *= rig_.cost_factor;
+    if (rig_.adjust_plan) rig_.adjust_plan(request.node, built.plan);
     return built;
   }
 

@@ -22,6 +22,9 @@ struct Rig {
   std::set<std::string> missing_ops;
   // Makes small kernels look worth a stream of their own.
   double cost_factor = 1;
+  // Changes what a node's kernel asks of the scheduler, and sees the addresses that it then gets.
+  std::function<void(const Node&, KernelPlan&)> adjust_plan;
+  std::function<void(const std::string& node, const LaunchArgs&)> inspect_launch;
 };
 
 // The CPU device under a rig, which must outlive it. It also overwrites each block that is freed.

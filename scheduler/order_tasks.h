@@ -1,0 +1,17 @@
+#pragma once
+
+#include "scheduler/task_graph.h"
+
+namespace greenroom {
+
+// The peak of the first device's intermediate tensors, before any of them share memory.
+struct OrderOutcome {
+  Bytes before;
+  Bytes after;
+};
+
+// Puts the tasks in the best of a few orders: the one with the lowest peak, and among those the one
+// that frees soonest. So an update runs as soon as its gradient is there.
+OrderOutcome OrderTasks(TaskGraph& graph);
+
+}  // namespace greenroom

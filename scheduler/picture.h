@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "memory/plan_picture.h"
+#include "scheduler/plan_memory.h"
+
+namespace greenroom {
+
+// A picture of each arena of the plan. Time is counted in launches.
+std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& devices,
+                                       const Schedule& schedule, const MemoryPlan& plan);
+
+}  // namespace greenroom

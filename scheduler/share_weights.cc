@@ -1,0 +1,104 @@
+#include "scheduler/share_weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/errors.h"
+
+namespace greenroom {
+namespace {
+
+// Sharing one constant keeps its graph's whole block alive, which a small one is not worth.
+constexpr Bytes kSmallestShared = Bytes::KiB(4);
+
+auto KeyOf(const Devices& devices, const Buffer& buffer) {
+  return std::tuple<const Allocator*, std::string, Bytes>(devices[buffer.device]->allocator().get(),
+                                                          buffer.name, buffer.size);
+}
+
+// Names repeat among unrelated constants, and folding or packing may depend on shapes, so only the
+// bytes can tell.
+Result<std::shared_ptr<std::byte>> FindEqual(Family& family, const Devices& devices,
+                                             const Buffer& buffer) {
+  Device& device = devices[buffer.device]->device();
+  const size_t size = buffer.size.count();
+  const TensorType raw{DType::kUint8, {static_cast<std::int64_t>(size)}};
+  std::optional<Tensor> ours;
+  const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
+  for (auto entry = begin; entry != end; ++entry) {
+    const std::shared_ptr<std::byte> memory = entry->second.lock();
+    if (memory == nullptr) continue;
+    if (!ours) {
+      GR_ASSIGN(ours, Tensor::Allocate(raw));
+      std::memset(ours->data(), 0, size);
+      GR_TRY(buffer.fill(ours->data()));
+    }
+    Tensor theirs(raw.dtype, Layout::Dense(raw.dims), memory);
+    if (!device.info().host_accessible) {
+      GR_ASSIGN(theirs, Tensor::Allocate(raw));
+      GR_TRY(CopyAndWait(device, theirs.data(), memory.get(), buffer.size,
+                         CopyDirection::kDeviceToHost));
+    }
+    if (std::memcmp(ours->data(), theirs.data(), size) == 0) return memory;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Status AdoptVariableLayouts(Family& family, Graph& graph) {
+  for (Value& value : graph.values) {
+    if (value.kind != ValueKind::kVariable || !value.data) continue;
+    const auto known = family.variables.Find(value.name);
+    if (!known) continue;
+    if (known->type != value.type) {
+      return InvalidArgument("variable {} is {}, and the session has it as {}", Quoted(value.name),
+                             value.type.ToString(), known->type.ToString());
+    }
+    value.data = Tensor(value.type.dtype, known->layout, nullptr);  // Nothing will read it.
+  }
+  return {};
+}
+
+Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph) {
+  std::erase_if(family.constants, [](const auto& entry) { return entry.second.expired(); });
+  Bytes shared;
+  for (Buffer& buffer : graph.buffers) {
+    if (buffer.kind == Buffer::Kind::kVariable) {
+      const auto known = family.variables.Find(buffer.name);
+      if (known && known->memory == nullptr)
+        return Unavailable("the device of variable {} was released", Quoted(buffer.name));
+      if (known) buffer.resident = known->memory;
+    } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared) {
+      GR_ASSIGN(buffer.resident, FindEqual(family, devices, buffer));
+    }
+    if (buffer.resident == nullptr) continue;
+    buffer.fill = nullptr;
+    shared += buffer.size;
+  }
+  return shared;
+}
+
+Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Family& family) {
+  for (const Buffer& buffer : graph.buffers) {
+    if (buffer.kind != Buffer::Kind::kConstant || buffer.size < kSmallestShared ||
+        buffer.resident == nullptr)
+      continue;
+    const auto key = KeyOf(devices, buffer);
+    const auto [begin, end] = family.constants.equal_range(key);
+    if (std::none_of(begin, end,
+                     [&](const auto& entry) { return entry.second.lock() == buffer.resident; }))
+      family.constants.emplace(key, buffer.resident);
+  }
+  // Inside the residence, so that a release of the device either finds them or refuses the graph.
+  GR_TRY(devices.front()->Enter());
+  const Status added = CatchExceptions([&] {
+    for (const auto& [name, type, buffer, layout] : graph.variables)
+      family.variables.Add(name, {type, layout, graph.buffers[buffer].resident});
+    return Status();
+  });
+  devices.front()->Leave();
+  return added;
+}
+
+}  // namespace greenroom

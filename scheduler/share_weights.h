@@ -1,0 +1,21 @@
+// Variables and constants that a graph shares, by name, with the others of its session. The caller
+// holds Family::compiling.
+#pragma once
+
+#include "actors/family.h"
+#include "graph/graph.h"
+#include "scheduler/task_graph.h"
+
+namespace greenroom {
+
+// Gives the variables that the family has their present layouts, and refuses one of another type.
+Status AdoptVariableLayouts(Family& family, Graph& graph);
+
+// Points the variables that the family has, and the constants that it has with the very same bytes,
+// at its memory. Returns their size.
+Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph);
+
+// Offers those of a graph that was linked to the graphs that follow.
+Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Family& family);
+
+}  // namespace greenroom
