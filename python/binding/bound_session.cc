@@ -1,7 +1,7 @@
 #include "python/binding/bound_session.h"
 
 #include <algorithm>
-#include <semaphore>
+#include <future>
 
 #include "base/errors.h"
 #include "python/binding/exceptions.h"
@@ -22,18 +22,20 @@ void* ToPointer(std::uintptr_t address) {
 
 Result<std::vector<Tensor>> RunWatchingSignals(Session& session, std::vector<Tensor> inputs,
                                                RunOptions options) {
-  std::binary_semaphore last_step(0);
+  std::promise<void> last_step;
+  const std::future<void> ending = last_step.get_future();
   options.on_step = [&, steps = options.steps.value_or(1)](std::int64_t step, const auto&) {
-    if (step + 1 == steps) last_step.release();
+    if (step + 1 == steps) last_step.set_value();
     return Status();
   };
   const RunHandle run =
       WithoutGil([&] { return session.RunAsync(std::move(inputs), std::move(options)); });
+  // A run that fails reaches no last step.
+  const auto ends_soon = [&] {
+    return run.done() || ending.wait_for(kSignalInterval) == std::future_status::ready;
+  };
   bool interrupted = false;
-  while (!interrupted &&
-         !WithoutGil([&] { return run.done() || last_step.try_acquire_for(kSignalInterval); })) {
-    interrupted = PyErr_CheckSignals() != 0;
-  }
+  while (!interrupted && !WithoutGil(ends_soon)) interrupted = PyErr_CheckSignals() != 0;
   if (!interrupted) return WithoutGil([&] { return run.Wait(); });
 
   const nb::python_error interruption;

@@ -131,7 +131,7 @@ void BindTensor(nb::module_& module) {
       .def(
           "__init__",
           [](Array* self, nb::handle source) { new (self) Array(Check(Import(source))); },
-          "source"_a)
+          "source"_a.none())
       .def_prop_ro("dtype", [](const Array& self) { return NameOf(self.tensor.dtype()); })
       .def_prop_ro("shape", [](const Array& self) { return ToTuple(self.tensor.dims()); })
       .def_prop_ro("strides",
