@@ -97,8 +97,8 @@ std::vector<Tensor> TakeTensors(std::vector<Array>& arrays) {
 void DeliverTo(std::vector<Tensor> outputs, bool on_device, RunOptions& options) {
   if (on_device) {
     for (const Tensor& output : outputs) options.interop.outputs.push_back(output.data());
-  } else if (!outputs.empty()) {
-    Raise(Unsupported("output buffers must be on the device"));
+  } else {
+    options.outputs = std::move(outputs);
   }
 }
 
@@ -187,6 +187,7 @@ nb::list BoundSession::RunRaw(const std::vector<std::uintptr_t>& inputs,
 nb::list BoundSession::Execute(std::vector<Tensor> inputs, RunOptions options) {
   const std::shared_ptr<Session> session = Get();
   const auto steps = static_cast<double>(options.steps.value_or(1));
+  const bool returns_outputs = options.outputs.empty();
   const bool sees_signals = OnMainThread();
   if (!sees_signals) options.cancellation = ExitToken();
 
@@ -197,7 +198,7 @@ nb::list BoundSession::Execute(std::vector<Tensor> inputs, RunOptions options) {
           : WithoutGil([&] { return session->Run(std::move(inputs), std::move(options)); });
   if (!results.ok()) kernels.Raise(results.status());
   if (steps > 0) step_time_ = (Clock::now() - start) / steps;
-  return Export(*std::move(results));
+  return returns_outputs ? Export(*std::move(results)) : nb::list();
 }
 
 }  // namespace greenroom::python

@@ -43,7 +43,8 @@ Granularity ToGranularity(const std::string& name) {
   Raise(InvalidArgument("granularity is \"segment\" or \"kernel\", not {}", Quoted(name)));
 }
 
-CompileOptions ToCompileOptions(const nb::kwargs& keywords, CompileOptions options) {
+CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
+  CompileOptions options;
   for (const auto& [key, value] : keywords) {
     const auto name = nb::cast<std::string_view>(key);
     if (name == "device") {
@@ -63,6 +64,9 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords, CompileOptions optio
     } else if (name == "constant_inputs") {
       options.constant_inputs =
           ToMap<Tensor>(value, [](nb::handle tensor) { return Check(ImportToKeep(tensor)); });
+    } else if (name == "donated_inputs") {
+      for (const nb::handle input : value)
+        options.donated_inputs.insert(As<std::string>(input, "a name"));
     } else {
       throw nb::type_error(Format("there is no option {}", Quoted(name)).c_str());
     }
@@ -86,7 +90,7 @@ void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget, bool
 }
 
 BoundSession Compile(const BoundEngine& self, const BoundModel& model, const nb::kwargs& keywords) {
-  const CompileOptions options = ToCompileOptions(keywords, {});
+  const CompileOptions options = ToCompileOptions(keywords);
   return {Check(WithoutGil([&] { return self.engine->Compile(model.model, options); })),
           options.device, model.kernels};
 }
@@ -96,6 +100,18 @@ template <class Body>
 auto Call(const BoundSession& self, const Body& body) {
   const std::shared_ptr<Session> session = self.Get();
   return WithoutGil([&] { return body(*session); });
+}
+
+BoundSession AddGraph(const BoundSession& self, const BoundModel& model,
+                      const nb::kwargs& keywords) {
+  const CompileOptions options = ToCompileOptions(keywords);
+  return {Check(Call(self, [&](Session& s) { return s.AddGraph(model.model, options); })),
+          self.device(), model.kernels};
+}
+
+Array ViewVariable(const BoundSession& self, const std::string& name) {
+  return {Check(Call(self, [&](Session& s) { return s.ViewVariable(name); })),
+          MemoryOf(self.device())};
 }
 
 Array ReadVariable(const BoundSession& self, const std::string& name) {
@@ -122,6 +138,8 @@ void BindRecords(nb::module_& module) {
       .def_prop_ro("peak_bytes", [](const SessionStats& self) { return self.peak_bytes.count(); })
       .def_prop_ro("transient_bytes",
                    [](const SessionStats& self) { return self.transient_bytes.count(); })
+      .def_prop_ro("planned_bytes",
+                   [](const SessionStats& self) { return self.planned_bytes.count(); })
       .def("__repr__", [](const SessionStats& self) {
         return Format(
             "Stats(compile_ms={:.1f}, kernels={}, actors={}, peak_bytes={}, transient_bytes={})",
@@ -141,6 +159,8 @@ void BindSession(nb::module_& module) {
            "stream"_a = nb::none(), "steps"_a = 1, "timeout"_a = nb::none())
       .def("run_raw", &BoundSession::RunRaw, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
            "on_device"_a = false, "stream"_a = nb::none())
+      .def("add_graph", AddGraph, "model"_a, "options"_a)
+      .def("view_variable", ViewVariable, "name"_a)
       .def("read_variable", ReadVariable, "name"_a)
       .def("write_variable", WriteVariable, "name"_a, "value"_a)
       .def("stats", [](Self self) { return Call(self, [](Session& s) { return s.stats(); }); })
