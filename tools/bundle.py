@@ -20,6 +20,7 @@ from pathlib import Path
 DEPS = (Path(__file__).resolve().parent.parent / ".deps").resolve()
 CONDA = DEPS / "build"
 CAF = DEPS / "caf/usr"
+BINUTILS = CONDA / "x86_64-conda-linux-gnu/bin"
 SYSROOT = CONDA / "x86_64-conda-linux-gnu/sysroot"
 # A process must have one unwinder, so libgcc_s is the system's too.
 SYSTEM = re.compile(r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread|gcc_s))\.so\.\d")
@@ -55,8 +56,7 @@ def closure(files: list[Path]) -> dict[str, Path]:
 
 
 def defined_symbols(libraries: Iterable[Path]) -> set[str]:
-    nm = CONDA / "bin/x86_64-conda-linux-gnu-nm"
-    listing = output_of(nm, "--dynamic", "--defined-only", "--portability", *libraries)
+    listing = output_of(BINUTILS / "nm", "--dynamic", "--defined-only", "--portability", *libraries)
     rows = (line.split() for line in listing.splitlines() if not line.endswith(":"))
     # The absolute ones are the names of versions.
     return {row[0].partition("@")[0] for row in rows if row and row[1] != "A"}
@@ -83,7 +83,7 @@ def bundle(files: list[Path], libraries: dict[str, Path], folder: Path) -> None:
         def relink(source: Path, target: Path, *options: str) -> None:
             """Replaces `target` whole, since a running process may have it mapped."""
             partial = target.with_name(target.name + ".partial")
-            shutil.copyfile(source, partial)
+            output_of(BINUTILS / "strip", "--strip-debug", "-o", partial, source)
             partial.chmod(0o755)
             for name in set(needed(partial)) & names.keys():
                 options += ("--replace-needed", name, names[name])

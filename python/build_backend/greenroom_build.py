@@ -24,8 +24,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 VERSION = re.findall(r'__version__ = "(.+)"', (PACKAGE / "__init__.py").read_text())[0]
 RELEASE = f"{PROJECT['name']}-{VERSION}"
 DIST_INFO = f"{RELEASE}.dist-info"
-# The glibc of the sysroot in tools/env/build.yml.
-PLATFORM = "manylinux_2_34_x86_64"
+# The libraries need glibc 2.34 and GCC 12's libgcc_s, and this is the first platform with both.
+PLATFORM = "manylinux_2_35_x86_64"
 COMPILED_IN = ("cli11", "dlpack", "indicators", "nanobind", "nlohmann_json")
 
 
@@ -94,7 +94,8 @@ def _metadata() -> str:
         fields.append(("Provides-Extra", extra))
         fields += [("Requires-Dist", f'{each}; extra == "{extra}"') for each in requirements]
     header = "".join(f"{name}: {value}\n" for name, value in fields)
-    return f"{header}\n" + (ROOT / PROJECT["readme"]).read_text(encoding="utf-8")
+    readme = (ROOT / PROJECT["readme"]).read_text(encoding="utf-8")
+    return f"{header}\n{readme}"
 
 
 def _write_dist_info(parent: Path) -> Path:

@@ -32,7 +32,10 @@ def _load(model: ModelSource) -> _core.Model:
         path = os.path.join(folder, "model.onnx")
         with open(path, "wb") as file:
             file.write(contents)
-        return _core.load_model(path)
+        try:
+            return _core.load_model(path)
+        except _core.Error as error:
+            raise type(error)(str(error).replace(f'"{path}"', "the model")) from None
 
 
 def _in_order(tensors: Tensors, names: list[str], kind: str) -> list[Any]:

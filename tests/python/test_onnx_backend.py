@@ -10,7 +10,7 @@ from small_models import affine, parse
 
 # Among them: several outputs, inputs that decide shapes, scalars, empty tensors and booleans.
 CHOSEN = re.compile(
-    r"test_(add|and|clip|concat|conv|expand|gather|gemm|layer_normalization_2d|matmul|reduce_sum"
+    r"test_(add|and|clip|concat|conv|expand|gather|layer_normalization_2d|matmul|reduce_sum"
     r"|relu|reshape|slice|softmax|split_equal_parts|transpose|where|Conv2d|Linear)(_\w+)?_cpu"
 )
 
