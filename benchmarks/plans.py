@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from contenders import RUNNER
-from main import Table
+from tables import Table
 
 TIGHT = [f"{letter}.1048576" for letter in "ABCDEFGHIJK"]
 CAPACITY = 1_048_576
