@@ -8,6 +8,7 @@
 #include "device/cpu/kernels.h"
 #include "device/cpu/vector_math.h"
 #include "graph/kernel_ops.h"
+#include "graph/training_ops.h"
 #include "memory/caching_pool.h"
 
 namespace greenroom {
@@ -73,6 +74,27 @@ class CpuDevice final : public Device {
       {kernel_op::kGather, GatherKernel()},
       {kernel_op::kGatherElements, GatherElementsKernel()},
       {kernel_op::kGatherNd, GatherNdKernel()},
+      {kernel_op::kScatterElements, ScatterElementsKernel()},
+      {kernel_op::kScatterNd, ScatterNdKernel()},
+      {kernel_op::kTopK, TopKKernel()},
+      {kernel_op::kConvInputGrad, ConvolutionKernel()},
+      {kernel_op::kConvWeightGrad, ConvWeightGradKernel()},
+      {kernel_op::kMaxPoolGrad, PoolKernel()},
+      {kernel_op::kAveragePoolGrad, PoolKernel()},
+      {kernel_op::kMaxPoolIndices, PoolKernel()},
+      {kernel_op::kBatchNormTraining, BatchNormKernel()},
+      {kernel_op::kBatchNormGrad, BatchNormKernel()},
+      {kernel_op::kLayerNormTraining, LayerNormTrainingKernel()},
+      {kernel_op::kLayerNormGrad, LayerNormGradKernel()},
+      {kernel_op::kAttention, AttentionKernel()},
+      {kernel_op::kAttentionGrad, AttentionGradKernel()},
+      {kernel_op::kCrossEntropy, CrossEntropyKernel()},
+      {kernel_op::kCrossEntropyGrad, CrossEntropyKernel()},
+      {kernel_op::kEmbeddingGrad, EmbeddingGradKernel()},
+      {kernel_op::kRandomUniform, RandomUniformKernel()},
+      {kernel_op::kDropout, DropoutKernel()},
+      {kernel_op::kAdamUpdate, UpdateKernel()},
+      {kernel_op::kMomentumUpdate, UpdateKernel()},
   };
 };
 

@@ -5,6 +5,7 @@
 
 #include "graph/dtype.h"
 #include "graph/expression.h"
+#include "graph/kernel_ops.h"
 
 namespace greenroom::cpu {
 
@@ -19,6 +20,13 @@ template <class T>
 ElementFunction<T> FindElementFunction(Opcode opcode);
 template <>
 ElementFunction<float> FindElementFunction<float>(Opcode opcode);
+
+// What combines two partial results. A mean still has to be divided.
+inline Opcode CombiningOpcode(Reduction reduction) {
+  constexpr Opcode kOpcodes[] = {Opcode::kAdd, Opcode::kAdd, Opcode::kMul, Opcode::kMax,
+                                 Opcode::kMin};
+  return kOpcodes[static_cast<size_t>(reduction)];
+}
 
 inline bool IsComputeType(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat64 || dtype == DType::kInt64 ||

@@ -162,6 +162,11 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
     Layout walk = request.layouts[i].BroadcastTo(output.dims).Transposed(order);
     MergeAxes({&walk, 1});
     const DType dtype = request.input(i).dtype;
+    // A tile of every input is read before that of the output is written.
+    if (request.node.in_place == 0 && SizeOf(dtype) == SizeOf(output.dtype) &&
+        request.layouts[i].SameStrides(plan.outputs[0])) {
+      plan.reuses.push_back({0, i});
+    }
     Operand operand{
         .length = walk.dims.back(), .stride = walk.strides.back(), .native = dtype == DTypeOf<T>()};
     walk.dims.pop_back();

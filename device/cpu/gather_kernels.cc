@@ -2,28 +2,11 @@
 
 #include <cstring>
 
-#include "base/errors.h"
+#include "device/cpu/indices.h"
 #include "device/cpu/kernels.h"
 
 namespace greenroom::cpu {
 namespace {
-
-// The i-th of `count` indices addresses an axis of sizes[i % sizes.size()].
-Status CheckIndices(const std::int64_t* indices, std::int64_t count, const Dims& sizes) {
-  for (std::int64_t i = 0; i < count;) {
-    for (const std::int64_t size : sizes) {
-      const std::int64_t index = indices[i++];
-      if (index < -size || index >= size) {
-        return Failed("index {} is out of range for an axis of size {}", index, size);
-      }
-    }
-  }
-  return {};
-}
-
-std::int64_t FromStart(std::int64_t index, std::int64_t size) {
-  return index < 0 ? index + size : index;
-}
 
 // Builds a kernel whose output is `pieces` runs of `length` elements. `locate(indices, piece)`
 // gives the position in the data at which a run starts.
@@ -88,12 +71,7 @@ Result<BuiltKernel> BuildGatherNd(const KernelRequest& request, const Context& c
       ElementCount(request.input(1).dims) / depth / ElementCount({dims.begin(), first});
   return CopyRuns(request, context, Layout::Dense(dims), Layout::Dense(request.output().dims),
                   sizes, length, [=](const std::int64_t* indices, std::int64_t piece) {
-                    std::int64_t position = piece / per_batch;
-                    for (std::int64_t i = 0; i < depth; ++i) {
-                      position =
-                          position * sizes[i] + FromStart(indices[piece * depth + i], sizes[i]);
-                    }
-                    return position * length;
+                    return FlatIndex(piece / per_batch, indices + piece * depth, sizes) * length;
                   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -38,10 +39,48 @@ KernelDef CumSumKernel();
 KernelDef GatherKernel();
 KernelDef GatherElementsKernel();
 KernelDef GatherNdKernel();
+KernelDef ScatterElementsKernel();
+KernelDef ScatterNdKernel();
+KernelDef TopKKernel();
+KernelDef ConvWeightGradKernel();
+KernelDef BatchNormKernel();
+KernelDef LayerNormTrainingKernel();
+KernelDef LayerNormGradKernel();
+KernelDef AttentionKernel();
+KernelDef AttentionGradKernel();
+KernelDef CrossEntropyKernel();
+KernelDef EmbeddingGradKernel();
+KernelDef RandomUniformKernel();
+KernelDef DropoutKernel();
+KernelDef UpdateKernel();
 
 inline bool Always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
 inline DType InputType(const Graph& graph, const Node& node) {
   return graph.type(node.inputs[0]).dtype;
+}
+
+inline bool TakesWideFloat(const Graph& graph, const Node& node) {
+  return InputType(graph, node) == DType::kFloat32 || InputType(graph, node) == DType::kFloat64;
+}
+
+// Chooses between the builders of a kernel that TakesWideFloat.
+template <auto kForFloat, auto kForDouble>
+Result<BuiltKernel> BuildFloat(const KernelRequest& request, const Context& context) {
+  return (request.input(0).dtype == DType::kFloat32 ? kForFloat : kForDouble)(request, context);
+}
+
+// A plan in which every operand is row-major.
+inline KernelPlan DensePlan(const KernelRequest& request, std::string implementation) {
+  KernelPlan plan{std::move(implementation)};
+  for (const Layout& input : request.layouts) plan.inputs.push_back(Layout::Dense(input.dims));
+  for (size_t i = 0; i < request.node.outputs.size(); ++i) {
+    plan.outputs.push_back(Layout::Dense(request.output(i).dims));
+  }
+  return plan;
+}
+
+constexpr std::int64_t CeilDiv(std::int64_t count, std::int64_t size) {
+  return (count + size - 1) / size;
 }
 
 // How many threads are worth waking for work that takes `nanoseconds` on one.
@@ -70,6 +109,22 @@ class WorkSplit {
     workers_->ParallelFor(
         parts_, [&](int part) { body(count_ * part / parts_, count_ * (part + 1) / parts_); });
   }
+
+  // Calls `body(part, item)` for each item, for those that are large or uneven. They go to
+  // whichever part is free, so a result must not depend on that. Calls with one `part`, which is
+  // below parts(), never overlap, and can share a workspace.
+  template <class Body>
+  void RunEach(const Body& body) const {
+    if (parts_ <= 1) {
+      for (std::int64_t item = 0; item < count_; ++item) body(0, item);
+      return;
+    }
+    std::atomic<std::int64_t> next = 0;
+    workers_->ParallelFor(parts_, [&](int part) {
+      for (std::int64_t item = next++; item < count_; item = next++) body(part, item);
+    });
+  }
+  int parts() const { return parts_; }
 
  private:
   WorkerPool* workers_;

@@ -11,7 +11,8 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
   const Slabs slabs = Slabs::Around(request.layouts[0], {std::ssize(dims) - 1}, /*innermost=*/true);
   const dnnl::memory::desc rows = Describe(Layout::Dense({slabs.outer, slabs.length}));
   builder.Read(DNNL_ARG_SRC, 0, slabs.layout, rows);
-  builder.Write(slabs.layout, rows);
+  builder.Write(DNNL_ARG_DST, slabs.layout, rows);
+  builder.AllowInPlace();
   auto flags = dnnl::normalization_flags::none;
   if (request.has(1)) {
     const Layout vector = Layout::Dense({slabs.length});

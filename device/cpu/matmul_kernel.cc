@@ -1,14 +1,22 @@
-// Matrix products: float32 on oneDNN, and a plain loop for float64 and integers.
+// Matrix products: the choice between oneDNN and our own tiles, and a plain loop for integers.
 
 #include "base/errors.h"
 #include "device/cpu/element_functions.h"
 #include "device/cpu/primitive_builder.h"
+#include "device/cpu/tiled_matmul.h"
 
 namespace greenroom::cpu {
 namespace {
 
+// Whether oneDNN can pack the right-hand side once, at compile time.
+bool HasFixedWeights(const Graph& graph, const Node& node) {
+  const Tensor* const b = graph.constant(node.inputs[1]);
+  return b != nullptr && b->dtype() == DType::kFloat32 && b->dims().size() == 2;
+}
+
 bool Supports(const Graph& graph, const Node& node) {
-  if (InputType(graph, node) == DType::kFloat32) return SupportsEpilogue(node);
+  if (HasFixedWeights(graph, node)) return SupportsEpilogue(graph, node);
+  if (TakesWideFloat(graph, node)) return SupportsTiledMatMul(node);
   return IsComputeType(InputType(graph, node)) && !node.inputs[2].valid() &&
          node.expression.code.empty();
 }
@@ -69,11 +77,11 @@ Result<BuiltKernel> BuildPrimitive(const KernelRequest& request, const Context& 
     builder.Read(argument, input, std::move(layout), memory);
     return memory;
   };
-  const bool packs = request.constant(1) != nullptr && request.input(1).dims.size() == 2;
+  const bool packs = HasFixedWeights(request.graph, request.node);
   const dnnl::memory::desc a = read(DNNL_ARG_SRC, 0);
   const dnnl::memory::desc b = packs ? AnyFormat(request.input(1).dims) : read(DNNL_ARG_WEIGHTS, 1);
   const dnnl::memory::desc product = Describe(Layout::Dense(out_shape));
-  builder.Write(Layout::Dense(out), product);
+  builder.Write(DNNL_ARG_DST, Layout::Dense(out), product);
   builder.AddEpilogue(Layout::Dense(out), product);
   dnnl::memory::desc bias;
   if (request.has(2)) {
@@ -95,8 +103,8 @@ Result<BuiltKernel> BuildPrimitive(const KernelRequest& request, const Context& 
 }
 
 // Integers multiply as unsigned, so that an overflow wraps.
-template <class T>
 BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
+  using T = std::uint64_t;
   const Dims& out = request.output().dims;
   const Layout a = Layout::Dense(request.input(0).dims);
   const Layout b = Layout::Dense(request.input(1).dims);
@@ -126,13 +134,24 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
   });
 }
 
+bool PrefersOnednn(const KernelRequest& request) {
+  if (HasFixedWeights(request.graph, request.node)) return true;
+  const Dims shape = OnednnShape(request, request.output().dims);
+  // Our tiles would be mostly padding for a large product with a vector.
+  const bool thin = shape.back() < 8 || shape[shape.size() - 2] < 4;
+  return thin && Products(request) > 1 << 16 && request.output().dtype == DType::kFloat32 &&
+         SupportsEpilogue(request.graph, request.node);
+}
+
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
-  const DType dtype = request.output().dtype;
-  if (dtype == DType::kFloat64) return BuildLoop<double>(request, context);
-  if (dtype != DType::kFloat32) return BuildLoop<std::uint64_t>(request, context);
-  Result<BuiltKernel> built = BuildPrimitive(request, context, /*strided=*/true);
-  if (built.ok()) return built;
-  return BuildPrimitive(request, context, /*strided=*/false);
+  if (!IsFloat(request.output().dtype)) return BuildLoop(request, context);
+  if (PrefersOnednn(request)) {
+    for (const bool strided : {true, false}) {
+      Result<BuiltKernel> built = BuildPrimitive(request, context, strided);
+      if (built.ok()) return built;
+    }
+  }
+  return BuildTiledMatMul(request, context);
 }
 
 }  // namespace

@@ -126,10 +126,13 @@ Dims Gaps(Dims dilations) {
   return dilations;
 }
 
-bool SupportsEpilogue(const Node& node) {
+bool SupportsEpilogue(const Graph& graph, const Node& node) {
+  // oneDNN's clamps turn NaN into a number, which would hide that training has diverged.
+  const bool trains = graph.constant(node.inputs[kWeightsInput]) == nullptr;
   const std::vector<Instruction>& code = node.expression.code;
-  return code.size() <= kMostPostOps &&
-         std::ranges::all_of(code, [](const Instruction& i) { return PostOpFor(i).has_value(); });
+  return code.size() <= kMostPostOps && std::ranges::all_of(code, [&](const Instruction& i) {
+           return PostOpFor(i).has_value() && (!trains || OperandCount(i.opcode) == 2);
+         });
 }
 
 class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
@@ -149,8 +152,7 @@ class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
   }
 
   Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
-    // Only a dense tensor can be cut into groups.
-    const bool usable = constant.layout().rank() == 2 && constant.layout().IsDenseInSomeOrder();
+    const bool usable = constant.layout().IsDenseInSomeOrder();
     GR_ASSIGN(const Tensor source, usable ? constant : constant.Dense());
     const ScopedConcurrency concurrency(all_threads);
     OnednnStreams streams(onednn);
@@ -192,9 +194,9 @@ void PrimitiveBuilder::Read(int argument, size_t input, Layout layout, const mem
   kernel_->main.arguments.push_back({argument, memory, Call::Place::kInput, input});
 }
 
-void PrimitiveBuilder::Write(Layout layout, const memory::desc& memory) {
+void PrimitiveBuilder::Write(int argument, Layout layout, const memory::desc& memory) {
   plan_.outputs = {std::move(layout)};
-  kernel_->main.arguments.push_back({DNNL_ARG_DST, memory, Call::Place::kOutput});
+  kernel_->main.arguments.push_back({argument, memory, Call::Place::kOutput});
 }
 
 void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& memory) {
@@ -214,8 +216,6 @@ void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& mem
 }
 
 void PrimitiveBuilder::ReadWeights(Arrange arrange, const memory::desc& packed) {
-  const Layout dense = Layout::Dense(request_.input(kWeightsInput).dims);
-  const memory::desc plain = Describe(arrange(dense));
   if (request_.constant(kWeightsInput) != nullptr) {
     const std::vector<std::uint8_t> format = memory::desc(packed).get_blob();
     plan_.packings.push_back({kWeightsInput, Bytes(packed.get_size()),
@@ -225,6 +225,9 @@ void PrimitiveBuilder::ReadWeights(Arrange arrange, const memory::desc& packed) 
     kernel_->weights = packed;
     return;
   }
+  const Layout& given = request_.layouts[kWeightsInput];
+  const Layout dense = Layout::DenseInOrder(given.dims, given.MemoryOrder());
+  const memory::desc plain = Describe(arrange(dense));
   const dnnl::reorder::primitive_desc reorder(engine(), plain, engine(), packed);
   kernel_->repack = {dnnl::reorder(reorder),
                      {{DNNL_ARG_FROM, plain, Call::Place::kInput, kWeightsInput},

@@ -18,7 +18,7 @@ dnnl::memory::desc DescribeChannelsLast(const Dims& dims);
 Dims Gaps(Dims dilations);
 
 // Whether oneDNN can apply the epilogue of the product `node`.
-bool SupportsEpilogue(const Node& node);
+bool SupportsEpilogue(const Graph& graph, const Node& node);
 
 // Makes a kernel of one oneDNN primitive. While it lives, the primitives that this thread creates
 // are made for the kernel's thread count. oneDNN's exceptions pass through it.
@@ -34,10 +34,13 @@ class PrimitiveBuilder {
 
   // Each binds one argument of the primitive, and asks the scheduler for `layout`.
   void Read(int argument, size_t input, Layout layout, const dnnl::memory::desc& memory);
-  void Write(Layout layout, const dnnl::memory::desc& memory);
+  void Write(int argument, Layout layout, const dnnl::memory::desc& memory);
 
   // Adds the node's epilogue to attributes(). Its operands are read as the output is written.
   void AddEpilogue(const Layout& layout, const dnnl::memory::desc& memory);
+
+  // Lets the output take the memory of input 0.
+  void AllowInPlace() { plan_.reuses = {{0, 0}}; }
 
   // Binds input 1, which `arrange` views as oneDNN's weights, in the format `packed`. Constant
   // weights are packed once, and others on each launch.

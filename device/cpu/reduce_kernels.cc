@@ -59,9 +59,7 @@ struct Combiner {
 template <class T>
 BuiltKernel BuildReduce(const KernelRequest& request, const Context& context) {
   const auto reduction = static_cast<Reduction>(request.node.Int("reduction"));
-  constexpr Opcode kOpcodes[] = {Opcode::kAdd, Opcode::kAdd, Opcode::kMul, Opcode::kMax,
-                                 Opcode::kMin};
-  const Combiner<T> combiner{FindElementFunction<T>(kOpcodes[static_cast<size_t>(reduction)])};
+  const Combiner<T> combiner{FindElementFunction<T>(CombiningOpcode(reduction))};
   const Slabs slabs = Slabs::Around(request.layouts[0], request.node.Ints("axes"));
   KernelPlan plan = PlanFor(request, slabs, std::is_same_v<T, float> ? "highway" : "scalar");
   const std::int64_t strips = (slabs.inner + kWidth - 1) / kWidth;
@@ -143,8 +141,9 @@ void SoftmaxRows(const double* in, double* out, size_t rows, size_t length, bool
   for (size_t row = 0; row < rows; ++row, in += length, out += length) {
     const double top = *std::max_element(in, in + length);
     double sum = 0;
-    for (size_t i = 0; i < length; ++i) sum += out[i] = std::exp(in[i] - top);
-    for (size_t i = 0; i < length; ++i) out[i] = log ? in[i] - top - std::log(sum) : out[i] / sum;
+    for (size_t i = 0; i < length; ++i) sum += std::exp(in[i] - top);
+    for (size_t i = 0; i < length; ++i)
+      out[i] = log ? in[i] - top - std::log(sum) : std::exp(in[i] - top) / sum;
   }
 }
 
@@ -154,6 +153,7 @@ BuiltKernel BuildSoftmax(const KernelRequest& request, const Context& context) {
   const Slabs slabs =
       Slabs::Around(request.layouts[0], {request.node.Int("axis")}, /*innermost=*/true);
   KernelPlan plan = PlanFor(request, slabs, std::is_same_v<T, float> ? "highway" : "scalar");
+  plan.reuses = {{0, 0}};
   const WorkSplit split(context, slabs.outer,
                         Elements(slabs) + 30 * static_cast<double>(slabs.outer), plan);
   return MakeKernel(std::move(plan), [=, length = slabs.length](const LaunchArgs& args) {

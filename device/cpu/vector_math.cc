@@ -3,9 +3,8 @@
 #include <cmath>
 
 #include "device/cpu/element_functions.h"
+#include "device/cpu/vector_targets.h"
 
-// Highway compiles the rest of this file once for each target: SSE2, AVX2 and AVX-512.
-#define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3))
 #define HWY_TARGET_INCLUDE "device/cpu/vector_math.cc"
 // clang-format off
 #include <hwy/foreach_target.h>
@@ -162,7 +161,7 @@ void Softmax(const float* in, float* out, size_t rows, size_t length, bool log) 
     V sum = tail_power;
     for (size_t i = 0; i < whole; i += kLanes) {
       const V power = Exp(hn::LoadU(kTag, in + i) - top);
-      hn::StoreU(power, kTag, out + i);
+      if (!log) hn::StoreU(power, kTag, out + i);
       sum = sum + power;
     }
     sum = hn::SumOfLanes(kTag, sum);
