@@ -1,7 +1,7 @@
 // Matrix products: the choice between oneDNN and our own tiles, and a plain loop for integers.
 
 #include "base/errors.h"
-#include "device/cpu/element_functions.h"
+#include "device/cpu/epilogue.h"
 #include "device/cpu/primitive_builder.h"
 #include "device/cpu/tiled_matmul.h"
 
@@ -15,8 +15,8 @@ bool HasFixedWeights(const Graph& graph, const Node& node) {
 }
 
 bool Supports(const Graph& graph, const Node& node) {
-  if (HasFixedWeights(graph, node)) return SupportsEpilogue(graph, node);
-  if (TakesWideFloat(graph, node)) return SupportsTiledMatMul(node);
+  if (InputType(graph, node) == DType::kFloat32) return SupportsEpilogue(graph, node);
+  if (InputType(graph, node) == DType::kFloat64) return Epilogue<double>::Supports(node);
   return IsComputeType(InputType(graph, node)) && !node.inputs[2].valid() &&
          node.expression.code.empty();
 }
@@ -139,8 +139,7 @@ bool PrefersOnednn(const KernelRequest& request) {
   const Dims shape = OnednnShape(request, request.output().dims);
   // Our tiles would be mostly padding for a large product with a vector.
   const bool thin = shape.back() < 8 || shape[shape.size() - 2] < 4;
-  return thin && Products(request) > 1 << 16 && request.output().dtype == DType::kFloat32 &&
-         SupportsEpilogue(request.graph, request.node);
+  return thin && Products(request) > 1 << 16 && request.output().dtype == DType::kFloat32;
 }
 
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {

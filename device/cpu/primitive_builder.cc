@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "device/cpu/cpu_stream.h"
+#include "device/cpu/epilogue.h"
 #include "graph/kernel_ops.h"
 
 namespace greenroom::cpu {
@@ -43,6 +44,34 @@ std::optional<PostOp> PostOpFor(const Instruction& instruction) {
   }
   // clang-format on
 }
+
+bool HasConstantWeights(const Graph& graph, const Node& node) {
+  return graph.constant(node.inputs[kWeightsInput]) != nullptr;
+}
+
+bool FitsPostOps(const Graph& graph, const Node& node) {
+  // oneDNN's activations may turn NaN into a number, which would hide that training has diverged.
+  const bool activates = HasConstantWeights(graph, node);
+  const std::vector<Instruction>& code = node.expression.code;
+  return code.size() <= kMostPostOps && std::ranges::all_of(code, [&](const Instruction& i) {
+           return PostOpFor(i).has_value() && (activates || OperandCount(i.opcode) == 2);
+         });
+}
+
+// An epilogue that oneDNN does not apply.
+struct EpiloguePass {
+  Epilogue<float> epilogue;
+  WorkSplit split;
+
+  void Run(const LaunchArgs& args) const {
+    split.Run([&](std::int64_t begin, std::int64_t end) {
+      constexpr std::int64_t kTile = 2048;
+      for (std::int64_t at = begin; at < end; at += kTile) {
+        epilogue.Apply(args, args.out<float>() + at, at, std::min(end - at, std::int64_t{kTile}));
+      }
+    });
+  }
+};
 
 // oneDNN keeps this for each thread, and reads it when it creates a primitive.
 class ScopedConcurrency {
@@ -127,12 +156,8 @@ Dims Gaps(Dims dilations) {
 }
 
 bool SupportsEpilogue(const Graph& graph, const Node& node) {
-  // oneDNN's clamps turn NaN into a number, which would hide that training has diverged.
-  const bool trains = graph.constant(node.inputs[kWeightsInput]) == nullptr;
-  const std::vector<Instruction>& code = node.expression.code;
-  return code.size() <= kMostPostOps && std::ranges::all_of(code, [&](const Instruction& i) {
-           return PostOpFor(i).has_value() && (!trains || OperandCount(i.opcode) == 2);
-         });
+  return HasConstantWeights(graph, node) ? FitsPostOps(graph, node)
+                                         : Epilogue<float>::Supports(node);
 }
 
 class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
@@ -148,6 +173,7 @@ class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
     dnnl_stream* const stream = static_cast<CpuStream&>(args.stream).onednn().Get(parallel);
     if (repack) repack->Run(engine, stream, args);
     main.Run(engine, stream, args);
+    if (pass) pass->Run(args);
     return {};
   }
 
@@ -170,6 +196,7 @@ class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
   std::optional<ScopedConcurrency> building;
   Call main;
   std::optional<Call> repack;
+  std::optional<EpiloguePass> pass;
   Arrange arrange;
   memory::desc weights;
 };
@@ -177,6 +204,7 @@ class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
 PrimitiveBuilder::PrimitiveBuilder(const KernelRequest& request, const Context& context,
                                    double nanoseconds)
     : request_(request),
+      context_(context),
       kernel_(
           std::make_unique<PrimitiveKernel>(context, ThreadsFor(nanoseconds, context.workers) > 1)),
       plan_{.inputs = request.layouts,
@@ -200,8 +228,15 @@ void PrimitiveBuilder::Write(int argument, Layout layout, const memory::desc& me
 }
 
 void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& memory) {
-  dnnl::post_ops post_ops;
   size_t input = kernel_op::kFirstEpilogueInput;
+  if (!FitsPostOps(request_.graph, request_.node)) {
+    for (; input < plan_.inputs.size(); ++input) plan_.inputs[input] = layout;
+    const std::int64_t count = ElementCount(layout.dims);
+    kernel_->pass = {Epilogue<float>(request_.node),
+                     WorkSplit(context_, count, 0.3 * static_cast<double>(count), plan_)};
+    return;
+  }
+  dnnl::post_ops post_ops;
   for (const Instruction& instruction : request_.node.expression.code) {
     const PostOp post_op = PostOpFor(instruction).value_or(PostOp{});
     if (OperandCount(instruction.opcode) == 1) {
@@ -216,7 +251,7 @@ void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& mem
 }
 
 void PrimitiveBuilder::ReadWeights(Arrange arrange, const memory::desc& packed) {
-  if (request_.constant(kWeightsInput) != nullptr) {
+  if (HasConstantWeights(request_.graph, request_.node)) {
     const std::vector<std::uint8_t> format = memory::desc(packed).get_blob();
     plan_.packings.push_back({kWeightsInput, Bytes(packed.get_size()),
                               request_.node.op + std::string(format.begin(), format.end())});

@@ -17,7 +17,7 @@ dnnl::memory::desc DescribeChannelsLast(const Dims& dims);
 // oneDNN counts the gaps in a dilated window, and ONNX the steps.
 Dims Gaps(Dims dilations);
 
-// Whether oneDNN can apply the epilogue of the product `node`.
+// Whether AddEpilogue can take that of the float32 product `node`, and it is worth it.
 bool SupportsEpilogue(const Graph& graph, const Node& node);
 
 // Makes a kernel of one oneDNN primitive. While it lives, the primitives that this thread creates
@@ -36,7 +36,8 @@ class PrimitiveBuilder {
   void Read(int argument, size_t input, Layout layout, const dnnl::memory::desc& memory);
   void Write(int argument, Layout layout, const dnnl::memory::desc& memory);
 
-  // Adds the node's epilogue to attributes(). Its operands are read as the output is written.
+  // Adds the node's epilogue to attributes(), or runs it after the primitive. Its operands lie as
+  // the output does.
   void AddEpilogue(const Layout& layout, const dnnl::memory::desc& memory);
 
   // Lets the output take the memory of input 0.
@@ -53,6 +54,7 @@ class PrimitiveBuilder {
   class PrimitiveKernel;
 
   const KernelRequest& request_;
+  const Context& context_;
   std::unique_ptr<PrimitiveKernel> kernel_;
   KernelPlan plan_;
   dnnl::primitive_attr attributes_;

@@ -1,6 +1,6 @@
 #include "device/cpu/tiled_matmul.h"
 
-#include "device/cpu/element_functions.h"
+#include "device/cpu/epilogue.h"
 #include "device/cpu/product_blocks.h"
 #include "device/cpu/product_loops.h"
 #include "graph/kernel_ops.h"
@@ -39,7 +39,7 @@ template <class T>
 class TiledMatMul {
  public:
   TiledMatMul(const KernelRequest& request, int threads)
-      : biased_(request.has(2)), epilogue_(request.node.expression) {
+      : biased_(request.has(2)), epilogue_(request.node) {
     Layout a = request.layouts[0];
     Dims out = request.output().dims;
     const std::int64_t depth = a.dims.back();
@@ -55,9 +55,6 @@ class TiledMatMul {
     b_ = Stack::Of(request.layouts[1], batch);
     matrices_ = ElementCount(batch);
     ChooseBlocks(out[out.size() - 2], out.back(), depth, threads);
-    for (const Instruction& instruction : epilogue_.code) {
-      functions_.push_back(FindElementFunction<T>(instruction.opcode));
-    }
   }
 
   std::int64_t tasks() const { return matrices_ * rows_.count * columns_.count; }
@@ -109,7 +106,7 @@ class TiledMatMul {
           block.start = block.c;
           block.start_stride = block.c_stride;
         }
-        if (functions_.empty() || step + 1 < depth_.count) {
+        if (epilogue_.empty() || step + 1 < depth_.count) {
           loops_.multiply(block);
         } else {
           MultiplyWithEpilogue(args, block, at);
@@ -129,7 +126,7 @@ class TiledMatMul {
     // Layouts must not decide the cuts of the depth, so the shape of a weight's gradient stands in
     // for its transposed a.
     const bool wide = depth > rows;
-    depth_ = Cut::AtMost(depth, wide ? kBlock / kWideBlockColumns : kBlock / 128, 8);
+    depth_ = Cut::AtMost(depth, wide ? kBlock / kWideBlockColumns / 8 * 8 : kBlock / 128, 8);
     const std::int64_t widest = std::min(kWideBlockColumns, kBlock / depth_.size);
     columns_ = Cut::AtMost(columns, widest / 64 * 64, columns > 64 ? 64 : kColumnPadding);
     rows_ = Cut::AtMost(rows, rows, 6);
@@ -162,44 +159,26 @@ class TiledMatMul {
       const std::int64_t first = at + row * block.c_stride;
       if (width == block.c_stride) {
         loops_.multiply(part);
-        ApplyEpilogue(args, strip, first, part.rows * width);
+        epilogue_.Apply(args, strip, first, part.rows * width);
         continue;
       }
       // The processor does not foresee pieces of rows.
       for (std::int64_t i = 0; i < part.rows; ++i) {
         Prefetch(args.out<T>() + first + i * block.c_stride, width);
-        for (size_t r = 1; r < epilogue_.inputs; ++r) {
-          Prefetch(Operand(args, r) + first + i * block.c_stride, width);
+        for (size_t j = kernel_op::kFirstEpilogueInput; j < args.inputs.size(); ++j) {
+          Prefetch(args.in<T>(j) + first + i * block.c_stride, width);
         }
       }
       loops_.multiply(part);
       for (std::int64_t i = 0; i < part.rows; ++i) {
-        ApplyEpilogue(args, strip + i * width, first + i * block.c_stride, width);
+        epilogue_.Apply(args, strip + i * width, first + i * block.c_stride, width);
       }
-    }
-  }
-
-  static const T* Operand(const LaunchArgs& args, size_t in_register) {
-    return args.in<T>(kernel_op::kFirstEpilogueInput + in_register - 1);
-  }
-
-  void ApplyEpilogue(const LaunchArgs& args, T* chain, std::int64_t at, std::int64_t count) const {
-    for (size_t i = 0; i < functions_.size(); ++i) {
-      const Instruction& instruction = epilogue_.code[i];
-      const auto operand = [&](size_t position) {
-        const size_t r = instruction.operands[position];
-        return r > 0 && r < epilogue_.inputs ? Operand(args, r) + at : chain;
-      };
-      functions_[i](operand(0), operand(1), operand(2),
-                    i + 1 == functions_.size() ? args.out<T>() + at : chain, count,
-                    instruction.alpha, instruction.beta);
     }
   }
 
   ProductLoops<T> loops_ = ProductLoops<T>::Get();
   bool biased_;
-  Expression epilogue_;
-  std::vector<ElementFunction<T>> functions_;
+  Epilogue<T> epilogue_;
   Stack a_;
   Stack b_;
   std::int64_t matrices_;
@@ -230,12 +209,6 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 }
 
 }  // namespace
-
-bool SupportsTiledMatMul(const Node& node) {
-  return std::ranges::all_of(node.expression.code, [](const Instruction& instruction) {
-    return FindElementFunction<float>(instruction.opcode) != nullptr;
-  });
-}
 
 Result<BuiltKernel> BuildTiledMatMul(const KernelRequest& request, const Context& context) {
   return BuildFloat<Build<float>, Build<double>>(request, context);

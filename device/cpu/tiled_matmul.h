@@ -8,7 +8,6 @@
 namespace greenroom::cpu {
 
 // For a MatMul node of float32 or float64.
-bool SupportsTiledMatMul(const Node& node);
 Result<BuiltKernel> BuildTiledMatMul(const KernelRequest& request, const Context& context);
 
 }  // namespace greenroom::cpu
