@@ -1,5 +1,6 @@
 // The training ops without windows, against plain loops and central differences in float64.
 
+#include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 

@@ -1,5 +1,6 @@
 // Convolutions, pools, their gradients and matrix products, against plain loops in float64.
 
+#include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <numeric>
@@ -92,7 +93,9 @@ TEST_CASE("a convolution and its gradients agree with plain loops and difference
       // Chunks of the batch, each of several blocks.
       {{{5, 2, 21, 22}, {1, 2}}, 3},
       {{{5, 2, 21, 22}, {1, 2}}, 2, 2},
-      {{{4, 32, 5, 6}, {3, 3}, {1, 1}, {1, 0, 1, 2}}, 40},
+      // Winograd's tiles, with odd edges, and with several blocks of channels.
+      {{{4, 33, 7, 7}, {3, 3}, {1, 1}, {1, 0, 1, 3}}, 35},
+      {{{4, 67, 6, 8}, {3, 3}, {1, 1}, {1, 1, 1, 1}}, 66},
   };
   for (const auto& [slide, outputs, group] : cases) {
     INFO(ToString(slide.input) << " by " << ToString(slide.kernel) << " in " << group);
@@ -110,6 +113,30 @@ TEST_CASE("a convolution and its gradients agree with plain loops and difference
                                     slide.With({{"group", group}, {"input_shape", x.dims}}))[0],
                           trial.Run("ai.greenroom.ConvWeightGrad", {dy, x}, 1, attributes)[0]});
   }
+}
+
+TEST_CASE("Winograd's method agrees with oneDNN over several slabs, with a bias and an epilogue") {
+  OpTrial trial;
+  const auto noise = [&](const Dims& dims) {
+    const Array array = trial.Noise(dims);
+    return Floats(dims, {array.values.begin(), array.values.end()});
+  };
+  const std::vector<Tensor> fed = {noise({3, 500, 8, 8}), noise({70, 500, 3, 3}),
+                                   noise({3, 70, 8, 8})};
+  GraphBuilder g;
+  const auto x = g.Input("x", DType::kFloat32, fed[0].dims());
+  const auto w = g.Input("w", DType::kFloat32, fed[1].dims());
+  const auto residual = g.Input("residual", DType::kFloat32, fed[2].dims());
+  const auto bias = g.Constant(noise({70}));
+  for (const bool constant : {false, true}) {
+    const auto y =
+        g.Op("Conv", {x, constant ? g.Constant(fed[1]) : w, bias}, {{"pads", Dims(4, 1)}});
+    g.Output(constant ? "direct" : "tiled", g.Op("Relu", {g.Op("Add", {y, residual})}));
+  }
+  Session session = Ok(trial.engine().Compile(Ok(g.Build())));
+  CHECK(session.Describe().find("winograd") != std::string::npos);
+  const std::vector<Tensor> y = Ok(session.Run(fed));
+  CheckNear({y[0].dims(), y[0].ToDoubles()}, {y[1].dims(), y[1].ToDoubles()}, 1e-5);
 }
 
 TEST_CASE("a transposed convolution gives the same in float64 as in float32") {

@@ -2,9 +2,10 @@
 // with the matrix that has a row for each window of x. That matrix exists a block at a time, and
 // leaves out the windows in which all the block's taps fall in the padding.
 
+#include "device/cpu/batch_sum.h"
 #include "device/cpu/product_blocks.h"
-#include "device/cpu/row_chunks.h"
 #include "device/cpu/window_axes.h"
+#include "device/cpu/winograd.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -242,35 +243,12 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
   const bool depthwise = groups > 1 && shape.inputs == 1 && shape.outputs == 1;
   const double nanoseconds =
       static_cast<double>(size) * static_cast<double>(windows) / (depthwise ? 5 : 30);
-  // Small weights give too few blocks to share, so chunks of the batch are summed apart.
-  const RowChunks chunks =
-      RowChunks::AtMost(shape.images, std::min((1 << 18) / size, windows / 1024));
-  const std::int64_t partials = chunks.count() > 1 ? PaddedColumns(chunks.count() * size) : 0;
-
-  const auto build = [&](const auto& product) {
-    KernelPlan plan{"highway",
-                    {Layout::ChannelsLast(y), Layout::ChannelsLast(x)},
-                    {Layout::ChannelsLast(request.output().dims)}};
-    const WorkSplit split(context, chunks.count() * product.tasks(), nanoseconds, plan);
-    plan.workspace = Bytes((partials + split.parts() * product.workspace()) * sizeof(T));
-    return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
-      T* const workspace = static_cast<T*>(args.workspace);
-      T* const sums = partials > 0 ? workspace : args.out<T>();
-      split.RunEach([&](int part, std::int64_t item) {
-        const std::int64_t chunk = item / product.tasks();
-        product.Run(args.in<T>(0), args.in<T>(1), {chunks.Begin(chunk), chunks.Begin(chunk + 1)},
-                    item % product.tasks(), workspace + partials + part * product.workspace(),
-                    sums + chunk * size);
-      });
-      if (partials > 0) {
-        chunks.AddPartials(sums, size);
-        std::copy_n(sums, size, args.out<T>());
-      }
-      return Status();
-    });
-  };
-  if (depthwise) return build(DepthwiseProduct<T>(shape));
-  return build(WindowProduct<T>(shape, chunks.count(), ThreadsFor(nanoseconds, context.workers)));
+  if (depthwise) {
+    return BuildBatchSum<T>(request, context, "highway", nanoseconds, DepthwiseProduct<T>(shape));
+  }
+  return BuildBatchSum<T>(request, context, "highway", nanoseconds,
+                          WindowProduct<T>(shape, ChunksOfBatch(request).count(),
+                                           ThreadsFor(nanoseconds, context.workers)));
 }
 
 }  // namespace
@@ -279,7 +257,10 @@ KernelDef ConvWeightGradKernel() {
   return {[](const Graph& graph, const Node& node) {
             return TakesWideFloat(graph, node) && graph.type(node.inputs[0]).dims.size() <= 5;
           },
-          BuildFloat<Build<float>, Build<double>>};
+          [](const KernelRequest& request, const Context& context) {
+            if (SuitsWinograd(request)) return BuildWinograd(request, context);
+            return BuildFloat<Build<float>, Build<double>>(request, context);
+          }};
 }
 
 }  // namespace greenroom::cpu

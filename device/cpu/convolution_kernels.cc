@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "device/cpu/primitive_builder.h"
 #include "device/cpu/window_axes.h"
+#include "device/cpu/winograd.h"
 #include "graph/kernel_ops.h"
 #include "graph/training_ops.h"
 
@@ -153,6 +154,9 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
 KernelDef ConvolutionKernel() {
   return {Supports,
           [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
+            // Constant weights are better packed once, by oneDNN.
+            if (request.constant(1) == nullptr && SuitsWinograd(request))
+              return BuildWinograd(request, context);
             if (request.output().dtype == DType::kFloat64) return BuildLoop(request, context);
             return BuildPrimitive(request, context);
           }};

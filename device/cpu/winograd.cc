@@ -1,0 +1,332 @@
+#include "device/cpu/winograd.h"
+
+#include <array>
+
+#include "device/cpu/batch_sum.h"
+#include "device/cpu/epilogue.h"
+#include "device/cpu/product_blocks.h"
+#include "device/cpu/winograd_loops.h"
+#include "graph/training_ops.h"
+
+namespace greenroom::cpu {
+namespace {
+
+constexpr std::int64_t kTaps = 9;
+
+// How the tiles of 2 x 2 outputs lie over a batch of images.
+struct Tiling {
+  Dims in;
+  Dims out;
+  std::int64_t top;  // The padding, which may be negative.
+  std::int64_t left;
+  std::int64_t across = CeilDiv(out[3], 2);
+  std::int64_t per_image = CeilDiv(out[2], 2) * across;
+
+  std::int64_t count() const { return in[0] * per_image; }
+
+  // The pixels that a tile reads, or writes. Those beyond the image are `outside`.
+  template <class T>
+  std::array<T*, 16> Inputs(std::int64_t tile, T* first, T* outside) const {
+    return Square<4>(in, tile, top, left, first, outside);
+  }
+  template <class T>
+  std::array<T*, 4> Outputs(std::int64_t tile, T* first, T* outside) const {
+    return Square<2>(out, tile, 0, 0, first, outside);
+  }
+
+  template <size_t kSide, class T>
+  std::array<T*, kSide * kSide> Square(const Dims& dims, std::int64_t tile, std::int64_t up,
+                                       std::int64_t back, T* first, T* outside) const {
+    const std::int64_t image = tile / per_image;
+    const std::int64_t first_row = tile % per_image / across * 2 - up;
+    const std::int64_t first_column = tile % per_image % across * 2 - back;
+    std::array<T*, kSide * kSide> pixels;
+    for (size_t i = 0; i < pixels.size(); ++i) {
+      const std::int64_t row = first_row + static_cast<std::int64_t>(i / kSide);
+      const std::int64_t column = first_column + static_cast<std::int64_t>(i % kSide);
+      const bool inside = row >= 0 && row < dims[2] && column >= 0 && column < dims[3];
+      pixels[i] = inside ? first + ((image * dims[2] + row) * dims[3] + column) * dims[1] : outside;
+    }
+    return pixels;
+  }
+};
+
+// The input's gradient is a convolution too, of dy with the weights turned round.
+Tiling TilingOf(const KernelRequest& request) {
+  const Dims& pads = request.node.Ints("pads_begin");
+  if (request.node.op == kernel_op::kConvWeightGrad) {
+    return {request.input(1).dims, request.input(0).dims, pads[0], pads[1]};
+  }
+  const bool turned = request.node.op == kernel_op::kConvInputGrad;
+  return {request.input(0).dims, request.output().dims, turned ? 2 - pads[0] : pads[0],
+          turned ? 2 - pads[1] : pads[1]};
+}
+
+double Nanoseconds(const Tiling& tiling) {
+  return static_cast<double>(kWinogradPoints * tiling.count()) *
+         static_cast<double>(tiling.in[1] * tiling.out[1]) / 30;
+}
+
+template <size_t kCount, class T>
+std::array<T*, kCount> Spaced(T* first, std::int64_t stride) {
+  std::array<T*, kCount> arrays;
+  for (size_t i = 0; i < kCount; ++i) arrays[i] = first + static_cast<std::int64_t>(i) * stride;
+  return arrays;
+}
+
+// A matrix for each point. Rows and matrices are odd numbers of cache lines apart.
+struct PointMatrices {
+  std::int64_t row_stride;
+  std::int64_t stride;
+
+  PointMatrices(std::int64_t rows, std::int64_t columns)
+      : row_stride(CopiedStride(columns)), stride((rows | 1) * row_stride) {}
+  std::int64_t size() const { return kWinogradPoints * stride; }
+  template <class T>
+  std::array<T*, kWinogradPoints> Row(T* first, std::int64_t row) const {
+    return Spaced<kWinogradPoints>(first + row * row_stride, stride);
+  }
+};
+
+// The output's channels go in slabs. For each, the threads transform its weights, and then take
+// blocks of tiles from pixels to points, through the products, and back.
+template <class T>
+class Convolution final : public Kernel {
+ public:
+  Convolution(const KernelRequest& request, const Context& context, KernelPlan& plan)
+      : tiling_(TilingOf(request)),
+        turned_(request.node.op == kernel_op::kConvInputGrad),
+        biased_(request.has(2)),
+        weights_(request.layouts[1].Transposed(turned_ ? Dims{0, 1, 2, 3} : Dims{1, 0, 2, 3})),
+        epilogue_(request.node),
+        depth_(tiling_.in[1]),
+        slabs_(Cut::AtMost(tiling_.out[1], std::max<std::int64_t>(kSlabSize / depth_, 64), 64)),
+        tiles_(CutTiles(tiling_.count(), context.workers.threads())),
+        // Pieces of the weights are long in the direction in which they are contiguous.
+        piece_rows_(Cut::AtMost(depth_, weights_.strides[0] == 1 ? 64 : 8, 4)),
+        piece_columns_(std::min(slabs_.size, weights_.strides[0] == 1 ? kColumnPadding : 128)),
+        point_stride_(slabs_.size / kColumnPadding * PanelStride(depth_) | kColumnPadding),
+        inputs_(tiles_.size, depth_),
+        products_(tiles_.size, slabs_.size),
+        zeros_(depth_),
+        weight_split_(context, piece_rows_.count * CeilDiv(slabs_.size, piece_columns_),
+                      6 * static_cast<double>(depth_ * slabs_.size), plan),
+        tile_split_(context, tiles_.count, Nanoseconds(tiling_), plan) {
+    plan.workspace = Bytes(ScratchOffset(tile_split_.parts()) * sizeof(T));
+  }
+
+  Status Launch(const LaunchArgs& args) const override {
+    for (std::int64_t slab = 0; slab < slabs_.count; ++slab) {
+      weight_split_.Run([&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t piece = begin; piece < end; ++piece) TransformWeights(args, slab, piece);
+      });
+      tile_split_.RunEach([&](int part, std::int64_t block) { Convolve(args, slab, block, part); });
+    }
+    return {};
+  }
+
+ private:
+  static constexpr std::int64_t kSlabSize = 1 << 15;  // For each point.
+  static constexpr std::int64_t kPieceSize = 1024;
+
+  static Cut CutTiles(std::int64_t count, int threads) {
+    Cut cut = Cut::AtMost(count, 36, 2);
+    while (!SharesEvenly(cut.count, threads) && cut.size > 12) cut = cut.Finer(2);
+    return cut;
+  }
+
+  // The transformed weights come first in the workspace.
+  std::int64_t ScratchOffset(int part) const {
+    return kWinogradPoints * point_stride_ +
+           part * (inputs_.size() + products_.size() + slabs_.size);
+  }
+
+  void TransformWeights(const LaunchArgs& args, std::int64_t slab, std::int64_t piece) const {
+    const std::int64_t row = piece % piece_rows_.count * piece_rows_.size;
+    const std::int64_t rows = piece_rows_.SizeOf(piece % piece_rows_.count);
+    const std::int64_t first = piece / piece_rows_.count * piece_columns_;
+    const std::int64_t columns = std::min(piece_columns_, slabs_.SizeOf(slab) - first);
+    if (columns <= 0) return;
+    constexpr std::int64_t kStride = kPieceSize + kColumnPadding;
+    alignas(64) T taps[kTaps * kStride];
+    const Dims& strides = weights_.strides;
+    for (std::int64_t tap = 0; tap < kTaps; ++tap) {
+      const MatrixView<T> matrix{args.in<T>(1) + tap / 3 * strides[2] + tap % 3 * strides[3],
+                                 strides[0], strides[1]};
+      loops_.pack_panels(matrix.From(row, slab * slabs_.size + first), rows, columns,
+                         taps + (turned_ ? kTaps - 1 - tap : tap) * kStride, rows * kColumnPadding);
+    }
+    for (std::int64_t column = 0; column < columns; column += kColumnPadding) {
+      T* const to = static_cast<T*>(args.workspace) +
+                    (first + column) / kColumnPadding * PanelStride(depth_) + row * kColumnPadding;
+      transforms_.weights(Spaced<kTaps>(taps + column * rows, kStride).data(),
+                          Spaced<kWinogradPoints>(to, point_stride_).data(), rows * kColumnPadding);
+    }
+  }
+
+  void Convolve(const LaunchArgs& args, std::int64_t slab, std::int64_t block, int part) const {
+    const T* const weights = static_cast<T*>(args.workspace);
+    T* const inputs = static_cast<T*>(args.workspace) + ScratchOffset(part);
+    T* const products = inputs + inputs_.size();
+    T* const discarded = products + products_.size();
+    const std::int64_t first = block * tiles_.size;
+    const std::int64_t count = tiles_.SizeOf(block);
+    const std::int64_t channel = slab * slabs_.size;
+    const std::int64_t width = slabs_.SizeOf(slab);
+    for (std::int64_t i = 0; i < count; ++i) {
+      transforms_.input(tiling_.Inputs(first + i, args.in<T>(0), zeros_.data()).data(),
+                        inputs_.Row(inputs, i).data(), depth_);
+    }
+    constexpr std::int64_t kInAllOutputs = 5;  // The point that each output takes once.
+    for (std::int64_t point = 0; point < kWinogradPoints; ++point) {
+      loops_.multiply(
+          {.rows = count,
+           .columns = width,
+           .depth = depth_,
+           .a = {inputs + point * inputs_.stride, inputs_.row_stride},
+           .b = weights + point * point_stride_,
+           .b_stride = kColumnPadding,
+           .c = products + point * products_.stride,
+           .c_stride = products_.row_stride,
+           .start = biased_ && point == kInAllOutputs ? args.in<T>(2) + channel : nullptr,
+           .b_panel_stride = PanelStride(depth_)});
+    }
+    for (std::int64_t i = 0; i < count; ++i) {
+      const auto pixels = tiling_.Outputs(first + i, args.out<T>() + channel, discarded);
+      transforms_.output(products_.Row(products, i).data(), pixels.data(), width);
+      for (T* const pixel : pixels) {
+        if (pixel != discarded) epilogue_.Apply(args, pixel, pixel - args.out<T>(), width);
+      }
+    }
+  }
+
+  const ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  const WinogradLoops<T> transforms_ = WinogradLoops<T>::Get();
+  const Tiling tiling_;
+  const bool turned_;
+  const bool biased_;
+  const Layout weights_;  // As [channels read, channels written, 3, 3].
+  const Epilogue<T> epilogue_;
+  const std::int64_t depth_;
+  const Cut slabs_;
+  const Cut tiles_;
+  const Cut piece_rows_;
+  const std::int64_t piece_columns_;
+  const std::int64_t point_stride_;
+  const PointMatrices inputs_;
+  const PointMatrices products_;
+  const std::vector<T> zeros_;
+  const WorkSplit weight_split_;
+  const WorkSplit tile_split_;
+};
+
+// A task sums the products of dy's points and x's for one block of the weights.
+template <class T>
+class WeightProduct {
+ public:
+  explicit WeightProduct(const Tiling& tiling)
+      : tiling_(tiling),
+        rows_(Cut::AtMost(tiling.out[1], kRows, 2)),
+        columns_(Cut::AtMost(tiling.in[1], kColumns, kColumnPadding)),
+        gradients_(kDepth, rows_.size),
+        inputs_(kDepth, columns_.size),
+        sums_(rows_.size, columns_.size),
+        zeros_(std::max(rows_.size, columns_.size)) {}
+
+  std::int64_t tasks() const { return rows_.count * columns_.count; }
+  std::int64_t workspace() const { return gradients_.size() + inputs_.size() + sums_.size(); }
+
+  void Run(const T* dy, const T* x, WindowAxis::Range images, std::int64_t task, T* gradients,
+           T* dw) const {
+    T* const inputs = gradients + gradients_.size();
+    T* const sums = inputs + inputs_.size();
+    const std::int64_t row = task / columns_.count * rows_.size;
+    const std::int64_t rows = rows_.SizeOf(task / columns_.count);
+    const std::int64_t column = task % columns_.count * columns_.size;
+    const std::int64_t columns = columns_.SizeOf(task % columns_.count);
+    const Cut depth = Cut::AtMost(images.size() * tiling_.per_image, kDepth);
+    for (std::int64_t step = 0; step < depth.count; ++step) {
+      for (std::int64_t i = 0; i < depth.SizeOf(step); ++i) {
+        const std::int64_t tile = images.begin * tiling_.per_image + step * depth.size + i;
+        const auto points = inputs_.Row(inputs, i);
+        transforms_.input(tiling_.Inputs(tile, x + column, zeros_.data()).data(), points.data(),
+                          columns);
+        for (T* const point : points) std::fill(point + columns, point + PaddedColumns(columns), 0);
+        transforms_.output_gradient(tiling_.Outputs(tile, dy + row, zeros_.data()).data(),
+                                    gradients_.Row(gradients, i).data(), rows);
+      }
+      for (std::int64_t point = 0; point < kWinogradPoints; ++point) {
+        T* const sum = sums + point * sums_.stride;
+        loops_.multiply({rows,
+                         columns,
+                         depth.SizeOf(step),
+                         {gradients + point * gradients_.stride, 1, gradients_.row_stride},
+                         inputs + point * inputs_.stride,
+                         inputs_.row_stride,
+                         sum,
+                         sums_.row_stride,
+                         step > 0 ? sum : nullptr,
+                         sums_.row_stride});
+      }
+    }
+    for (std::int64_t r = 0; r < rows; ++r) {
+      T* const taps = dw + (row + r) * kTaps * columns_.total + column;
+      transforms_.weight_gradient(sums_.Row(sums, r).data(),
+                                  Spaced<kTaps>(taps, columns_.total).data(), columns);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kRows = 64;
+  static constexpr std::int64_t kColumns = 64;
+  static constexpr std::int64_t kDepth = 64;
+
+  ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  WinogradLoops<T> transforms_ = WinogradLoops<T>::Get();
+  Tiling tiling_;
+  Cut rows_;
+  Cut columns_;
+  PointMatrices gradients_;
+  PointMatrices inputs_;
+  PointMatrices sums_;
+  std::vector<T> zeros_;
+};
+
+template <class T>
+BuiltKernel Build(const KernelRequest& request, const Context& context) {
+  if (request.node.op == kernel_op::kConvWeightGrad) {
+    const Tiling tiling = TilingOf(request);
+    return BuildBatchSum<T>(request, context, "highway winograd", Nanoseconds(tiling),
+                            WeightProduct<T>(tiling));
+  }
+  const Layout output = Layout::ChannelsLast(request.output().dims);
+  KernelPlan plan = DensePlan(request, "highway winograd");
+  plan.inputs[0] = Layout::ChannelsLast(request.input(0).dims);
+  plan.inputs[1] = request.layouts[1];
+  plan.outputs[0] = output;
+  for (size_t i = kernel_op::kFirstEpilogueInput; i < plan.inputs.size(); ++i)
+    plan.inputs[i] = output;
+  auto kernel = std::make_unique<Convolution<T>>(request, context, plan);
+  return {std::move(kernel), std::move(plan)};
+}
+
+}  // namespace
+
+bool SuitsWinograd(const KernelRequest& request) {
+  const Node& node = request.node;
+  if (node.op == kernel_op::kConvTranspose || node.Int("group") != 1 ||
+      node.Ints("kernel_shape") != Dims{3, 3} || node.Ints("strides") != Dims{1, 1} ||
+      node.Ints("dilations") != Dims{1, 1}) {
+    return false;
+  }
+  // With fewer channels or tiles, the transforms cost more than they save.
+  const Tiling tiling = TilingOf(request);
+  return std::min(tiling.in[1], tiling.out[1]) >= 32 && tiling.count() >= 48 &&
+         std::min(tiling.out[2], tiling.out[3]) >= 4;
+}
+
+Result<BuiltKernel> BuildWinograd(const KernelRequest& request, const Context& context) {
+  return BuildFloat<Build<float>, Build<double>>(request, context);
+}
+
+}  // namespace greenroom::cpu
