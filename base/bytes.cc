@@ -13,6 +13,12 @@ Result<Bytes> Bytes::Parse(std::string_view text) {
   const auto unreadable = [&] {
     return InvalidArgument("{} is not a size; write it like 512MiB, 1.5GiB or 4096", Quoted(text));
   };
+  // A double would round a plain count above 2^53.
+  std::int64_t count = 0;
+  if (const auto [end, failure] = std::from_chars(text.begin(), text.end(), count);
+      failure == std::errc() && end == text.end() && count >= 0) {
+    return Bytes(static_cast<std::uint64_t>(count));
+  }
   double number = 0;
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || !std::isfinite(number) || number < 0) return unreadable();

@@ -1,6 +1,7 @@
 #include "examples/graph_runner/options.h"
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 
 #include "base/errors.h"
 
@@ -10,16 +11,32 @@ namespace {
 // The flags that are converted after parsing.
 struct Raw {
   std::string granularity = "segment";
-  std::string budget;
+  std::optional<std::string> budget;
+  std::optional<std::string> capacity;
   bool no_fusion = false;
   bool verbose = false;
   std::int64_t steps = 0;
   double timeout = 0;
 };
 
-void AddEngineFlags(CLI::App& command, Options& options, Raw& raw) {
+void AddJsonFlag(CLI::App& command, Options& options) {
+  command.add_flag("--json", options.json, "Print one JSON object");
+}
+
+void AddHtmlFlag(CLI::App& command, Options& options) {
+  command.add_option("--html", options.html_file, "Write a page that shows the memory plan")
+      ->type_name("FILE");
+}
+
+void AddDeviceFlags(CLI::App& command, Options& options, Raw& raw) {
   command.add_option("--device", options.compile.device, "Where to run, as `devices` lists it")
       ->type_name("NAME[:N]");
+  command.add_option("--memory-budget", raw.budget, "The most memory to hold, such as 512MiB")
+      ->type_name("SIZE");
+}
+
+void AddEngineFlags(CLI::App& command, Options& options, Raw& raw) {
+  AddDeviceFlags(command, options, raw);
   command
       .add_option("--threads", options.engine.threads,
                   "Threads in all (default: the CPUs available)")
@@ -27,8 +44,6 @@ void AddEngineFlags(CLI::App& command, Options& options, Raw& raw) {
   command.add_option("--granularity", raw.granularity, "What one actor owns")
       ->check(CLI::IsMember({"segment", "kernel"}));
   command.add_flag("--no-fusion", raw.no_fusion, "Keep one kernel for each op");
-  command.add_option("--memory-budget", raw.budget, "The most memory to hold, such as 512MiB")
-      ->type_name("SIZE");
   command.add_flag("--tf32", options.engine.allow_tf32, "Let a GPU multiply float32 as TF32");
   command.add_flag("--verbose", raw.verbose, "Log each stage of compilation");
 }
@@ -62,7 +77,33 @@ void AddRunFlags(CLI::App& command, Options& options, Raw& raw) {
   command.add_option("--output-format", options.output_format, "Their format")
       ->check(CLI::IsMember({"npy", "pb"}));
   command.add_option("--trace", options.trace_file, "Write a Chrome trace")->type_name("FILE");
-  command.add_flag("--json", options.json, "Print one JSON object");
+  command
+      .add_option("--allocation-trace", options.allocation_trace_file,
+                  "Record the pool's requests, for `replay`")
+      ->type_name("FILE");
+  AddJsonFlag(command, options);
+}
+
+void AddPlanFlags(CLI::App& command, Options& options, Raw& raw) {
+  command.get_option("model")->description("An ONNX file, or a CSV file of id,lower,upper,size");
+  command.add_option("--capacity", raw.capacity, "Search until the arena fits in this")
+      ->type_name("SIZE");
+  command
+      .add_option("--time-limit", options.time_limit_seconds,
+                  "How long to search; 0 keeps the first placement")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 1e9));
+  command.add_option("--output", options.plan_file, "Write the buffers as CSV, with their offsets")
+      ->type_name("FILE");
+  AddHtmlFlag(command, options);
+  AddJsonFlag(command, options);
+}
+
+Result<std::optional<Bytes>> ParseSize(const char* flag, const std::optional<std::string>& text) {
+  if (!text || text->empty()) return std::nullopt;
+  const Result<Bytes> size = Bytes::Parse(*text);
+  GR_TRY(size.status().In(flag));
+  return *size;
 }
 
 }  // namespace
@@ -71,16 +112,26 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   Options options;
   Raw raw;
   CLI::App app("Runs ONNX models on the Greenroom engine.", "greenroom");
-  app.footer(
-      "Exit status: 0 done, 1 a run or check failed, 2 bad input or usage, 3 out of memory.");
+  app.footer("Exit status: 0 done, 1 a run or check failed, 2 bad input or usage, 3 does not fit.");
   app.require_subcommand(0, 1);
   AddRunFlags(AddModelCommand(app, "run", "Run a model and show or save its outputs", options, raw),
               options, raw);
   AddRunFlags(AddModelCommand(app, "bench", "Warm up, then time steps", options, raw), options,
               raw);
-  AddModelCommand(app, "inspect", "Show a model's stages, kernels, actors and memory", options, raw)
-      .add_option("--dot", options.dot_file, "Write the kernel graph for Graphviz")
+  CLI::App& inspect = AddModelCommand(
+      app, "inspect", "Show a model's stages, kernels, actors and memory", options, raw);
+  inspect.add_option("--dot", options.dot_file, "Write the kernel graph for Graphviz")
       ->type_name("FILE");
+  AddPlanFlags(
+      AddModelCommand(app, "plan", "Place the buffers of a model or a CSV file", options, raw),
+      options, raw);
+  CLI::App& replay = *app.add_subcommand("replay", "Replay an allocation trace through the pool");
+  replay
+      .add_option("trace", options.allocation_trace_file,
+                  "From --allocation-trace, or from PyTorch's profiler")
+      ->required();
+  AddDeviceFlags(replay, options, raw);
+  AddJsonFlag(replay, options);
   CLI::App& check =
       *app.add_subcommand("check", "Run ONNX test folders against their expected outputs");
   check.add_option("folders", options.folders, "Test folders, or folders of them")->required();
@@ -112,11 +163,11 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   if (raw.verbose) options.engine.log_level = LogLevel::kDebug;
   if (raw.steps > 0) options.steps = raw.steps;
   if (raw.timeout > 0) options.timeout_seconds = raw.timeout;
-  if (!raw.budget.empty()) {
-    const Result<Bytes> budget = Bytes::Parse(raw.budget);
-    GR_TRY(budget.status().In("--memory-budget"));
-    options.engine.memory_budget = *budget;
-  }
+  if (std::isnan(options.time_limit_seconds.value_or(0)))
+    return InvalidArgument("--time-limit is not a number");
+  GR_ASSIGN(const std::optional<Bytes> budget, ParseSize("--memory-budget", raw.budget));
+  options.engine.memory_budget = budget.value_or(Bytes::Unlimited());
+  GR_ASSIGN(options.capacity, ParseSize("--capacity", raw.capacity));
   return options;
 }
 

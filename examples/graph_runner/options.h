@@ -12,7 +12,7 @@ namespace greenroom::runner {
 // The command line, parsed.
 struct Options {
   std::string command;
-  std::string model;
+  std::string model;  // Or, for `plan`, a CSV file.
   std::vector<std::string> folders;
 
   std::vector<std::string> inputs;  // NAME=FILE
@@ -24,13 +24,18 @@ struct Options {
   CompileOptions compile;
   std::optional<std::int64_t> steps;
   std::optional<double> timeout_seconds;
+  std::optional<Bytes> capacity;
+  std::optional<double> time_limit_seconds;
   double rtol = 1e-3;
   double atol = 1e-7;
 
   std::string output_folder;
   std::string output_format = "npy";
   std::string trace_file;
+  std::string allocation_trace_file;  // Written by `run` and `bench`, read by `replay`.
   std::string dot_file;
+  std::string html_file;
+  std::string plan_file;
   bool json = false;
 };
 

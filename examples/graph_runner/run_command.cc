@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "base/errors.h"
 #include "base/file.h"
-#include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/device_pool.h"
+#include "examples/graph_runner/json_output.h"
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/progress_bar.h"
+#include "memory/allocation_trace.h"
 
 namespace greenroom::runner {
 namespace {
@@ -107,7 +108,7 @@ std::string Preview(const Tensor& tensor) {
   return Join(parts, " ");
 }
 
-void PrintText(const Session& session, const Outcome& outcome, bool with_values) {
+void ReportAsText(const Session& session, const Outcome& outcome, bool with_values) {
   for (size_t i = 0; const auto& [name, type] : session.outputs()) {
     if (with_values)
       Print(
@@ -125,8 +126,8 @@ void PrintText(const Session& session, const Outcome& outcome, bool with_values)
       stats.transient_bytes.ToString()));
 }
 
-void PrintJson(const Engine& engine, const Session& session, const Options& options,
-               const Outcome& outcome) {
+void ReportAsJson(const Engine& engine, const Session& session, const Options& options,
+                  const Outcome& outcome) {
   const SessionStats stats = session.stats();
   nlohmann::json json = {{"device", options.compile.device},
                          {"threads", engine.threads()},
@@ -144,7 +145,7 @@ void PrintJson(const Engine& engine, const Session& session, const Options& opti
     json["outputs"].push_back(
         {{"name", name}, {"dtype", NameOf(type.dtype)}, {"shape", type.dims}});
   }
-  Print(json.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace) + "\n");
+  PrintJson(json);
 }
 
 std::string OutputPath(const Options& options, size_t index) {
@@ -172,6 +173,12 @@ Status PrepareOutputFolder(const Session& session, const Options& options) {
 Status RunCommand(const Options& options) {
   const bool bench = options.command == "bench";
   GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
+  GR_TRY(CheckWritable(options.allocation_trace_file));
+  const auto allocations = std::make_shared<AllocationRecorder>();
+  if (!options.allocation_trace_file.empty()) {
+    GR_ASSIGN(const std::shared_ptr<Allocator> pool, DevicePool(engine, options));
+    pool->Record(allocations);
+  }
   GR_ASSIGN(Prepared prepared, Prepare(engine, options));
   Session& session = prepared.session;
   const bool noise = options.random_inputs || (bench && prepared.given.empty());
@@ -200,11 +207,15 @@ Status RunCommand(const Options& options) {
     const Result<std::string> trace = session.TraceJson();
     status.Update(trace.ok() ? WriteFile(options.trace_file, *trace) : trace.status());
   }
+  if (!options.allocation_trace_file.empty()) {
+    status.Update(
+        WriteFile(options.allocation_trace_file, FormatAllocationTrace(allocations->trace())));
+  }
   GR_TRY(status);
   if (options.json) {
-    PrintJson(engine, session, options, *outcome);
+    ReportAsJson(engine, session, options, *outcome);
   } else {
-    PrintText(session, *outcome, /*with_values=*/!bench);
+    ReportAsText(session, *outcome, /*with_values=*/!bench);
   }
   return {};
 }
