@@ -1,11 +1,13 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <system_error>
 
 #include "base/errors.h"
@@ -28,6 +30,33 @@ bool WriteAll(int descriptor, std::string_view contents) {
 std::string Resolved(const std::string& path) {
   const std::unique_ptr<char, void (*)(void*)> real(realpath(path.c_str(), nullptr), std::free);
   return real ? real.get() : path;
+}
+
+std::string PartialOf(const std::string& path) { return path + ".partial"; }
+
+Status CannotWrite(const std::string& path) {
+  const std::string reason = LastError();
+  return Failed("cannot write {}: {}", Quoted(path), reason);
+}
+
+// Waits for the file's other writer, and says whether `path` still names the file after that.
+bool Lock(int descriptor, const std::string& path) {
+  // Any other error means a file system without locks, which still serves one writer.
+  while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
+  }
+  struct stat held{};
+  struct stat named{};
+  return fstat(descriptor, &held) == 0 && lstat(path.c_str(), &named) == 0 &&
+         held.st_ino == named.st_ino;
+}
+
+// Makes a rename last. Not every file system can, and the rename has happened either way.
+void SyncFolderOf(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  const int descriptor = open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
 }
 
 }  // namespace
@@ -66,6 +95,57 @@ Status InputFile::Read(std::uint64_t offset, std::span<std::byte> target) const 
     target = target.subspan(static_cast<size_t>(got));
   }
   return {};
+}
+
+Result<ReplacementFile> ReplacementFile::Begin(const std::string& path) {
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (path.empty() || (exists && !S_ISREG(old.st_mode)))
+    return InvalidArgument("cannot replace {}: it is not a regular file", Quoted(path));
+  const std::string target = Resolved(path);
+  const std::string partial = PartialOf(target);
+  constexpr int kMostTurns = 10'000;
+  for (int turn = 0; turn < kMostTurns; ++turn) {
+    const int descriptor =
+        open(partial.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0666);
+    if (descriptor < 0) return CannotWrite(path);
+    if (!Lock(descriptor, partial)) {
+      close(descriptor);
+      continue;
+    }
+    ReplacementFile file(target, descriptor);
+    if (ftruncate(descriptor, 0) != 0) return CannotWrite(path);
+    if (exists) fchmod(descriptor, (old.st_mode & 0777) | S_IWUSR);
+    return file;
+  }
+  return Failed("cannot write {}: others keep replacing it", Quoted(path));
+}
+
+ReplacementFile::~ReplacementFile() {
+  if (descriptor_ < 0) return;
+  unlink(PartialOf(path_).c_str());
+  Close();
+}
+
+Status ReplacementFile::Write(std::uint64_t offset, std::string_view contents) {
+  if (lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0 ||
+      !WriteAll(descriptor_, contents)) {
+    return CannotWrite(path_);
+  }
+  return {};
+}
+
+Status ReplacementFile::CommitAs(const std::string& path) {
+  if (fsync(descriptor_) != 0 || rename(PartialOf(path_).c_str(), path.c_str()) != 0)
+    return CannotWrite(path);
+  Close();
+  SyncFolderOf(path);
+  return {};
+}
+
+void ReplacementFile::Close() {
+  flock(descriptor_, LOCK_UN);  // Closing would not unlock it if the host has forked meanwhile.
+  close(std::exchange(descriptor_, -1));
 }
 
 Status WriteFile(const std::string& path, std::string_view contents) {

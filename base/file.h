@@ -38,6 +38,32 @@ class InputFile {
   std::uint64_t size_ = 0;
 };
 
+// The next contents of a regular file. Whenever the process or the machine stops, the path has all
+// of the old contents or all of the new. They gather in "<path>.partial", which is removed unless
+// it is committed; one that a killed process left is taken over, and other writers wait their turn.
+class ReplacementFile {
+ public:
+  static Result<ReplacementFile> Begin(const std::string& path);
+  ReplacementFile(ReplacementFile&& other) noexcept
+      : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+  ReplacementFile& operator=(ReplacementFile&&) = delete;
+  ~ReplacementFile();
+
+  Status Write(std::uint64_t offset, std::string_view contents);
+
+  // Either one is the last call. `path` must be on the same file system.
+  Status Commit() { return CommitAs(path_); }
+  Status CommitAs(const std::string& path);
+
+ private:
+  ReplacementFile(std::string path, int descriptor)
+      : path_(std::move(path)), descriptor_(descriptor) {}
+  void Close();
+
+  std::string path_;
+  int descriptor_;
+};
+
 // Replaces the file at `path` with `contents`. A failure leaves the old file as it was. A pipe or a
 // terminal, such as /dev/stdout, is written to directly.
 Status WriteFile(const std::string& path, std::string_view contents);

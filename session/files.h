@@ -1,16 +1,42 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "base/status.h"
+#include "graph/custom_op.h"
 #include "graph/model.h"
 #include "graph/tensor.h"
 
 namespace greenroom {
 
+class Session;
+
 // Reads an ONNX file, with its external data.
 Result<Model> LoadModel(const std::string& path);
+// A node outside ONNX's default domain runs the custom op called "<domain>.<op>", or else "<op>".
+Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops);
+
+// Writes an ONNX file that LoadModel reads back, with its variables' first values and its control
+// edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go into
+// "<path>.<checksum>.data". Refuses custom ops, and the functions of a model that was loaded.
+Status SaveModel(const std::string& path, const Model& model);
+
+struct Checkpoint {
+  std::int64_t step = 0;
+  std::map<std::string, Tensor> variables;
+};
+
+// Writes the session's variables and `step` as safetensors, and replaces the file whole or not at
+// all. Call it between runs or from RunOptions::on_step, so that all values are of one step.
+Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t step = 0);
+// Refuses a file in which any byte has changed.
+Result<Checkpoint> ReadCheckpoint(const std::string& path);
+// Sets every variable and returns the step. A file that is damaged, or whose names and types are
+// not exactly the session's, changes nothing.
+Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session);
 
 // The extension picks the format: .npy for NumPy's, .pb for an ONNX TensorProto. Saving replaces
 // the file whole or not at all; `name` goes into a .pb file.

@@ -3,21 +3,54 @@
 #include <onnx/defs/schema.h>
 
 #include <algorithm>
+#include <sstream>
 #include <unordered_map>
 
 #include "base/errors.h"
 #include "graph/graph.h"
+#include "graph/onnx/format_keys.h"
 #include "graph/onnx/op_resolver.h"
 #include "graph/onnx/proto_values.h"
 #include "graph/op_def.h"
+#include "graph/strided_copy.h"
 
 namespace greenroom {
 namespace {
 
+template <class Proto>
+std::optional<std::string> Metadata(const Proto& proto, std::string_view key) {
+  for (const onnx::StringStringEntryProto& entry : proto.metadata_props()) {
+    if (entry.key() == key) return entry.value();
+  }
+  return std::nullopt;
+}
+
+std::string NameOfPort(const onnx::ValueInfoProto& proto) {
+  return Metadata(proto, format_keys::kName).value_or(proto.name());
+}
+
+Result<Tensor> InMemoryOrder(const Tensor& tensor, const std::string& text) {
+  std::istringstream axes(text);
+  Dims order;
+  for (std::int64_t axis = 0; order.size() <= kMaxRank && axes >> axis; axes.ignore())
+    order.push_back(axis);
+  if (!axes.eof() || !std::ranges::is_permutation(order, AllAxes(tensor.dims().size()))) {
+    return InvalidArgument("{} is not a memory order for {}", Quoted(text),
+                           tensor.type().ToString());
+  }
+  GR_ASSIGN(const Tensor storage, Tensor::Allocate(tensor.type()));
+  Tensor ordered = storage.View(Layout::DenseInOrder(tensor.dims(), order));
+  if (tensor.size() > 0) {
+    StridedCopy(tensor.layout(), ordered.layout(), SizeOf(tensor.dtype()))
+        .Run(tensor.data(), ordered.data());
+  }
+  return ordered;
+}
+
 Result<InputSpec> ImportInput(const onnx::ValueInfoProto& proto) {
   if (!proto.type().has_tensor_type()) return Unsupported("only tensor inputs are supported");
   const auto& tensor = proto.type().tensor_type();
-  InputSpec spec{.name = proto.name(), .has_rank = tensor.has_shape()};
+  InputSpec spec{.name = NameOfPort(proto), .has_rank = tensor.has_shape()};
   GR_ASSIGN(spec.dtype, ImportDType(tensor.elem_type()));
   for (const auto& dim : tensor.shape().dim()) {
     spec.dims.push_back(dim.has_dim_value() ? dim.dim_value() : InputSpec::kUnknown);
@@ -44,7 +77,7 @@ class Importer {
     }
     for (const onnx::NodeProto& node : proto.node()) GR_TRY(AddNode(node));
     for (const onnx::ValueInfoProto& output : proto.output()) {
-      graph_.outputs.push_back({output.name(), Named(output.name())});
+      graph_.outputs.push_back({NameOfPort(output), Named(output.name())});
     }
     return Model::FromGraph(std::move(graph_));
   }
@@ -59,7 +92,12 @@ class Importer {
 
   Status AddInitializer(const onnx::TensorProto& proto) {
     GR_ASSIGN(Tensor data, ImportTensor(proto, file_));
-    const ValueId id = graph_.AddConstant(proto.name(), std::move(data));
+    if (const auto order = Metadata(proto, format_keys::kMemoryOrder)) {
+      GR_ASSIGN(data, InMemoryOrder(data, *order));
+    }
+    const std::optional<std::string> variable = Metadata(proto, format_keys::kVariable);
+    const ValueId id = graph_.AddConstant(variable.value_or(proto.name()), std::move(data));
+    if (variable) graph_.values[id].kind = ValueKind::kVariable;
     return values_.emplace(proto.name(), id).second ? Status()
                                                     : InvalidArgument("it appears twice");
   }
@@ -67,7 +105,7 @@ class Importer {
   Status AddInput(const onnx::ValueInfoProto& proto) {
     // Older files list every initializer among the inputs.
     const auto known = values_.find(proto.name());
-    if (known != values_.end() && graph_.constant(known->second) != nullptr) return {};
+    if (known != values_.end() && graph_.values[known->second].data) return {};
     GR_ASSIGN(InputSpec spec, ImportInput(proto));
     graph_.inputs.push_back(values_[proto.name()] =
                                 graph_.values.Add({spec.name, ValueKind::kInput}));
@@ -85,6 +123,9 @@ class Importer {
       node.inputs.push_back(name.empty() ? ValueId() : Named(name));
     for (const std::string& name : proto.output())
       node.outputs.push_back(name.empty() ? ValueId() : Named(name));
+    for (const onnx::StringStringEntryProto& entry : proto.metadata_props()) {
+      if (entry.key().starts_with(format_keys::kAfter)) node.after.push_back(Named(entry.value()));
+    }
     graph_.nodes.Add(std::move(node));
     return {};
   }
@@ -95,7 +136,8 @@ class Importer {
   std::unordered_map<std::string, ValueId> values_;
 };
 
-Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file) {
+Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
+                          const std::vector<CustomOp>& custom_ops) {
   if (!model.has_graph())
     return InvalidArgument("it has no graph, so it is truncated or not an ONNX model");
   if (model.opset_import_size() == 0) {
@@ -107,17 +149,23 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file) {
         "it uses opset {}, and {} to {} are supported; onnx.version_converter can convert it",
         opset, kOldestOpset, kNewestOpset);
   }
-  const auto resolver = std::make_shared<OpResolver>(model, opset, file);
+  for (const onnx::OperatorSetIdProto& entry : model.opset_import()) {
+    if (entry.domain() == format_keys::kDomain && entry.version() > format_keys::kVersion) {
+      return Unsupported("it has version {} of {}, and this build reads version {}",
+                         entry.version(), format_keys::kDomain, format_keys::kVersion);
+    }
+  }
+  const auto resolver = std::make_shared<OpResolver>(model, opset, file, custom_ops);
   GR_TRY(resolver->CheckSupport(model.graph()));
   return Importer(*resolver, file).Import(*model.mutable_graph());
 }
 
 }  // namespace
 
-Result<Model> ReadOnnxModel(const std::string& path) {
+Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops) {
   onnx::ModelProto proto;
   GR_TRY(ParseProtoFile(path, "ONNX model", proto));
-  Result<Model> model = ImportModel(proto, path);
+  Result<Model> model = ImportModel(proto, path, custom_ops);
   return model.ok() ? model : model.status().In(Quoted(path));
 }
 

@@ -4,14 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/status.h"
+#include "graph/custom_op.h"
 #include "graph/model.h"
 #include "graph/tensor.h"
 
 namespace greenroom {
 
 // Reads a model and its external data, which must lie in the model's folder or below it.
-Result<Model> ReadOnnxModel(const std::string& path);
+Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops);
+
+// `output_specs` gives the type of every output, or none, which leaves them to ONNX's inference.
+Status WriteOnnxModel(const std::string& path, const Model& model,
+                      FunctionRef<std::vector<InputSpec>()> output_specs);
 
 Result<Tensor> ReadOnnxTensor(const std::string& path);
 Result<std::string> EncodeOnnxTensor(const Tensor& tensor, const std::string& name);

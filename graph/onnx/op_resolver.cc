@@ -111,6 +111,7 @@ class OpResolver::Survey {
     for (const onnx::AttributeProto& attribute : node.attribute()) {
       if (attribute.has_g()) GR_TRY(Visit(attribute.g().node(), opset, depth + 1).status());
     }
+    if (resolver_.HostOp(node) != nullptr) return 1;
     if (const onnx::FunctionProto* const function = resolver_.LocalFunction(node)) {
       if (!sizes_.contains(function)) {
         const int inner_opset = DefaultOpset(function->opset_import(), opset);
@@ -145,13 +146,22 @@ class OpResolver::Survey {
   std::map<const onnx::FunctionProto*, size_t> sizes_;
 };
 
-OpResolver::OpResolver(onnx::ModelProto& model, int opset, std::string file)
+OpResolver::OpResolver(onnx::ModelProto& model, int opset, std::string file,
+                       const std::vector<CustomOp>& custom_ops)
     : opset_(opset), file_(std::move(file)) {
+  for (const CustomOp& op : custom_ops) host_ops_[op.name] = DefineCustomOp(op);
   for (onnx::FunctionProto& function : *model.mutable_functions()) {
     const std::string key =
         QualifiedName(function.domain(), function.name()) + ":" + function.overload();
     functions_[key] = std::move(function);
   }
+}
+
+std::shared_ptr<const OpDef> OpResolver::HostOp(const onnx::NodeProto& node) const {
+  if (IsDefaultDomain(node.domain()) || FindOp(OpName(node)) != nullptr) return nullptr;
+  auto found = host_ops_.find(OpName(node));
+  if (found == host_ops_.end()) found = host_ops_.find(node.op_type());
+  return found == host_ops_.end() ? nullptr : found->second;
 }
 
 const onnx::FunctionProto* OpResolver::LocalFunction(const onnx::NodeProto& node) const {
@@ -195,7 +205,8 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     });
     GR_REQUIRE(verified.ok(), "{}", verified.message());
   }
-  node.def = local == nullptr ? FindOp(node.op) : nullptr;
+  node.def = HostOp(proto);
+  if (node.def == nullptr && local == nullptr) node.def = FindOp(node.op);
   if (node.def != nullptr) {
     GR_ASSIGN(node.attributes, ImportAttributes(proto, file_));
     return {};

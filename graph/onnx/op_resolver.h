@@ -6,19 +6,23 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/status.h"
+#include "graph/custom_op.h"
 #include "graph/graph.h"
 #include "graph/op_def.h"
 
 namespace greenroom {
 
-// Finds what a node of an ONNX file means: one of the model's functions, a built-in definition, or
-// else the op's function body in the ONNX library. The definitions that it makes keep it alive.
+// Finds what a node of an ONNX file means: one of the host's ops, one of the model's functions, a
+// built-in definition, or else the op's function body in the ONNX library. The definitions that it
+// makes keep it alive.
 class OpResolver : public std::enable_shared_from_this<OpResolver> {
  public:
   // Takes the functions out of `model`. `opset` is the model's version of the default domain.
-  OpResolver(onnx::ModelProto& model, int opset, std::string file);
+  OpResolver(onnx::ModelProto& model, int opset, std::string file,
+             const std::vector<CustomOp>& custom_ops = {});
 
   // Refuses a graph with ops that cannot run, and names them all.
   Status CheckSupport(const onnx::GraphProto& graph) const;
@@ -35,6 +39,7 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
   class Survey;
 
   Status Resolve(const onnx::NodeProto& proto, int opset, Node& node) const;
+  std::shared_ptr<const OpDef> HostOp(const onnx::NodeProto& node) const;
   const onnx::FunctionProto* LocalFunction(const onnx::NodeProto& node) const;
   Status Inline(OpContext& op, const onnx::NodeProto& call, const onnx::FunctionProto& body,
                 int opset) const;
@@ -42,6 +47,7 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
   int opset_;
   std::string file_;
   std::map<std::string, onnx::FunctionProto> functions_;
+  std::map<std::string, std::shared_ptr<const OpDef>> host_ops_;
 };
 
 // The version of the default domain among `imports`, or `otherwise`.

@@ -1,0 +1,101 @@
+#include "graph/onnx/weights_file.h"
+
+#include <absl/crc/crc32c.h>
+
+#include <filesystem>
+
+#include "base/errors.h"
+#include "base/file.h"
+
+namespace greenroom {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Protobuf holds a model in memory twice to write it, and stops at 2 GiB.
+constexpr Bytes kMostInside = Bytes::MiB(256);
+// Smaller tensors stay inside, where other tools' shape inference can read them.
+constexpr Bytes kLeastOutside = Bytes::KiB(1);
+constexpr Bytes kPage = Bytes::KiB(4);
+constexpr std::string_view kSuffix = ".data";
+constexpr size_t kChecksumDigits = 8;
+
+std::string_view Contents(const Tensor& dense) {
+  return {dense.data<char>(), dense.type().bytes().count()};
+}
+
+// Returns the file's name.
+Result<std::string> WriteOutside(const fs::path& model, std::span<const PendingTensor> tensors) {
+  GR_ASSIGN(ReplacementFile file, ReplacementFile::Begin(model.string() + std::string(kSuffix)));
+  absl::crc32c_t checksum{0};
+  std::vector<Bytes> offsets;
+  Bytes end;
+  for (const PendingTensor& tensor : tensors) {
+    GR_ASSIGN(const Tensor dense, tensor.value.Dense());
+    offsets.push_back(end.RoundedUpTo(kPage));
+    end = offsets.back() + dense.type().bytes();
+    GR_TRY(file.Write(offsets.back().count(), Contents(dense)));
+    checksum = absl::ExtendCrc32c(checksum, std::to_string(end.count()));
+    checksum = absl::ExtendCrc32c(checksum, Contents(dense));
+  }
+  std::string name = Format("{}.{:0{}x}{}", model.filename().string(),
+                            static_cast<std::uint32_t>(checksum), kChecksumDigits, kSuffix);
+  GR_TRY(file.CommitAs((model.parent_path() / name).string()));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    onnx::TensorProto& proto = *tensors[i].proto;
+    proto.set_data_location(onnx::TensorProto::EXTERNAL);
+    const auto add = [&](const char* key, const std::string& value) {
+      onnx::StringStringEntryProto& entry = *proto.add_external_data();
+      entry.set_key(key);
+      entry.set_value(value);
+    };
+    add("location", name);
+    add("offset", std::to_string(offsets[i].count()));
+    add("length", std::to_string(tensors[i].value.type().bytes().count()));
+  }
+  return name;
+}
+
+void RemoveEarlierWeights(const fs::path& model, const std::string& current) {
+  const std::string prefix = model.filename().string() + ".";
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(model.parent_path(), error)) {
+    const std::string name = entry.path().filename().string();
+    const size_t end = name.find_first_not_of("0123456789abcdef", prefix.size());
+    if (name != current && name.starts_with(prefix) && end == prefix.size() + kChecksumDigits &&
+        name.substr(end) == kSuffix) {
+      fs::remove(entry.path(), error);
+    }
+  }
+}
+
+}  // namespace
+
+Status WriteWithWeights(const std::string& path, onnx::ModelProto& model,
+                        std::span<const PendingTensor> tensors) {
+  GR_ASSIGN(ReplacementFile file, ReplacementFile::Begin(path));
+  Bytes total;
+  for (const PendingTensor& tensor : tensors) total += tensor.value.type().bytes();
+  std::vector<PendingTensor> outside;
+  for (const PendingTensor& tensor : tensors) {
+    if (total > kMostInside && tensor.value.type().bytes() >= kLeastOutside) {
+      outside.push_back(tensor);
+    } else {
+      GR_ASSIGN(const Tensor dense, tensor.value.Dense());
+      tensor.proto->set_raw_data(std::string(Contents(dense)));
+    }
+  }
+  const fs::path place = fs::absolute(path);
+  std::string weights;
+  if (!outside.empty()) {
+    GR_ASSIGN(weights, WriteOutside(place, outside));
+  }
+  if (Bytes(model.ByteSizeLong()) >= Bytes::MiB(2047))
+    return Unsupported("the graph takes over 2 GiB without its weights, the most that ONNX allows");
+  GR_TRY(file.Write(0, model.SerializeAsString()));
+  GR_TRY(file.Commit());
+  RemoveEarlierWeights(place, weights);
+  return {};
+}
+
+}  // namespace greenroom
