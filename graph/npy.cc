@@ -5,7 +5,6 @@
 #include <charconv>
 
 #include "base/errors.h"
-#include "base/file.h"
 
 namespace greenroom {
 namespace {
@@ -26,11 +25,7 @@ std::string_view Field(std::string_view header, std::string_view key) {
   return start == std::string_view::npos ? std::string_view() : header.substr(start);
 }
 
-struct Header {
-  TensorType type;
-  bool big_endian = false;
-  bool column_major = false;
-};
+using Header = NpyFile::Header;
 
 Result<Dims> ParseShape(std::string_view text) {
   const size_t end = text.find(')');
@@ -70,7 +65,7 @@ Result<Header> ParseHeader(std::string_view text) {
   return Unsupported("its element type {} is not a float, an integer or bool", Quoted(code));
 }
 
-Result<Tensor> ReadArray(const InputFile& file) {
+Result<Header> ReadHeader(const InputFile& file) {
   std::array<char, 12> start{};
   const size_t present = std::min<std::uint64_t>(start.size(), file.size());
   GR_TRY(file.Read(0, std::as_writable_bytes(std::span(start).first(present))));
@@ -91,7 +86,7 @@ Result<Tensor> ReadArray(const InputFile& file) {
   if (data_start > file.size()) return InvalidArgument("it is truncated in its header");
   std::string text(length, ' ');
   GR_TRY(file.Read(header_start, std::as_writable_bytes(std::span(text))));
-  GR_ASSIGN(const Header header, ParseHeader(text));
+  GR_ASSIGN(Header header, ParseHeader(text));
 
   const std::uint64_t size = header.type.bytes().count();
   if (const std::uint64_t held = file.size() - data_start; held != size) {
@@ -99,23 +94,45 @@ Result<Tensor> ReadArray(const InputFile& file) {
                            held < size ? "is truncated" : "has more than one array's data",
                            header.type.ToString(), size, held);
   }
-  GR_ASSIGN(const Tensor tensor, Tensor::Allocate(header.type));
-  const std::span bytes(tensor.data<std::byte>(), size);
-  GR_TRY(file.Read(data_start, bytes));
-  const size_t element = SizeOf(tensor.dtype());
-  for (size_t i = 0; header.big_endian && i < size; i += element) {
-    std::ranges::reverse(bytes.subspan(i, element));
-  }
-  Dims order = AllAxes(tensor.dims().size());
-  if (header.column_major) std::ranges::reverse(order);
-  return tensor.View(Layout::DenseInOrder(tensor.dims(), order)).Dense();
+  header.data_start = data_start;
+  return header;
 }
+
+std::int64_t RowsOf(const TensorType& type) { return type.dims.empty() ? 1 : type.dims[0]; }
 
 }  // namespace
 
+Result<NpyFile> NpyFile::Open(const std::string& path) {
+  GR_ASSIGN(InputFile file, InputFile::Open(path));
+  Result<Header> header = ReadHeader(file);
+  GR_TRY(header.status().In(Quoted(path)));
+  return NpyFile(std::move(file), *std::move(header));
+}
+
+Result<Tensor> NpyFile::ReadRows(std::int64_t first, std::int64_t count) const {
+  TensorType part = type();
+  if (!part.dims.empty()) part.dims[0] = count;
+  GR_ASSIGN(Tensor tensor, Tensor::Allocate(part));
+  if (tensor.size() == 0) return tensor;
+  const std::span bytes(tensor.data<std::byte>(), part.bytes().count());
+  const size_t element = SizeOf(part.dtype);
+  // In a column-major file, some of the rows are a short run in each column.
+  const std::int64_t rows = RowsOf(type());
+  const size_t run = header_.column_major && count < rows ? count * element : bytes.size();
+  const size_t row = run / count;
+  for (size_t i = 0; i * run < bytes.size(); ++i)
+    GR_TRY(file_.Read(header_.data_start + (i * rows + first) * row, bytes.subspan(i * run, run)));
+  for (size_t i = 0; header_.big_endian && i < bytes.size(); i += element) {
+    std::ranges::reverse(bytes.subspan(i, element));
+  }
+  Dims order = AllAxes(part.dims.size());
+  if (header_.column_major) std::ranges::reverse(order);
+  return tensor.View(Layout::DenseInOrder(part.dims, order)).Dense();
+}
+
 Result<Tensor> ReadNpy(const std::string& path) {
-  GR_ASSIGN(const InputFile file, InputFile::Open(path));
-  Result<Tensor> tensor = ReadArray(file);
+  GR_ASSIGN(const NpyFile file, NpyFile::Open(path));
+  Result<Tensor> tensor = file.ReadRows(0, RowsOf(file.type()));
   return tensor.ok() ? tensor : tensor.status().In(Quoted(path));
 }
 

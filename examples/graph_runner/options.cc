@@ -19,6 +19,8 @@ struct Raw {
   double timeout = 0;
 };
 
+CLI::Range StepCount() { return {std::int64_t{1}, std::int64_t{1} << 40}; }
+
 void AddJsonFlag(CLI::App& command, Options& options) {
   command.add_flag("--json", options.json, "Print one JSON object");
 }
@@ -67,8 +69,7 @@ CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* descripti
 }
 
 void AddRunFlags(CLI::App& command, Options& options, Raw& raw) {
-  command.add_option("--steps", raw.steps, "How many steps")
-      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40));
+  command.add_option("--steps", raw.steps, "How many steps")->check(StepCount());
   command.add_option("--timeout", raw.timeout, "Fail if the steps take longer")
       ->type_name("SECONDS")
       ->check(CLI::Range(1e-9, 1e9));
@@ -82,6 +83,20 @@ void AddRunFlags(CLI::App& command, Options& options, Raw& raw) {
                   "Record the pool's requests, for `replay`")
       ->type_name("FILE");
   AddJsonFlag(command, options);
+}
+
+void AddTrainingFlags(CLI::App& command, Options& options) {
+  CLI::Option* const checkpoint = command
+                                      .add_option("--checkpoint", options.checkpoint_file,
+                                                  "Keep the variables here, as safetensors")
+                                      ->type_name("FILE");
+  command.add_option("--checkpoint-every", options.checkpoint_every, "Save it every N steps")
+      ->check(StepCount())
+      ->needs(checkpoint);
+  command.add_flag("--resume", options.resume, "Go on from the checkpoint, up to --steps in all")
+      ->needs(checkpoint);
+  command.add_option("--log-every", options.log_every, "Show the loss every N steps")
+      ->check(StepCount());
 }
 
 void AddPlanFlags(CLI::App& command, Options& options, Raw& raw) {
@@ -114,8 +129,10 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   CLI::App app("Runs ONNX models on the Greenroom engine.", "greenroom");
   app.footer("Exit status: 0 done, 1 a run or check failed, 2 bad input or usage, 3 does not fit.");
   app.require_subcommand(0, 1);
-  AddRunFlags(AddModelCommand(app, "run", "Run a model and show or save its outputs", options, raw),
-              options, raw);
+  CLI::App& run = AddModelCommand(app, "run", "Run or train a model, and show or save its outputs",
+                                  options, raw);
+  AddRunFlags(run, options, raw);
+  AddTrainingFlags(run, options);
   AddRunFlags(AddModelCommand(app, "bench", "Warm up, then time steps", options, raw), options,
               raw);
   CLI::App& inspect = AddModelCommand(

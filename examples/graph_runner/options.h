@@ -24,6 +24,10 @@ struct Options {
   CompileOptions compile;
   std::optional<std::int64_t> steps;
   std::optional<double> timeout_seconds;
+  std::optional<std::int64_t> log_every;
+  std::string checkpoint_file;
+  std::optional<std::int64_t> checkpoint_every;
+  bool resume = false;
   std::optional<Bytes> capacity;
   std::optional<double> time_limit_seconds;
   double rtol = 1e-3;

@@ -9,11 +9,13 @@
 #include "base/errors.h"
 #include "examples/graph_runner/commands.h"
 #include "graph/element.h"
+#include "graph/graph.h"
 
 namespace greenroom::runner {
 namespace {
 
 namespace fs = std::filesystem;
+using NamedFiles = std::map<std::string, std::string>;
 
 // A name may contain "=", so the longest one that the argument starts with wins. With one input,
 // the name may be left out.
@@ -46,7 +48,29 @@ Status ParseDim(const std::string& argument, std::map<std::string, std::int64_t>
   return {};
 }
 
-Result<NamedTensors> LoadGiven(const Model& model, const Options& options) {
+Result<NamedFiles> ListInputFolder(const Model& model, const fs::path& folder) {
+  std::error_code unreadable;
+  if (!fs::is_directory(folder, unreadable))
+    return InvalidArgument("{} is not a folder", Quoted(folder.string()));
+  NamedFiles given;
+  for (size_t i = 0; i <= model.inputs().size(); ++i) {
+    fs::path path = folder / Format("input_{}.pb", i);
+    if (!fs::exists(path, unreadable) && !fs::exists(path.replace_extension("npy"), unreadable))
+      continue;
+    if (i == model.inputs().size()) {
+      return InvalidArgument("{} is one too many: the model has {} inputs", Quoted(path.string()),
+                             i);
+    }
+    given[model.inputs()[i].name] = path.string();
+  }
+  if (given.empty() && !model.inputs().empty()) {
+    return InvalidArgument("{} has no input_<i>.pb or input_<i>.npy files",
+                           Quoted(folder.string()));
+  }
+  return given;
+}
+
+Result<NamedFiles> ListGiven(const Model& model, const Options& options) {
   fs::path folder = options.inputs_folder;
   const fs::path beside = fs::path(options.model).parent_path() / "test_data_set_0";
   if (std::error_code unreadable; folder.empty() && options.inputs.empty() &&
@@ -55,17 +79,43 @@ Result<NamedTensors> LoadGiven(const Model& model, const Options& options) {
     Remark(Format("using the inputs in {}", Quoted(beside.string())));
     folder = beside;
   }
-  NamedTensors given;
+  NamedFiles given;
   for (const std::string& argument : options.inputs) {
     GR_ASSIGN(const auto source, SplitInput(model, argument));
     if (given.contains(source.first))
       return InvalidArgument("input {} is given twice", Quoted(source.first));
-    GR_ASSIGN(given[source.first], LoadTensor(source.second));
+    given.insert(source);
   }
   if (!folder.empty()) {
-    GR_ASSIGN(NamedTensors from_folder, LoadInputFolder(model, folder));
+    GR_ASSIGN(NamedFiles from_folder, ListInputFolder(model, folder));
     given.merge(from_folder);
   }
+  return given;
+}
+
+// Only a model with variables takes batches: of any other's, all outputs but the last would be
+// lost.
+Result<NamedTensors> LoadGiven(const Model& model, const NamedFiles& files,
+                               const CompileOptions& options, Batches& batches) {
+  const bool trains =
+      std::ranges::count(model.graph().values, ValueKind::kVariable, &Value::kind) > 0;
+  NamedTensors given;
+  NamedTensors fixed;
+  for (const InputSpec& spec : model.inputs()) {
+    const auto file = files.find(spec.name);
+    if (file == files.end()) continue;
+    std::optional<Tensor> batch;
+    if (trains) {
+      GR_ASSIGN(batch, batches.Add(spec, file->second, options.dims));
+    }
+    if (batch) {
+      given[spec.name] = *batch;
+    } else {
+      GR_ASSIGN(fixed[spec.name], LoadTensor(file->second));
+    }
+  }
+  for (const auto& [name, tensor] : fixed) GR_TRY(batches.CheckBeside(name, tensor));
+  given.merge(fixed);
   return given;
 }
 
@@ -108,23 +158,10 @@ Result<Tensor> Noise(const TensorType& type, std::mt19937& random) {
 }  // namespace
 
 Result<NamedTensors> LoadInputFolder(const Model& model, const fs::path& folder) {
-  std::error_code unreadable;
-  if (!fs::is_directory(folder, unreadable))
-    return InvalidArgument("{} is not a folder", Quoted(folder.string()));
+  GR_ASSIGN(const NamedFiles files, ListInputFolder(model, folder));
   NamedTensors given;
-  for (size_t i = 0; i <= model.inputs().size(); ++i) {
-    fs::path path = folder / Format("input_{}.pb", i);
-    if (!fs::exists(path, unreadable) && !fs::exists(path.replace_extension("npy"), unreadable))
-      continue;
-    if (i == model.inputs().size()) {
-      return InvalidArgument("{} is one too many: the model has {} inputs", Quoted(path.string()),
-                             i);
-    }
-    GR_ASSIGN(given[model.inputs()[i].name], LoadTensor(path.string()));
-  }
-  if (given.empty() && !model.inputs().empty()) {
-    return InvalidArgument("{} has no input_<i>.pb or input_<i>.npy files",
-                           Quoted(folder.string()));
+  for (const auto& [name, path] : files) {
+    GR_ASSIGN(given[name], LoadTensor(path));
   }
   return given;
 }
@@ -148,9 +185,11 @@ Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   CompileOptions compile = options.compile;
   for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile.dims));
   GR_ASSIGN(const Model model, LoadModel(options.model));
-  GR_ASSIGN(NamedTensors given, LoadGiven(model, options));
+  GR_ASSIGN(const NamedFiles files, ListGiven(model, options));
+  Batches batches;
+  GR_ASSIGN(NamedTensors given, LoadGiven(model, files, compile, batches));
   GR_ASSIGN(Session session, CompileFor(engine, model, std::move(compile), given));
-  return Prepared{std::move(session), std::move(given)};
+  return Prepared{std::move(session), std::move(given), std::move(batches)};
 }
 
 Result<std::vector<Tensor>> InputsInOrder(const Session& session, const NamedTensors& given,

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "examples/graph_runner/batches.h"
 #include "examples/graph_runner/options.h"
 
 namespace greenroom::runner {
@@ -14,7 +15,8 @@ using NamedTensors = std::map<std::string, Tensor>;
 
 struct Prepared {
   Session session;
-  NamedTensors given;
+  NamedTensors given;  // With the first batch of each of `batches`.
+  Batches batches;
 };
 
 // Loads the model and the inputs that `options` name, and compiles for them.

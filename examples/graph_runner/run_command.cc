@@ -9,6 +9,7 @@
 #include "examples/graph_runner/json_output.h"
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/progress_bar.h"
+#include "examples/graph_runner/training.h"
 #include "memory/allocation_trace.h"
 
 namespace greenroom::runner {
@@ -20,6 +21,7 @@ using Tensors = std::vector<Tensor>;
 // The times of the steps: of the latest million, in a longer run.
 class StepTimes {
  public:
+  // A progress bar shows up to `steps`.
   explicit StepTimes(std::int64_t steps) : progress_(steps) {}
 
   void Begin() { begin_ = Clock::now(); }
@@ -49,6 +51,7 @@ struct Outcome {
   std::vector<double> milliseconds;  // Sorted.
 
   double Quantile(double fraction) const {
+    if (milliseconds.empty()) return 0;
     const double place = fraction * static_cast<double>(milliseconds.size() - 1);
     const auto below = static_cast<size_t>(place);
     return std::lerp(milliseconds[below],
@@ -57,19 +60,26 @@ struct Outcome {
   }
 };
 
-// One run of several steps, which the LoopCountActor repeats.
-Result<Outcome> RunSteps(Session& session, const Tensors& inputs, RunOptions options,
-                         std::int64_t steps) {
-  StepTimes times(steps);
-  options.steps = steps;
-  options.on_step = [&](std::int64_t, const Tensors&) {
+// One run of the steps from `first` up to `end`, which the LoopCountActor repeats.
+Result<Outcome> RunSteps(Prepared& prepared, const Tensors& inputs, RunOptions options,
+                         Training& training, std::int64_t first, std::int64_t end) {
+  if (first == end) return Outcome();
+  Session& session = prepared.session;
+  StepTimes times(training.prints_steps() ? 0 : end - first);
+  options.steps = end - first;
+  options.on_step = [&](std::int64_t step, const Tensors& outputs) {
     times.End();
+    Status status = training.AfterStep(first + step + 1, outputs);
     times.Begin();
-    return Status();
+    return status;
   };
+  std::optional<BatchFeeder> feeder;
+  if (prepared.batches.count() > 0)
+    feeder.emplace(prepared.batches, session.inputs(), inputs, first, end);
   times.Begin();
-  GR_ASSIGN(Tensors outputs, session.Run(inputs, std::move(options)));
-  return Outcome{steps, std::move(outputs), std::move(times).Sorted()};
+  GR_ASSIGN(Tensors outputs, feeder ? session.RunOnQueue(feeder->queue(), std::move(options)).Wait()
+                                    : session.Run(inputs, std::move(options)));
+  return Outcome{end - first, std::move(outputs), std::move(times).Sorted()};
 }
 
 // A call of Session::Run for each step, as a host would make.
@@ -109,6 +119,7 @@ std::string Preview(const Tensor& tensor) {
 }
 
 void ReportAsText(const Session& session, const Outcome& outcome, bool with_values) {
+  if (outcome.steps == 0) return Print("no steps are left to run\n");
   for (size_t i = 0; const auto& [name, type] : session.outputs()) {
     if (with_values)
       Print(
@@ -141,9 +152,12 @@ void ReportAsJson(const Engine& engine, const Session& session, const Options& o
                          {"peak_bytes", stats.peak_bytes.count()},
                          {"transient_bytes", stats.transient_bytes.count()},
                          {"outputs", nlohmann::json::array()}};
-  for (const auto& [name, type] : session.outputs()) {
+  for (size_t i = 0; const auto& [name, type] : session.outputs()) {
     json["outputs"].push_back(
         {{"name", name}, {"dtype", NameOf(type.dtype)}, {"shape", type.dims}});
+    if (name == "loss" && ElementCount(type.dims) == 1 && outcome.steps > 0)
+      json["loss"] = outcome.outputs[i].ToDoubles()[0];
+    ++i;
   }
   PrintJson(json);
 }
@@ -187,21 +201,28 @@ Status RunCommand(const Options& options) {
   GR_TRY(PrepareOutputFolder(session, options));
   GR_TRY(CheckWritable(options.trace_file));
 
+  constexpr std::int64_t kDefaultBenchSteps = 20;
+  const std::int64_t steps = options.steps.value_or(
+      bench ? kDefaultBenchSteps : std::max<std::int64_t>(prepared.batches.count(), 1));
+  if (const std::int64_t rows = prepared.batches.rows_left_over(); rows > 0 && !bench)
+    Remark(Format("the last {} rows do not fill a batch, and are left out", rows));
+  Training training(options, session, steps);
+  GR_ASSIGN(const std::int64_t done, training.Start());
+
   RunOptions run;
   if (options.timeout_seconds) {
     run.deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                       std::chrono::duration<double>(*options.timeout_seconds));
   }
-  constexpr std::int64_t kDefaultBenchSteps = 20;
-  const Result<Outcome> outcome =
-      bench ? Benchmark(session, inputs, run, options.steps.value_or(kDefaultBenchSteps))
-            : RunSteps(session, inputs, run, options.steps.value_or(1));
+  const Result<Outcome> outcome = bench ? Benchmark(session, inputs, run, steps)
+                                        : RunSteps(prepared, inputs, run, training, done, steps);
   Status status = outcome.status();
   for (size_t i = 0; const TensorInfo& output : session.outputs()) {
-    if (!status.ok() || options.output_folder.empty()) break;
+    if (!status.ok() || options.output_folder.empty() || outcome->steps == 0) break;
     status = SaveTensor(OutputPath(options, i), outcome->outputs[i], output.name);
     ++i;
   }
+  if (outcome.ok() && outcome->steps > 0) status.Update(training.Finish());
   // The trace of a run that failed is the one most wanted.
   if (!options.trace_file.empty()) {
     const Result<std::string> trace = session.TraceJson();

@@ -1,0 +1,106 @@
+#include "examples/graph_runner/batches.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <span>
+
+#include "base/errors.h"
+
+namespace greenroom::runner {
+namespace {
+
+bool Fits(std::span<const std::int64_t> dims, std::span<const std::int64_t> wanted) {
+  return std::ranges::equal(dims, wanted, [](std::int64_t dim, std::int64_t declared) {
+    return declared == InputSpec::kUnknown || dim == declared;
+  });
+}
+
+}  // namespace
+
+Result<std::optional<Tensor>> Batches::Add(const InputSpec& spec, const std::string& path,
+                                           const std::map<std::string, std::int64_t>& dim_sizes) {
+  if (!spec.has_rank || spec.decides_shapes ||
+      strcasecmp(std::filesystem::path(path).extension().c_str(), ".npy") != 0) {
+    return std::nullopt;
+  }
+  Dims wanted = spec.dims;
+  for (size_t i = 0; i < spec.dim_names.size(); ++i) {
+    if (const auto size = dim_sizes.find(spec.dim_names[i]); size != dim_sizes.end())
+      wanted[i] = size->second;
+  }
+  GR_ASSIGN(NpyFile array, NpyFile::Open(path));
+  const TensorType type = array.type();
+  if (type.dims.empty() || type.dims[0] == 0) return std::nullopt;
+  Dims dims(type.dims.begin() + 1, type.dims.end());
+  std::int64_t rows = 1;
+  if (!Fits(dims, wanted)) {
+    if (wanted.empty() || wanted[0] <= 0 || type.dims[0] <= wanted[0]) return std::nullopt;
+    rows = wanted[0];
+    dims.insert(dims.begin(), rows);
+    if (!Fits(dims, wanted)) return std::nullopt;
+  }
+  if (type.dtype != spec.dtype) {
+    return InvalidArgument("{} holds {}, and input {} is {}", Quoted(path), NameOf(type.dtype),
+                           Quoted(spec.name), NameOf(spec.dtype));
+  }
+  files_.push_back({spec.name, std::move(array), std::move(dims), rows});
+  const File& file = files_.back();
+  const File& first = files_.front();
+  if (file.count() != first.count() ||
+      (rows == first.rows && type.dims[0] != first.array.type().dims[0])) {
+    return InvalidArgument(
+        "the inputs differ in length: {} is {}, or {} batches, and {} is {}, or {}",
+        Quoted(first.input), ToString(first.array.type().dims), first.count(), Quoted(file.input),
+        ToString(type.dims), file.count());
+  }
+  GR_ASSIGN(Tensor batch, file.Read(0));
+  return batch;
+}
+
+Status Batches::CheckBeside(const std::string& name, const Tensor& fixed) const {
+  for (const File& file : files_) {
+    if (file.count() > 1 && !file.dims.empty() && !fixed.dims().empty() && file.dims[0] > 1 &&
+        fixed.dims()[0] == file.dims[0]) {
+      return InvalidArgument("the inputs differ in length: {} has {} batches, and {} has one",
+                             Quoted(file.input), file.count(), Quoted(name));
+    }
+  }
+  return {};
+}
+
+std::int64_t Batches::rows_left_over() const {
+  std::int64_t most = 0;
+  for (const File& file : files_) most = std::max(most, file.array.type().dims[0] % file.rows);
+  return most;
+}
+
+Result<Tensor> Batches::File::Read(std::int64_t index) const {
+  GR_ASSIGN(const Tensor batch, array.ReadRows(index * rows, rows));
+  return batch.View(Layout::Dense(dims));
+}
+
+Status Batches::Read(std::int64_t step, const std::vector<TensorInfo>& ports,
+                     std::vector<Tensor>& inputs) const {
+  for (const File& file : files_) {
+    const auto port = std::ranges::find(ports, file.input, &TensorInfo::name);
+    GR_ASSIGN(inputs[port - ports.begin()], file.Read(step % count()));
+  }
+  return {};
+}
+
+BatchFeeder::BatchFeeder(const Batches& batches, std::vector<TensorInfo> ports,
+                         std::vector<Tensor> inputs, std::int64_t first, std::int64_t end)
+    : thread_([=, this, &batches, ports = std::move(ports), inputs = std::move(inputs)] {
+        queue_->Close(CatchExceptions([&]() -> Status {
+          for (std::int64_t step = first; step < end; ++step) {
+            std::vector<Tensor> batch = inputs;
+            GR_TRY(batches.Read(step, ports, batch));
+            GR_TRY(queue_->Push(std::move(batch)));
+          }
+          return {};
+        }));
+      }) {}
+
+}  // namespace greenroom::runner

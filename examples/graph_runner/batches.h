@@ -1,0 +1,67 @@
+// Training data: .npy files that hold many batches, read a batch at a time.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "graph/npy.h"
+#include "session/greenroom.h"
+
+namespace greenroom::runner {
+
+class Batches {
+ public:
+  // Takes the file at `path` if it holds batches for `spec`: more rows than the input, or one more
+  // axis in front. Returns the first of them, or nothing if it is not such a file.
+  Result<std::optional<Tensor>> Add(const InputSpec& spec, const std::string& path,
+                                    const std::map<std::string, std::int64_t>& dim_sizes);
+
+  // Refuses an input that stays the same in every step and looks like a single batch of the data.
+  Status CheckBeside(const std::string& name, const Tensor& fixed) const;
+
+  // In each of the files; 0 if there are none.
+  std::int64_t count() const { return files_.empty() ? 0 : files_.front().count(); }
+  std::int64_t rows_left_over() const;
+
+  // Puts the batches of `step` in their places among `inputs`, which `ports` describe.
+  Status Read(std::int64_t step, const std::vector<TensorInfo>& ports,
+              std::vector<Tensor>& inputs) const;
+
+ private:
+  struct File {
+    std::string input;
+    NpyFile array;
+    Dims dims;          // Of a batch.
+    std::int64_t rows;  // Of the array, in a batch.
+
+    std::int64_t count() const { return array.type().dims[0] / rows; }
+    Result<Tensor> Read(std::int64_t index) const;
+  };
+
+  std::vector<File> files_;
+};
+
+// Fills a queue, on a thread of its own, with the batches of the steps from `first` up to `end`.
+// The other inputs stay as in `inputs`. `batches` must outlive it.
+class BatchFeeder {
+ public:
+  BatchFeeder(const Batches& batches, std::vector<TensorInfo> ports, std::vector<Tensor> inputs,
+              std::int64_t first, std::int64_t end);
+  BatchFeeder(const BatchFeeder&) = delete;
+  BatchFeeder& operator=(const BatchFeeder&) = delete;
+  ~BatchFeeder() { queue_->Close(); }
+
+  const std::shared_ptr<InputQueue>& queue() const { return queue_; }
+
+ private:
+  static constexpr size_t kBatchesAhead = 3;
+
+  const std::shared_ptr<InputQueue> queue_ = std::make_shared<InputQueue>(kBatchesAhead);
+  std::jthread thread_;
+};
+
+}  // namespace greenroom::runner
