@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 #include "graph/onnx/format_keys.h"
 #include "graph/onnx/onnx_file.h"
+#include "graph/onnx/standard_form.h"
 #include "graph/onnx/weights_file.h"
 #include "graph/op_def.h"
 
@@ -221,7 +222,8 @@ class Exporter {
 Status WriteOnnxModel(const std::string& path, const Model& model,
                       FunctionRef<std::vector<InputSpec>()> output_specs) {
   GR_TRY(RequireBuiltInOps(model.graph()));
-  return Exporter(model.graph()).Write(path, output_specs());
+  GR_ASSIGN(const Graph graph, InStandardForm(model.graph()));
+  return Exporter(graph).Write(path, output_specs());
 }
 
 }  // namespace greenroom
