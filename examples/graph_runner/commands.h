@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "examples/graph_runner/options.h"
+#include "memory/plan_picture.h"
 
 namespace greenroom::runner {
 
@@ -10,6 +12,9 @@ Status RunCommand(const Options& options);  // Also `bench`.
 Status CheckCommand(const Options& options);
 Status PlanCommand(const Options& options);
 Status ReplayCommand(const Options& options);
+
+// The plans of a session, at least one, with the model's name in their titles.
+Result<std::vector<PlanPicture>> ArenasOf(const Session& session, const Options& options);
 
 // Results go to standard output, and remarks to standard error.
 void Print(std::string_view text);

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/plan/page.h"
 #include "examples/graph_runner/prepare.h"
 
 namespace greenroom::runner {
@@ -13,10 +14,15 @@ namespace {
 
 Status InspectCommand(const Options& options) {
   GR_TRY(CheckWritable(options.dot_file));
+  GR_TRY(CheckWritable(options.html_file));
   GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
   GR_ASSIGN(const Prepared prepared, Prepare(engine, options));
   if (!options.dot_file.empty())
     GR_TRY(WriteFile(options.dot_file, prepared.session.DescribeAsDot()));
+  if (!options.html_file.empty()) {
+    GR_ASSIGN(const std::vector<PlanPicture> arenas, ArenasOf(prepared.session, options));
+    GR_TRY(WriteFile(options.html_file, PlanPage(arenas)));
+  }
   Print(prepared.session.Describe());
   return {};
 }

@@ -139,6 +139,7 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
       app, "inspect", "Show a model's stages, kernels, actors and memory", options, raw);
   inspect.add_option("--dot", options.dot_file, "Write the kernel graph for Graphviz")
       ->type_name("FILE");
+  AddHtmlFlag(inspect, options);
   AddPlanFlags(
       AddModelCommand(app, "plan", "Place the buffers of a model or a CSV file", options, raw),
       options, raw);

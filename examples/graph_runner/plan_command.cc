@@ -11,6 +11,7 @@
 #include "examples/graph_runner/plan/timeline.h"
 #include "examples/graph_runner/prepare.h"
 #include "memory/planner.h"
+#include "scheduler/report.h"
 
 namespace greenroom::runner {
 namespace {
@@ -70,6 +71,23 @@ Result<Planned> PlanTable(const Options& options, Clock::time_point start) {
   return planned;
 }
 
+Result<Planned> PlanModel(Options options) {
+  options.compile.plan_seconds = options.time_limit_seconds;
+  GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
+  GR_ASSIGN(const Prepared prepared, Prepare(engine, options));
+  GR_ASSIGN(std::vector<PlanPicture> arenas, ArenasOf(prepared.session, options));
+  std::vector<std::string> lines = LinesOf(arenas.front().buffers);
+  return Planned{std::move(arenas), std::move(lines)};
+}
+
+// A model starts with the tag of its IR version, which is a backspace and starts no text.
+Result<bool> IsModel(const std::string& path) {
+  GR_ASSIGN(const InputFile file, InputFile::Open(path));
+  std::byte first{};
+  if (file.size() > 0) GR_TRY(file.Read(0, {&first, 1}));
+  return path.ends_with(".onnx") || first == std::byte{8};
+}
+
 Status CheckCapacity(const PlanPicture& plan, Bytes capacity) {
   if (plan.arena <= capacity) return {};
   if (plan.lower_bound <= capacity) {
@@ -110,19 +128,33 @@ void Report(const Options& options, const std::vector<PlanPicture>& arenas, Seco
   }
   for (const PlanPicture& plan : arenas) {
     Print(Printable(plan.title) + "\n");
-    for (const auto& [name, value] : Summarize(plan))
-      Print(Format("  {:<12} {}\n", Printable(name), Printable(value)));
+    const auto rows = Summarize(plan);
+    size_t width = 0;
+    for (const auto& [name, value] : rows) width = std::max(width, name.size());
+    for (const auto& [name, value] : rows)
+      Print(Format("  {:<{}}  {}\n", Printable(name), width, Printable(value)));
   }
   Print(Format("planned and verified in {:.2f} s\n", taken.count()));
 }
 
 }  // namespace
 
+Result<std::vector<PlanPicture>> ArenasOf(const Session& session, const Options& options) {
+  if (options.compile.granularity == Granularity::kKernel)
+    return InvalidArgument("--granularity kernel takes each tensor from the pool, and has no plan");
+  std::vector<PlanPicture> arenas = session.report().arenas;
+  if (arenas.empty()) arenas.push_back({.title = options.compile.device});
+  const std::string file = std::filesystem::path(options.model).filename().string();
+  for (PlanPicture& arena : arenas) arena.title = Format("{}, {}", file, arena.title);
+  return arenas;
+}
+
 Status PlanCommand(const Options& options) {
   const Clock::time_point start = Clock::now();
   GR_TRY(CheckWritable(options.plan_file));
   GR_TRY(CheckWritable(options.html_file));
-  GR_ASSIGN(Planned planned, PlanTable(options, start));
+  GR_ASSIGN(const bool is_model, IsModel(options.model));
+  GR_ASSIGN(Planned planned, is_model ? PlanModel(options) : PlanTable(options, start));
   const Seconds taken = Clock::now() - start;
   PlanPicture& plan = planned.arenas.front();
   Status fits = CheckCapacity(plan, options.capacity.value_or(Bytes::Unlimited()));

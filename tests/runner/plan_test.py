@@ -162,6 +162,21 @@ class Tables(PlanTest):
         self.assertEqual(plan["live"], [str(4 * (2**53 + 1)), "0"])
 
 
+class Models(PlanTest):
+    def test_a_models_plan_is_valid_and_is_the_one_that_inspect_draws(self):
+        flags = (DIGITS / "model.onnx", "--dim", "batch=64", "--threads", 1)
+        report = json.loads(self.greenroom("plan", *flags, "--output", "out.csv", "--json"))
+        self.assertGreater(len(self.checked_rows(report)), 1)
+        self.greenroom("inspect", *flags, "--html", "plan.html")
+        (plan,) = self.page_data("plan.html")
+        self.assertEqual([b[4] for b in plan["buffers"]], [r["offset"] for r in self.written()])
+        again = self.plan((self.folder / "out.csv").read_bytes())
+        self.assertEqual(again["lower_bound_bytes"], report["lower_bound_bytes"])
+        self.greenroom("plan", *flags, "--capacity", report["arena_bytes"])
+        self.greenroom("plan", *flags, "--capacity", 64, "--time-limit", 0, status=3)
+        self.greenroom("plan", *flags, "--granularity", "kernel", status=2, says=["no plan"])
+
+
 class Replay(RunnerTest):
     def test_a_recorded_run_replays_to_its_own_peak(self):
         flags = ("--random-inputs", "--dim", "batch=512", "--steps", 3, "--json")
