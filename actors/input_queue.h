@@ -1,13 +1,11 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
 #include <functional>
-#include <map>
-#include <mutex>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "base/fork_witness.h"
 #include "base/status.h"
 #include "graph/tensor.h"
 
@@ -17,7 +15,10 @@ namespace greenroom {
 // session's inputs in order. Thread-safe.
 class InputQueue {
  public:
-  explicit InputQueue(size_t capacity) : capacity_(capacity == 0 ? 1 : capacity) {}
+  explicit InputQueue(size_t capacity);
+  InputQueue(const InputQueue&) = delete;
+  InputQueue& operator=(const InputQueue&) = delete;
+  ~InputQueue();
 
   // Blocks while the queue is full. It fails once the queue is closed, which a run that reads the
   // queue does when it fails.
@@ -39,14 +40,9 @@ class InputQueue {
   // If there is neither a batch nor an end, `wake`, if set, is called once when there may be one.
   Next Pop(const void* reader, std::function<void()> wake);
   void Forget(const void* reader);
-  void WakeReadersLocked();
 
-  const size_t capacity_;
-  mutable std::mutex mutex_;
-  std::condition_variable has_room_;
-  std::deque<std::vector<Tensor>> batches_;
-  std::optional<Status> end_;
-  std::map<const void*, std::function<void()>> readers_;
+  struct State;
+  const std::unique_ptr<State, DeleteUnlessForked> state_;
 };
 
 }  // namespace greenroom

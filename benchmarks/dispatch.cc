@@ -1,5 +1,6 @@
 // The engine's overheads, measured in one process: a chain beside oneTBB's flow graph, a step of
-// one kernel, independent branches, and idling. It prints one JSON object. Usage: dispatch THREADS
+// one kernel, a single op, independent branches, and idling. It prints one JSON object. Usage:
+// dispatch THREADS
 
 #include <oneapi/tbb/flow_graph.h>
 #include <oneapi/tbb/global_control.h>
@@ -66,6 +67,16 @@ Result<Timed> Chains(int threads, int branches, int length, std::int64_t element
   });
 }
 
+// A cached op on two small tensors, with the read and the release of its result.
+Result<Timed> SingleOp(int threads) {
+  GR_ASSIGN(const Engine engine, Engine::Create({.threads = threads}));
+  GR_ASSIGN(const OpTensor x, Tensor::From({16}, std::vector<float>(16, 1)));
+  return Timed([engine, x]() -> Status {
+    GR_ASSIGN(const std::vector<OpTensor> sum, engine.RunOp("Add", {x, x}));
+    return sum[0].Read().status();
+  });
+}
+
 class FlowGraphChain {
  public:
   FlowGraphChain() {
@@ -100,7 +111,8 @@ Result<double> IdleShare(int threads) {
 Status Measure(int threads) {
   GR_ASSIGN(const double idle, IdleShare(threads));
   GR_ASSIGN(const Timed one_kernel, Chains(threads, 1, 1, 1, "Add"));
-  GR_ASSIGN(const auto step, Alternate({one_kernel}, 5000));
+  GR_ASSIGN(const Timed single_op, SingleOp(threads));
+  GR_ASSIGN(const auto step, Alternate({one_kernel, single_op}, 5000));
   GR_ASSIGN(const Timed wide_serial, Chains(1, 8, 50, 4096, "Tanh"));
   GR_ASSIGN(const Timed wide_parallel, Chains(threads, 8, 50, 4096, "Tanh"));
   GR_ASSIGN(const auto wide, Alternate({wide_serial, wide_parallel}, 30));
@@ -111,8 +123,9 @@ Status Measure(int threads) {
   GR_ASSIGN(const auto chain, Alternate({adds, [&] { return flow_graph.Run(); }}, 300));
   std::puts(
       Format(
-          R"({{"idle_share":{},"step_ns":{},"branch_speedup":{},"chain_node_ns":{},"tbb_node_ns":{}}})",
-          idle, step[0], wide[0] / wide[1], chain[0] / kChainLength, chain[1] / kChainLength)
+          R"({{"idle_share":{},"step_ns":{},"op_ns":{},"branch_speedup":{},"chain_node_ns":{},"tbb_node_ns":{}}})",
+          idle, step[0], step[1], wide[0] / wide[1], chain[0] / kChainLength,
+          chain[1] / kChainLength)
           .c_str());
   return {};
 }

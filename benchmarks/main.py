@@ -4,14 +4,17 @@ The exit status is 1 if a result is wrong or a target is missed.
 """
 
 import argparse
+import statistics
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import onnxruntime
 import reference_models
 import synthetic_graphs
+import torch
 from contenders import ROOT, Pair, run_for_json, runner
 from tables import Table, processor_name
 
@@ -57,6 +60,13 @@ def seconds_to_first_result(folder: Path, threads: int, *flags: str) -> float:
     return time.perf_counter() - start
 
 
+def eager_add_nanoseconds() -> float:
+    calls = 5000
+    names = {"x": torch.ones(16)}
+    seconds = timeit.repeat("x + x", number=calls, repeat=15, globals=names)
+    return statistics.median(seconds) / calls * 1e9
+
+
 def measure_overheads(options: argparse.Namespace, scratch: Path) -> bool:
     table = Table("overhead", "measured", "at most")
     chain = synthetic_graphs.write(scratch / "short", synthetic_graphs.chain, CHAIN_NODES)
@@ -69,6 +79,11 @@ def measure_overheads(options: argparse.Namespace, scratch: Path) -> bool:
     note = f" ({ours:.0f} against {theirs:.0f} ns a node)"
     table.add_limit("the same chain, over oneTBB's empty nodes", ours / theirs, 1, "x", note)
     table.add_limit("step of one kernel", native["step_ns"] / 1000, 5, " us")
+    ours, theirs = native["op_ns"], eager_add_nanoseconds()
+    note = f" ({ours:.0f} against {theirs:.0f} ns)"
+    table.add_limit(
+        "cached RunOp in C++, over PyTorch's add", ours / theirs, 1, "x", note
+    )
     table.add_limit("CPU while idle, of one core", native["idle_share"] * 100, 0.1, "%")
     table.add_limit(
         "8 branches of small kernels, over 1 thread", 1 / native["branch_speedup"], 1, "x"

@@ -1,6 +1,7 @@
 #include "device/residence.h"
 
 #include "base/errors.h"
+#include "base/fork_witness.h"
 
 namespace greenroom {
 namespace {
@@ -21,7 +22,9 @@ class OwnedBlock {
 }  // namespace
 
 std::shared_ptr<std::byte> OwnBlock(std::shared_ptr<Allocator> allocator, const Block& block) {
-  return {std::make_shared<OwnedBlock>(std::move(allocator), block), block.data};
+  const std::shared_ptr<void> owner(new OwnedBlock(std::move(allocator), block),
+                                    DeleteUnlessForked());
+  return {owner, block.data};
 }
 
 Residence::Residence(DeviceName name, std::shared_ptr<Device> device)

@@ -26,8 +26,12 @@ void Append(std::vector<TaskId>& to, const std::vector<TaskId>& more) {
 
 class KernelBuilder {
  public:
-  KernelBuilder(const Devices& devices, Graph& graph)
-      : devices_(devices), host_(devices.size() - 1), graph_(graph), constants_(graph, result_) {}
+  KernelBuilder(const Devices& devices, Graph& graph, bool ports_on_host)
+      : devices_(devices),
+        host_(devices.size() - 1),
+        ports_(ports_on_host ? host_ : kPrimaryDevice),
+        graph_(graph),
+        constants_(graph, result_) {}
 
   Result<TaskGraph> Build() {
     AddInputsAndVariables();
@@ -58,7 +62,7 @@ class KernelBuilder {
       ports.push_back({value.name, value.type, locations_[id].buffer, layout});
     };
     for (const ValueId id : graph_.inputs) {
-      add(id, {Buffer::Kind::kInput, graph_.values[id].name, host_, graph_.type(id).bytes()},
+      add(id, {Buffer::Kind::kInput, graph_.values[id].name, ports_, graph_.type(id).bytes()},
           Layout::Dense(graph_.type(id).dims), result_.inputs);
     }
     for (const ValueId id : graph_.values.ids()) {
@@ -379,16 +383,17 @@ class KernelBuilder {
     result_.tasks.Add(std::move(task));
   }
 
-  // A buffer on the host that holds the value alone and row-major. Usually its kernel writes there.
+  // A buffer at the ports that holds the value alone and row-major. Usually its kernel writes
+  // there.
   Result<BufferId> OutputBuffer(ValueId value) {
     const TensorType type = graph_.type(value);
     if (type.bytes().empty()) return BufferId();
     GR_ASSIGN(value, InLayout(value, Layout::Dense(type.dims)));
-    GR_ASSIGN(value, OnDevice(value, host_));
+    GR_ASSIGN(value, OnDevice(value, ports_));
     const Buffer& buffer = result_.buffers[LocationOf(value).buffer];
     if (buffer.kind != Buffer::Kind::kTransient || buffer.group.valid() ||
         buffer.size != type.bytes()) {
-      GR_ASSIGN(value, Copied(value, AllAxes(type.dims.size()), host_));
+      GR_ASSIGN(value, Copied(value, AllAxes(type.dims.size()), ports_));
     }
     result_.buffers[LocationOf(value).buffer].kind = Buffer::Kind::kOutput;
     return LocationOf(value).buffer;
@@ -396,6 +401,7 @@ class KernelBuilder {
 
   const Devices& devices_;
   const DeviceId host_;
+  const DeviceId ports_;  // Where the inputs and outputs are.
   Graph& graph_;
   TaskGraph result_;
   ConstantBuffers constants_;
@@ -440,8 +446,8 @@ Status CheckKernelsExist(const Devices& devices, const Graph& graph) {
   return Unsupported("no kernel for: {}", Join(parts));
 }
 
-Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph) {
-  return KernelBuilder(devices, graph).Build();
+Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, bool ports_on_host) {
+  return KernelBuilder(devices, graph, ports_on_host).Build();
 }
 
 }  // namespace greenroom

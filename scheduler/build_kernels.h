@@ -18,6 +18,8 @@ Status CheckKernelsExist(const Devices& devices, const Graph& graph);
 //
 // Operands that must be contiguous, and the parts of a Concat that would be, are computed straight
 // into a group. One that cannot move there is copied.
-Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph);
+//
+// The graph's inputs and outputs are on the host, or else on the first device.
+Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, bool ports_on_host = true);
 
 }  // namespace greenroom

@@ -21,13 +21,26 @@ namespace greenroom {
 
 Result<std::unique_ptr<Executor>> GraphScheduler::Compile(const Model& model) {
   const std::scoped_lock lock(family_->compiling);
+  GR_ASSIGN(TaskGraph tasks, MakeTasks(model));
+  GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
+  return Link(std::move(tasks), std::move(fitted));
+}
+
+Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Model& model) {
+  const std::scoped_lock lock(family_->compiling);
+  ports_on_host_ = false;
+  GR_ASSIGN(TaskGraph tasks, MakeTasks(model));
+  GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
+  return LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan);
+}
+
+Result<TaskGraph> GraphScheduler::MakeTasks(const Model& model) {
   GR_ASSIGN(Graph graph, Optimize(model));
   GR_TRY(SelectKernels(graph));
   GR_TRY(OptimizeForDevice(graph));
   GR_ASSIGN(TaskGraph tasks, BuildTasks(std::move(graph)));
   GR_TRY(ArrangeTasks(tasks));
-  GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
-  return Link(std::move(tasks), std::move(fitted));
+  return tasks;
 }
 
 Result<Graph> GraphScheduler::Optimize(const Model& model) {
@@ -71,7 +84,7 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
 
 Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
   GR_TRY(AdoptVariableLayouts(*family_, graph));
-  GR_ASSIGN(TaskGraph tasks, BuildKernels(devices_, graph));
+  GR_ASSIGN(TaskGraph tasks, BuildKernels(devices_, graph, ports_on_host_));
   for (const std::string& name : options_.donated_inputs) {
     const auto input = std::ranges::find(tasks.inputs, name, &TaskGraph::Port::name);
     if (input == tasks.inputs.end())
@@ -101,7 +114,8 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
   if (fills > 0) Note("clear accumulators", Format("{} fills", fills));
   GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*family_, devices_, tasks));
   if (!shared.empty()) Note("share weights", shared.ToString());
-  if (accelerated_) Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
+  if (accelerated_ && ports_on_host_)
+    Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
   return {};
 }
 

@@ -27,10 +27,14 @@ class GraphScheduler {
         options_(options) {}
 
   Result<std::unique_ptr<Executor>> Compile(const Model& model);
+  // For a caller that launches the kernels itself. The inputs and outputs are on the first device,
+  // and the model must have no variables.
+  Result<std::unique_ptr<Program>> CompileWithoutActors(const Model& model);
 
   CompileReport TakeReport() { return std::move(report_); }
 
  private:
+  Result<TaskGraph> MakeTasks(const Model& model);
   Result<Graph> Optimize(const Model& model);
   Status SelectKernels(Graph& graph);
   Status OptimizeForDevice(Graph& graph);
@@ -47,6 +51,7 @@ class GraphScheduler {
   const bool accelerated_;
   const std::shared_ptr<Family> family_;
   const CompileOptions& options_;
+  bool ports_on_host_ = true;
   CompileReport report_;
   std::chrono::steady_clock::time_point stage_start_ = std::chrono::steady_clock::now();
 };

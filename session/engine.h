@@ -1,20 +1,32 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/bytes.h"
 #include "base/logger.h"
 #include "base/status.h"
+#include "graph/attributes.h"
 #include "graph/model.h"
 #include "scheduler/compile_options.h"
+#include "session/op_tensor.h"
 #include "session/session.h"
 
 namespace greenroom {
 
 class DeviceRegistry;
 struct EngineState;
+
+// Where a device's pool gets its memory. The pool still caches it, and the budget still bounds it.
+// Both are called on any thread, for as long as any tensor from the engine lives.
+struct HostAllocator {
+  std::string device = "cpu";
+  std::function<void*(Bytes size, Bytes alignment)> allocate;  // Null if there is none left.
+  std::function<void(void* memory, Bytes size)> release;
+};
 
 struct EngineOptions {
   static constexpr int kMostThreads = 1024;
@@ -28,6 +40,14 @@ struct EngineOptions {
   LogLevel log_level = LogLevel::kWarning;
   // Lets a GPU round the float32 operands of products and convolutions to 10 bits of mantissa.
   bool allow_tf32 = false;
+
+  LogSink log_sink;  // In the place of standard error.
+  std::vector<HostAllocator> allocators;
+  std::vector<std::string> plugins;  // The paths of device back ends; see docs/c-api.md.
+
+  // How many single ops stay compiled, and how many may wait to end before RunOp blocks.
+  size_t op_cache_size = 1024;
+  size_t op_queue_depth = 64;
 };
 
 struct DeviceDescription {
@@ -38,6 +58,9 @@ struct DeviceDescription {
 // Threads, devices and their memory pools, shared by the sessions that it compiles. Engines share
 // nothing with each other. Copies refer to the same engine, which lives until they and its sessions
 // are gone. Thread-safe.
+//
+// In a forked child, calls on an engine and on all that came from it fail with kUnavailable, or do
+// nothing if they cannot fail. Tensors stay readable, and a new engine works.
 class Engine {
  public:
   static Result<Engine> Create(const EngineOptions& options = {});
@@ -45,10 +68,27 @@ class Engine {
   // Fails with kOutOfMemory, before anything runs, if a step cannot fit the budget.
   Result<Session> Compile(const Model& model, const CompileOptions& options = {}) const;
 
+  // Queues one op, named as for GraphBuilder::Op, behind the earlier ones. It is compiled unless
+  // the cache has it for these attributes, types and shapes. Wrong arguments fail here; a kernel's
+  // failure or a lack of memory fails the results, those computed from them, and the next drain.
+  Result<std::vector<OpTensor>> RunOp(std::string_view op, std::vector<OpTensor> inputs,
+                                      const Attributes& attributes = {},
+                                      const OpOptions& options = {}) const;
+  // Only compiles it into the cache, and gives the types of its results. Inputs need no storage,
+  // unless their values decide shapes.
+  Result<std::vector<TensorType>> BuildOp(std::string_view op, std::vector<OpTensor> inputs,
+                                          const Attributes& attributes = {},
+                                          const OpOptions& options = {}) const;
+  // Waits for the queued ops, and returns the first of their errors that has not been returned yet.
+  // So do reading a result, running a session, reaching its variables and releasing a device.
+  Status DrainOps() const;
+  OpStats op_stats() const;
+
   int threads() const;
   std::vector<DeviceDescription> Devices() const;
 
-  // Gives the memory that the pools have cached back to the devices, and returns how much.
+  // Empties the cache of single ops, gives the memory that the pools have cached back to the
+  // devices, and returns how much.
   Bytes Trim() const;
 
   // Lets the runs on the device finish (those that read a queue are ended), saves its sessions'

@@ -15,22 +15,32 @@ std::vector<TensorInfo> Infos(const std::vector<Program::Port>& ports) {
 
 }  // namespace
 
-bool RunHandle::done() const { return run_->done; }
+RunHandle::RunHandle(ForkWitness witness, std::shared_ptr<Run> run,
+                     std::shared_ptr<WorkerPool> workers)
+    : witness_(witness),
+      run_(KeptAfterFork(std::move(run))),
+      workers_(KeptAfterFork(std::move(workers))) {}
+
+bool RunHandle::done() const { return witness_.forked() || run_->done; }
 
 Result<std::vector<Tensor>> RunHandle::Wait() const {
+  GR_TRY(witness_.Check());
   Await(*workers_, *run_, [] {});
   GR_TRY(run_->outcome);
   return run_->outputs;
 }
 
 Status RunHandle::WaitUntilQueued() const {
+  GR_TRY(witness_.Check());
   workers_->WorkUntil(run_->queued, run_.get(), [] {});
   return done() ? run_->outcome : Status();
 }
 
-void RunHandle::Cancel() const { run_->Abort(Cancelled()); }
+void RunHandle::Cancel() const {
+  if (!witness_.forked()) run_->Abort(Cancelled());
+}
 
-Session::Session(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Session::Session(std::unique_ptr<State> state) : state_(state.release()) {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
@@ -46,6 +56,7 @@ std::vector<TensorInfo> Session::variables() const {
 }
 
 Result<std::vector<Tensor>> Session::Run(std::vector<Tensor> inputs, RunOptions options) {
+  GR_TRY(state_->engine->DrainOps());
   const auto run = std::make_shared<greenroom::Run>(std::move(inputs), nullptr, std::move(options));
   // Submitted from inside the pool, so that the first message wakes no other thread.
   Await(*state_->engine->runtime.workers(), *run, [&] { state_->executor->Submit(run); });
@@ -66,19 +77,24 @@ RunHandle Session::RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions opti
 }
 
 RunHandle Session::Submit(std::shared_ptr<greenroom::Run> run) {
-  state_->executor->Submit(run);
-  return {std::move(run), state_->engine->runtime.workers()};
+  EngineState& engine = *state_->engine;
+  run->Fail(engine.DrainOps());
+  if (!engine.witness.forked()) state_->executor->Submit(run);
+  return {engine.witness, std::move(run), engine.runtime.workers()};
 }
 
 Result<Tensor> Session::ReadVariable(const std::string& name) {
+  GR_TRY(state_->engine->DrainOps());
   return CatchExceptions([&] { return state_->executor->variables().Read(name); });
 }
 
 Status Session::WriteVariable(const std::string& name, const Tensor& value) {
+  GR_TRY(state_->engine->DrainOps());
   return CatchExceptions([&] { return state_->executor->variables().Write(name, value); });
 }
 
 Result<Tensor> Session::ViewVariable(const std::string& name) {
+  GR_TRY(state_->engine->DrainOps());
   return CatchExceptions([&] { return state_->executor->variables().View(name); });
 }
 
@@ -90,7 +106,9 @@ const CompileReport& Session::report() const { return state_->report; }
 
 SessionStats Session::stats() const {
   const Program& program = state_->executor->program();
-  const MemoryStats memory = program.devices.front()->allocator()->stats();
+  const MemoryStats memory = state_->engine->witness.forked()
+                                 ? MemoryStats()
+                                 : program.devices.front()->allocator()->stats();
   SessionStats stats{.kernels = program.launches.size(),
                      .actors = program.actor_count(),
                      .peak_bytes = memory.peak_in_use,
@@ -112,7 +130,7 @@ std::string Session::DescribeAsDot() const {
 Result<std::string> Session::TraceJson() const {
   const Trace* const trace = state_->executor->trace();
   if (trace == nullptr) return InvalidArgument("the session was compiled without record_trace");
-  return CatchExceptions(
+  return state_->engine->Guarded(
       [&]() -> Result<std::string> { return trace->ToJson(state_->executor->program()); });
 }
 

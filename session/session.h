@@ -7,6 +7,7 @@
 #include "actors/input_queue.h"
 #include "actors/run_options.h"
 #include "base/bytes.h"
+#include "base/fork_witness.h"
 #include "base/status.h"
 #include "graph/model.h"
 #include "graph/tensor.h"
@@ -46,9 +47,9 @@ class RunHandle {
 
  private:
   friend class Session;
-  RunHandle(std::shared_ptr<Run> run, std::shared_ptr<WorkerPool> workers)
-      : run_(std::move(run)), workers_(std::move(workers)) {}
+  RunHandle(ForkWitness witness, std::shared_ptr<Run> run, std::shared_ptr<WorkerPool> workers);
 
+  ForkWitness witness_;
   std::shared_ptr<Run> run_;
   std::shared_ptr<WorkerPool> workers_;
 };
@@ -104,7 +105,7 @@ class Session {
   explicit Session(std::unique_ptr<State> state);
   RunHandle Submit(std::shared_ptr<greenroom::Run> run);
 
-  std::unique_ptr<State> state_;
+  std::unique_ptr<State, DeleteUnlessForked> state_;
 };
 
 }  // namespace greenroom

@@ -5,7 +5,6 @@
 #include "scheduler/graph_scheduler.h"
 
 namespace greenroom {
-namespace {
 
 Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen) {
   Devices devices;
@@ -16,12 +15,16 @@ Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const DeviceName
   return devices;
 }
 
-}  // namespace
+void WarnOfFallbacks(const Logger& logger, const DeviceName& device, const CompileReport& report) {
+  if (report.host_fallbacks.empty()) return;
+  logger.Warning(Format("{} has no kernel for these, so the host runs them: {}", device.ToString(),
+                        Join(report.host_fallbacks)));
+}
 
 Result<Session> Session::State::Compile(const std::shared_ptr<EngineState>& engine,
                                         std::shared_ptr<Family> family, const Model& model,
                                         const CompileOptions& options) {
-  return CatchExceptions([&]() -> Result<Session> {
+  return engine->Guarded([&]() -> Result<Session> {
     auto session = std::make_unique<State>(engine);
     GR_ASSIGN(const DeviceName name, family != nullptr ? family->variables.device().name()
                                                        : DeviceName::Parse(options.device));
@@ -35,10 +38,7 @@ Result<Session> Session::State::Compile(const std::shared_ptr<EngineState>& engi
     session->report = scheduler.TakeReport();
     for (const auto& [stage, milliseconds, outcome] : session->report.stages)
       engine->logger.Debug(Format("{}: {} ({:.1f} ms)", stage, outcome, milliseconds));
-    if (const auto& ops = session->report.host_fallbacks; !ops.empty()) {
-      engine->logger.Warning(Format("{} has no kernel for these, so the host runs them: {}",
-                                    name.ToString(), Join(ops)));
-    }
+    WarnOfFallbacks(engine->logger, name, session->report);
     return Session(std::move(session));
   });
 }

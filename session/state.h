@@ -5,22 +5,45 @@
 
 #include "actors/executor.h"
 #include "actors/runtime.h"
+#include "base/errors.h"
+#include "base/fork_witness.h"
 #include "base/logger.h"
 #include "device/registry.h"
 #include "scheduler/report.h"
+#include "session/eager/single_ops.h"
 #include "session/engine.h"
 
 namespace greenroom {
 
-struct EngineState {
-  EngineState(int threads, const EngineOptions& options)
-      : logger(options.log_level),
-        runtime(std::make_shared<WorkerPool>(threads)),
-        registry({runtime.workers(), options.memory_budget, options.allow_tf32}) {}
+// The graph's residences: on the chosen device, and then on the host if that is another.
+Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen);
+void WarnOfFallbacks(const Logger& logger, const DeviceName& device, const CompileReport& report);
 
+// In a forked child, only `witness` may be used.
+struct EngineState {
+  EngineState(const EngineOptions& options, const DeviceEnvironment& environment)
+      : logger(options.log_level, options.log_sink),
+        runtime(environment.workers),
+        registry(environment),
+        ops(runtime, registry, logger, options) {}
+
+  // Calls `body` unless this is a forked child, and lets no exception out.
+  template <class Body>
+  auto Guarded(const Body& body) const -> decltype(body()) {
+    GR_TRY(witness.Check());
+    return CatchExceptions(body);
+  }
+
+  // For whatever single ops could disturb, or be disturbed by.
+  Status DrainOps() {
+    return Guarded([&] { return ops.Drain(); });
+  }
+
+  const ForkWitness witness{};
   const Logger logger;
   ActorRuntime runtime;
   DeviceRegistry registry;
+  SingleOps ops;
 };
 
 struct Session::State {

@@ -14,6 +14,7 @@ namespace {
 using cuda::EmulatedCuda;
 using cuda::EmulatedGpus;
 using cuda::EmulatorCounters;
+using cuda::Mentions;
 using cuda::StreamHold;
 
 const CompileOptions kUnfused = {.device = "cuda", .fusion = false};
@@ -228,6 +229,30 @@ TEST_CASE("sessions on two devices run at once, from several threads") {
   for (int i = 0; i < 12; ++i)
     runs.push_back(sessions[i % 2].RunAsync({Filled({8}, static_cast<float>(i))}, {.steps = 4}));
   for (int i = 0; i < 12; ++i) CHECK(AllAre(Ok(runs[i].Wait()), 4 * i));
+}
+
+TEST_CASE("single ops stay on the device, wait for nothing, and report a bad index at the read") {
+  EmulatedGpus gpus;
+  const Engine engine = EmulatedEngine(gpus);
+  const OpTensor x = Ok(engine.RunOp("Identity", {Filled({64}, 1)}, {}, {.device = "cuda"}))[0];
+  OpTensor y = Ok(engine.RunOp("Add", {x, x}, {}, {.wait = true}))[0];
+  const EmulatorCounters warm = gpus.counters();
+  {
+    const StreamHold hold(gpus);
+    for (int i = 0; i < 10; ++i) y = Ok(engine.RunOp("Add", {y, x}))[0];
+    CHECK(engine.op_stats().queued == 10);
+  }
+  const OpTensor lent(Ok(y.View()), "cuda");
+  CHECK(gpus.counters().copies == warm.copies);
+  CHECK(gpus.counters().kernel_launches == warm.kernel_launches + 10);
+  CHECK(AllAre({Ok(Ok(engine.RunOp("Neg", {lent}))[0].Read())}, -12));
+
+  const Tensor outside = Ok(Tensor::From({1}, Dims{64}));
+  const OpTensor spoilt = Ok(engine.RunOp("Neg", Ok(engine.RunOp("Gather", {y, outside}))))[0];
+  CHECK(Mentions(spoilt.Read().status(), "Gather"));
+  CHECK(Mentions(spoilt.Read().status(), "Gather"));
+  Ok(engine.ReleaseDevice("cuda"));
+  CHECK(AllAre({Ok(y.Read())}, 12));
 }
 
 }  // namespace

@@ -1,0 +1,95 @@
+#include "session/c/custom_ops.h"
+
+#include <array>
+
+#include "session/c/arguments.h"
+#include "session/c/attribute_list.h"
+#include "session/c/dlpack_tensors.h"
+#include "session/c/operand_list.h"
+
+namespace greenroom::c {
+namespace {
+
+static_assert(GR_MAX_RANK == kMaxRank);
+constexpr std::uint32_t kMostOutputs = 65'536;
+
+// What one call of the host's `build` made.
+struct HostsKernel {
+  explicit HostsKernel(const GrCustomOp& of) : op(of) {}
+  HostsKernel(const HostsKernel&) = delete;
+  HostsKernel& operator=(const HostsKernel&) = delete;
+  ~HostsKernel() {
+    if (built && op.free_kernel != nullptr) op.free_kernel(op.user, handle);
+  }
+
+  const GrCustomOp op;  // Its strings are gone.
+  bool built = false;
+  void* handle = nullptr;
+  OperandList inputs;
+  OperandList outputs;
+};
+
+Result<CustomKernel> Prepare(const GrCustomOp& op, const std::string& name, DLDevice device,
+                             const std::vector<TensorType>& types, const Attributes& attributes) {
+  const auto kernel = std::make_shared<HostsKernel>(op);
+  for (size_t i = 0; i < types.size(); ++i)
+    kernel->inputs.Add(i, types[i].dtype, Layout::Dense(types[i].dims), device);
+  const std::vector<DLTensor> inputs = kernel->inputs.Types();
+  std::vector<std::array<std::int64_t, kMaxRank>> shapes(std::max(op.output_count, 1U));
+  std::vector<DLTensor> outputs;
+  for (auto& shape : shapes) outputs.push_back({.device = device, .shape = shape.data()});
+  const AttributeList list(attributes);
+  GrKernelRequest request{sizeof request, name.c_str(),   list.first(),  inputs.data(),
+                          inputs.size(),  outputs.data(), outputs.size()};
+  if (const char* const refusal = op.build(op.user, &request))
+    return InvalidArgument("{}", Printable(refusal));
+  kernel->built = true;
+  kernel->handle = request.kernel;
+
+  CustomKernel result{.workspace = Bytes(request.workspace_bytes)};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Result<TensorType> type = DeclaredType(outputs[i]);
+    GR_TRY((type.ok() ? type->Check() : type.status()).In(Format("the custom op's output {}", i)));
+    result.outputs.push_back(*type);
+    kernel->outputs.Add(i, type->dtype, Layout::Dense(type->dims), device);
+  }
+  result.launch = [kernel](const CustomLaunch& launch) {
+    return LaunchForeign(kernel->op.launch, kernel->op.user, kernel->handle,
+                         kernel->inputs.At(launch.inputs), kernel->outputs.At(launch.outputs),
+                         launch.workspace, launch.stream);
+  };
+  return result;
+}
+
+Result<CustomOp> Convert(const GrCustomOp& op) {
+  if (op.name == nullptr || op.build == nullptr || op.launch == nullptr)
+    return InvalidArgument("a custom op needs a name, a build function and a launch function");
+  if (op.output_count > kMostOutputs)
+    return InvalidArgument("a custom op has {} outputs, more than {}", op.output_count,
+                           kMostOutputs);
+  CustomOp converted{.name = op.name, .has_side_effects = op.has_side_effects != 0};
+  if (op.backend != nullptr) converted.backend = op.backend;
+  converted.prepare = [op, name = converted.name, device = DeviceOf(converted.backend)](
+                          const std::vector<TensorType>& types, const Attributes& attributes) {
+    return Prepare(op, name, device, types, attributes);
+  };
+  return converted;
+}
+
+}  // namespace
+
+Result<CustomOp> ReadCustomOp(const GrCustomOp* op) {
+  GR_ASSIGN(const GrCustomOp known, ReadStruct(op, "GrCustomOp"));
+  return Convert(known);
+}
+
+Result<std::vector<CustomOp>> ReadCustomOps(const GrCustomOp* first) {
+  GR_ASSIGN(const std::vector<GrCustomOp> items, ReadList(first, "GrCustomOp"));
+  std::vector<CustomOp> ops;
+  for (const GrCustomOp& item : items) {
+    GR_ASSIGN(ops.emplace_back(), Convert(item));
+  }
+  return ops;
+}
+
+}  // namespace greenroom::c

@@ -1,0 +1,356 @@
+/* Greenroom's C interface, for C99 and later. docs/c-api.md has the compatibility rules.
+ *
+ * - A function that can fail returns a status: NULL, or an error that the caller frees. After an
+ *   error, the handles and tensors that it would have given are NULL.
+ * - A struct begins with its `size`, which is sizeof at the caller's. Zero is every field's
+ * default, so start from {sizeof(T)}. A NULL pointer to options means the defaults. Lists link by
+ * `next`.
+ * - A call copies the structs and strings that it needs to keep. Free functions accept NULL.
+ * - A DLTensor with NULL data stands for a type. NULL strides mean row-major.
+ * - The caller owns each DLManagedTensorVersioned that it gets, and calls its deleter, on any
+ *   thread and at any time, also after freeing the engine.
+ * - A callback that can fail returns NULL, or a message, which is copied as soon as it returns.
+ *   Callbacks come on any thread, and must not call this library for the same engine.
+ * - Handles may be freed in any order. All but GrBuilder are thread-safe.
+ */
+#ifndef GREENROOM_H_
+#define GREENROOM_H_
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* NOLINTBEGIN(modernize-use-using, performance-enum-size): this is C. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GR_ABI_VERSION 1  /* In the library's soname. Another version is another interface. */
+#define GR_ABI_REVISION 0 /* Grows with each addition. */
+#define GR_MAX_RANK 32
+
+/* The library's GR_ABI_REVISION. */
+uint32_t GrAbiRevision(void);
+
+/* Status */
+
+typedef struct GrStatus GrStatus;
+
+enum {
+  GR_OK = 0,
+  GR_INVALID_ARGUMENT = 1, /* A bad file, graph, input or option, found before anything ran. */
+  GR_UNSUPPORTED = 2,      /* Valid, but this build cannot run it. */
+  GR_OUT_OF_MEMORY = 3,
+  GR_FAILED = 4, /* A kernel, a callback or the system failed. */
+  GR_CANCELLED = 5,
+  GR_DEADLINE_EXCEEDED = 6,
+  GR_UNAVAILABLE = 7 /* The device is missing or was released, or this is a forked child. */
+};
+
+int32_t GrStatusCode(const GrStatus* status);
+const char* GrStatusMessage(const GrStatus* status); /* Valid until the status is freed. */
+void GrStatusFree(GrStatus* status);
+
+/* Attributes */
+
+enum {
+  GR_INT = 1,    /* One int64_t. */
+  GR_FLOAT = 2,  /* One float. */
+  GR_STRING = 3, /* A string that ends in NUL. */
+  GR_INTS = 4,   /* `count` of int64_t. */
+  GR_FLOATS = 5, /* `count` of float. */
+  GR_TENSOR = 6  /* One DLTensor, on the host. */
+};
+
+typedef struct GrAttribute {
+  size_t size;
+  const struct GrAttribute* next;
+  const char* name;
+  int64_t kind;
+  const void* value;
+  size_t count;
+} GrAttribute;
+
+/* The host's own kernels */
+
+/* One node, for fixed types and shapes. It is valid during the call, and its tensors have no data.
+ * An optional input that is left out has a dtype of 0 bits. */
+typedef struct GrKernelRequest {
+  size_t size;
+  const char* op;
+  const GrAttribute* attributes;
+  const DLTensor* inputs;
+  size_t input_count;
+  DLTensor* outputs;
+  size_t output_count;
+  /* These two are for the callee to set. */
+  uint64_t workspace_bytes; /* From the pool, and counted against the budget. */
+  void* kernel;             /* Whatever its launches need. */
+} GrKernelRequest;
+
+/* Runs that overlap launch one kernel on several threads at once. */
+typedef struct GrLaunch {
+  size_t size;
+  void* kernel;
+  const DLTensor* inputs;
+  size_t input_count;
+  const DLTensor* outputs;
+  size_t output_count;
+  void* workspace;
+  void* stream; /* Where to queue the work: a cudaStream_t, a plug-in's stream, or NULL. */
+} GrLaunch;
+
+/* An op whose tensors are dense and row-major. `user` must outlive its models and sessions. */
+typedef struct GrCustomOp {
+  size_t size;
+  const struct GrCustomOp* next;
+  const char* name;          /* For an ONNX file, the node's domain, a dot and its op type. */
+  const char* backend;       /* "cpu" by default, which runs behind copies on any other. */
+  uint32_t output_count;     /* 1 by default. */
+  uint32_t has_side_effects; /* Such nodes run in order, even if nothing reads their results. */
+  void* user;
+  /* Sets each output's dtype, ndim and shape, which has room for GR_MAX_RANK sizes. */
+  const char* (*build)(void* user, GrKernelRequest* request);
+  const char* (*launch)(void* user, const GrLaunch* launch);
+  void (*free_kernel)(void* user, void* kernel); /* Optional. Follows each build that succeeds. */
+} GrCustomOp;
+
+/* Engines */
+
+typedef struct GrEngine GrEngine;
+
+/* Where a device's pool gets its memory. The pool still caches it, and the budget still bounds it.
+ * `user` must outlive the engine and every tensor from it. */
+typedef struct GrAllocator {
+  size_t size;
+  const struct GrAllocator* next;
+  const char* device; /* "cpu" by default. */
+  void* user;
+  void* (*allocate)(void* user, uint64_t bytes, uint64_t alignment); /* NULL if there is none. */
+  void (*release)(void* user, void* memory, uint64_t bytes);
+} GrAllocator;
+
+enum { GR_LOG_WARNING = 0, GR_LOG_DEBUG = 1, GR_LOG_OFF = 2 };
+
+typedef struct GrEngineOptions {
+  size_t size;
+  int32_t threads;        /* By default, as the affinity mask and the cgroup's quota allow. */
+  uint32_t allow_tf32;    /* Lets a GPU round the float32 operands of products. */
+  uint64_t memory_budget; /* In bytes, for each device. Unlimited by default. */
+  int64_t log_level;
+  /* Takes the place of standard error. Its calls never overlap. */
+  void (*log)(void* user, int32_t level, const char* message);
+  void* log_user;
+  const GrAllocator* allocators;
+  const char* const* plugins; /* The paths of device back ends; see GrBackend. */
+  size_t plugin_count;
+  uint32_t op_cache_size;  /* 1,024 by default. */
+  uint32_t op_queue_depth; /* 64 by default. */
+} GrEngineOptions;
+
+GrStatus* GrEngineCreate(const GrEngineOptions* options, GrEngine** engine);
+/* Its threads end once its sessions and runs are freed too. */
+void GrEngineFree(GrEngine* engine);
+/* Gives cached memory back to the devices. `released` may be NULL. */
+GrStatus* GrEngineTrim(GrEngine* engine, uint64_t* released);
+/* Finishes the work on a device, or on all if it is NULL, saves its sessions' variables on the host
+ * and frees its memory. Those sessions can run no more. */
+GrStatus* GrEngineReleaseDevice(GrEngine* engine, const char* device);
+
+/* Models */
+
+typedef struct GrModel GrModel;
+typedef struct GrBuilder GrBuilder;
+typedef uint64_t GrValue; /* Of one builder. 0 leaves an optional input out. */
+
+/* An op of ONNX's newest opset or of the domain ai.greenroom, with its attributes. */
+typedef struct GrOp {
+  size_t size;
+  const char* name;
+  const GrAttribute* attributes;
+  const GrCustomOp* custom; /* Only in a graph. It takes the place of `name`. */
+  /* Only for a single op. By default, that of the first input on an accelerator, or the host. */
+  const char* device;
+} GrOp;
+
+/* ONNX files. `custom_ops` may be NULL. A model that has some cannot be saved. */
+GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** model);
+GrStatus* GrModelSave(const GrModel* model, const char* path);
+void GrModelFree(GrModel* model);
+
+/* Mistakes in the graph are reported by GrBuilderBuild, or by compilation. */
+GrStatus* GrBuilderCreate(GrBuilder** builder);
+void GrBuilderFree(GrBuilder* builder);
+/* A size of -1 is left to compilation. */
+GrStatus* GrBuilderInput(GrBuilder* builder, const char* name, const DLTensor* type,
+                         GrValue* value);
+/* Both copy the elements. The op "ai.greenroom.Assign" (variable, value) updates a variable. */
+GrStatus* GrBuilderConstant(GrBuilder* builder, const DLTensor* tensor, GrValue* value);
+GrStatus* GrBuilderVariable(GrBuilder* builder, const char* name, const DLTensor* initial,
+                            GrValue* value);
+GrStatus* GrBuilderOp(GrBuilder* builder, const GrOp* op, const GrValue* inputs, size_t input_count,
+                      GrValue* outputs, size_t output_count);
+GrStatus* GrBuilderOutput(GrBuilder* builder, const char* name, GrValue value);
+GrStatus* GrBuilderBuild(const GrBuilder* builder, GrModel** model);
+
+/* Sessions */
+
+typedef struct GrSession GrSession;
+typedef struct GrRun GrRun;
+
+typedef struct GrCompileOptions {
+  size_t size;
+  const char* device; /* "cpu" by default; "cuda:1", or a plug-in's name. */
+  /* What the model leaves open. GR_INT is the size of a named dimension, GR_INTS an input's shape,
+   * and GR_TENSOR an input's value, which makes it a constant. */
+  const GrAttribute* bindings;
+  const char* const* donated_inputs; /* The names of those that a run may overwrite. */
+  size_t donated_input_count;
+  uint64_t no_fusion;
+} GrCompileOptions;
+
+/* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
+GrStatus* GrEngineCompile(GrEngine* engine, const GrModel* model, const GrCompileOptions* options,
+                          GrSession** session);
+/* Another graph, which shares the session's variables by name. Their runs take turns. */
+GrStatus* GrSessionAddGraph(GrSession* session, const GrModel* model,
+                            const GrCompileOptions* options, GrSession** added);
+/* Cancels its runs. */
+void GrSessionFree(GrSession* session);
+
+enum { GR_INPUTS = 0, GR_OUTPUTS = 1, GR_VARIABLES = 2 };
+
+/* The names and types of one kind of port, in order. The arrays last as long as the session.
+ * `names` and `types` may be NULL. */
+GrStatus* GrSessionPorts(const GrSession* session, int32_t kind, size_t* count,
+                         const char* const** names, const DLTensor** types);
+
+typedef struct GrRunOptions {
+  size_t size;
+  int64_t steps;       /* 1 by default. */
+  uint64_t timeout_ns; /* From the call. A late run launches nothing more. */
+  /* The caller's buffers, one for each output. Dense ones are written in place. The run then gives
+   * no tensors. */
+  const DLTensor* outputs;
+  size_t output_count;
+  /* On CUDA, points to a cudaStream_t whose work so far the step waits for. */
+  void* const* after_stream;
+} GrRunOptions;
+
+/* Inputs are read in place. They are all on the host, or all dense on the session's device, and so
+ * are the caller's output buffers. `outputs` is empty if those are given, and otherwise has room
+ * for each output. A tensor that it gets counts against the budget until its deleter is called. */
+GrStatus* GrSessionRun(GrSession* session, const DLTensor* inputs, size_t input_count,
+                       const GrRunOptions* options, DLManagedTensorVersioned** outputs,
+                       size_t output_count);
+/* Runs in the background. The tensors' memory must stay until GrRunWait or GrRunFree returns. */
+GrStatus* GrSessionStart(GrSession* session, const DLTensor* inputs, size_t input_count,
+                         const GrRunOptions* options, GrRun** run);
+/* The calling thread helps with the run until it ends. */
+GrStatus* GrRunWait(GrRun* run, DLManagedTensorVersioned** outputs, size_t output_count);
+GrStatus* GrRunCancel(GrRun* run);
+/* Cancels the run, and waits for its end. */
+void GrRunFree(GrRun* run);
+
+/* These copy from and to the host, between two steps. */
+GrStatus* GrSessionReadVariable(GrSession* session, const char* name,
+                                DLManagedTensorVersioned** value);
+GrStatus* GrSessionWriteVariable(GrSession* session, const char* name, const DLTensor* value);
+/* All variables and a step number, in a safetensors file. Call these between runs. The file is
+ * replaced whole or not at all, and a damaged one changes nothing. Loading takes a NULL `step`. */
+GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step);
+GrStatus* GrSessionLoadCheckpoint(GrSession* session, const char* path, int64_t* step);
+
+typedef struct GrSessionStats {
+  size_t size;
+  double compile_ms;
+  uint64_t kernels;
+  uint64_t actors;
+  /* These two are measured in the pool of the session's device, which an engine's sessions share.
+   */
+  uint64_t peak_bytes;
+  uint64_t transient_bytes; /* The peak without weights and variables. */
+  uint64_t planned_bytes;   /* The peak that compilation predicts for one run at a time. */
+} GrSessionStats;
+
+GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats);
+
+/* Single ops */
+
+/* An input or a result. A result can feed later ops before its own has run. */
+typedef struct GrTensor GrTensor;
+
+/* Takes `tensor`, on the host or a CUDA device, with no copy, unless the call fails. Its deleter,
+ * if any, is called once no op needs it. Its elements must not change until the ops have drained.
+ */
+GrStatus* GrTensorCreate(DLManagedTensorVersioned* tensor, GrTensor** created);
+void GrTensorFree(GrTensor* tensor);
+/* Does not wait. The shape lasts as long as `tensor`. */
+GrStatus* GrTensorGetType(const GrTensor* tensor, DLTensor* type);
+/* Both drain the engine's ops, and fail if one has. The view is the tensor's own memory. Reading
+ * gives the same on the host, and otherwise a copy on the host. */
+GrStatus* GrTensorRead(const GrTensor* tensor, DLManagedTensorVersioned** values);
+GrStatus* GrTensorView(const GrTensor* tensor, DLManagedTensorVersioned** view);
+
+/* Queues an op, which is compiled unless the cache has it. A NULL input is left out. */
+GrStatus* GrEngineRunOp(GrEngine* engine, const GrOp* op, GrTensor* const* inputs,
+                        size_t input_count, GrTensor** outputs, size_t output_count);
+/* Only compiles it. Inputs need no data unless they decide shapes, and the outputs have none. */
+GrStatus* GrEngineBuildOp(GrEngine* engine, const GrOp* op, GrTensor* const* inputs,
+                          size_t input_count, GrTensor** outputs, size_t output_count);
+/* Waits for the queued ops, and returns the first error that has not been returned yet. */
+GrStatus* GrEngineDrainOps(GrEngine* engine);
+
+/* Device back ends. A plug-in calls none of the functions above, so it links to nothing of ours. */
+
+enum { GR_HOST_TO_DEVICE = 0, GR_DEVICE_TO_HOST = 1, GR_DEVICE_TO_DEVICE = 2 };
+
+/* Calls come from several threads at once, but those that queue work on one stream never overlap.
+ * The engine adds offsets to the device's addresses, and never reads through them. */
+typedef struct GrBackend {
+  size_t size;
+  const char* name; /* Of letters, digits and underscores. Its devices are "name:0" and so on. */
+  uint32_t device_count;
+  uint32_t alignment; /* Of all its memory. A power of two; 64 by default. */
+
+  /* Optional. `device` is passed to all the others, and closed after the last of them. */
+  const char* (*open)(int32_t id, void** device);
+  void (*close)(void* device);
+
+  /* For the engine's pool. */
+  void* (*allocate)(void* device, uint64_t bytes); /* NULL if there is none. */
+  void (*release)(void* device, void* memory, uint64_t bytes);
+  const char* (*copy)(void* device, void* stream, void* to, const void* from, uint64_t bytes,
+                      int32_t direction);
+
+  /* For the kernel ops of docs/c-api.md; the outputs' types are given. `supports` must be cheap.
+   * What it declines runs on the host, behind copies. */
+  int32_t (*supports)(void* device, const GrKernelRequest* request);
+  const char* (*build)(void* device, GrKernelRequest* request);
+  const char* (*launch)(void* device, const GrLaunch* launch);
+  void (*free_kernel)(void* device, void* kernel); /* Optional. */
+
+  /* All or none. With none, streams are NULL, and work is over when `copy` or `launch` returns. */
+  const char* (*create_stream)(void* device, void** stream);
+  void (*free_stream)(void* device, void* stream); /* Its work has ended. */
+  /* A new event, which completes with the work queued on `stream` so far. */
+  const char* (*record_event)(void* device, void* stream, void** event);
+  /* Holds later work on `stream` back until `event` completes, and does not block. */
+  const char* (*wait_event)(void* device, void* stream, void* event);
+  /* Blocks until `event` completes. It gives the first error of the stream's work since the event
+   * before. It is called once for each event, in the order of their recording. */
+  const char* (*finish_event)(void* device, void* event);
+  void (*free_event)(void* device, void* event); /* It is finished, and no stream waits for it. */
+  uint64_t stream_count; /* How many streams of kernels are worth using at once; 1 by default. */
+} GrBackend;
+
+/* The one function that a plug-in defines. It returns a table that lasts as long as the plug-in, or
+ * NULL unless `abi_version` is the GR_ABI_VERSION that the plug-in was built with. */
+__attribute__((visibility("default"))) const GrBackend* GreenroomBackend(uint32_t abi_version);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-use-using, performance-enum-size) */
+
+#endif /* GREENROOM_H_ */

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "graph/layout.h"
+#include "session/c/greenroom.h"
+
+namespace greenroom::c {
+
+// The inputs or the outputs of a kernel that is not ours, as the C interface shows them.
+class OperandList {
+ public:
+  OperandList() = default;
+  OperandList(OperandList&&) = default;
+  OperandList& operator=(OperandList&&) = default;
+  OperandList(const OperandList&) = delete;
+  OperandList& operator=(const OperandList&) = delete;
+
+  // `source` is the place of its address among a launch's.
+  void Add(size_t source, DType dtype, Layout layout, DLDevice device);
+  void AddLeftOut(size_t source);
+
+  // With no data.
+  std::vector<DLTensor> Types() const { return types_; }
+  std::vector<DLTensor> At(std::span<void* const> addresses) const;
+
+ private:
+  std::deque<Layout> layouts_;
+  std::vector<DLTensor> types_;  // They point into `layouts_`.
+  std::vector<size_t> sources_;
+};
+
+// Calls `launch`, which is a custom op's or a plug-in's. `context` is its first argument.
+Status LaunchForeign(const char* (*launch)(void*, const GrLaunch*), void* context, void* kernel,
+                     const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs,
+                     void* workspace, void* stream);
+
+}  // namespace greenroom::c

@@ -1,0 +1,477 @@
+// The C interface, but for its files: tools/test_archive covers those, from outside.
+
+#include <catch2/generators/catch_generators.hpp>
+#include <cstdlib>
+
+#include "session/c/greenroom.h"
+#include "tests/support/expect.h"
+
+namespace greenroom::test {
+namespace {
+
+// A released field never moves. A struct may only grow, and then its last row here does too.
+template <class T, size_t kSize, size_t... kOffsets>
+constexpr bool Pinned(auto... actual) {
+  return sizeof(T) == kSize && offsetof(T, size) == 0 && ((actual == kOffsets) && ...);
+}
+#define GR_AT(field) offsetof(T, field)
+#define GR_PIN(Struct, fields, ...)       \
+  static_assert([] {                      \
+    using T = Struct;                     \
+    return Pinned<T, __VA_ARGS__> fields; \
+  }())
+
+// clang-format off
+GR_PIN(GrAttribute, (GR_AT(next), GR_AT(name), GR_AT(kind), GR_AT(value), GR_AT(count)),
+       48, 8, 16, 24, 32, 40);
+GR_PIN(GrKernelRequest, (GR_AT(op), GR_AT(attributes), GR_AT(inputs), GR_AT(input_count),
+                         GR_AT(outputs), GR_AT(output_count), GR_AT(workspace_bytes), GR_AT(kernel)),
+       72, 8, 16, 24, 32, 40, 48, 56, 64);
+GR_PIN(GrLaunch, (GR_AT(kernel), GR_AT(inputs), GR_AT(input_count), GR_AT(outputs),
+                  GR_AT(output_count), GR_AT(workspace), GR_AT(stream)),
+       64, 8, 16, 24, 32, 40, 48, 56);
+GR_PIN(GrCustomOp, (GR_AT(next), GR_AT(name), GR_AT(backend), GR_AT(output_count),
+                    GR_AT(has_side_effects), GR_AT(user), GR_AT(build), GR_AT(launch),
+                    GR_AT(free_kernel)),
+       72, 8, 16, 24, 32, 36, 40, 48, 56, 64);
+GR_PIN(GrAllocator, (GR_AT(next), GR_AT(device), GR_AT(user), GR_AT(allocate), GR_AT(release)),
+       48, 8, 16, 24, 32, 40);
+GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget), GR_AT(log_level),
+                         GR_AT(log), GR_AT(log_user), GR_AT(allocators), GR_AT(plugins),
+                         GR_AT(plugin_count), GR_AT(op_cache_size), GR_AT(op_queue_depth)),
+       80, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76);
+GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40, 8, 16, 24, 32);
+GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
+                          GR_AT(donated_input_count), GR_AT(no_fusion)),
+       48, 8, 16, 24, 32, 40);
+GR_PIN(GrRunOptions, (GR_AT(steps), GR_AT(timeout_ns), GR_AT(outputs), GR_AT(output_count),
+                      GR_AT(after_stream)),
+       48, 8, 16, 24, 32, 40);
+GR_PIN(GrSessionStats, (GR_AT(compile_ms), GR_AT(kernels), GR_AT(actors), GR_AT(peak_bytes),
+                        GR_AT(transient_bytes), GR_AT(planned_bytes)),
+       56, 8, 16, 24, 32, 40, 48);
+GR_PIN(GrBackend, (GR_AT(name), GR_AT(device_count), GR_AT(alignment), GR_AT(open), GR_AT(close),
+                   GR_AT(allocate), GR_AT(release), GR_AT(copy), GR_AT(supports), GR_AT(build),
+                   GR_AT(launch), GR_AT(free_kernel), GR_AT(create_stream), GR_AT(free_stream),
+                   GR_AT(record_event), GR_AT(wait_event), GR_AT(finish_event), GR_AT(free_event),
+                   GR_AT(stream_count)),
+       152, 8, 16, 20, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128, 136, 144);
+// clang-format on
+
+using enum StatusCode;
+
+Status From(GrStatus* status) {
+  if (status == nullptr) return {};
+  Status copy(static_cast<StatusCode>(GrStatusCode(status)), GrStatusMessage(status));
+  GrStatusFree(status);
+  return copy;
+}
+void Must(GrStatus* status, std::source_location at = std::source_location::current()) {
+  Ok(From(status), at);
+}
+void Refused(GrStatus* status, std::string_view part, StatusCode code = kInvalidArgument) {
+  Fails(From(status), code, {part});
+}
+
+template <class T, void (*kFree)(T*)>
+struct Owned {
+  Owned() = default;
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() { kFree(handle); }
+  operator T*() const { return handle; }  // NOLINT(google-explicit-constructor)
+  T* handle = nullptr;
+};
+
+struct FloatVector {
+  std::vector<float> values;
+  std::int64_t size = std::ssize(values);
+
+  DLTensor tensor() { return {values.data(), {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size}; }
+};
+
+Numbers Take(DLManagedTensorVersioned* managed) {
+  const auto* const data = static_cast<const float*>(managed->dl_tensor.data);
+  Numbers values(data, data + managed->dl_tensor.shape[0]);
+  CHECK(managed->version.major == DLPACK_MAJOR_VERSION);
+  CHECK(managed->dl_tensor.strides[0] == 1);
+  managed->deleter(managed);
+  return values;
+}
+
+// A graph with the input "x" and the variable "total", both of two floats.
+struct Rigging {
+  explicit Rigging(const GrEngineOptions* options = nullptr) {
+    Must(GrEngineCreate(options, &engine.handle));
+    Must(GrBuilderCreate(&builder.handle));
+    Must(GrBuilderInput(builder, "x", &input, &x));
+    Must(GrBuilderVariable(builder, "total", &input, &total));
+  }
+
+  GrValue Op(const GrOp& op, const std::vector<GrValue>& inputs) const {
+    GrValue result = 0;
+    Must(GrBuilderOp(builder, &op, inputs.data(), inputs.size(), &result, 1));
+    return result;
+  }
+  GrValue Accumulate() const {
+    const GrValue sum = Op({sizeof(GrOp), "Add"}, {total, x});
+    return Op({sizeof(GrOp), "ai.greenroom.Assign"}, {total, sum});
+  }
+  GrStatus* Compile(GrValue output, const GrCompileOptions* options = nullptr) {
+    Must(GrBuilderOutput(builder, "y", output));
+    Must(GrBuilderBuild(builder, &model.handle));
+    return GrEngineCompile(engine, model, options, &session.handle);
+  }
+  Numbers Run(const GrRunOptions* options = nullptr) const {
+    DLManagedTensorVersioned* output = nullptr;
+    Must(GrSessionRun(session, &input, 1, options, &output, 1));
+    return Take(output);
+  }
+
+  FloatVector data{{1, 2}};
+  const DLTensor input = data.tensor();
+  Owned<GrEngine, GrEngineFree> engine;
+  Owned<GrBuilder, GrBuilderFree> builder;
+  Owned<GrModel, GrModelFree> model;
+  Owned<GrSession, GrSessionFree> session;
+  GrValue x = 0;
+  GrValue total = 0;
+};
+
+TEST_CASE("a C host trains, shares variables with a second graph, and releases the device") {
+  Rigging rig;
+  Must(rig.Compile(rig.Accumulate()));
+  const GrRunOptions thrice = {.size = sizeof thrice, .steps = 3};
+  CHECK(rig.Run(&thrice) == Numbers{4, 8});
+
+  size_t count = 0;
+  const char* const* names = nullptr;
+  const DLTensor* types = nullptr;
+  Must(GrSessionPorts(rig.session, GR_VARIABLES, &count, &names, &types));
+  REQUIRE(count == 1);
+  CHECK(std::string(names[0]) == "total");
+  CHECK(types[0].shape[0] == 2);
+
+  Owned<GrSession, GrSessionFree> second;
+  Must(GrSessionAddGraph(rig.session, rig.model, nullptr, &second.handle));
+  FloatVector room{{0, 0}};
+  const DLTensor buffer = room.tensor();
+  const GrRunOptions in_place = {.size = sizeof in_place, .outputs = &buffer, .output_count = 1};
+  Must(GrSessionRun(second, &rig.input, 1, &in_place, nullptr, 0));
+  CHECK(room.values == std::vector<float>{5, 10});
+
+  Must(GrSessionWriteVariable(second, "total", &rig.input));
+  CHECK(rig.Run() == Numbers{2, 4});
+  Must(GrEngineReleaseDevice(rig.engine, "cpu"));
+  DLManagedTensorVersioned* value = nullptr;
+  Must(GrSessionReadVariable(rig.session, "total", &value));
+  CHECK(Take(value) == Numbers{2, 4});
+  Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &value, 1), "released", kUnavailable);
+  CHECK(value == nullptr);
+}
+
+TEST_CASE("C inputs may be strided and offset, and bindings supply what the model leaves open") {
+  Rigging rig;
+  std::int64_t unknown = -1;
+  DLTensor view = rig.input;
+  view.shape = &unknown;
+  GrValue open = 0;
+  Must(GrBuilderInput(rig.builder, "open", &view, &open));
+  const std::int64_t shape[] = {3};
+  const std::int64_t axis = 0;
+  const GrAttribute along = {sizeof along, nullptr, "axis", GR_INT, &axis};
+  const GrAttribute value = {sizeof value, nullptr, "x", GR_TENSOR, &rig.input};
+  const GrAttribute bindings = {sizeof bindings, &value, "open", GR_INTS, shape, 1};
+  const GrCompileOptions options = {.size = sizeof options, .bindings = &bindings};
+  Must(rig.Compile(rig.Op({sizeof(GrOp), "Concat", &along}, {rig.x, open}), &options));
+
+  FloatVector wide{{10, 11, 12, 13, 14}, 3};
+  std::int64_t backwards = -2;
+  view = wide.tensor();
+  view.strides = &backwards;
+  view.byte_offset = 4 * sizeof(float);
+  DLManagedTensorVersioned* output = nullptr;
+  Must(GrSessionRun(rig.session, &view, 1, nullptr, &output, 1));
+  GrSessionFree(std::exchange(rig.session.handle, nullptr));
+  GrEngineFree(std::exchange(rig.engine.handle, nullptr));
+  CHECK(Take(output) == Numbers{1, 2, 14, 12, 10});
+}
+
+TEST_CASE("a C run ends when it is late, cancelled or freed") {
+  Rigging rig;
+  Must(rig.Compile(rig.Accumulate()));
+  GrRunOptions endless = {.size = sizeof endless, .steps = INT64_MAX};
+  DLManagedTensorVersioned* output = nullptr;
+  for (const bool waits : {true, false}) {
+    Owned<GrRun, GrRunFree> run;
+    Must(GrSessionStart(rig.session, &rig.input, 1, &endless, &run.handle));
+    if (!waits) continue;
+    Must(GrRunCancel(run));
+    Refused(GrRunWait(run, &output, 1), "cancelled", kCancelled);
+  }
+  endless.timeout_ns = 1'000'000;
+  Refused(GrSessionRun(rig.session, &rig.input, 1, &endless, &output, 1), "deadline",
+          kDeadlineExceeded);
+
+  Must(GrSessionWriteVariable(rig.session, "total", &rig.input));
+  const GrRunOptions patient = {.size = sizeof patient, .timeout_ns = UINT64_MAX};
+  Owned<GrRun, GrRunFree> run;
+  Must(GrSessionStart(rig.session, &rig.input, 1, &patient, &run.handle));
+  Must(GrRunWait(run, &output, 1));
+  CHECK(Take(output) == Numbers{2, 4});
+}
+
+TEST_CASE("older structs get defaults, and newer ones pass unless they set what is unknown") {
+  // On the heap, so that the sanitizer sees a read or a write past the end.
+  const auto sized = [](size_t size) {
+    std::vector<size_t> words(size / sizeof(size_t));
+    words[0] = size;
+    return words;
+  };
+  Owned<GrEngine, GrEngineFree> engine;
+  for (const size_t size :
+       {size_t{8}, offsetof(GrEngineOptions, log), sizeof(GrEngineOptions) + 16}) {
+    const std::vector<size_t> words = sized(size);
+    Rigging rig(reinterpret_cast<const GrEngineOptions*>(words.data()));
+    Must(rig.Compile(rig.Accumulate()));
+    std::vector<size_t> stats = sized(size);
+    stats.back() |= size > 8 ? 1 : 0;
+    Must(GrSessionGetStats(rig.session, reinterpret_cast<GrSessionStats*>(stats.data())));
+    CHECK(stats[0] == size);
+    if (size > 8) CHECK(stats[offsetof(GrSessionStats, kernels) / sizeof(size_t)] > 0);
+    if (size > sizeof(GrSessionStats)) CHECK(stats.back() == 0);
+  }
+  std::vector<size_t> newer = sized(sizeof(GrEngineOptions) + 8);
+  newer.back() = 1;
+  Refused(GrEngineCreate(reinterpret_cast<GrEngineOptions*>(newer.data()), &engine.handle),
+          "too old", kUnsupported);
+  for (const size_t size : {size_t{0}, size_t{13}, SIZE_MAX}) {
+    const GrEngineOptions options = {size};
+    Refused(GrEngineCreate(&options, &engine.handle), "sizeof(GrEngineOptions)");
+  }
+}
+
+TEST_CASE("null and malformed arguments are refused by name") {
+  Rigging rig;
+  Must(rig.Compile(rig.Accumulate()));
+  GrValue value = 0;
+  size_t count = 0;
+  GrSession* session = nullptr;
+  GrModel* model = nullptr;
+  GrRun* run = nullptr;
+  GrTensor* tensor = nullptr;
+  DLTensor type;
+  DLManagedTensorVersioned* managed = nullptr;
+  const GrOp neg = {sizeof neg, "Neg"};
+  for (GrStatus* const status : {GrEngineCreate(nullptr, nullptr),
+                                 GrEngineTrim(nullptr, nullptr),
+                                 GrEngineReleaseDevice(nullptr, nullptr),
+                                 GrBuilderCreate(nullptr),
+                                 GrBuilderInput(rig.builder, nullptr, &rig.input, &value),
+                                 GrBuilderInput(rig.builder, "z", nullptr, &value),
+                                 GrBuilderConstant(rig.builder, nullptr, &value),
+                                 GrBuilderVariable(nullptr, "z", &rig.input, &value),
+                                 GrBuilderOp(rig.builder, nullptr, &rig.x, 1, &value, 1),
+                                 GrBuilderOp(rig.builder, &neg, nullptr, 1, &value, 1),
+                                 GrBuilderOp(rig.builder, &neg, &rig.x, 1, nullptr, 1),
+                                 GrBuilderOutput(rig.builder, nullptr, rig.x),
+                                 GrBuilderBuild(nullptr, &model),
+                                 GrEngineCompile(rig.engine, nullptr, nullptr, &session),
+                                 GrSessionAddGraph(nullptr, rig.model, nullptr, &session),
+                                 GrSessionPorts(nullptr, GR_INPUTS, &count, nullptr, nullptr),
+                                 GrSessionRun(nullptr, &rig.input, 1, nullptr, &managed, 1),
+                                 GrSessionRun(rig.session, nullptr, 1, nullptr, &managed, 1),
+                                 GrSessionRun(rig.session, &rig.input, 1, nullptr, nullptr, 1),
+                                 GrSessionStart(nullptr, &rig.input, 1, nullptr, &run),
+                                 GrRunWait(nullptr, &managed, 1),
+                                 GrRunCancel(nullptr),
+                                 GrSessionReadVariable(rig.session, nullptr, &managed),
+                                 GrSessionWriteVariable(rig.session, "total", nullptr),
+                                 GrSessionGetStats(rig.session, nullptr),
+                                 GrTensorCreate(nullptr, &tensor),
+                                 GrTensorGetType(nullptr, &type),
+                                 GrTensorRead(nullptr, &managed),
+                                 GrTensorView(nullptr, &managed),
+                                 GrEngineRunOp(nullptr, &neg, &tensor, 1, &tensor, 1),
+                                 GrEngineBuildOp(rig.engine, &neg, nullptr, 1, &tensor, 1),
+                                 GrEngineDrainOps(nullptr)}) {
+    Refused(status, " is null");
+  }
+
+  const auto run_on = [&](auto spoil) {
+    DLTensor input = rig.input;
+    spoil(input);
+    return GrSessionRun(rig.session, &input, 1, nullptr, &managed, 1);
+  };
+  std::int64_t huge = INT64_MAX;
+  Refused(run_on([](DLTensor& t) { t.ndim = -1; }), "inputs[0]: ndim");
+  Refused(run_on([](DLTensor& t) { t.shape = nullptr; }), "shape is null");
+  Refused(run_on([](DLTensor& t) { t.data = nullptr; }), "no storage");
+  Refused(run_on([](DLTensor& t) { t.dtype.code = kDLInt; }), "expects float32");
+  Refused(run_on([](DLTensor& t) { t.dtype.lanes = 4; }), "4 lanes", kUnsupported);
+  Refused(run_on([](DLTensor& t) { t.device.device_type = kDLCUDA; }), "session's device");
+  Refused(run_on([&](DLTensor& t) { t.shape = &huge; }), "inputs[0]");
+  Refused(run_on([&](DLTensor& t) { t.strides = &huge; }), "strides");
+  Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &managed, 0), "gives 1 tensors");
+  Refused(GrSessionRun(rig.session, &rig.input, SIZE_MAX, nullptr, &managed, 1), "too many");
+  Refused(GrSessionPorts(rig.session, 3, &count, nullptr, nullptr), "kind of port");
+  Refused(GrBuilderOutput(rig.builder, "z", Rigging().x), "not a value of this builder");
+
+  GrAttribute attribute = {sizeof attribute, nullptr, "a", 99, &huge};
+  const GrOp op = {sizeof op, "Neg", &attribute};
+  Refused(GrBuilderOp(rig.builder, &op, &rig.x, 1, &value, 1), "kind of attribute");
+  attribute.next = &attribute;
+  Refused(GrBuilderOp(rig.builder, &op, &rig.x, 1, &value, 1), "no end");
+  CHECK(rig.Run() == Numbers{2, 4});
+}
+
+TEST_CASE("a C custom op's refusal, bad shape and failure name the node, and free its kernel") {
+  enum class Fault : std::uint8_t { kNone, kRefuses, kGivesNoType, kFails, kThrows };
+  struct Host {
+    Fault fault;
+    int kernels = 0;
+  } host{
+      GENERATE(Fault::kNone, Fault::kRefuses, Fault::kGivesNoType, Fault::kFails, Fault::kThrows)};
+  const GrCustomOp custom = {
+      .size = sizeof custom,
+      .name = "Swap",
+      .user = &host,
+      .build = [](void* user, GrKernelRequest* request) -> const char* {
+        Host& self = *static_cast<Host*>(user);
+        if (self.fault == Fault::kRefuses) return "not today";
+        ++self.kernels;
+        if (self.fault == Fault::kGivesNoType) return nullptr;
+        request->outputs[0].dtype = request->inputs[0].dtype;
+        request->outputs[0].ndim = 1;
+        request->outputs[0].shape[0] = 2;
+        return nullptr;
+      },
+      .launch = [](void* user, const GrLaunch* launch) -> const char* {
+        if (static_cast<Host*>(user)->fault == Fault::kThrows) throw 7;
+        const auto* const x = static_cast<const float*>(launch->inputs[0].data);
+        std::reverse_copy(x, x + 2, static_cast<float*>(launch->outputs[0].data));
+        return static_cast<Host*>(user)->fault == Fault::kFails ? "on fire" : nullptr;
+      },
+      .free_kernel = [](void* user, void*) { --static_cast<Host*>(user)->kernels; }};
+  {
+    Rigging rig;
+    const Status compiled =
+        From(rig.Compile(rig.Op({.size = sizeof(GrOp), .custom = &custom}, {rig.x})));
+    DLManagedTensorVersioned* output = nullptr;
+    const auto run = [&] {
+      return From(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1));
+    };
+    if (host.fault == Fault::kNone) CHECK(rig.Run() == Numbers{2, 1});
+    if (host.fault == Fault::kRefuses) Fails(compiled, kInvalidArgument, {"Swap", "not today"});
+    if (host.fault == Fault::kGivesNoType) Fails(compiled, kUnsupported, {"Swap", "output 0"});
+    if (host.fault == Fault::kFails) Fails(run(), kFailed, {"Swap", "on fire"});
+    if (host.fault == Fault::kThrows) Fails(run(), kFailed, {"Swap", "exception"});
+  }
+  CHECK(host.kernels == 0);
+}
+
+TEST_CASE("the budget bounds a host's allocator, and one that is empty or misaligned is an error") {
+  struct Heap {
+    std::uint64_t offset = 0;
+    bool empty = false;
+    std::uint64_t held = 0;
+  } heap;
+  const GrAllocator allocator = {
+      .size = sizeof allocator,
+      .user = &heap,
+      .allocate = [](void* user, std::uint64_t bytes, std::uint64_t alignment) -> void* {
+        Heap& self = *static_cast<Heap*>(user);
+        if (self.empty) return nullptr;
+        self.held += bytes;
+        return static_cast<char*>(std::aligned_alloc(alignment, bytes + alignment)) + self.offset;
+      },
+      .release =
+          [](void* user, void* memory, std::uint64_t bytes) {
+            static_cast<Heap*>(user)->held -= bytes;
+            std::free(static_cast<char*>(memory) - static_cast<Heap*>(user)->offset);
+          }};
+  GrEngineOptions options = {
+      .size = sizeof options, .memory_budget = 1024, .allocators = &allocator};
+  {
+    Rigging rig(&options);
+    Must(rig.Compile(rig.Accumulate()));
+    std::vector<DLManagedTensorVersioned*> held;
+    Status status;
+    while (status.ok() && held.size() < 100)
+      status = From(GrSessionRun(rig.session, &rig.input, 1, nullptr, &held.emplace_back(), 1));
+    Fails(status, kOutOfMemory, {"1 KiB budget"});
+    CHECK(heap.held <= 1024);
+    held.pop_back();
+    for (DLManagedTensorVersioned* const output : held) Take(output);
+
+    std::uint64_t released = 0;
+    Must(GrEngineTrim(rig.engine, &released));
+    CHECK(released > 512);
+    DLManagedTensorVersioned* output = nullptr;
+    heap.offset = 8;
+    Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1), "not aligned", kFailed);
+    heap = {.empty = true, .held = heap.held};
+    Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1), "needs", kOutOfMemory);
+  }
+  CHECK(heap.held == 0);
+
+  Owned<GrEngine, GrEngineFree> engine;
+  GrAllocator other = allocator;
+  other.next = &allocator;
+  options.allocators = &other;
+  Refused(GrEngineCreate(&options, &engine.handle), "two allocators");
+  other.device = "abacus";
+  Refused(GrEngineCreate(&options, &engine.handle), "abacus");
+  const char* const plugins[] = {"/no/such/plugin.so", "libm.so.6"};
+  options = {.size = sizeof options, .plugins = plugins, .plugin_count = 1};
+  Refused(GrEngineCreate(&options, &engine.handle), "/no/such/plugin.so");
+  options.plugins = plugins + 1;
+  Refused(GrEngineCreate(&options, &engine.handle), "GreenroomBackend");
+}
+
+TEST_CASE("C single ops chain, take their inputs once, and report errors at the read") {
+  Rigging rig;
+  int deleted = 0;
+  DLManagedTensorVersioned given = {
+      .version = {DLPACK_MAJOR_VERSION + 1, 0},
+      .manager_ctx = &deleted,
+      .deleter = [](DLManagedTensorVersioned* self) { ++*static_cast<int*>(self->manager_ctx); },
+      .dl_tensor = rig.input};
+  GrTensor* x = nullptr;
+  Refused(GrTensorCreate(&given, &x), "DLPack 2", kUnsupported);
+  given.version.major = DLPACK_MAJOR_VERSION;
+  Must(GrTensorCreate(&given, &x));
+
+  const float alpha = 3;
+  const GrAttribute slope = {sizeof slope, nullptr, "alpha", GR_FLOAT, &alpha};
+  const GrOp neg = {sizeof neg, "Neg"};
+  const GrOp leaky = {sizeof leaky, "LeakyRelu", &slope};
+  Owned<GrTensor, GrTensorFree> built, negated, y, indices, spoilt;
+  DLTensor type;
+  DLManagedTensorVersioned* read = nullptr;
+  Must(GrEngineBuildOp(rig.engine, &neg, &x, 1, &built.handle, 1));
+  Must(GrTensorGetType(built, &type));
+  CHECK((type.ndim == 1 && type.shape[0] == 2 && type.data == nullptr));
+  Refused(GrTensorRead(built, &read), "no storage");
+  Must(GrEngineRunOp(rig.engine, &neg, &x, 1, &negated.handle, 1));
+  CHECK(deleted == 0);
+  GrTensorFree(x);
+  Must(GrEngineRunOp(rig.engine, &leaky, &negated.handle, 1, &y.handle, 1));
+  Must(GrTensorView(y, &read));
+  CHECK(Take(read) == Numbers{-3, -6});
+  CHECK(deleted == 1);
+
+  const std::int64_t to = 7;
+  const GrAttribute int64 = {sizeof int64, nullptr, "to", GR_INT, &to};
+  const GrOp cast = {sizeof cast, "Cast", &int64};
+  const GrOp gather = {sizeof gather, "Gather"};
+  Must(GrEngineRunOp(rig.engine, &cast, &y.handle, 1, &indices.handle, 1));
+  GrTensor* const operands[] = {y, indices};
+  Must(GrEngineRunOp(rig.engine, &gather, operands, 2, &spoilt.handle, 1));
+  const Status failed = From(GrTensorRead(spoilt, &read));
+  CHECK(failed.message().find("Gather") != std::string_view::npos);
+  Must(GrEngineDrainOps(rig.engine));
+}
+
+}  // namespace
+}  // namespace greenroom::test

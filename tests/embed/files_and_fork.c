@@ -1,0 +1,92 @@
+/* What only the whole library can show: its files, and a child that leaves through exit. It prints
+ * nothing unless it fails, and writes into the current folder. */
+#define _POSIX_C_SOURCE 200112L
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "example.h"
+
+#define EXPECT(condition)                                     \
+  do {                                                        \
+    if (!(condition)) {                                       \
+      fprintf(stderr, "line %d: %s\n", __LINE__, #condition); \
+      exit(1);                                                \
+    }                                                         \
+  } while (0)
+
+static int32_t CodeOf(GrStatus* status) {
+  const int32_t code = GrStatusCode(status);
+  GrStatusFree(status);
+  return code;
+}
+
+/* Each step doubles the variable "v", which starts at 3, and gives its new value. */
+static GrModel* Doubler(void) {
+  float three = 3;
+  const DLTensor initial = Floats(&three, 0, NULL);
+  const GrOp add = {sizeof add, "Add"};
+  const GrOp assign = {sizeof assign, "ai.greenroom.Assign"};
+  GrBuilder* builder;
+  GrValue v, next;
+  GrModel* model;
+  Check(GrBuilderCreate(&builder));
+  Check(GrBuilderVariable(builder, "v", &initial, &v));
+  Check(GrBuilderOp(builder, &add, (GrValue[]){v, v}, 2, &next, 1));
+  Check(GrBuilderOp(builder, &assign, (GrValue[]){v, next}, 2, &next, 1));
+  Check(GrBuilderOutput(builder, "new", next));
+  Check(GrBuilderBuild(builder, &model));
+  GrBuilderFree(builder);
+  return model;
+}
+
+static float Step(GrSession* session) {
+  float value = 0;
+  const DLTensor buffer = Floats(&value, 0, NULL);
+  const GrRunOptions options = {.size = sizeof options, .outputs = &buffer, .output_count = 1};
+  Check(GrSessionRun(session, NULL, 0, &options, NULL, 0));
+  return value;
+}
+
+int main(void) {
+  GrModel* model = Doubler();
+  Check(GrModelSave(model, "doubler.onnx"));
+  GrModelFree(model);
+  EXPECT(CodeOf(GrModelLoad("missing.onnx", NULL, &model)) == GR_INVALID_ARGUMENT && !model);
+  EXPECT(CodeOf(GrModelLoad(NULL, NULL, &model)) == GR_INVALID_ARGUMENT);
+  Check(GrModelLoad("doubler.onnx", NULL, &model));
+
+  GrEngine* engine;
+  GrSession* session;
+  int64_t step = 0;
+  Check(GrEngineCreate(NULL, &engine));
+  Check(GrEngineCompile(engine, model, NULL, &session));
+  EXPECT(Step(session) == 6);
+  Check(GrSessionSaveCheckpoint(session, "doubler.safetensors", 41));
+  EXPECT(Step(session) == 12);
+  EXPECT(CodeOf(GrSessionLoadCheckpoint(session, "doubler.onnx", NULL)) == GR_INVALID_ARGUMENT);
+  Check(GrSessionLoadCheckpoint(session, "doubler.safetensors", &step));
+  EXPECT(step == 41 && Step(session) == 12);
+
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    DLManagedTensorVersioned* output;
+    EXPECT(CodeOf(GrSessionRun(session, NULL, 0, NULL, &output, 1)) == GR_UNAVAILABLE);
+    EXPECT(CodeOf(GrSessionSaveCheckpoint(session, "child.safetensors", 0)) == GR_UNAVAILABLE);
+    EXPECT(CodeOf(GrEngineTrim(engine, NULL)) == GR_UNAVAILABLE);
+    GrSessionFree(session);
+    GrEngineFree(engine);
+    Check(GrEngineCreate(NULL, &engine));
+    Check(GrEngineCompile(engine, model, NULL, &session));
+    EXPECT(Step(session) == 6);
+  } else {
+    int status = -1;
+    EXPECT(waitpid(child, &status, 0) == child && status == 0);
+    EXPECT(Step(session) == 24);
+  }
+  GrEngineFree(engine);
+  GrModelFree(model);
+  GrSessionFree(session);
+  return 0;
+}
