@@ -83,6 +83,7 @@ Status Executor::AddStepLocked() {
     GR_ASSIGN(step->side_stream, program.devices.front()->device().CreateStream());
   }
   for (const Slot& slot : program.slots) step->blocks.Add({slot.base});
+  if (program.spill_memory.valid()) step->spill = std::make_unique<Spill>(program);
   step->events.resize(program.segments.size());
   step->releases_seen.resize(program.slots.size());
   step->frees_left.resize(program.devices.size());

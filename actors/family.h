@@ -33,6 +33,7 @@ struct Family {
 
   VariableStore variables;
   RunQueue turns;
+  std::shared_ptr<Device> swap_files;  // Where the host may swap to, or null.
 
   // Held throughout a compilation; it guards `constants`, which are known by device, name and size.
   std::mutex compiling;

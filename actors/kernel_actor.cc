@@ -23,6 +23,7 @@ Status KernelActor::LaunchOn(Stream& stream) {
   if (segment().begin == segment().end) return {};
   const std::string& name = step().program.launch_infos[segment().begin].name;
   if (const Recording* const recording = recordings_ ? Recorded(stream) : nullptr) {
+    if (segment().first_update < segment().end) step().updated = true;
     const Status replayed = stream.Replay(name, *recording);
     return replayed.ok() ? replayed : replayed.In(step().program.Describe(segment()));
   }
@@ -64,6 +65,7 @@ Status KernelActor::LaunchEach(Stream& stream) {
     }
     return {};
   });
+  if (index + (status.ok() ? 0 : 1) > segment().first_update) step().updated = true;
   return status.ok() ? status : status.In(program.launch_infos[index].Describe());
 }
 

@@ -24,7 +24,8 @@ void MemoryManagerActor::Receive(const Message& message) {
 
 void MemoryManagerActor::OnAllocate(Request request) {
   Step& step = *request.step;
-  if (step.run->failed() || Settle(request)) return Answer(step, request.segment);
+  if (step.run->failed() || ((waiting_.empty() || Holds(&step)) && Settle(request)))
+    return Answer(step, request.segment);
   waiting_.push_back(request);
   // The step may hold memory on another device, whose manager is counting on it.
   if (step.progress.DropToken() == Progress::State::kStalled && step.memory_managers.size() > 1) {
@@ -43,7 +44,14 @@ bool MemoryManagerActor::Settle(Request request) {
     missing_.push_back(slot);
     sizes_.push_back(step.program.slots[slot].size);
   }
-  if (missing_.empty()) return true;
+  const auto pin = [&] {
+    if (step.spill == nullptr || claim.device.index() != 0) return;
+    step.run->Fail(CatchExceptions([&] { return step.spill->Pin(claim.slots, step.blocks); }));
+  };
+  if (missing_.empty()) {
+    pin();
+    return true;
+  }
   blocks_.resize(missing_.size());
   const Status granted = CatchExceptions(
       [&] { return allocator_->Allocate(sizes_, Lifetime::kTransient, segment.stream, blocks_); });
@@ -53,6 +61,7 @@ bool MemoryManagerActor::Settle(Request request) {
     return true;
   }
   for (size_t i = 0; i < missing_.size(); ++i) step.blocks[missing_[i]] = blocks_[i];
+  pin();
   if (!Holds(&step)) holders_.push_back(&step);
   LogUse(step, claim.device);
   return true;
@@ -60,7 +69,9 @@ bool MemoryManagerActor::Settle(Request request) {
 
 void MemoryManagerActor::OnFree(Step& step, const Segment::Claim& release) {
   for (const SlotId slot : release.slots) {
-    if (++step.releases_seen[slot] < step.program.slots[slot].users) continue;
+    const bool last = ++step.releases_seen[slot] == step.program.slots[slot].users;
+    if (step.spill != nullptr && release.device.index() == 0) step.spill->Unpin(slot, last);
+    if (!last) continue;
     step.releases_seen[slot] = 0;
     const Block block = std::exchange(step.blocks[slot], {});
     if (block.data != nullptr) step.run->Fail(allocator_->Free(block));
@@ -94,15 +105,28 @@ void MemoryManagerActor::ServeWaiting() {
     request.step->progress.AddTokens(1);
     Answer(*request.step, request.segment);
   };
+  bool blocked = false;
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto entry = next++;
-    if (entry->step->run->failed() || Settle(*entry)) resume(entry);
+    if (entry->step->run->failed() || ((!blocked || Holds(entry->step)) && Settle(*entry))) {
+      resume(entry);
+    } else {
+      blocked = true;
+    }
   }
 
   const auto moving = [](const Step* step) {
     return step->progress.state() == Progress::State::kMoving;
   };
   while (!waiting_.empty() && std::ranges::none_of(holders_, moving)) {
+    // No free is coming, so nobody gains if a request that can be met keeps its place in the line.
+    auto served = std::ranges::find_if(waiting_, [&](Request request) { return Settle(request); });
+    if (served == waiting_.end())
+      served = std::ranges::find_if(waiting_, [&](Request request) { return EvictFor(request); });
+    if (served != waiting_.end()) {
+      resume(served);
+      continue;
+    }
     // The latest request of a step that has memory to give back; otherwise the oldest of all.
     auto victim = waiting_.begin();
     for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
@@ -111,6 +135,27 @@ void MemoryManagerActor::ServeWaiting() {
     if (!victim->step->run->failed()) victim->step->run->Fail(Report(*victim));
     resume(victim);
   }
+}
+
+// The newest holders give way first, so that the oldest runs finish.
+bool MemoryManagerActor::EvictFor(Request request) {
+  const Segment::Claim& claim =
+      request.step->program.segments[request.segment].requests[request.claim];
+  for (size_t i = holders_.size(); i-- > 0;) {
+    Step& holder = *holders_[i];
+    if (holder.spill == nullptr || holder.program.devices.front()->allocator() != allocator_)
+      continue;
+    const auto wanted =
+        &holder == request.step ? std::span(claim.slots) : std::span<const SlotId>();
+    while (!holder.run->failed()) {
+      const Result<bool> evicted =
+          CatchExceptions([&] { return holder.spill->EvictOne(wanted, holder.blocks); });
+      if (evicted.ok() && !*evicted) break;
+      request.step->run->Fail(evicted.status().In("making room"));
+      if (!evicted.ok() || Settle(request)) return true;
+    }
+  }
+  return false;
 }
 
 bool MemoryManagerActor::Holds(const Step* step) const {

@@ -13,8 +13,10 @@ namespace greenroom {
 // Fronts one device's pool for all the runs of an engine.
 //
 // A request is granted whole or not at all. One that does not fit waits while any step that has
-// memory here can still move, and is tried again after each free. When none can, one waiting run
-// fails with a memory report, and what it returns may let the others through.
+// memory here can still move, and is tried again after each free. Steps that hold nothing yet are
+// served in the order of their coming, so small ones cannot starve a large one. When no holder can
+// move, idle tensors are evicted; failing that, one waiting run fails with a memory report, and
+// what it returns may let the others through.
 class MemoryManagerActor final : public Actor {
  public:
   explicit MemoryManagerActor(std::shared_ptr<Allocator> allocator)
@@ -33,6 +35,8 @@ class MemoryManagerActor final : public Actor {
   void OnFree(Step& step, const Segment::Claim& release);
   // Grants the request or fails its run, unless it should wait.
   bool Settle(Request request);
+  // As Settle, after moving idle tensors to the swap store until the request fits.
+  bool EvictFor(Request request);
   void ServeWaiting();
   bool Holds(const Step* step) const;
   Status Report(Request request) const;

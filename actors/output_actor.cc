@@ -25,7 +25,11 @@ void CopyInto(const Tensor& to, const Tensor& from) {
 
 void OutputActor::Receive(const Message& /*message*/) {
   Run& run = *step_.run;
-  if (!step_.program.variables.empty()) step_.executor.variables().EndStep();
+  if (!step_.program.variables.empty()) {
+    step_.executor.variables().EndStep();
+    run.Annotate(step_.updated.exchange(false) ? "the step had begun to update its variables"
+                                               : "the step updated no variable");
+  }
   run.Fail(CatchExceptions([&] { return HandOver(); }));
   // A single step is the common case, and saves a message.
   if (run.queue == nullptr && run.options.steps.value_or(1) == 1)

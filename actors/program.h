@@ -48,6 +48,7 @@ struct Address {
 struct Transfer {
   Bytes size;
   CopyDirection direction;
+  bool swaps = false;
 };
 
 // What the launch loop reads of a kernel. Its addresses are its inputs', then its outputs', then
@@ -66,6 +67,7 @@ struct LaunchInfo {
   std::string implementation;
   TensorType output;
   std::vector<size_t> predecessors;  // Launches.
+  bool repeats = false;              // It computes again what was dropped to save memory.
 
   std::string Describe() const;  // node "layer1.conv" (Conv+Relu)
 };
@@ -82,6 +84,7 @@ struct Segment {
   size_t end = 0;
   std::optional<Transfer> transfer;
   double nanoseconds = 0;
+  size_t first_update = 0;  // The first launch that writes a variable, or `end`.
   std::vector<SegmentId> predecessors;
   std::vector<SegmentId> successors;
 
@@ -104,6 +107,10 @@ struct Program {
   // other types of memory, which run no kernels.
   IdVector<DeviceId, std::shared_ptr<Residence>> devices;
   bool accelerated = false;
+  // If valid: where the first device's idle tensors go when it is full, and whose streams copy
+  // them.
+  DeviceId spill_memory;
+  DeviceId spill_copier;
   IdVector<StreamId, DeviceId> streams;
   std::vector<Port> inputs;
   std::vector<Port> outputs;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/text.h"
+
 namespace greenroom {
 
 Status Run::status() const {
@@ -15,6 +17,12 @@ void Run::Fail(Status error) {
   const std::scoped_lock lock(status_mutex_);
   status_.Update(std::move(error));
   failed_ = true;
+}
+
+void Run::Annotate(std::string_view remark) {
+  if (!failed()) return;
+  const std::scoped_lock lock(status_mutex_);
+  status_ = {status_.code(), Format("{} ({})", status_.message(), remark)};
 }
 
 void Run::Abort(Status error) {

@@ -27,6 +27,8 @@ class Run {
   bool failed() const { return failed_.load(std::memory_order_acquire); }
   Status status() const;
   void Fail(Status error);
+  // Adds a remark to the error, if there is one.
+  void Annotate(std::string_view remark);
   // As Fail, from outside the actors: it also rouses whatever the run is waiting in.
   void Abort(Status error);
 

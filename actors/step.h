@@ -9,6 +9,7 @@
 #include "actors/message.h"
 #include "actors/program.h"
 #include "actors/run.h"
+#include "actors/spill.h"
 #include "actors/trace.h"
 #include "base/worker_pool.h"
 
@@ -70,6 +71,9 @@ struct Step {
   std::shared_ptr<Event> ready;
   std::atomic<size_t> segments_queued = 0;
 
+  std::atomic<bool> updated = false;  // Whether this step has launched a write to a variable.
+
+  std::unique_ptr<Spill> spill;
   // Each entry belongs to the memory manager of its device.
   IdVector<SlotId, std::uint32_t> releases_seen;
   IdVector<DeviceId, std::uint32_t> frees_left;

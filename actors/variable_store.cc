@@ -1,5 +1,7 @@
 #include "actors/variable_store.h"
 
+#include <cstring>
+
 #include "base/errors.h"
 
 namespace greenroom {
@@ -10,6 +12,13 @@ Status CopyAndWait(Device& device, void* to, const void* from, Bytes size,
   Status status = stream->Copy(to, from, size, direction);
   status.Update(Synchronize(*stream));
   return status;
+}
+
+Status CopyAndWait(const Residence& home, void* to, const void* from, Bytes size,
+                   CopyDirection direction) {
+  if (home.has_devices_memory()) return CopyAndWait(home.device(), to, from, size, direction);
+  std::memcpy(to, from, size.count());
+  return {};
 }
 
 void VariableStore::BeginStep() {
@@ -50,9 +59,9 @@ Result<const VariableStore::Variable*> VariableStore::FindLocked(const std::stri
   return &found->second;
 }
 
-Result<Tensor> VariableStore::Download(const Variable& variable) const {
+Result<Tensor> VariableStore::Download(const Variable& variable) {
   GR_ASSIGN(const Tensor copy, Tensor::Allocate(variable.type));
-  GR_TRY(CopyAndWait(device_->device(), copy.data(), variable.memory.get(), variable.type.bytes(),
+  GR_TRY(CopyAndWait(*variable.home, copy.data(), variable.memory.get(), variable.type.bytes(),
                      CopyDirection::kDeviceToHost));
   return copy.View(variable.layout).Dense();
 }
@@ -86,7 +95,7 @@ Status VariableStore::Write(const std::string& name, const Tensor& value) {
     // A copy in any case, because `value` may be a view of the variable.
     GR_ASSIGN(const Tensor staged,
               value.View(value.layout().Transposed(variable->layout.MemoryOrder())).Clone());
-    return CopyAndWait(device_->device(), variable->memory.get(), staged.data(),
+    return CopyAndWait(*variable->home, variable->memory.get(), staged.data(),
                        variable->type.bytes(), CopyDirection::kHostToDevice);
   });
 }

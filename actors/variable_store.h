@@ -16,13 +16,19 @@ namespace greenroom {
 // Copies `size` bytes between the host and a device's memory, and waits for the copy.
 Status CopyAndWait(Device& device, void* to, const void* from, Bytes size, CopyDirection direction);
 
+// The same for the memory of `home`, which the host may be able to reach by itself.
+Status CopyAndWait(const Residence& home, void* to, const void* from, Bytes size,
+                   CopyDirection direction);
+
 // A session's variables, and the host's access to them, which falls between two steps. Thread-safe.
 class VariableStore {
  public:
   struct Variable {
     TensorType type;
     Layout layout;                      // Dense in some order.
-    std::shared_ptr<std::byte> memory;  // The device's. Null once that was released.
+    std::shared_ptr<std::byte> memory;  // Null once the device was released.
+    std::shared_ptr<Residence> home;    // Whose memory that is: the device's, or its swap store's.
+    bool streamed = false;
   };
 
   explicit VariableStore(std::shared_ptr<Residence> device) : device_(std::move(device)) {}
@@ -46,7 +52,7 @@ class VariableStore {
 
  private:
   Result<const Variable*> FindLocked(const std::string& name) const;
-  Result<Tensor> Download(const Variable& variable) const;
+  static Result<Tensor> Download(const Variable& variable);
   Status BetweenSteps(FunctionRef<Status()> access);
 
   const std::shared_ptr<Residence> device_;

@@ -81,9 +81,7 @@ def measure_overheads(options: argparse.Namespace, scratch: Path) -> bool:
     table.add_limit("step of one kernel", native["step_ns"] / 1000, 5, " us")
     ours, theirs = native["op_ns"], eager_add_nanoseconds()
     note = f" ({ours:.0f} against {theirs:.0f} ns)"
-    table.add_limit(
-        "cached RunOp in C++, over PyTorch's add", ours / theirs, 1, "x", note
-    )
+    table.add_limit("cached RunOp in C++, over PyTorch's add", ours / theirs, 1, "x", note)
     table.add_limit("CPU while idle, of one core", native["idle_share"] * 100, 0.1, "%")
     table.add_limit(
         "8 branches of small kernels, over 1 thread", 1 / native["branch_speedup"], 1, "x"

@@ -3,6 +3,36 @@
 #include "base/errors.h"
 
 namespace greenroom {
+namespace {
+
+// The launch that has the most bytes live on `device`; among equals, the one that touches most.
+std::optional<size_t> BusiestLaunch(const TaskGraph& graph, const Schedule& schedule,
+                                    const MemoryPlan& plan, DeviceId device) {
+  std::vector<Bytes> born(schedule.launches.size());
+  std::vector<Bytes> dead(schedule.launches.size());
+  std::vector<Bytes> touched(schedule.launches.size());
+  for (const BufferId id : graph.buffers.ids()) {
+    const Buffer& buffer = graph.buffers[id];
+    const std::vector<size_t>& uses = plan.sharing.uses[id];
+    if (buffer.device != device || uses.empty()) continue;
+    for (const size_t use : uses) touched[use] += buffer.size;
+    if (buffer.kind != Buffer::Kind::kTransient) continue;
+    born[uses.front()] += buffer.size;
+    dead[uses.back()] += buffer.size;
+  }
+  std::optional<size_t> busiest;
+  std::pair<Bytes, Bytes> most;
+  Bytes live;
+  for (size_t launch = 0; launch < born.size(); ++launch) {
+    const std::pair load(live += born[launch], touched[launch]);
+    if (load > most) busiest = launch;
+    most = std::max(most, load);
+    live -= dead[launch];
+  }
+  return busiest;
+}
+
+}  // namespace
 
 Result<Room> RoomOn(const Residence& device, Bytes wanted) {
   const Allocator& allocator = *device.allocator();
@@ -17,8 +47,9 @@ Result<Room> RoomOn(const Residence& device, Bytes wanted) {
   return room;
 }
 
-Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const MemoryPlan& plan) {
-  for (const DeviceId device : devices.ids()) {
+Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedule& schedule,
+                    const MemoryPlan& plan) {
+  for (const DeviceId device : plan.devices.ids()) {
     const DeviceMemory& memory = plan.devices[device];
     GR_ASSIGN(const Room room, RoomOn(*devices[device], memory.footprint()));
     if (room.Fits(memory)) continue;
@@ -26,14 +57,19 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Memory
     if (needed == Bytes::Unlimited())
       return OutOfMemory("the sum of the graph's tensors overflows");
 
+    const std::optional<size_t> busiest = BusiestLaunch(graph, schedule, plan, device);
     std::vector<std::pair<Bytes, std::string>> buffers;
     for (const BufferId id : graph.buffers.ids()) {
       const Buffer& buffer = graph.buffers[id];
-      if (buffer.device == device && buffer.kind != Buffer::Kind::kInput && plan.sharing.Owns(id))
+      if (buffer.device != device || buffer.kind == Buffer::Kind::kInput || !plan.sharing.Owns(id))
+        continue;
+      const std::vector<size_t>& uses = plan.sharing.uses[id];
+      if (buffer.kind != Buffer::Kind::kTransient ||
+          (!uses.empty() && uses.front() <= busiest && busiest <= uses.back()))
         buffers.emplace_back(buffer.size, Quoted(buffer.name));
     }
     return OutOfMemory(
-        "the graph does not fit the {} {} on {}. It needs: {}. Largest tensors: {}. The smallest "
+        "the graph does not fit the {} {} on {}. It needs: {}. {}Largest tensors: {}. The smallest "
         "budget that fits is {}.",
         room.limit.ToString(), room.is_budget ? "budget" : "available",
         devices[device]->name().ToString(),
@@ -41,6 +77,9 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Memory
                      {memory.scratch, "intermediate tensors"},
                      {memory.outputs, "outputs"},
                      {room.others, "other graphs' weights"}}),
+        busiest ? Format("The floor is set by {}. ",
+                         graph.tasks[schedule.launches[*busiest]].info.Describe())
+                : "",
         ListLargest(std::move(buffers)), needed.ToString());
   }
   return {};

@@ -21,6 +21,7 @@ struct Room {
 Result<Room> RoomOn(const Residence& device, Bytes wanted);
 
 // Refuses a plan that does not fit on one of its devices.
-Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const MemoryPlan& plan);
+Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedule& schedule,
+                    const MemoryPlan& plan);
 
 }  // namespace greenroom

@@ -321,6 +321,7 @@ class KernelBuilder {
         .predecessors = ControlDependencies(node),
         .nanoseconds = plan.nanoseconds,
         .uses_all_threads = plan.uses_all_threads,
+        .repeatable = node.in_place == 0 && node.custom == nullptr,
         .accumulators = plan.accumulators,
         .groups = std::move(groups)};
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -376,10 +377,8 @@ class KernelBuilder {
   }
 
   void AddTask(Task task) {
-    std::vector<TaskId>& before = task.predecessors;
-    std::erase(before, TaskId(result_.tasks.size()));
-    std::ranges::sort(before);
-    before.erase(std::ranges::unique(before).begin(), before.end());
+    std::erase(task.predecessors, TaskId(result_.tasks.size()));
+    task.SortPredecessors();
     result_.tasks.Add(std::move(task));
   }
 

@@ -1,5 +1,6 @@
 #include "scheduler/fit.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/errors.h"
@@ -8,6 +9,13 @@
 
 namespace greenroom {
 namespace {
+
+constexpr Bytes kSmallestStreamed = Bytes::KiB(4);
+constexpr Bytes kHopeless(std::uint64_t{1} << 56);
+
+Bytes Scaled(Bytes size, double factor) {
+  return Bytes(static_cast<std::uint64_t>(static_cast<double>(size.count()) * factor));
+}
 
 Result<SearchLimits> LimitsOf(const CompileOptions& options) {
   if (!options.plan_seconds) return SearchLimits();
@@ -19,20 +27,195 @@ Result<SearchLimits> LimitsOf(const CompileOptions& options) {
                       .time = std::chrono::duration<double>(seconds)};
 }
 
+// The new constants and variables of the first device that could live in the store instead, those
+// that would be copied least first.
+std::vector<BufferId> StreamingOrder(const TaskGraph& graph, const BudgetProblem& problem) {
+  std::vector<double> copies(problem.buffers.size());
+  for (const BudgetProblem::Task& task : problem.tasks) {
+    for (const size_t id : task.reads) ++copies[id];
+    for (const size_t id : task.updates) ++copies[id];
+  }
+  std::vector<BufferId> order;
+  for (const BufferId id : graph.buffers.ids()) {
+    const Buffer& buffer = graph.buffers[id];
+    const bool stored = buffer.kind == Buffer::Kind::kVariable ||
+                        (buffer.kind == Buffer::Kind::kConstant && copies[id.index()] > 0);
+    if (stored && buffer.device == kPrimaryDevice && buffer.resident == nullptr &&
+        buffer.size >= kSmallestStreamed)
+      order.push_back(id);
+  }
+  std::ranges::stable_sort(order, {}, [&](BufferId id) {
+    return copies[id.index()] * problem.SwapNanoseconds(id.index()) /
+           static_cast<double>(graph.buffers[id].size.count());
+  });
+  return order;
+}
+
+class Fitter {
+ public:
+  Fitter(TaskGraph& graph, const Devices& devices, Granularity granularity,
+         const SearchLimits& limits, const FitResources& resources)
+      : graph_(graph),
+        devices_(devices),
+        granularity_(granularity),
+        limits_(limits),
+        resources_(resources) {}
+
+  Result<Fitted> Fit() {
+    // What an earlier graph of the session left in the store can only be swapped in.
+    const bool must_swap = std::ranges::any_of(graph_.buffers, &Buffer::streamed);
+    Fitted plain;
+    Status refusal;
+    for (int streams = must_swap ? 1 : resources_.compute_streams; streams > 0; streams /= 2) {
+      plain = Place(graph_, streams);
+      refusal = Check(graph_, plain);
+      if (refusal.ok() && !must_swap) return plain;
+      if (plain.schedule.streams.size() == 1) break;
+    }
+    const DeviceMemory& memory = plain.plan.devices[kPrimaryDevice];
+    GR_ASSIGN(room_, RoomOn(*devices_.front(), memory.footprint()));
+    if (!must_swap && (room_.Fits(memory) || memory.footprint() >= kHopeless)) return refusal;
+
+    Prepare(memory);
+    if (std::optional<Attempt> attempt = Cheapest()) return Adopt(*std::move(attempt));
+    std::optional<Attempt> smallest = Smallest();
+    if (!smallest) return must_swap ? Failed("no plan swaps the session's variables in") : refusal;
+    if (!must_swap &&
+        memory.footprint() <= smallest->fitted.plan.devices[kPrimaryDevice].footprint())
+      return refusal;
+    GR_TRY(Check(smallest->graph, smallest->fitted));
+    return Adopt(*std::move(smallest));
+  }
+
+ private:
+  struct Attempt {
+    TaskGraph graph;
+    Fitted fitted;
+  };
+
+  Fitted Place(const TaskGraph& graph, int streams) const {
+    Fitted fitted{CutSegments(graph, AssignStreams(graph, streams), granularity_)};
+    fitted.plan = PlanMemory(graph, devices_, granularity_, limits_, fitted.schedule);
+    return fitted;
+  }
+  Status Check(const TaskGraph& graph, const Fitted& fitted) const {
+    return CheckBudgets(graph, devices_, fitted.schedule, fitted.plan);
+  }
+  Fitted Adopt(Attempt attempt) {
+    graph_ = std::move(attempt.graph);
+    return std::move(attempt.fitted);
+  }
+
+  void Prepare(const DeviceMemory& memory) {
+    if (resources_.open_store) store_ = resources_.open_store();
+    const Residence& device = *devices_.front();
+    problem_ =
+        PoseBudgetProblem(graph_, device.device().info().alignment, resources_.threads, store_);
+    if (store_) streamable_ = StreamingOrder(graph_, problem_);
+    for (const BudgetProblem::Task& task : problem_.tasks) nanoseconds_ += task.nanoseconds;
+    // The last term is for the arena's own rounding.
+    fixed_ = {room_.others + memory.footprint() - memory.scratch_footprint +
+              device.allocator()->Footprint(Bytes(1))};
+    for (const BufferId id : streamable_)
+      fixed_.push_back(fixed_.back() - problem_.buffers[id.index()].size);
+  }
+
+  // With the first `streamed` of the streamable buffers in the store.
+  BudgetProblem Problem(size_t streamed) const {
+    BudgetProblem problem = problem_;
+    for (size_t i = 0; i < streamed; ++i)
+      problem.buffers[streamable_[i].index()].home = BudgetProblem::Home::kStored;
+    return problem;
+  }
+
+  Attempt Realize(size_t streamed, const BudgetPlan& plan) const {
+    TaskGraph graph = graph_;
+    for (size_t i = 0; i < streamed; ++i) graph.buffers[streamable_[i]].streamed = true;
+    Attempt attempt{ApplyBudgetPlan(graph, plan, store_)};
+    attempt.fitted = Place(attempt.graph, 1);
+    attempt.fitted.slowdown = 1 + plan.extra_nanoseconds / std::max(nanoseconds_, 1.0);
+    return attempt;
+  }
+
+  // Weights in the store leave more room for the arena, and cost copies. It tries a ladder of
+  // splits.
+  std::optional<Attempt> Cheapest() const {
+    struct Split {
+      size_t streamed;
+      Bytes target;
+      BudgetPlan plan;
+    };
+    std::vector<Split> splits;
+    const Bytes plenty = PeakWithoutEviction(Problem(streamable_.size()));
+    Bytes last;
+    for (size_t streamed = 0; streamed < fixed_.size() && last < plenty + plenty; ++streamed) {
+      if (fixed_[streamed] >= room_.limit) continue;
+      // Placement is seldom perfect when every byte is spoken for.
+      const Bytes target = Scaled(std::min(room_.limit - fixed_[streamed], kHopeless), 0.995);
+      const bool is_end = streamed == 0 || streamed + 1 == fixed_.size();
+      if (!is_end && target < std::max(Scaled(last, 1.25), Scaled(plenty, 1.0 / 32))) continue;
+      last = target;
+      if (auto plan = PlanBudget(Problem(streamed), target))
+        splits.push_back({streamed, target, *std::move(plan)});
+    }
+    std::ranges::stable_sort(splits, {},
+                             [](const Split& split) { return split.plan.extra_nanoseconds; });
+
+    constexpr size_t kMostPlacements = 12;
+    constexpr size_t kMostForOneSplit = 6;
+    size_t placements = 0;
+    for (auto& [streamed, target, plan] : splits) {
+      for (size_t round = 1; round <= kMostForOneSplit && ++placements <= kMostPlacements;
+           ++round) {
+        Attempt attempt = Realize(streamed, plan);
+        if (Check(attempt.graph, attempt.fitted).ok()) return attempt;
+        const Bytes needed = attempt.fitted.plan.devices[kPrimaryDevice].footprint() + room_.others;
+        if (needed <= room_.limit) break;  // It is the store that is too small.
+        const Bytes cut = std::max(needed - room_.limit,
+                                   Scaled(target, 0.005 * static_cast<double>(round * round)));
+        std::optional<BudgetPlan> next =
+            cut < target ? PlanBudget(Problem(streamed), target -= cut) : std::nullopt;
+        if (!next) break;
+        plan = *std::move(next);
+      }
+    }
+    return std::nullopt;
+  }
+
+  // It does not depend on the budget.
+  std::optional<Attempt> Smallest() const {
+    const BudgetProblem problem = Problem(streamable_.size());
+    Bytes high = PeakWithoutEviction(problem);
+    std::optional<BudgetPlan> best = PlanBudget(problem, high);
+    for (Bytes low; low + Bytes(1) < Scaled(high, 0.98);) {
+      const Bytes middle = Scaled(low + high, 0.5);
+      std::optional<BudgetPlan> plan = PlanBudget(problem, middle);
+      (plan ? high : low) = middle;
+      if (plan) best = std::move(plan);
+    }
+    return best ? std::optional(Realize(streamable_.size(), *best)) : std::nullopt;
+  }
+
+  TaskGraph& graph_;
+  const Devices& devices_;
+  const Granularity granularity_;
+  const SearchLimits limits_;
+  const FitResources& resources_;
+
+  Room room_;
+  std::optional<SwapStore> store_;
+  BudgetProblem problem_;
+  double nanoseconds_ = 0;
+  std::vector<BufferId> streamable_;
+  std::vector<Bytes> fixed_;  // What is taken beside the arena, for each number of those streamed.
+};
+
 }  // namespace
 
 Result<Fitted> FitTasks(TaskGraph& graph, const Devices& devices, const CompileOptions& options,
-                        int compute_streams) {
+                        const FitResources& resources) {
   GR_ASSIGN(const SearchLimits limits, LimitsOf(options));
-  for (int streams = compute_streams;; streams /= 2) {
-    Fitted fitted{CutSegments(graph, AssignStreams(graph, streams), options.granularity)};
-    fitted.plan = PlanMemory(graph, devices, options.granularity, limits, fitted.schedule);
-    const Status fits = CheckBudgets(graph, devices, fitted.plan);
-    if (fits.ok()) return fitted;
-    if (fits.code() != StatusCode::kOutOfMemory || streams == 1 ||
-        fitted.schedule.streams.size() == 1)
-      return fits;
-  }
+  return Fitter(graph, devices, options.granularity, limits, resources).Fit();
 }
 
 }  // namespace greenroom

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "base/status.h"
 #include "scheduler/compile_options.h"
+#include "scheduler/evict_tasks.h"
 #include "scheduler/plan_memory.h"
 
 namespace greenroom {
@@ -9,11 +13,21 @@ namespace greenroom {
 struct Fitted {
   Schedule schedule;
   MemoryPlan plan;
+  double slowdown =
+      1;  // The time with repeats and swaps over that without, by the kernels' estimates.
 };
 
-// Assigns streams and plans memory. Branches that run side by side hold their tensors side by side,
-// so it takes fewer than `compute_streams` where the budget needs that. Refuses what cannot fit.
+struct FitResources {
+  int compute_streams = 1;
+  int threads = 1;
+  // Called only if it is needed. It may add a type of memory to the devices.
+  std::function<std::optional<SwapStore>()> open_store;
+};
+
+// Assigns streams and plans memory within the budgets. It gives up what costs least first: parallel
+// branches, which hold their tensors side by side; then it recomputes and swaps, and so changes
+// `graph`. The budget that a refusal names is one that it accepts, as it does any larger one.
 Result<Fitted> FitTasks(TaskGraph& graph, const Devices& devices, const CompileOptions& options,
-                        int compute_streams);
+                        const FitResources& resources);
 
 }  // namespace greenroom

@@ -12,8 +12,8 @@
 #include "scheduler/evaluator.h"
 #include "scheduler/link.h"
 #include "scheduler/order_tasks.h"
+#include "scheduler/other_memory.h"
 #include "scheduler/picture.h"
-#include "scheduler/pinned_staging.h"
 #include "scheduler/share_weights.h"
 #include "scheduler/verify_memory.h"
 
@@ -121,9 +121,18 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
 
 Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   const int offered = devices_.front()->device().info().compute_streams;
-  GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
-                                    offered > 0 ? offered : runtime_.workers()->threads()));
-  const auto& [schedule, plan] = fitted;
+  const int threads = offered > 0 ? 1 : runtime_.workers()->threads();
+  const auto open_store = [&] {
+    return OpenSwapStore(devices_, accelerated_, family_->swap_files);
+  };
+  if (options_.granularity == Granularity::kKernel &&
+      devices_.front()->allocator()->stats().limit != Bytes::Unlimited())
+    spill_ = open_store();
+  GR_ASSIGN(Fitted fitted,
+            FitTasks(tasks, devices_, options_, {std::max(offered, threads), threads, open_store}));
+  const auto& [schedule, plan, slowdown] = fitted;
+  report_.slowdown = slowdown;
+  if (slowdown > 1) Note("fit the budget", DescribeEvictions(tasks, slowdown));
   const DeviceMemory& memory = plan.devices[kPrimaryDevice];
   Note("plan memory",
        Format(
@@ -136,6 +145,9 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   GR_TRY(VerifyMemory(tasks, devices_, schedule, plan));
   report_.memory = plan.devices;
   report_.arenas = PictureArenas(tasks, devices_, schedule, plan);
+  if (slowdown > 1 && !report_.arenas.empty())
+    report_.arenas.front().facts.emplace_back("to fit the budget",
+                                              DescribeEvictions(tasks, slowdown));
   Note("verify memory", Format("{} buffers", tasks.buffers.size()));
   return fitted;
 }
@@ -143,6 +155,8 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
 Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph tasks, Fitted fitted) {
   GR_ASSIGN(std::unique_ptr<Program> program,
             LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan));
+  program->spill_memory = spill_.value_or(SwapStore()).memory;
+  program->spill_copier = spill_.value_or(SwapStore()).copier;
   const DeviceMemory& memory = fitted.plan.devices[kPrimaryDevice];
   Note("pack and load weights", (memory.constants + memory.variables).ToString());
   auto executor =

@@ -52,6 +52,7 @@ class GraphScheduler {
   const std::shared_ptr<Family> family_;
   const CompileOptions& options_;
   bool ports_on_host_ = true;
+  std::optional<SwapStore> spill_;
   CompileReport report_;
   std::chrono::steady_clock::time_point stage_start_ = std::chrono::steady_clock::now();
 };

@@ -1,5 +1,7 @@
 #include "scheduler/link.h"
 
+#include <algorithm>
+
 #include "actors/variable_store.h"
 #include "base/errors.h"
 
@@ -26,7 +28,8 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
     blocks[id] = *block;
     slot.base = block->get();
   }
-  const bool host_accessible = residence.device().info().host_accessible;
+  const bool host_accessible =
+      residence.device().info().host_accessible || !residence.has_devices_memory();
   for (const BufferId id : graph.buffers.ids()) {
     Buffer& buffer = graph.buffers[id];
     if (buffer.device != device) continue;
@@ -92,6 +95,18 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accele
   program->variables = ports(graph.variables);
   program->streams = std::move(schedule.streams);
   program->segments = std::move(schedule.segments);
+
+  for (Segment& segment : program->segments) {
+    const auto updates = [&](size_t launch) {
+      return std::ranges::any_of(
+          graph.tasks[schedule.launches[launch]].outputs, [&](const Operand& output) {
+            return graph.buffers[output.buffer].kind == Buffer::Kind::kVariable;
+          });
+    };
+    segment.first_update = segment.begin;
+    while (segment.first_update < segment.end && !updates(segment.first_update))
+      ++segment.first_update;
+  }
 
   IdVector<TaskId, size_t> launch_of(graph.tasks.size());
   for (const TaskId id : schedule.launches) {

@@ -33,13 +33,18 @@ std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& de
     for (const BufferId id : graph.buffers.ids()) {
       if (plan.addresses[id].slot != slot || !plan.sharing.Owns(id)) continue;
       const std::vector<size_t>& uses = plan.sharing.uses[id];
-      picture.buffers.push_back({graph.buffers[id].name, uses.front(), uses.back() + 1,
+      const Buffer::Origin origin = graph.buffers[id].origin;
+      const char* const mark = origin == Buffer::Origin::kRecomputed  ? " (recomputed)"
+                               : origin == Buffer::Origin::kSwappedIn ? " (swapped in)"
+                                                                      : "";
+      picture.buffers.push_back({graph.buffers[id].name + mark, uses.front(), uses.back() + 1,
                                  graph.buffers[id].size, Bytes(plan.addresses[id].offset),
                                  std::move(notes[id])});
     }
     for (const TaskId id : schedule.launches) {
       const LaunchInfo& info = graph.tasks[id].info;
-      picture.time_labels.push_back(Format("{} ({})", info.name, info.op));
+      picture.time_labels.push_back(
+          Format("{} ({}{})", info.name, info.op, info.repeats ? ", again" : ""));
     }
     picture.facts = {
         {"weights and variables", (memory.constants + memory.variables + memory.shared).ToString()},
@@ -48,6 +53,26 @@ std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& de
         {"streams", std::to_string(schedule.streams.size())}};
   }
   return pictures;
+}
+
+std::string DescribeEvictions(const TaskGraph& graph, double slowdown) {
+  size_t repeats = 0;
+  Bytes out;
+  Bytes in;
+  Bytes streamed;
+  for (const Task& task : graph.tasks) {
+    repeats += task.info.repeats ? 1 : 0;
+    if (task.transfer && task.transfer->swaps)
+      (task.transfer->direction == CopyDirection::kDeviceToHost ? out : in) += task.transfer->size;
+  }
+  for (const Buffer& buffer : graph.buffers) streamed += buffer.streamed ? buffer.size : Bytes();
+  std::vector<std::string> parts;
+  if (repeats > 0) parts.push_back(Format("{} kernels run again", repeats));
+  if (!(out + in).empty())
+    parts.push_back(Format("{} swapped out and {} in", out.ToString(), in.ToString()));
+  if (!streamed.empty())
+    parts.push_back(Format("{} of weights live in the swap store", streamed.ToString()));
+  return Format("{}; predicted time {:.2f}x", Join(parts), slowdown);
 }
 
 }  // namespace greenroom

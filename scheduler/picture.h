@@ -11,4 +11,7 @@ namespace greenroom {
 std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& devices,
                                        const Schedule& schedule, const MemoryPlan& plan);
 
+// What was recomputed and swapped, and what that costs, in one line.
+std::string DescribeEvictions(const TaskGraph& graph, double slowdown);
+
 }  // namespace greenroom

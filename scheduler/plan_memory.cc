@@ -113,7 +113,7 @@ class MemoryPlanner {
     DeviceMemory& memory = plan_.devices[device];
     memory.scratch = placement.arena;
     memory.scratch_bound = placement.lower_bound;
-    memory.step_footprint += Footprint(device, placement.arena);
+    memory.step_footprint += memory.scratch_footprint = Footprint(device, placement.arena);
   }
 
   void PlaceApart(DeviceId device, const std::vector<BufferId>& owners) {
@@ -123,25 +123,29 @@ class MemoryPlanner {
     };
     DeviceMemory& memory = plan_.devices[device];
     memory.scratch = memory.scratch_bound = peak(Alignment(device));
-    memory.step_footprint += peak(Footprint(device, Bytes(1)));
+    memory.step_footprint += memory.scratch_footprint = peak(Footprint(device, Bytes(1)));
   }
 
   void AssignRequests(Segment& segment) {
-    std::set<DeviceId> written;
+    std::set<DeviceId> asked;
     std::set<SlotId> touched;
     for (size_t launch = segment.begin; launch < segment.end; ++launch) {
       const Task& task = graph_.tasks[schedule_.launches[launch]];
-      for (const Operand& output : task.outputs)
-        written.insert(graph_.buffers[output.buffer].device);
-      if (task.workspace.buffer.valid()) written.insert(task.device);
+      for (const Operand& output : task.outputs) asked.insert(graph_.buffers[output.buffer].device);
+      if (task.workspace.buffer.valid()) asked.insert(task.device);
       task.ForEachBuffer([&](BufferId id) { touched.insert(plan_.addresses[id].slot); });
     }
-    if (written.empty()) written.insert(schedule_.streams[segment.stream]);
+    // A tensor that was evicted comes back with a request, so a reader has to make one too.
+    for (const SlotId id : touched) {
+      if (granularity_ == Granularity::kKernel && plan_.slots[id].kind == Slot::Kind::kScratch)
+        asked.insert(plan_.slots[id].device);
+    }
+    if (asked.empty()) asked.insert(schedule_.streams[segment.stream]);
 
     // A release with no slots still keeps a failed run's outputs alive until this segment is over.
     std::map<DeviceId, std::vector<SlotId>> requests;
     std::map<DeviceId, std::vector<SlotId>> releases;
-    for (const DeviceId device : written) {
+    for (const DeviceId device : asked) {
       requests[device] = releases[device] = {};
       if (granularity_ == Granularity::kKernel || !MayBeFirst(segment, device)) continue;
       // It asks for all that the step will need, so that two runs never each hold half of it and
@@ -153,7 +157,7 @@ class MemoryPlanner {
     for (const SlotId id : touched) {
       Slot& slot = plan_.slots[id];
       if (slot.kind != Slot::Kind::kScratch && slot.kind != Slot::Kind::kOutput) continue;
-      if (written.contains(slot.device)) requests[slot.device].push_back(id);
+      if (asked.contains(slot.device)) requests[slot.device].push_back(id);
       std::vector<SlotId>& freed = releases[slot.device];
       if (slot.kind != Slot::Kind::kScratch) continue;
       ++slot.users;

@@ -21,6 +21,7 @@ struct DeviceMemory {
   // In the pool's pages: what it adds of constants and variables, and what a step takes.
   Bytes persistent_footprint;
   Bytes step_footprint;
+  Bytes scratch_footprint;  // A part of the last.
 
   Bytes peak() const { return constants + variables + shared + scratch + outputs; }
   Bytes footprint() const { return persistent_footprint + step_footprint; }

@@ -7,8 +7,11 @@ namespace {
 
 std::string ActorTitle(const Program& program, SegmentId id) {
   const Segment& segment = program.segments[id];
-  return Format("{} {} on {}, stream {}", segment.transfer ? "CopyActor" : "KernelActor",
-                id.index(), program.devices[program.streams[segment.stream]]->name().ToString(),
+  const char* const kind = !segment.transfer         ? "KernelActor"
+                           : segment.transfer->swaps ? "CopyActor for a swap"
+                                                     : "CopyActor";
+  return Format("{} {} on {}, stream {}", kind, id.index(),
+                program.devices[program.streams[segment.stream]]->name().ToString(),
                 segment.stream.index());
 }
 
@@ -57,8 +60,8 @@ std::string DescribeAsText(const Program& program, const CompileReport& report) 
                    before.empty() ? "" : ", after " + Join(before));
     for (size_t launch = segment.begin; launch < segment.end; ++launch) {
       const LaunchInfo& info = program.launch_infos[launch];
-      text += Format("    {:<24} {:<28} {:<28} {}\n", info.op, info.output.ToString(),
-                     info.implementation, Printable(info.name));
+      text += Format("    {:<24} {:<28} {:<28} {}{}\n", info.op, info.output.ToString(),
+                     info.implementation, Printable(info.name), info.repeats ? " (again)" : "");
     }
   }
   for (const DeviceId id : program.devices.ids()) {

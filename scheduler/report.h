@@ -20,6 +20,7 @@ struct CompileReport {
   std::vector<Stage> stages;
   IdVector<DeviceId, DeviceMemory> memory;
   std::vector<PlanPicture> arenas;
+  double slowdown = 1;
   std::vector<std::string> host_fallbacks;  // The ops that the chosen device left to the host.
 };
 

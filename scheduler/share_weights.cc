@@ -69,6 +69,7 @@ Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGra
       if (known && known->memory == nullptr)
         return Unavailable("the device of variable {} was released", Quoted(buffer.name));
       if (known) buffer.resident = known->memory;
+      buffer.streamed = known && known->streamed;
     } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared) {
       GR_ASSIGN(buffer.resident, FindEqual(family, devices, buffer));
     }
@@ -93,8 +94,11 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Fami
   // Inside the residence, so that a release of the device either finds them or refuses the graph.
   GR_TRY(devices.front()->Enter());
   const Status added = CatchExceptions([&] {
-    for (const auto& [name, type, buffer, layout] : graph.variables)
-      family.variables.Add(name, {type, layout, graph.buffers[buffer].resident});
+    for (const auto& [name, type, buffer, layout] : graph.variables) {
+      const Buffer& stored = graph.buffers[buffer];
+      family.variables.Add(
+          name, {type, layout, stored.resident, devices[stored.device], stored.streamed});
+    }
     return Status();
   });
   devices.front()->Leave();

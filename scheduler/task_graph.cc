@@ -4,6 +4,11 @@
 
 namespace greenroom {
 
+void Task::SortPredecessors() {
+  std::ranges::sort(predecessors);
+  predecessors.erase(std::ranges::unique(predecessors).begin(), predecessors.end());
+}
+
 Operand TaskGraph::Outermost(BufferId buffer) const {
   Operand place{buffer};
   for (; buffers[place.buffer].group.valid(); place.buffer = buffers[place.buffer].group)
@@ -39,10 +44,8 @@ void TaskGraph::Reorder(std::span<const TaskId> order) {
   IdVector<TaskId, Task> ordered;
   ordered.reserve(order.size());
   for (const TaskId id : order) {
-    std::vector<TaskId>& before = tasks[id].predecessors;
-    for (TaskId& other : before) other = renumbered[other];
-    std::ranges::sort(before);
-    before.erase(std::ranges::unique(before).begin(), before.end());
+    for (TaskId& other : tasks[id].predecessors) other = renumbered[other];
+    tasks[id].SortPredecessors();
     renumbered[id] = ordered.Add(std::move(tasks[id]));
   }
   tasks = std::move(ordered);

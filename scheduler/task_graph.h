@@ -24,6 +24,8 @@ inline constexpr DeviceId kPrimaryDevice(0);
 struct Buffer {
   enum class Kind : std::uint8_t { kTransient, kInput, kOutput, kConstant, kVariable };
 
+  enum class Origin : std::uint8_t { kComputed, kRecomputed, kSwappedIn };
+
   Kind kind = Kind::kTransient;
   std::string name;
   DeviceId device;
@@ -32,7 +34,9 @@ struct Buffer {
   std::function<Status(void*)> fill;
   // Or where it already is, if another graph of the session put it on the device.
   std::shared_ptr<std::byte> resident;
-  bool donated = false;  // An input that may be overwritten.
+  bool donated = false;   // An input that may be overwritten.
+  bool streamed = false;  // A constant or a variable that lives in the swap store.
+  Origin origin = Origin::kComputed;
 
   // A group is made of parts that lie at fixed offsets in it. Touching it touches them all.
   BufferId group;
@@ -60,10 +64,13 @@ struct Task {
   std::vector<TaskId> predecessors;  // By data, control and the reads before an update; ascending.
   double nanoseconds = 0;
   bool uses_all_threads = false;
+  bool repeatable = false;  // It has no effect but its outputs, which depend on its inputs alone.
 
   std::vector<Reuse> reuses;         // Those of the kernel's that its operands allow.
   std::vector<size_t> accumulators;  // Outputs that no task clears yet.
   std::vector<BufferId> groups;      // Those of its contiguous operands, which it touches whole.
+
+  void SortPredecessors();  // And drops those that repeat.
 
   // What the kernel is given.
   template <class Visitor>

@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
 #include "device/cuda/cuda_backend.h"
+#include "device/file/file_device.h"
 #include "memory/lent_source.h"
 #include "session/c/plugin_backend.h"
 #include "session/state.h"
@@ -74,6 +75,9 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
     std::shared_ptr<EngineState> state(new EngineState(options, environment), DeleteUnlessForked());
     for (const auto& [name, backend] : backends)
       GR_TRY(state->registry.RegisterBackend(name, backend));
+    if (!options.swap_directory.empty()) {
+      GR_ASSIGN(state->swap_files, MakeFileDevice(options.swap_directory));
+    }
     return Engine(std::move(state));
   });
 }

@@ -48,6 +48,10 @@ struct EngineOptions {
   // How many single ops stay compiled, and how many may wait to end before RunOp blocks.
   size_t op_cache_size = 1024;
   size_t op_queue_depth = 64;
+
+  // A folder for swap files. With it, a graph on the CPU may keep tensors, weights and variables
+  // there to fit the budget; without it, it only recomputes. The files have no names.
+  std::string swap_directory;
 };
 
 struct DeviceDescription {

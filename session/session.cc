@@ -113,7 +113,8 @@ SessionStats Session::stats() const {
                      .actors = program.actor_count(),
                      .peak_bytes = memory.peak_in_use,
                      .transient_bytes = memory.peak_transient,
-                     .planned_bytes = state_->report.memory.front().peak()};
+                     .planned_bytes = state_->report.memory.front().peak(),
+                     .planned_slowdown = state_->report.slowdown};
   for (const CompileReport::Stage& stage : state_->report.stages)
     stats.compile_ms += stage.milliseconds;
   return stats;

@@ -32,6 +32,8 @@ struct SessionStats {
   Bytes peak_bytes;       // All that was in use at once.
   Bytes transient_bytes;  // The peak without weights and variables.
   Bytes planned_bytes;    // The peak that compilation predicts for one run at a time.
+  // The time that it predicts, over that with no budget. It is above 1 if it recomputes or swaps.
+  double planned_slowdown = 1;
 };
 
 // A run that goes on in the background. Dropping the handle does not stop it. Thread-safe.

@@ -29,7 +29,10 @@ Result<Session> Session::State::Compile(const std::shared_ptr<EngineState>& engi
     GR_ASSIGN(const DeviceName name, family != nullptr ? family->variables.device().name()
                                                        : DeviceName::Parse(options.device));
     GR_ASSIGN(Devices devices, Reside(engine->registry, session->graph, name));
-    if (family == nullptr) family = std::make_shared<Family>(devices.front());
+    if (family == nullptr) {
+      family = std::make_shared<Family>(devices.front());
+      family->swap_files = engine->swap_files;
+    }
     if (&family->variables.device().device() != &devices.front()->device())
       return Unavailable("{} was released; compile the model again", name.ToString());
 

@@ -44,6 +44,7 @@ struct EngineState {
   ActorRuntime runtime;
   DeviceRegistry registry;
   SingleOps ops;
+  std::shared_ptr<Device> swap_files;  // Null without a swap directory.
 };
 
 struct Session::State {

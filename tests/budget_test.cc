@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <thread>
 
+#include "tests/support/deep_trainer.h"
 #include "tests/support/graphs.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/rigged_device.h"
@@ -15,8 +16,16 @@ constexpr std::int64_t kMebibyte = 1 << 18;  // In floats.
 // Three tensors of 1 MiB, two of which are live at once, and a tiny output.
 Model Wide() {
   GraphBuilder g;
-  auto y = g.Input("x", DType::kFloat32, {kMebibyte});
-  for (const char* name : {"first", "second", "third"}) y = g.Op("Add", {y, y}, {}, name);
+  const auto x = g.Input("x", DType::kFloat32, {kMebibyte});
+  const auto first = g.Op("Add", {x, x}, {}, "first");
+  // A view that runs backwards keeps a kernel from working in place.
+  const auto ints = [&](std::int64_t value) {
+    return g.Constant(Tensor::From<std::int64_t>({1}, {value}));
+  };
+  auto y = first;
+  for (const char* name : {"second", "third"})
+    y = g.Op("Add", {y, g.Op("Slice", {y, ints(-1), ints(-2 * kMebibyte), ints(0), ints(-1)})}, {},
+             name);
   g.Output("y", g.Op("ReduceMax", {y}));
   return Ok(g.Build());
 }
@@ -27,10 +36,7 @@ TEST_CASE("the smallest budget that a refusal names is enough, and holds") {
     RandomGraph graph(seed, /*large=*/seed % 6 == 0, /*with_variables=*/true);
     const Result<Session> refused =
         Ok(Engine::Create({.threads = 2, .memory_budget = Bytes(1)})).Compile(graph.Build());
-    Fails(refused, StatusCode::kOutOfMemory, {"Largest tensors", "smallest budget"});
-    std::string_view named = refused.status().message();
-    named = named.substr(named.rfind("is ") + 3);
-    const Bytes budget = Ok(Bytes::Parse(named.substr(0, named.size() - 1)));
+    const Bytes budget = NamedBudget(refused.status());
 
     const Engine engine = Ok(Engine::Create({.threads = 2, .memory_budget = budget}));
     Session session = Ok(engine.Compile(graph.Build()));

@@ -40,9 +40,7 @@ struct Tasks {
       task.predecessors.insert(task.predecessors.end(), writers[input].begin(),
                                writers[input].end());
     }
-    std::ranges::sort(task.predecessors);
-    task.predecessors.erase(std::ranges::unique(task.predecessors).begin(),
-                            task.predecessors.end());
+    task.SortPredecessors();
     writers[output] = {graph.tasks.Add(std::move(task))};
     return output;
   }
@@ -187,7 +185,7 @@ TEST_CASE("plans of random tasks survive any interleaving of their streams") {
     const auto [before, after] = OrderTasks(graph);
     CHECK(after <= before);
     Fitted fitted =
-        Ok(FitTasks(graph, devices, {.plan_seconds = 0}, 1 + static_cast<int>(seed % 4)));
+        Ok(FitTasks(graph, devices, {.plan_seconds = 0}, {1 + static_cast<int>(seed % 4)}));
     Ok(VerifyMemory(graph, devices, fitted.schedule, fitted.plan));
     for (int i = 0; i < 4; ++i) REQUIRE(Rehearsal(graph, fitted).Survives(random));
     parallel += static_cast<size_t>(fitted.schedule.streams.size() > 1);
@@ -221,7 +219,7 @@ TEST_CASE(
   const BufferId left = tasks.Add({tasks.Add({x}, 1)}, 1);
   const BufferId right = tasks.Add({tasks.Add({x}, 1)}, 1);
   const BufferId both = tasks.Add({left, right}, 1);
-  const Fitted good = Ok(FitTasks(tasks.graph, devices, {}, 2));
+  const Fitted good = Ok(FitTasks(tasks.graph, devices, {}, {2}));
   REQUIRE(good.schedule.streams.size() == 2);
   const auto rejects = [&](std::string_view cause, const auto& corrupt) {
     Fitted bad = good;

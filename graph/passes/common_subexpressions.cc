@@ -1,6 +1,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "graph/kernel_ops.h"
 #include "graph/passes/passes.h"
 
 namespace greenroom {
@@ -56,6 +57,15 @@ class Key {
   std::string bytes_;
 };
 
+// A 16-bit tensor is kept to save memory. Each reader widens it anew, mostly inside a fused chain.
+bool Widens(const Graph& graph, const Node& node) {
+  if (node.op != kernel_op::kElementwise || node.inputs.size() != 1 ||
+      node.expression.code[0].opcode != Opcode::kIdentity)
+    return false;
+  const DType from = graph.type(node.inputs[0]).dtype;
+  return IsFloat(from) && SizeOf(from) == 2 && graph.type(node.outputs[0]).dtype == DType::kFloat32;
+}
+
 std::string KeyOf(const Graph& graph, const Node& node) {
   Key key;
   key.Add(node.op);
@@ -87,7 +97,7 @@ size_t MergeCommonSubexpressions(Graph& graph) {
   std::unordered_map<std::string, const Node*> seen;
   for (Node& node : graph.nodes) {
     Node::ForEachDependency(node, [&](ValueId& value) { value = replacement[value]; });
-    if (node.in_place > 0 || node.custom != nullptr) continue;
+    if (node.in_place > 0 || node.custom != nullptr || Widens(graph, node)) continue;
     const auto [entry, first] = seen.try_emplace(KeyOf(graph, node), &node);
     for (size_t i = 0; !first && i < node.outputs.size(); ++i) {
       replacement[node.outputs[i]] = entry->second->outputs[i];

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "device/device.h"
+
+namespace greenroom {
+
+// Where the CPU swaps to: a device with no kernels, whose memory is nameless files in `folder` and
+// whose streams are I/O threads. Refuses a folder in which it cannot make a file.
+Result<std::shared_ptr<Device>> MakeFileDevice(const std::string& folder);
+
+}  // namespace greenroom

@@ -1,0 +1,312 @@
+// Recomputing and swapping to fit a budget.
+
+#include <sys/resource.h>
+
+#include <catch2/generators/catch_generators.hpp>
+#include <filesystem>
+#include <set>
+#include <thread>
+
+#include "device/cpu/cpu_backend.h"
+#include "device/registry.h"
+#include "memory/budget_planner.h"
+#include "tests/support/deep_trainer.h"
+#include "tests/support/graphs.h"
+#include "tests/support/random_graph.h"
+#include "tests/support/rigged_device.h"
+
+namespace greenroom::test {
+namespace {
+
+using Home = BudgetProblem::Home;
+using Kind = BudgetPlan::Kind;
+
+std::string SwapFolder() {
+  const char* const parent = std::getenv("TEST_TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  const auto folder = std::filesystem::path(parent != nullptr ? parent : "/tmp") / "swap";
+  std::filesystem::create_directories(folder);
+  return folder;
+}
+
+BudgetProblem RandomProblem(std::mt19937& random) {
+  BudgetProblem problem;
+  if (random() % 2 == 0) problem.swap_nanoseconds_per_byte = 100;
+  constexpr size_t kVariables = 4;
+  for (size_t i = 0; i < kVariables; ++i)
+    problem.buffers.push_back({Bytes(50), problem.swap_nanoseconds_per_byte && i % 2 == 0
+                                              ? Home::kStored
+                                              : Home::kElsewhere});
+  for (int i = 0; i < 50; ++i) {
+    BudgetProblem::Task task{.nanoseconds = static_cast<double>(random() % 100'000),
+                             .repeatable = random() % 8 != 0};
+    const size_t count = problem.buffers.size();
+    const std::set<size_t> reads = {count - 1, random() % count, random() % kVariables};
+    task.reads.assign(reads.begin(), reads.end());
+    if (random() % 12 == 0) task = {.reads = task.reads, .updates = {task.reads[0]}};
+    for (size_t outputs = task.updates.empty() ? 1 + random() % 2 : 0; outputs > 0; --outputs) {
+      task.writes.push_back(problem.buffers.size());
+      problem.buffers.push_back(
+          {Bytes(1 + random() % 100), random() % 15 == 0 ? Home::kFixed : Home::kTransient});
+    }
+    problem.tasks.push_back(std::move(task));
+  }
+  return problem;
+}
+
+// Values are hashes of their history. Returns what each task read when it first ran and what the
+// variables end as, and the most bytes that must be in memory at once.
+std::pair<std::vector<size_t>, Bytes> Interpret(const BudgetProblem& problem,
+                                                const BudgetPlan& plan) {
+  struct Stay {
+    size_t lower, upper, buffer;
+  };
+  std::vector<size_t> memory(problem.buffers.size());
+  std::vector<size_t> store = memory;
+  std::vector<size_t> stay_of(memory.size());
+  std::vector<Stay> stays(1);
+  std::vector<size_t> seen;
+  for (size_t time = 0; time < plan.actions.size(); ++time) {
+    const auto& [kind, subject, after] = plan.actions[time];
+    const auto arrive = [&](size_t buffer, size_t value) {
+      memory[buffer] = value;
+      stay_of[buffer] = stays.size();
+      stays.push_back({time, time, buffer});
+    };
+    const auto read = [&](size_t buffer) {
+      REQUIRE((stay_of[buffer] > 0) == (problem.buffers[buffer].home != Home::kElsewhere));
+      stays[stay_of[buffer]].upper = time;
+      return memory[buffer];
+    };
+    if (kind == Kind::kSwapIn) arrive(subject, store[subject]);
+    if (kind == Kind::kSwapOut) store[subject] = read(subject);
+    if (kind == Kind::kSwapIn || kind == Kind::kSwapOut) continue;
+    const BudgetProblem::Task& task = problem.tasks[subject];
+    REQUIRE((kind == Kind::kRun || task.repeatable));
+    size_t hash = subject + 1;
+    for (const size_t buffer : task.reads) hash = hash * 1'000'003 + read(buffer);
+    for (const size_t buffer : task.writes) arrive(buffer, hash + buffer);
+    for (const size_t buffer : task.updates) memory[buffer] = hash;
+    if (kind == Kind::kRun) seen.push_back(hash);
+  }
+  for (size_t id = 0; id < 4; ++id)
+    seen.push_back(problem.buffers[id].home == Home::kStored ? store[id] : memory[id]);
+  Bytes peak;
+  for (size_t time = 0; time < plan.actions.size(); ++time) {
+    if (plan.actions[time].kind == Kind::kSwapOut) continue;
+    Bytes live;
+    for (size_t i = 1; i < stays.size(); ++i) {
+      if (stays[i].lower <= time && time <= stays[i].upper)
+        live += problem.buffers[stays[i].buffer].size;
+    }
+    peak = std::max(peak, live);
+  }
+  return {seen, peak};
+}
+
+TEST_CASE("a budget plan gives every task the values that it would have had, within the target") {
+  int repeats = 0;
+  int swaps = 0;
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    const BudgetProblem problem = RandomProblem(random);
+    const auto expected =
+        Interpret(problem, PlanBudget(problem, Bytes::Unlimited()).value_or(BudgetPlan())).first;
+    REQUIRE(expected.size() == problem.tasks.size() + 4);
+    for (const std::uint64_t tenths : {10, 8, 6, 4}) {
+      CAPTURE(seed, tenths);
+      const Bytes target(PeakWithoutEviction(problem).count() * tenths / 10);
+      const std::optional<BudgetPlan> plan = PlanBudget(problem, target);
+      REQUIRE((plan || tenths < 10));
+      if (!plan) continue;
+      const auto [seen, peak] = Interpret(problem, *plan);
+      REQUIRE(seen == expected);
+      REQUIRE(peak <= target);
+      repeats += static_cast<int>(
+          std::ranges::count(plan->actions, Kind::kRepeat, &BudgetPlan::Action::kind));
+      swaps += static_cast<int>(
+          std::ranges::count(plan->actions, Kind::kSwapIn, &BudgetPlan::Action::kind));
+    }
+  }
+  CHECK(repeats > 100);
+  CHECK(swaps > 100);
+}
+
+TEST_CASE(
+    "at every budget down to the floor, training has the unlimited run's bits and the predicted "
+    "peak") {
+  const std::string store = GENERATE("none", "files", "accelerator");
+  Rig rig{.accelerator = store == "accelerator"};
+  const CompileOptions options{.device = rig.accelerator ? "rigged" : "cpu"};
+  const auto engine_with = [&](Bytes budget) {
+    Engine engine = Ok(Engine::Create({.threads = 2,
+                                       .memory_budget = budget,
+                                       .swap_directory = store == "files" ? SwapFolder() : ""}));
+    if (!rig.accelerator) return engine;
+    // The rigged accelerator swaps to the host, which would otherwise have the same budget.
+    Ok(engine.registry().RegisterBackend("cpu", {[] { return 1; },
+                                                 [](int id, DeviceEnvironment environment) {
+                                                   environment.memory_budget = Bytes::Unlimited();
+                                                   return CpuBackend().create(id, environment);
+                                                 }}));
+    Ok(engine.registry().RegisterBackend("rigged", RiggedBackend(rig)));
+    return engine;
+  };
+  const DeepTrainer trainer;
+  const Model model = trainer.Build();
+  Session unlimited = Ok(engine_with(Bytes::Unlimited()).Compile(model, options));
+  const Numbers expected = trainer.Train(unlimited);
+  REQUIRE(expected[2] < expected[0]);
+  const Bytes peak = unlimited.stats().peak_bytes;
+  const Status refusal = engine_with(Bytes(1)).Compile(model, options).status();
+  Fails(refusal, StatusCode::kOutOfMemory, {"The floor is set by node"});
+  const Bytes floor = NamedBudget(refusal);
+  CHECK(floor.count() < peak.count() * (store == "none" ? 70 : 35) / 100);
+
+  for (std::uint64_t i = 0; i < 6; ++i) {
+    const Bytes budget(floor.count() + (peak - floor).count() * i / 6);
+    CAPTURE(store, budget.count());
+    const Engine engine = engine_with(budget);
+    Session session = Ok(engine.Compile(model, options));
+    CHECK(session.stats().planned_slowdown > 1);
+    CHECK(session.Describe().find("predicted time") != std::string::npos);
+    REQUIRE(trainer.Train(session) == expected);
+    CHECK(session.stats().peak_bytes == session.stats().planned_bytes);
+    CHECK(StatsOf(engine, options.device).peak_reserved <= budget);
+    CHECK(std::filesystem::is_empty(SwapFolder()));
+  }
+}
+
+TEST_CASE("random graphs keep the interpreter's bits in their smallest budget") {
+  Rig rig;
+  for (unsigned seed = 0; seed < 16; ++seed) {
+    CAPTURE(seed);
+    RandomGraph graph(seed, /*large=*/true, /*with_variables=*/seed % 4 != 0);
+    EngineOptions options{.threads = 2,
+                          .memory_budget = Bytes(1),
+                          .swap_directory = seed % 2 == 0 ? SwapFolder() : ""};
+    const CompileOptions compile{.fusion = seed % 3 == 0};
+    options.memory_budget =
+        NamedBudget(RiggedEngine(rig, options).Compile(graph.Build(), compile).status());
+    Session session = Ok(RiggedEngine(rig, options).Compile(graph.Build(), compile));
+    for (int step = 0; step < 2; ++step) {
+      const std::vector<Tensor> inputs = graph.NewInputs();
+      REQUIRE(Same(Ok(session.Run(inputs)), graph.Interpret(inputs)));
+    }
+  }
+}
+
+TEST_CASE(
+    "variables that live in swap files are viewed, written, shared and saved like the others") {
+  const DeepTrainer trainer{.batch = 8, .width = 128};
+  const DeepTrainer smaller{.batch = 4, .width = 128};
+  std::vector<Numbers> records;
+  for (const Bytes budget : {Bytes::Unlimited(), Bytes::KiB(400)}) {
+    const Engine engine =
+        Ok(Engine::Create({.threads = 2, .memory_budget = budget, .swap_directory = SwapFolder()}));
+    Session session = Ok(engine.Compile(trainer.Build()));
+    trainer.Train(session);
+    Ok(session.WriteVariable("mean2", Filled({128, 128}, 0.5)));
+    Ok(session.ViewVariable("square3")).data<float>()[5] = 2;
+    Session other = Ok(session.AddGraph(smaller.Build()));
+    records.push_back(smaller.Train(other));
+    const Numbers viewed = Ok(session.ViewVariable("weight1")).ToDoubles();
+    Ok(engine.ReleaseAllDevices());
+    CHECK(Ok(session.ReadVariable("weight1")).ToDoubles() == viewed);
+  }
+  CHECK(records[0] == records[1]);
+}
+
+// While it lives, no file may be written past `size`.
+class FileLimit {
+ public:
+  explicit FileLimit(rlim_t size) {
+    getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit limit{size, before_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &limit);
+  }
+  FileLimit(const FileLimit&) = delete;
+  FileLimit& operator=(const FileLimit&) = delete;
+  ~FileLimit() { setrlimit(RLIMIT_FSIZE, &before_); }
+
+ private:
+  rlimit before_{};
+};
+
+TEST_CASE("a disk that is full fails the step with the cause, and the next step works") {
+  Fails(Engine::Create({.swap_directory = SwapFolder() + "/missing"}), StatusCode::kInvalidArgument,
+        {"missing", "No such file"});
+  const DeepTrainer trainer;
+  EngineOptions options{.threads = 2, .memory_budget = Bytes(1), .swap_directory = SwapFolder()};
+  options.memory_budget =
+      NamedBudget(Ok(Engine::Create(options)).Compile(trainer.Build()).status());
+  const Engine engine = Ok(Engine::Create(options));
+  Session session = Ok(engine.Compile(trainer.Build()));
+  const auto on_full_disk = [&](const auto& call) {
+    const FileLimit limit(0);
+    return call().status();
+  };
+  const auto step = [&] {
+    return session.Run({DeepTrainer::Noise({trainer.batch, trainer.width}, 1)});
+  };
+  Fails(on_full_disk([&] { return engine.Compile(trainer.Build()); }), StatusCode::kFailed,
+        {"swap file", "File too large"});
+  Fails(on_full_disk(step), StatusCode::kFailed, {"cannot make a swap file", "File too large"});
+  Ok(step());
+  Fails(on_full_disk(step), StatusCode::kFailed,
+        {"cannot write to a swap file", "File too large", "variable"});
+  Ok(step());
+  CHECK(StatsOf(engine).in_use == StatsOf(engine).persistent);
+}
+
+TEST_CASE("a failed step says whether it had updated a variable") {
+  std::string broken;
+  Rig rig{.before_kernel = [&](const std::string& node) {
+    return node == broken ? Status(StatusCode::kFailed, "rigged") : Status();
+  }};
+  const DeepTrainer trainer{.layers = 2, .batch = 4, .width = 4};
+  Session session = Ok(RiggedEngine(rig, {.threads = 1}).Compile(trainer.Build()));
+  const Numbers first = trainer.Train(session, 0);
+  broken = "forward0";
+  Fails(session.Run({Filled({4, 4}, 1)}), StatusCode::kFailed, {"updated no variable"});
+  CHECK(trainer.Train(session, 0) == first);
+  broken = "gradient0";
+  Fails(session.Run({DeepTrainer::Noise({4, 4}, 1)}), StatusCode::kFailed, {"had begun to update"});
+  CHECK(trainer.Train(session, 0) != first);
+}
+
+TEST_CASE("runs that allocate tensor by tensor evict each other's instead of failing") {
+  GraphBuilder g;
+  constexpr std::int64_t kCount = 1 << 14;
+  const auto x = g.Input("x", DType::kFloat32, {kCount});
+  std::vector terms = {g.Op("Add", {x, x})};
+  for (int i = 0; i < 5; ++i) terms.push_back(g.Op("Add", {terms.back(), x}));
+  auto y = terms.back();
+  for (size_t i = terms.size() - 1; i-- > 0;) y = g.Op("Add", {y, terms[i]});
+  g.Output("y", g.Op("ReduceMax", {y}));
+  const Bytes budget = Bytes::KiB(6 * 64 + 32);
+  const Engine engine =
+      Ok(Engine::Create({.threads = 4, .memory_budget = budget, .swap_directory = SwapFolder()}));
+  Session session =
+      Ok(engine.Compile(Ok(g.Build()), {.granularity = Granularity::kKernel, .fusion = false}));
+  // What the caller holds leaves less than compilation counted on.
+  Session hoarder = Ok(engine.Compile(Chain(1, 2 * kCount)));
+  const std::vector<Tensor> held = Ok(hoarder.Run({Filled({2 * kCount}, 1)}));
+  const Tensor input = Filled({kCount}, 1);
+  std::atomic<int> right = 0;
+  {
+    std::vector<std::jthread> callers(3);
+    for (std::jthread& caller : callers) {
+      caller = std::jthread([&] {
+        for (int i = 0; i < 10; ++i) {
+          const auto outputs = session.Run({input});
+          right += static_cast<int>(outputs.ok() && AllAre(*outputs, 27));
+        }
+      });
+    }
+  }
+  CHECK(right == 30);
+  CHECK(StatsOf(engine).peak_reserved <= budget);
+}
+
+}  // namespace
+}  // namespace greenroom::test
