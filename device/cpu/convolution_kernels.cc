@@ -82,15 +82,14 @@ Result<BuiltKernel> BuildPrimitive(const KernelRequest& request, const Context& 
         builder.engine(), kInference, dnnl::algorithm::deconvolution_direct, source, weights, bias,
         target, strides, gaps, before, after, builder.attributes(), kAllowEmpty));
   }
-  if (gradient) {
-    // The CPU's primitives need no forward one as a hint.
-    return finish(dnnl::convolution_backward_data::primitive_desc(
-        builder.engine(), kDirect, target, weights, source, strides, gaps, before, after, {},
-        builder.attributes(), kAllowEmpty));
-  }
-  return finish(dnnl::convolution_forward::primitive_desc(
-      builder.engine(), kInference, kDirect, source, weights, bias, target, strides, gaps, before,
-      after, builder.attributes(), kAllowEmpty));
+  const dnnl::convolution_forward::primitive_desc forward(
+      builder.engine(), gradient ? dnnl::prop_kind::forward_training : kInference, kDirect,
+      gradient ? target : source, weights, bias, gradient ? source : target, strides, gaps, before,
+      after, builder.attributes(), kAllowEmpty);
+  if (!gradient || !forward) return finish(forward);
+  return finish(dnnl::convolution_backward_data::primitive_desc(
+      builder.engine(), kDirect, target, weights, source, strides, gaps, before, after, forward,
+      builder.attributes(), kAllowEmpty));
 }
 
 // The windows lie in the wide tensor, and there is one for each position of the narrow one.
