@@ -11,6 +11,13 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(greenroom::Message)  // It never leaves the proces
 namespace greenroom {
 namespace {
 
+// CAF leaves a counted reference to its logger with each thread that makes a system or an actor.
+// The system's destructor would wait for ever for another thread's, and at exit would find its own
+// thread's destroyed already.
+struct LoggerReset {
+  ~LoggerReset() { caf::logger::set_current_actor_system(nullptr); }
+};
+
 class CafActor final : public caf::event_based_actor {
  public:
   CafActor(caf::actor_config& config, std::unique_ptr<Actor>* actor)
@@ -80,11 +87,15 @@ struct ActorSystem::State {
   caf::actor_system system;
 };
 
-ActorSystem::ActorSystem(WorkerPool& workers) : state_(std::make_unique<State>(workers)) {}
+ActorSystem::ActorSystem(WorkerPool& workers) {
+  const LoggerReset reset;
+  state_ = std::make_unique<State>(workers);
+}
 
 ActorSystem::~ActorSystem() = default;
 
 ActorRef ActorSystem::Spawn(std::unique_ptr<Actor> actor, std::atomic<int>* turns) {
+  const LoggerReset reset;
   caf::actor handle = state_->system.spawn<CafActor, caf::hidden + caf::lazy_init>(&actor);
   auto& coordinator = static_cast<Coordinator&>(state_->system.scheduler());
   return ActorRef(std::make_shared<CafMailbox>(std::move(handle), coordinator, turns));

@@ -198,5 +198,13 @@ TEST_CASE("errors cross a queue in both directions") {
   CHECK(AllAre({Ok(session.ReadVariable("total"))}, 2));
 }
 
+TEST_CASE("an engine may go on another thread than those that used it, or at exit") {
+  std::optional<Session> session = Ok(Ok(Engine::Create()).Compile(Chain(1, 4)));
+  CHECK(AllAre(Ok(session->Run({Filled({4}, 1)})), 2));
+  std::jthread([&] { session.reset(); }).join();
+  static const Engine kLasting = Ok(Engine::Create());
+  CHECK(AllAre(Ok(Ok(kLasting.Compile(Chain(1, 4))).Run({Filled({4}, 1)})), 2));
+}
+
 }  // namespace
 }  // namespace greenroom::test
