@@ -180,6 +180,12 @@ void BindGraphs(nb::module_& module) {
         return BoundModel{Check(WithoutGil([file = ToPath(path)] { return LoadModel(file); }))};
       },
       "path"_a);
+  module.def(
+      "save_model",
+      [](nb::handle path, const BoundModel& model) {
+        Check(WithoutGil([&, file = ToPath(path)] { return SaveModel(file, model.model); }));
+      },
+      "path"_a, "model"_a);
   module.def("supported_ops", SupportedOps);
 }
 

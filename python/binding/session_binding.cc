@@ -123,6 +123,22 @@ void WriteVariable(const BoundSession& self, const std::string& name, nb::handle
   Check(Call(self, [&](Session& s) { return s.WriteVariable(name, tensor); }));
 }
 
+void Save(const BoundSession& self, nb::handle path, std::int64_t step) {
+  Check(Call(self, [&, file = ToPath(path)](Session& s) { return SaveCheckpoint(file, s, step); }));
+}
+
+std::int64_t Load(const BoundSession& self, nb::handle path) {
+  return Check(Call(self, [file = ToPath(path)](Session& s) { return LoadCheckpoint(file, s); }));
+}
+
+nb::dict Read(nb::handle path) {
+  Checkpoint checkpoint = Check(WithoutGil([file = ToPath(path)] { return ReadCheckpoint(file); }));
+  nb::dict variables;
+  for (auto& [name, value] : checkpoint.variables)
+    variables[nb::cast(name)] = Array{std::move(value)};
+  return variables;
+}
+
 void BindRecords(nb::module_& module) {
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_ro("name", &TensorInfo::name)
@@ -163,6 +179,8 @@ void BindSession(nb::module_& module) {
       .def("view_variable", ViewVariable, "name"_a)
       .def("read_variable", ReadVariable, "name"_a)
       .def("write_variable", WriteVariable, "name"_a, "value"_a)
+      .def("save_checkpoint", Save, "path"_a, "step"_a = 0)
+      .def("load_checkpoint", Load, "path"_a)
       .def("stats", [](Self self) { return Call(self, [](Session& s) { return s.stats(); }); })
       .def("describe",
            [](Self self) { return Call(self, [](Session& s) { return s.Describe(); }); })
@@ -201,6 +219,7 @@ void BindSessions(nb::module_& module) {
   BindRecords(module);
   BindSession(module);
   BindEngine(module);
+  module.def("read_checkpoint", Read, "path"_a);
 }
 
 }  // namespace greenroom::python
