@@ -6,20 +6,16 @@
 
 #include "base/errors.h"
 #include "python/binding/bindings.h"
+#include "python/binding/bound_engine.h"
 #include "python/binding/bound_session.h"
 #include "python/binding/exceptions.h"
 #include "python/binding/graph_binding.h"
-#include "session/engine.h"
 #include "session/files.h"
 
 namespace greenroom::python {
 namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
-
-struct BoundEngine {
-  std::shared_ptr<Engine> engine;
-};
 
 template <class T>
 T As(nb::handle value, std::string_view what) {
@@ -191,7 +187,9 @@ void BindSession(nb::module_& module) {
 
 void BindEngine(nb::module_& module) {
   using Self = const BoundEngine&;
-  nb::class_<BoundEngine>(module, "Engine", nb::is_weak_referenceable())
+  nb::class_<BoundEngine> engine(module, "Engine", nb::is_weak_referenceable());
+  BindSingleOps(module, engine);
+  engine
       .def("__init__", CreateEngine, nb::kw_only(), "threads"_a = 0, "memory_budget"_a = nb::none(),
            "allow_tf32"_a = false)
       .def_prop_ro("threads", [](Self self) { return self.engine->threads(); })

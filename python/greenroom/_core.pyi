@@ -203,6 +203,21 @@ class Session:
         """Frees the session now, or when the calls in progress on other threads return."""
 
 @final
+class OpTensor:
+    """A single op's result. Reading it waits for the engine's ops, and raises their errors."""
+
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def device(self) -> str: ...
+    def numpy(self) -> npt.NDArray[Any]:
+        """A view on the host, and a copy from a GPU."""
+    def __dlpack__(self, **options: Any) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+@final
 class Engine:
     def __init__(
         self, *, threads: int = 0, memory_budget: int | str | None = None, allow_tf32: bool = False
@@ -212,6 +227,26 @@ class Engine:
     def compile(self, model: Model, **options: Unpack[_CompileOptions]) -> Session: ...
     def devices(self) -> dict[str, str]:
         """Descriptions, by name."""
+    def run_op(
+        self,
+        op: str,
+        inputs: Sequence[OpTensor | _TensorLike | None],
+        attributes: Mapping[str, _Attribute] | None = None,
+        outputs: int = 1,
+        device: str = "",
+    ) -> list[OpTensor]:
+        """Queues an op, on its inputs' device by default. It waits if an input is no OpTensor."""
+    def build_op(
+        self,
+        op: str,
+        inputs: Sequence[OpTensor | _TensorLike | None],
+        attributes: Mapping[str, _Attribute] | None = None,
+        outputs: int = 1,
+        device: str = "",
+    ) -> list[_Type]:
+        """Compiles what `run_op` would run."""
+    def drain_ops(self) -> None: ...
+    def op_stats(self) -> dict[Literal["hits", "misses", "cached", "queued"], int]: ...
     def trim(self) -> int: ...
     def release_device(self, device: str) -> None: ...
 

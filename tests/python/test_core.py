@@ -153,3 +153,23 @@ def test_a_saved_model_and_a_checkpoint_come_back(tmp_path):
     path.write_bytes(path.read_bytes()[:-1] + b"\x01")
     with pytest.raises(greenroom.InvalidArgumentError):
         session.load_checkpoint(path)
+
+
+def test_single_ops_are_cached_and_feed_each_other():
+    engine = _core.Engine(threads=2)
+    given = X.copy()
+    (value,) = engine.run_op("Clip", [given, None, np.float32(2)])
+    given[:] = -1
+    for _ in range(10):
+        (value,) = engine.run_op("Add", [value, value])
+    assert engine.build_op("Split", [value], {"num_outputs": 2}, 2) == [("float32", (2,))] * 2
+    left, right = engine.run_op("Split", [value], {"num_outputs": 2}, 2)
+    stats = engine.op_stats()
+    assert (stats["misses"], stats["hits"]) == (3, 10)
+    with pytest.raises(greenroom.InvalidArgumentError, match="input 1"):
+        engine.run_op("Add", [value, "one"])
+    with pytest.raises(greenroom.RunError, match="Gather"):
+        engine.run_op("Gather", [value, np.array([9])])
+    del engine
+    assert (left.dtype, left.shape, left.numpy().tolist()) == ("float32", (2,), [0, 1024])
+    assert np.from_dlpack(right).tolist() == [2048, 2048]
