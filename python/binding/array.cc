@@ -190,7 +190,7 @@ Result<Tensor> ImportToKeep(nb::handle source) {
   GR_ASSIGN(Array array, Import(source));
   if (!array.on_host())
     return InvalidArgument("the tensor must be on the host, and is on {}",
-                           DeviceName(array.device));
+                           MemoryName(array.device));
   if (array.owner == nullptr) return std::move(array.tensor);
   Layout layout = array.tensor.layout();
   layout.offset = 0;
@@ -226,7 +226,7 @@ DLDevice MemoryOf(std::string_view device) {
   return memory;
 }
 
-std::string DeviceName(DLDevice device) {
+std::string MemoryName(DLDevice device) {
   return device.device_type == kDLCPU ? "cpu" : Format("cuda:{}", device.device_id);
 }
 

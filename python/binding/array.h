@@ -50,7 +50,7 @@ const char* BufferFormat(DType dtype);
 
 // The memory of one of the engine's devices, such as "cuda:1", and back.
 DLDevice MemoryOf(std::string_view device);
-std::string DeviceName(DLDevice device);
+std::string MemoryName(DLDevice device);
 
 nb::tuple ToTuple(const Dims& dims);
 

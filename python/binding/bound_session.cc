@@ -127,8 +127,8 @@ std::vector<Array> BoundSession::ImportAll(nb::handle sources, const std::vector
   arrays.reserve(ports.size());
   const auto append = [&](nb::handle item) -> Status {
     GR_ASSIGN(Array array, Import(item));
-    if (!array.on_host() && DeviceName(array.device) != DeviceName(memory_))
-      return InvalidArgument("it is on {}, and the session on {}", DeviceName(array.device),
+    if (!array.on_host() && MemoryName(array.device) != MemoryName(memory_))
+      return InvalidArgument("it is on {}, and the session on {}", MemoryName(array.device),
                              device_);
     if (!arrays.empty() && array.on_host() != arrays.front().on_host())
       return InvalidArgument("the {}s must be all on the host or all on the device", kind);

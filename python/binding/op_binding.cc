@@ -27,7 +27,7 @@ Status Append(nb::handle input, Operands& operands) {
   } else {
     GR_ASSIGN(Array array, Import(input));
     if (array.stream) return Unsupported("a single op cannot wait for another library's stream");
-    operands.tensors.emplace_back(std::move(array.tensor), DeviceName(array.device));
+    operands.tensors.emplace_back(std::move(array.tensor), MemoryName(array.device));
     operands.lent.push_back(std::move(array));
   }
   return {};

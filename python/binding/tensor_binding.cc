@@ -109,7 +109,7 @@ void ReleaseBuffer(PyObject* /*self*/, Py_buffer* buffer) {
 nb::object ToNumpy(nb::pointer_and_handle<Array> self, nb::handle asarray) {
   const Array& array = *self.p;
   if (!array.on_host())
-    Raise(InvalidArgument("NumPy cannot view a tensor on {}", DeviceName(array.device)));
+    Raise(InvalidArgument("NumPy cannot view a tensor on {}", MemoryName(array.device)));
   if (array.tensor.dtype() != DType::kBFloat16) return asarray(self.h);
   Layout layout = array.tensor.layout();
   layout.offset = 0;
@@ -150,7 +150,7 @@ void BindTensor(nb::module_& module) {
            })
       .def("__repr__", [](const Array& self) {
         return nb::str("<Tensor {} on {}>")
-            .format(self.tensor.type().ToString().c_str(), DeviceName(self.device).c_str());
+            .format(self.tensor.type().ToString().c_str(), MemoryName(self.device).c_str());
       });
 }
 
