@@ -22,8 +22,8 @@ class TrainingWorkload:
         """The same `(x, y)` for the same index. It leaves PyTorch's generator alone."""
         return self.draw(torch.Generator().manual_seed(index))
 
-    def optimizer(self) -> torch.optim.AdamW:
-        return torch.optim.AdamW(self.model.parameters(), lr=1e-3)
+    def optimizer(self, fused: bool = False) -> torch.optim.AdamW:
+        return torch.optim.AdamW(self.model.parameters(), lr=1e-3, fused=fused)
 
 
 class Logits(torch.nn.Module):

@@ -2,5 +2,6 @@
 
 from greenroom.torch import direct_calls  # noqa: F401 (it registers our ops' kernels)
 from greenroom.torch.fallback import FallbackWarning, fallback_ops
+from greenroom.torch.train import TrainStats, TrainStep, UnsupportedStepError
 
-__all__ = ["FallbackWarning", "fallback_ops"]
+__all__ = ["FallbackWarning", "TrainStats", "TrainStep", "UnsupportedStepError", "fallback_ops"]

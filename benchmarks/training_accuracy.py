@@ -1,0 +1,124 @@
+"""Compares TrainStep's gradients and losses with eager PyTorch's, for tests and benchmarks."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from greenroom.torch import TrainStep
+from torch.utils._pytree import tree_map_only
+from training_workloads import TrainingWorkload
+
+TOLERANCE = 1e-4
+# Where float32 rounding alone exceeds the tolerance, two correct results differ from the exact one
+# by amounts of the same order, but not by the same amount.
+ROUNDING_MARGIN = 3
+
+Step = Callable[[Any, Any], torch.Tensor]
+LossFunction = Callable[[Any, Any], torch.Tensor]
+
+
+class Error(NamedTuple):
+    """A relative error, and the most that it may be."""
+
+    value: float
+    limit: float
+    where: str
+
+    @property
+    def met(self) -> bool:
+        return self.value <= self.limit
+
+
+def eager_step(model: Any, loss_fn: LossFunction, optimizer: torch.optim.Optimizer) -> Step:
+    def step(x: Any, y: Any) -> torch.Tensor:
+        loss = loss_fn(model(x), y)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def _doubled(batch: Any) -> Any:
+    return tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, batch)
+
+
+def velocities(model: torch.nn.Module, optimizer: torch.optim.SGD) -> dict[str, torch.Tensor]:
+    """After one step with momentum, these are the gradients."""
+    return {
+        name: optimizer.state[weight]["momentum_buffer"].to(torch.float64, copy=True)
+        for name, weight in model.named_parameters()
+        if weight in optimizer.state
+    }
+
+
+def gradients(
+    model: torch.nn.Module, loss_fn: LossFunction, batch: Any, make_step: Callable[..., Step]
+) -> dict[str, torch.Tensor]:
+    """Leaves `model` alone."""
+    model = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0, momentum=0.9)
+    make_step(model, loss_fn, optimizer)(*batch)
+    return velocities(model, optimizer)
+
+
+def gradient_error(
+    model: torch.nn.Module,
+    loss_fn: LossFunction,
+    batch: Any,
+    ours: dict[str, torch.Tensor] | None = None,
+) -> Error:
+    """The L2 error of the parameter that is nearest its limit, or furthest past it.
+
+    It is taken against eager's gradient, and against the float64 one where that fails.
+    """
+    ours = ours or gradients(model, loss_fn, batch, TrainStep)
+    eager = gradients(model, loss_fn, batch, eager_step)
+    if ours.keys() != eager.keys():
+        raise ValueError(f"only one side has a gradient for {sorted(ours.keys() ^ eager.keys())}")
+    largest = max(float(gradient.norm()) for gradient in eager.values())
+    if not largest > 1e-6:
+        raise ValueError("the reference gradients vanish, so they would prove nothing")
+
+    exact: dict[str, torch.Tensor] = {}
+    errors = []
+    for name, gradient in ours.items():
+        value, limit = float((gradient - eager[name]).norm() / eager[name].norm()), TOLERANCE
+        if not value <= limit:
+            exact = exact or gradients(
+                copy.deepcopy(model).double(), loss_fn, _doubled(batch), eager_step
+            )
+            # A bias before a normalisation has a gradient of exactly 0, and only rounding to show.
+            scale = float(exact[name].norm())
+            scale = scale if scale > 1e-9 * largest else largest
+            value = float((gradient - exact[name]).norm().nan_to_num(torch.inf)) / scale
+            limit = max(limit, ROUNDING_MARGIN * float((eager[name] - exact[name]).norm()) / scale)
+        errors.append(Error(value, limit, name))
+    return max(errors, key=lambda error: error.value / error.limit)
+
+
+def loss_curve(
+    workload: TrainingWorkload, make_step: Callable[..., Step], steps: int, exact: bool = False
+) -> torch.Tensor:
+    """Trains a copy of the model on a new batch in each step."""
+    model = copy.deepcopy(workload.model)
+    model = model.double() if exact else model
+    optimizer = TrainingWorkload(model, workload.loss_fn, workload.draw).optimizer()
+    step = make_step(model, workload.loss_fn, optimizer)
+    batches = (workload.batch(index) for index in range(steps))
+    return torch.stack([step(*(_doubled(b) if exact else b)) for b in batches]).double()
+
+
+def loss_curve_error(workload: TrainingWorkload, steps: int = 50) -> Error:
+    """The largest relative difference of a loss, against float64 where eager's curve fails."""
+    ours, eager = (loss_curve(workload, make, steps) for make in (TrainStep, eager_step))
+    if not eager[-5:].mean() < eager[:5].mean():
+        raise ValueError("the reference loss does not fall, so the curve would prove nothing")
+    differences, limit = (ours / eager - 1).abs(), TOLERANCE
+    if not differences.max() <= limit:
+        exact = loss_curve(workload, eager_step, steps, exact=True)
+        differences = (ours / exact - 1).abs()
+        limit = max(limit, ROUNDING_MARGIN * float((eager / exact - 1).abs().max()))
+    return Error(float(differences.max()), limit, f"step {int(differences.argmax()) + 1}")

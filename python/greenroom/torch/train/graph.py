@@ -1,0 +1,82 @@
+"""Puts a traced step and its updates into one engine graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from greenroom._core import GraphBuilder, Model
+from greenroom.torch import lowering
+from greenroom.torch.train import batch
+from greenroom.torch.train.layout import KEY, Layout
+from greenroom.torch.train.refusal import UnsupportedStepError
+from greenroom.torch.train.trace import Joint
+from greenroom.torch.train.updates import GradientOptions, Updates
+from greenroom.torch.values import Emitter, Value
+
+
+class StepGraph(NamedTuple):
+    model: Model
+    fallback_ops: tuple[str, ...]
+    uses_key: bool
+
+
+def untouched_zeros(layout: Layout) -> dict[str, torch.Tensor]:
+    """Initial values that take no memory, since their pages are never written."""
+    largest = max(like.nbytes for like in layout.types.values())
+    zeros = torch.from_numpy(np.zeros(largest // 8 + 1, np.int64))
+    return {
+        name: zeros.view(like.dtype).as_strided(like.shape, like.stride())
+        for name, like in layout.types.items()
+    }
+
+
+def build_graph(
+    joint: Joint,
+    call: batch.Call,
+    layout: Layout,
+    options: GradientOptions,
+    initial: Mapping[str, torch.Tensor],
+) -> StepGraph:
+    emit = Emitter(GraphBuilder())
+    variables = {
+        name: Value(emit, emit.builder.variable(name, initial[name]), like.dtype, like.shape)
+        for name, like in layout.types.items()
+    }
+    inputs = [
+        variables.get(name) if tensor.numel() else emit.constant(tensor)
+        for name, tensor in joint.tensors.items()
+    ]
+    for name, (shape, dtype) in call.inputs().items():
+        while name in variables:
+            name += "_"
+        inputs.append(emit.input(name, dtype, shape))
+    refs = [None if value is None else value.ref for value in inputs]
+    try:
+        lowered = lowering.lower(emit.builder, joint.module, refs, variables[KEY].ref)
+    except lowering.UnsupportedGraph as error:
+        raise UnsupportedStepError(str(error)) from error
+
+    traced = [node.meta["val"] for node in joint.module.graph.output_node().args[0]]
+    outputs = (
+        Value(emit, ref, tensor.dtype, tensor.shape)
+        for ref, tensor in zip(lowered.outputs, traced, strict=True)
+        if ref is not None
+    )
+    results = list(itertools.islice(outputs, len(batch.name_tensors(joint.result, ""))))
+    for index, result in enumerate(results):
+        emit.builder.output(f"result_{index}" if index else "loss", result.ref)
+    gradients = dict(zip(joint.trained, outputs, strict=False))
+
+    updates = Updates(layout, variables, results[0])
+    for name, value in zip(joint.mutated, outputs, strict=True):
+        if name in variables:
+            updates.assign(name, value)
+    updates.apply({name: gradients[name] for name in layout.trained}, options)
+    if lowered.uses_key:
+        updates.advance_key()
+    return StepGraph(emit.builder.build(), lowered.fallback_ops, lowered.uses_key)

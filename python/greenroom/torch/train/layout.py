@@ -1,0 +1,128 @@
+"""Names a step's variables. Checkpoints hold these names, so they are part of a file format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from greenroom.torch.train import optimizers
+from greenroom.torch.train.refusal import check_disjoint, check_tensor
+from greenroom.torch.train.trace import Joint, dense_like
+
+STEPS = "optimizer.steps"  # How often each of the optimizer's parameters was updated.
+RATES = "greenroom.rates"
+KEY = "greenroom.random_key"
+ACCUMULATED = "greenroom.accumulated_batches"
+CAPTURED = "greenroom.captured."  # Before the name of a tensor that is outside the model.
+ACCUMULATOR = "greenroom.gradient."  # Before a weight's name.
+
+# The random key's entry in the first parameter group, from where it reaches ordinary checkpoints.
+KEY_ENTRY = "greenroom_random_key"
+
+
+def state_variable(weight: str, entry: str) -> str:
+    return f"optimizer.state.{weight}.{entry}"
+
+
+def owned_tensors(
+    model: torch.nn.Module, loss_fn: Any, optimizer: torch.optim.Optimizer
+) -> dict[str, torch.Tensor]:
+    """The model's tensors under state_dict's names, a tied one under its first, then the rest."""
+    named = [*model.named_parameters(), *model.named_buffers()]
+    if isinstance(loss_fn, torch.nn.Module):
+        named += [*loss_fn.named_parameters("loss_fn"), *loss_fn.named_buffers("loss_fn")]
+    weights = optimizers.parameters(optimizer)
+    named += [(f"optimizer.parameters.{index}", weight) for index, weight in enumerate(weights)]
+    tensors = add_captured({}, dict(named), "")
+    for name, tensor in tensors.items():
+        check_tensor(name, tensor, weights[0].device)
+    return tensors
+
+
+def add_captured(
+    tensors: Mapping[str, torch.Tensor], others: Mapping[str, torch.Tensor], prefix: str
+) -> dict[str, torch.Tensor]:
+    """`tensors`, and once each of `others` that is not among them."""
+    named = {id(tensor): (name, tensor) for name, tensor in tensors.items()}
+    for name, tensor in others.items():
+        named.setdefault(id(tensor), (prefix + name, tensor))
+    return dict(named.values())
+
+
+@dataclass(frozen=True)
+class Optimized:
+    """One of the optimizer's parameters."""
+
+    name: str
+    weight: torch.Tensor
+    group: int
+    entries: tuple[str, ...]  # Its tensors in optimizer.state, apart from the step count.
+    has_state: bool  # It is trained now, or was earlier.
+
+
+class Layout:
+    """The variables of one graph."""
+
+    def __init__(
+        self, joint: Joint, owned: set[str], optimizer: torch.optim.Optimizer, accumulate: int
+    ) -> None:
+        used = joint.used()
+        written = {*joint.trained, *joint.mutated}
+        tensors = {
+            n: t for n, t in joint.tensors.items() if t.numel() and (n in owned or n in used)
+        }
+        check_disjoint(tensors, written)
+        # A tensor that the code only reads, such as a slice of a data set, keeps its own memory.
+        self.copied = {
+            name: tensor
+            for name, tensor in tensors.items()
+            if not (name in owned or name in written or isinstance(tensor, torch.nn.Parameter))
+        }
+        self.moved = {name: tensor for name, tensor in tensors.items() if name not in self.copied}
+
+        names = {id(tensor): name for name, tensor in joint.tensors.items()}
+        self.adam = optimizers.is_adam(optimizer)
+        self.optimized = [
+            Optimized(
+                name := names[id(weight)],
+                weight,
+                index,
+                optimizers.state_names(optimizer, group),
+                name in tensors and (name in joint.trained or bool(optimizer.state.get(weight))),
+            )
+            for index, group in enumerate(optimizer.param_groups)
+            for weight in group["params"]
+        ]
+        self.trained = [name for name in joint.trained if name in tensors]
+        self.accumulators = [ACCUMULATOR + name for name in self.trained] if accumulate > 1 else []
+
+        def meta(dtype: torch.dtype, *shape: int) -> torch.Tensor:
+            return torch.empty(shape, dtype=dtype, device="meta")
+
+        # Meta tensors, by variable.
+        self.types = {name: dense_like(tensor) for name, tensor in tensors.items()}
+        for each in self.optimized:
+            for entry in each.entries if each.has_state else ():
+                self.types[state_variable(each.name, entry)] = self.types[each.name]
+        for name in self.accumulators:
+            self.types[name] = self.types[name.removeprefix(ACCUMULATOR)]
+        if self.accumulators:
+            self.types[ACCUMULATED] = meta(torch.int64)
+        columns = len(optimizers.AdamRate if self.adam else optimizers.MomentumRate)
+        self.types[RATES] = meta(torch.float64, len(optimizer.param_groups), columns)
+        self.types[STEPS] = meta(torch.float32, len(self.optimized))
+        self.types[KEY] = meta(torch.int64, 2)
+
+    def fits(self, device: torch.device) -> bool:
+        """Whether the tensors still have the types and memory orders of their variables."""
+        return all(
+            tensor.device == device and same_type(dense_like(tensor), self.types[name])
+            for name, tensor in (self.moved | self.copied).items()
+        )
+
+
+def same_type(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return (a.dtype, a.shape, a.stride()) == (b.dtype, b.shape, b.stride())

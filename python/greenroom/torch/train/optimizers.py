@@ -1,0 +1,105 @@
+"""Reads an optimizer's settings in the form that the update ops take."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from typing import Any
+
+import torch
+
+from greenroom.torch.train.refusal import UnsupportedStepError
+
+
+class AdamRate(enum.IntEnum):
+    """AdamUpdate's rates, and the two from which the graph works out the bias corrections."""
+
+    GRADIENT_SCALE = 0
+    PENALTY = 1
+    MEAN_GAIN = 2
+    SQUARE_DECAY = 3
+    SQUARE_GAIN = 4
+    WEIGHT_DECAY = 5
+    STEP_SIZE = 6
+    CORRECTION = 7
+    EPSILON = 8
+    BETA1 = 9
+    BETA2 = 10
+
+
+class MomentumRate(enum.IntEnum):
+    GRADIENT_SCALE = 0
+    PENALTY = 1
+    MOMENTUM = 2
+    GAIN = 3
+    GRADIENT_STEP = 4
+    VELOCITY_STEP = 5
+
+
+# The names in optimizer.state of the tensors that are shaped like their parameter.
+VELOCITY = ("momentum_buffer",)
+MOMENTS = ("exp_avg", "exp_avg_sq")
+AMSGRAD_MOMENTS = (*MOMENTS, "max_exp_avg_sq")
+
+
+def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
+    """A subclass passes if it leaves `step` alone."""
+    supported = [inspect.unwrap(kind.step) for kind in (torch.optim.SGD, torch.optim.Adam)]
+    step = getattr(type(optimizer), "step", None)
+    if step is None or inspect.unwrap(step) not in supported:
+        raise UnsupportedStepError(
+            f"the optimizer {type(optimizer).__name__} is not supported; use SGD, Adam or AdamW"
+        )
+    if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
+        raise UnsupportedStepError("optimizer.step was replaced, and would not be called")
+    if any(step_hooks(optimizer)):
+        raise UnsupportedStepError("the optimizer has a step hook, which would not be called")
+    if any(group["differentiable"] for group in optimizer.param_groups):
+        raise UnsupportedStepError("an optimizer with differentiable=True is not supported")
+    weights = parameters(optimizer)
+    if len(set(weights)) != len(weights):
+        raise UnsupportedStepError("a parameter appears twice in the optimizer")
+
+
+def step_hooks(optimizer: torch.optim.Optimizer) -> list[dict[int, Any]]:
+    return [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
+
+
+def parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
+def is_adam(optimizer: torch.optim.Optimizer) -> bool:
+    return isinstance(optimizer, torch.optim.Adam)
+
+
+def state_names(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> tuple[str, ...]:
+    if is_adam(optimizer):
+        return AMSGRAD_MOMENTS if group["amsgrad"] else MOMENTS
+    return VELOCITY if group["momentum"] != 0 else ()
+
+
+def structure(optimizer: torch.optim.Optimizer) -> list[Any]:
+    """All that a compiled graph takes from the optimizer; the rest is in `rates`."""
+    return [
+        (state_names(optimizer, group), *map(id, group["params"]))
+        for group in optimizer.param_groups
+    ]
+
+
+def rates(optimizer: torch.optim.Optimizer, accumulate: int) -> list[tuple[float, ...]]:
+    """A row for each parameter group, indexed by AdamRate or MomentumRate."""
+    rows: list[tuple[float, ...]] = []
+    for group in optimizer.param_groups:
+        lr, decay = float(group["lr"]), float(group["weight_decay"])
+        scale = (-1 if group["maximize"] else 1) / accumulate
+        if is_adam(optimizer):
+            beta1, beta2 = map(float, group["betas"])
+            penalty, kept = (0, 1 - lr * decay) if group["decoupled_weight_decay"] else (decay, 1)
+            moments = (1 - beta1, beta2, 1 - beta2)
+            rows.append((scale, penalty, *moments, kept, lr, 1, float(group["eps"]), beta1, beta2))
+        else:
+            momentum = float(group["momentum"])
+            steps = (lr, lr * momentum) if group["nesterov"] or not momentum else (0, lr)
+            rows.append((scale, decay, momentum, 1 - float(group["dampening"]), *steps))
+    return rows

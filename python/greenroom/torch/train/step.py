@@ -1,0 +1,168 @@
+"""TrainStep, the public face of this package."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from greenroom import _core
+from greenroom.torch.train import batch, checkpoint, optimizers, refusal
+from greenroom.torch.train.graph import build_graph
+from greenroom.torch.train.programs import Program, Programs
+from greenroom.torch.train.refusal import UnsupportedStepError
+from greenroom.torch.train.updates import GradientOptions
+
+
+@dataclass(frozen=True)
+class TrainStats:
+    peak_bytes: int  # All that was in use at once.
+    transient_bytes: int  # The peak without weights and optimizer state.
+    fallback_ops: tuple[str, ...]  # Ops that run PyTorch's own kernels.
+    kernels: int  # In the graph that was used last.
+    compilations: int
+
+
+class TrainStep:
+    """`step(x, y)` does `loss_fn(model(x), y)`, its backward pass and `optimizer.step()`.
+
+    The three run as one graph, compiled on the first call. From then on the model's and the
+    optimizer's tensors are views of the graph's variables. Not thread-safe.
+
+    memory_budget: the most bytes that the engine may hold, such as 2**30 or "1GiB".
+    accumulate: updates on every so many calls, with the mean of their gradients.
+    clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
+    threads: by default as many as PyTorch uses.
+    cache_size: how many graphs to keep, for other shapes and modes.
+    compile_options: go to the engine's compiler, as those of a `greenroom.Session` do.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        loss_fn: Callable[..., Any],
+        optimizer: torch.optim.Optimizer,
+        memory_budget: int | str | None = None,
+        *,
+        accumulate: int = 1,
+        clip_grad_norm: float | None = None,
+        clip_grad_value: float | None = None,
+        threads: int | None = None,
+        cache_size: int = 8,
+        **compile_options: Any,
+    ) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"model must be a torch.nn.Module, not a {type(model).__name__}")
+        if not callable(loss_fn):
+            raise TypeError(f"loss_fn must be callable, not a {type(loss_fn).__name__}")
+        optimizers.check_optimizer(optimizer)
+        for name, count in {"accumulate": accumulate, "cache_size": cache_size}.items():
+            if not isinstance(count, int) or count < 1:
+                raise ValueError(f"{name} must be a positive integer, not {count!r}")
+        limits = {"clip_grad_norm": clip_grad_norm, "clip_grad_value": clip_grad_value}
+        for name, limit in limits.items():
+            if limit is not None and not limit > 0:
+                raise ValueError(f"{name} must be positive, not {limit!r}")
+        threads = torch.get_num_threads() if threads is None else threads
+        self._optimizer = optimizer
+        self._programs = Programs(
+            getattr(model, "_orig_mod", model),  # torch.compile's wrapper only prefixes the names.
+            loss_fn,
+            optimizer,
+            GradientOptions(accumulate, clip_grad_norm, clip_grad_value),
+            functools.partial(_core.Engine, threads=threads, memory_budget=memory_budget),
+            compile_options,
+            cache_size,
+        )
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Returns what `loss_fn` does: the loss, or a tuple that starts with it."""
+        if not torch.is_grad_enabled():
+            raise UnsupportedStepError("a step trains, so it cannot run under no_grad")
+        call, tensors = self._read(arguments, keywords)
+        program = self._programs.prepare(call)
+        device = self._programs.family.device
+        inputs = [tensor.resolve_neg().contiguous() for tensor in tensors]
+        outputs = [torch.empty(s, dtype=dtype, device=device) for s, dtype in program.results]
+        on_gpu = device.type == "cuda"
+        try:
+            program.session.run_raw(
+                [tensor.data_ptr() for tensor in inputs],
+                [tensor.data_ptr() for tensor in outputs],
+                on_device=on_gpu,
+                stream=torch.cuda.current_stream(device).cuda_stream if on_gpu else None,
+            )
+        except KeyboardInterrupt as error:
+            error.add_note("The step was cut short, and may have updated some of the weights.")
+            raise
+        finally:
+            # Autograd must know that what an earlier eager forward pass saved is out of date.
+            torch._C._increment_version(program.written)
+        program.runs += 1
+        self._optimizer._opt_called = True  # Or a scheduler warns that it was stepped first.
+        return batch.unflatten(program.joint.result, iter(outputs))
+
+    def compile(self, /, *arguments: Any, **keywords: Any) -> None:
+        """Compiles for this batch and trains nothing. Raises if the budget is too small."""
+        self._programs.prepare(self._read(arguments, keywords)[0])
+
+    def stats(self) -> TrainStats:
+        programs = self._programs.family.programs
+        if not programs:
+            return TrainStats(0, 0, (), 0, 0)
+        stats = programs[0].session.stats()
+        ops = tuple(sorted({op for program in programs for op in program.fallback_ops}))
+        return TrainStats(
+            stats.peak_bytes, stats.transient_bytes, ops, stats.kernels, self._programs.compilations
+        )
+
+    def describe(self) -> str:
+        """The kernels and the memory plan of the graph that was used last, for people."""
+        return self._latest().session.describe()
+
+    def trace_json(self) -> str:
+        """That graph's runs in Chrome's trace format. Needs `record_trace=True`."""
+        return self._latest().session.trace_json()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the step for the usual batch shape, with the present weights, state and rates."""
+        self._latest()
+        program = self._programs.prepare_usual()
+        if program.fallback_ops:
+            raise UnsupportedStepError(
+                f"a saved step cannot call PyTorch, which runs {', '.join(program.fallback_ops)}"
+            )
+        layout, options = program.layout, self._programs.options
+        values = {name: program.binding.view(name).cpu() for name in layout.types}
+        _core.save_model(
+            path, build_graph(program.joint, program.call, layout, options, values).model
+        )
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Loads the runner's checkpoint of a saved step into the model and the optimizer."""
+        sums = checkpoint.load_checkpoint(path, self._programs.owned_tensors(), self._optimizer)
+        self._programs.accumulated.clear()
+        self._programs.accumulated.update(sums)
+
+    def _latest(self) -> Program:
+        if not self._programs.family.programs:
+            raise RuntimeError("there is no graph yet; call step(x, y) or step.compile(x, y) first")
+        return self._programs.family.programs[0]
+
+    def _read(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[batch.Call, list[torch.Tensor]]:
+        tensors: list[torch.Tensor] = []
+        positional = tuple([batch.flatten(argument, tensors) for argument in arguments])
+        call = batch.Call(positional, batch.flatten(keywords, tensors))
+        device = self._programs.device()
+        for index, tensor in enumerate(tensors):
+            fault = refusal.fault_of(tensor, device)
+            if fault or tensor.requires_grad:
+                fault = fault or "requires grad, and would get no gradient; detach it"
+                raise UnsupportedStepError(f"the input {list(call.inputs())[index]} {fault}")
+        return call, tensors

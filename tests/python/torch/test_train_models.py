@@ -1,0 +1,159 @@
+"""TrainStep on the three workloads and on other public architectures, at small sizes."""
+
+import copy
+
+import pytest
+import torch
+import torchvision
+import training_accuracy
+import training_workloads
+import transformers
+from greenroom.torch import TrainStep
+from torch import nn
+from torchvision import models
+
+cross_entropy = nn.functional.cross_entropy
+
+
+@pytest.mark.parametrize("name", training_workloads.TRAINING_WORKLOADS)
+def test_workload_has_eagers_gradients_and_loss_curve(name):
+    workload = training_workloads.build(name, reduced=True)
+    error = training_accuracy.gradient_error(workload.model, workload.loss_fn, workload.batch())
+    assert error.met, error
+    error = training_accuracy.loss_curve_error(workload)
+    assert error.met, error
+
+
+@pytest.mark.parametrize("name", training_workloads.TRAINING_WORKLOADS)
+def test_workload_learns_with_dropout_and_no_fallback(name):
+    workload = training_workloads.build(name, reduced=True, dropout=0.1)
+    step = TrainStep(workload.model, workload.loss_fn, workload.optimizer())
+    losses = torch.stack([step(*workload.batch()) for _ in range(40)])
+    assert losses[-5:].mean() < 0.8 * losses[:5].mean()
+    assert step.stats().fallback_ops == ()
+
+
+def vision(model):
+    for module in model.modules():
+        if isinstance(module, nn.Linear):
+            module.reset_parameters()
+        if isinstance(module, nn.Dropout | torchvision.ops.StochasticDepth):
+            module.p = 0.0
+    return model, cross_entropy, (torch.randn(4, 3, 32, 32), torch.arange(4))
+
+
+def text(kind, **settings):
+    sizes = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
+    config = kind.config_class(**sizes, **settings, bos_token_id=0, eos_token_id=1, use_cache=False)
+    for key in config.to_dict():
+        if "drop" in key and isinstance(getattr(config, key), float):
+            setattr(config, key, 0.0)
+    ids, mask = torch.randint(2, 50, (2, 8)), torch.ones(2, 8, dtype=torch.int64)
+    mask[1, -3:] = 0
+    x = {"input_ids": ids, "attention_mask": mask, "labels": ids.masked_fill(mask == 0, -100)}
+    return ByKeywords(kind(config)), lambda output, _: output.loss, (x, None)
+
+
+class ByKeywords(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, x):
+        return self.model(**x)
+
+
+def efficientnet():
+    blocks = [
+        models.efficientnet.MBConvConfig(*c) for c in ((1, 3, 1, 8, 8, 1), (4, 5, 2, 8, 16, 1))
+    ]
+    return models.EfficientNet(blocks, 0.0, num_classes=5)
+
+
+def mobilenet_v2():
+    blocks = [[1, 8, 1, 1], [6, 16, 2, 2]]
+    return models.MobileNetV2(5, width_mult=0.5, inverted_residual_setting=blocks)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTM(4, 6, batch_first=True), nn.GRU(6, 5, batch_first=True)
+        self.head = nn.utils.parametrizations.weight_norm(nn.Linear(5, 4))
+
+    def forward(self, x):
+        return self.head(self.gru(self.lstm(x)[0])[1][0])
+
+
+def checkpointed_gpt_neox():
+    case = text(transformers.GPTNeoXForCausalLM, intermediate_size=48)
+    case[0].model.activation_checkpointing_enable()
+    return case
+
+
+ARCHITECTURES = {
+    "mobilenet_v2": lambda: vision(mobilenet_v2()),
+    "efficientnet": lambda: vision(efficientnet()),
+    "densenet": lambda: vision(models.DenseNet(4, (2, 1), 8, num_classes=5)),
+    "squeezenet": lambda: vision(models.squeezenet1_1(num_classes=5)),
+    "convnext": lambda: vision(
+        models.ConvNeXt(
+            [models.convnext.CNBlockConfig(8, 16, 1), models.convnext.CNBlockConfig(16, None, 1)],
+            layer_scale=0.5,
+            num_classes=5,
+        )
+    ),
+    "vit": lambda: vision(models.VisionTransformer(32, 8, 1, 2, 16, 32, num_classes=5)),
+    "swin": lambda: vision(models.SwinTransformer([4, 4], 8, [2], [2], [4, 4], num_classes=5)),
+    "llama": lambda: text(
+        transformers.LlamaForCausalLM, intermediate_size=48, num_key_value_heads=2
+    ),
+    "bert": lambda: text(transformers.BertForMaskedLM, intermediate_size=48),
+    "opt": lambda: text(transformers.OPTForCausalLM, ffn_dim=48, word_embed_proj_dim=32),
+    "t5": lambda: text(
+        transformers.T5ForConditionalGeneration,
+        d_kv=8,
+        d_ff=48,
+        num_decoder_layers=1,
+        decoder_start_token_id=0,
+    ),
+    "gpt_neox": checkpointed_gpt_neox,
+    "lstm_gru": lambda: (Recurrent(), cross_entropy, (torch.randn(4, 3, 4), torch.arange(4))),
+}
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_architecture_trains_as_in_eager(name):
+    torch.manual_seed(0)
+    model, loss_fn, batch = ARCHITECTURES[name]()
+    model.train()
+    twin = copy.deepcopy(model)
+    optimizer, twin_optimizer = (
+        torch.optim.SGD(each.parameters(), lr=0.01, momentum=0.9) for each in (model, twin)
+    )
+    step = TrainStep(model, loss_fn, optimizer)
+    step(*batch)
+    gradients = training_accuracy.velocities(model, optimizer)
+    error = training_accuracy.gradient_error(twin, loss_fn, batch, gradients)
+    assert error.met, error
+
+    eager = training_accuracy.eager_step(twin, loss_fn, twin_optimizer)
+    first = eager(*batch)
+    for _ in range(3):
+        loss = step(*batch)
+        torch.testing.assert_close(loss, eager(*batch), rtol=1e-4, atol=0)
+    assert loss < first
+    torch.testing.assert_close(
+        dict(model.named_buffers()), dict(twin.named_buffers()), rtol=1e-3, atol=1e-4
+    )
+    assert step.stats().fallback_ops == ()
+
+
+def test_a_transformers_model_takes_a_tokenizers_batch_and_computes_its_own_loss():
+    torch.manual_seed(0)
+    wrapper, _, (x, _) = ARCHITECTURES["bert"]()
+    model = wrapper.model
+    expected = model(**x).loss.detach()
+    step = TrainStep(model, lambda output: output.loss, torch.optim.AdamW(model.parameters()))
+    torch.testing.assert_close(step(transformers.BatchEncoding(x)), expected)
+    assert step(**x) < expected
