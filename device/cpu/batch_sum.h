@@ -2,6 +2,8 @@
 // busy, so chunks of the batch are summed apart.
 #pragma once
 
+#include <numeric>
+
 #include "device/cpu/kernels.h"
 #include "device/cpu/product_loops.h"
 #include "device/cpu/row_chunks.h"
@@ -11,8 +13,14 @@ namespace greenroom::cpu {
 
 inline RowChunks ChunksOfBatch(const KernelRequest& request) {
   const Dims& y = request.input(0).dims;
-  return RowChunks::AtMost(y[0], std::min((1 << 18) / ElementCount(request.output().dims),
+  return RowChunks::AtMost(y[0], std::min((1 << 19) / ElementCount(request.output().dims),
                                           ElementCount(y) / y[1] / 1024));
+}
+
+// Among how many threads the tasks of one chunk must share evenly.
+inline int ThreadsPerChunk(const KernelRequest& request, const Context& context) {
+  const int threads = context.workers.threads();
+  return threads / std::gcd(threads, static_cast<int>(ChunksOfBatch(request).count()));
 }
 
 // `product.Run(dy, x, images, task, workspace, dw)` sets one of `product.tasks()` blocks of dw to

@@ -74,8 +74,8 @@ struct Box {
 template <class T>
 class WindowProduct {
  public:
-  // There are `chunks` sets of tasks, which share `threads`.
-  WindowProduct(const Shape& shape, std::int64_t chunks, int threads) : shape_(shape) {
+  // `threads` share each chunk of the batch.
+  WindowProduct(const Shape& shape, int threads) : shape_(shape) {
     for (size_t i = 3; i-- > 0 && span_ * shape.axes[i].taps * shape.inputs <= kWideBlockColumns;) {
       span_ *= shape.axes[i].taps;
     }
@@ -84,8 +84,8 @@ class WindowProduct {
     widest_ = PaddedColumns(span_ * channels_.size);
     deepest_ = std::min<std::int64_t>(kDeepest,
                                       kPackedBlockBytes / sizeof(T) / widest_ / kStaged * kStaged);
-    rows_ = Cut::AtMost(shape.outputs, shape.outputs, 6);
-    while (!SharesEvenly(chunks * tasks(), threads) && rows_.size > 48) rows_ = rows_.Finer(6);
+    rows_ = Cut::AtMost(shape.outputs, shape.outputs, 6)
+                .SharedBy(threads, shape.groups * spans_ * channels_.count, 6, 48);
   }
 
   std::int64_t tasks() const { return shape_.groups * rows_.count * spans_ * channels_.count; }
@@ -247,8 +247,7 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
     return BuildBatchSum<T>(request, context, "highway", nanoseconds, DepthwiseProduct<T>(shape));
   }
   return BuildBatchSum<T>(request, context, "highway", nanoseconds,
-                          WindowProduct<T>(shape, ChunksOfBatch(request).count(),
-                                           ThreadsFor(nanoseconds, context.workers)));
+                          WindowProduct<T>(shape, ThreadsPerChunk(request, context)));
 }
 
 }  // namespace

@@ -25,6 +25,11 @@ constexpr std::int64_t CopiedStride(std::int64_t depth) {
   return PaddedColumns(depth) | kColumnPadding;
 }
 
+// Whether equal tasks keep all the threads busy to nearly the end.
+inline bool SharesEvenly(std::int64_t tasks, int threads) {
+  return tasks % threads == 0 || tasks >= 8 * threads;
+}
+
 // An extent in nearly equal pieces.
 struct Cut {
   std::int64_t total = 0;
@@ -39,12 +44,13 @@ struct Cut {
   Cut Finer(std::int64_t unit) const {
     return AtMost(total, std::max(unit, std::min(size - unit, CeilDiv(total, count + 1))), unit);
   }
+  // Finer, down to about `least`, until `others` tasks for each piece share evenly.
+  Cut SharedBy(int threads, std::int64_t others, std::int64_t unit, std::int64_t least) const {
+    Cut cut = *this;
+    while (!SharesEvenly(others * cut.count, threads) && cut.size > least) cut = cut.Finer(unit);
+    return cut;
+  }
   std::int64_t SizeOf(std::int64_t piece) const { return std::min(size, total - piece * size); }
 };
-
-// Whether equal tasks keep all the threads busy to nearly the end.
-inline bool SharesEvenly(std::int64_t tasks, int threads) {
-  return tasks % threads == 0 || tasks >= 8 * threads;
-}
 
 }  // namespace greenroom::cpu

@@ -34,6 +34,11 @@ HWY_INLINE void MultiplyTile(const BlockProduct<T>& p, std::int64_t row, std::in
       sums[r][v] = hn::Zero(tag);
     }
   }
+  for (const MatrixView<T>& other : p.upcoming) {
+    for (int r = 0; other.data != nullptr && r < kRows; ++r) {
+      Prefetch(other.From(row + r, column).data, kVectors * kLanes);
+    }
+  }
   const auto [a, a_row, a_step] = p.a.From(row, 0);
   const T* const b = p.b + OffsetInPanels(column, p.b_panel_stride);
   const std::int64_t b_panel = p.b_panel_stride;

@@ -1,6 +1,7 @@
 // Matrix products of blocks that lie in the cache.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace greenroom::cpu {
@@ -23,9 +24,10 @@ constexpr std::int64_t PaddedColumns(std::int64_t columns) {
   return (columns + kColumnPadding - 1) / kColumnPadding * kColumnPadding;
 }
 
-// Asks for `count` elements to be brought near. They need not exist.
+// Asks for `count` elements to be brought near. They need not exist. GCC would drop a call
+// to it, as one that has no effect.
 template <class T>
-void Prefetch(const T* first, std::int64_t count) {
+[[gnu::always_inline]] inline void Prefetch(const T* first, std::int64_t count) {
   for (std::int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
 }
 
@@ -45,6 +47,9 @@ struct BlockProduct {
   // From one panel of kColumnPadding columns of b to the next.
   std::int64_t b_panel_stride = kColumnPadding;
   bool fetches_ahead = false;  // For an a that has contiguous rows and is not in the cache.
+  // Other matrices of c's shape, with contiguous rows, to bring into the cache meanwhile. The
+  // processor does not foresee pieces of rows, and drops requests that come in a burst.
+  std::array<MatrixView<T>, 2> upcoming = {};
 };
 
 // For float and double, vectorised for this processor.

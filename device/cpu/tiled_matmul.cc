@@ -157,21 +157,17 @@ class TiledMatMul {
       part.a = block.a.From(row, 0);
       if (block.start != nullptr) part.start = block.start + row * block.start_stride;
       const std::int64_t first = at + row * block.c_stride;
-      if (width == block.c_stride) {
-        loops_.multiply(part);
-        epilogue_.Apply(args, strip, first, part.rows * width);
-        continue;
-      }
-      // The processor does not foresee pieces of rows.
-      for (std::int64_t i = 0; i < part.rows; ++i) {
-        Prefetch(args.out<T>() + first + i * block.c_stride, width);
-        for (size_t j = kernel_op::kFirstEpilogueInput; j < args.inputs.size(); ++j) {
-          Prefetch(args.in<T>(j) + first + i * block.c_stride, width);
+      if (fetches_a_) {
+        part.upcoming[0] = {args.out<T>() + first, block.c_stride};
+        if (args.inputs.size() > kernel_op::kFirstEpilogueInput) {
+          part.upcoming[1] = {args.in<T>(kernel_op::kFirstEpilogueInput) + first, block.c_stride};
         }
       }
       loops_.multiply(part);
-      for (std::int64_t i = 0; i < part.rows; ++i) {
-        epilogue_.Apply(args, strip + i * width, first + i * block.c_stride, width);
+      const std::int64_t runs = width == block.c_stride ? 1 : part.rows;
+      for (std::int64_t i = 0; i < runs; ++i) {
+        epilogue_.Apply(args, strip + i * width, first + i * block.c_stride,
+                        runs == 1 ? part.rows * width : width);
       }
     }
   }

@@ -101,7 +101,7 @@ class Convolution final : public Kernel {
         epilogue_(request.node),
         depth_(tiling_.in[1]),
         slabs_(Cut::AtMost(tiling_.out[1], std::max<std::int64_t>(kSlabSize / depth_, 64), 64)),
-        tiles_(CutTiles(tiling_.count(), context.workers.threads())),
+        tiles_(Cut::AtMost(tiling_.count(), 36, 2).SharedBy(context.workers.threads(), 1, 2, 12)),
         // Pieces of the weights are long in the direction in which they are contiguous.
         piece_rows_(Cut::AtMost(depth_, weights_.strides[0] == 1 ? 64 : 8, 4)),
         piece_columns_(std::min(slabs_.size, weights_.strides[0] == 1 ? kColumnPadding : 128)),
@@ -128,12 +128,6 @@ class Convolution final : public Kernel {
  private:
   static constexpr std::int64_t kSlabSize = 1 << 15;  // For each point.
   static constexpr std::int64_t kPieceSize = 1024;
-
-  static Cut CutTiles(std::int64_t count, int threads) {
-    Cut cut = Cut::AtMost(count, 36, 2);
-    while (!SharesEvenly(cut.count, threads) && cut.size > 12) cut = cut.Finer(2);
-    return cut;
-  }
 
   // The transformed weights come first in the workspace.
   std::int64_t ScratchOffset(int part) const {
@@ -224,10 +218,11 @@ class Convolution final : public Kernel {
 template <class T>
 class WeightProduct {
  public:
-  explicit WeightProduct(const Tiling& tiling)
+  // `threads` share each chunk of the batch.
+  WeightProduct(const Tiling& tiling, int threads)
       : tiling_(tiling),
-        rows_(Cut::AtMost(tiling.out[1], kRows, 2)),
-        columns_(Cut::AtMost(tiling.in[1], kColumns, kColumnPadding)),
+        columns_(Cut::AtMost(tiling.in[1], kSide, kColumnPadding)),
+        rows_(Cut::AtMost(tiling.out[1], kSide, 2).SharedBy(threads, columns_.count, 2, 32)),
         gradients_(kDepth, rows_.size),
         inputs_(kDepth, columns_.size),
         sums_(rows_.size, columns_.size),
@@ -277,15 +272,14 @@ class WeightProduct {
   }
 
  private:
-  static constexpr std::int64_t kRows = 64;
-  static constexpr std::int64_t kColumns = 64;
+  static constexpr std::int64_t kSide = 128;
   static constexpr std::int64_t kDepth = 64;
 
   ProductLoops<T> loops_ = ProductLoops<T>::Get();
   WinogradLoops<T> transforms_ = WinogradLoops<T>::Get();
   Tiling tiling_;
-  Cut rows_;
   Cut columns_;
+  Cut rows_;
   PointMatrices gradients_;
   PointMatrices inputs_;
   PointMatrices sums_;
@@ -297,7 +291,7 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
   if (request.node.op == kernel_op::kConvWeightGrad) {
     const Tiling tiling = TilingOf(request);
     return BuildBatchSum<T>(request, context, "highway winograd", Nanoseconds(tiling),
-                            WeightProduct<T>(tiling));
+                            WeightProduct<T>(tiling, ThreadsPerChunk(request, context)));
   }
   const Layout output = Layout::ChannelsLast(request.output().dims);
   KernelPlan plan = DensePlan(request, "highway winograd");
