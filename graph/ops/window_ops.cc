@@ -221,6 +221,27 @@ Result<Geometry> PoolGeometry(OpContext& op, const Dims& input, bool averages) {
   return geometry;
 }
 
+// MaxPool's second output, from row-major `positions` among the spatial axes.
+ValueId IndicesInTensor(OpContext& op, ValueId positions, bool column_major) {
+  Emitter& emit = op.emit();
+  const auto integer = [&](std::int64_t value) {
+    return emit.Constant(Tensor::From({}, Dims{value}));
+  };
+  const Dims dims = op.dims(0);
+  const ValueId planes = op.Op("Range", {integer(0), integer(ElementCount(dims)),
+                                         integer(ElementCount(DimsBetween(dims, 2)))});
+  ValueId indices =
+      emit.Reshape(planes, Concatenated(DimsBetween(dims, 0, 2), Dims(dims.size() - 2, 1)));
+  if (!column_major) return op.Op("Add", {indices, positions});
+  for (size_t axis = dims.size(); axis-- > 2;) {
+    const ValueId coordinate = op.Op("Mod", {positions, integer(dims[axis])});
+    const ValueId stride = integer(ElementCount(DimsBetween(dims, 2, axis)));
+    indices = op.Op("Add", {indices, op.Op("Mul", {coordinate, stride})});
+    positions = op.Op("Div", {positions, integer(dims[axis])});
+  }
+  return indices;
+}
+
 Status Pool(OpContext& op, std::string_view kernel) {
   GR_ASSIGN(const Geometry geometry,
             PoolGeometry(op, op.dims(0), kernel == kernel_op::kAveragePool));
@@ -229,9 +250,13 @@ Status Pool(OpContext& op, std::string_view kernel) {
   if (const Dims& pads = geometry.real_padding; !pads.empty()) {
     x = op.Op("Pad", {x, emit.Constant(Tensor::From({std::ssize(pads)}, pads))});
   }
-  op.Ignore("storage_order");  // It concerns MaxPool's second output, which is not supported.
   const DType dtype = kernel == kernel_op::kMaxPoolIndices ? DType::kInt64 : op.dtype(0);
-  return op.Return(emit.Kernel(kernel, {x}, geometry.attributes, {dtype, geometry.output}));
+  const ValueId y = emit.Kernel(kernel, {x}, geometry.attributes, {dtype, geometry.output});
+  const bool column_major = op.Int("storage_order", 0) != 0;
+  if (kernel != kernel_op::kMaxPool || op.output_count() < 2) return op.Return(y);
+  const ValueId positions = emit.Kernel(kernel_op::kMaxPoolIndices, {x}, geometry.attributes,
+                                        {DType::kInt64, geometry.output});
+  return op.Return({y, IndicesInTensor(op, positions, column_major)});
 }
 
 Result<Dims> InputShape(OpContext& op) {
