@@ -100,7 +100,8 @@ class Convolution final : public Kernel {
         weights_(request.layouts[1].Transposed(turned_ ? Dims{0, 1, 2, 3} : Dims{1, 0, 2, 3})),
         epilogue_(request.node),
         depth_(tiling_.in[1]),
-        slabs_(Cut::AtMost(tiling_.out[1], std::max<std::int64_t>(kSlabSize / depth_, 64), 64)),
+        slabs_(
+            Cut::AtMost(tiling_.out[1], std::clamp<std::int64_t>(kSlabSize / depth_, 64, 256), 64)),
         tiles_(Cut::AtMost(tiling_.count(), 36, 2).SharedBy(context.workers.threads(), 1, 2, 12)),
         // Pieces of the weights are long in the direction in which they are contiguous.
         piece_rows_(Cut::AtMost(depth_, weights_.strides[0] == 1 ? 64 : 8, 4)),
