@@ -76,7 +76,8 @@ class WindowProduct {
  public:
   // `threads` share each chunk of the batch.
   WindowProduct(const Shape& shape, int threads) : shape_(shape) {
-    for (size_t i = 3; i-- > 0 && span_ * shape.axes[i].taps * shape.inputs <= kWideBlockColumns;) {
+    for (size_t i = 3; i-- > 0;) {
+      if (span_ * shape.axes[i].taps * shape.inputs > kWideBlockColumns) break;
       span_ *= shape.axes[i].taps;
     }
     spans_ = TapCount(shape.axes) / span_;

@@ -21,7 +21,9 @@ void ForEachIndex(const Dims& dims, const std::function<void(const Dims&)>& visi
   Dims index(dims.size());
   for (std::int64_t left = ElementCount(dims); left > 0; --left) {
     visit(index);
-    for (size_t i = dims.size(); i-- > 0 && ++index[i] == dims[i];) index[i] = 0;
+    for (size_t i = dims.size(); i-- > 0; index[i] = 0) {
+      if (++index[i] < dims[i]) break;
+    }
   }
 }
 
