@@ -245,7 +245,7 @@ TEST_CASE("updates follow their formulas in every type and memory order") {
   const auto [dtype, tolerance] =
       GENERATE(std::pair(DType::kFloat64, 1e-14), std::pair(DType::kFloat32, 1e-6),
                std::pair(DType::kBFloat16, 1e-2));
-  const Dims dims = {5, 7, 9};
+  const Dims dims = {3, GENERATE(7, 70), 41};
   const Numbers r = adam ? Numbers{0.5, 0.125, 0.25, 0.75, 0.375, 0.875, 0.0625, 0.625, 0.03125}
                          : Numbers{0.5, 0.125, 0.75, 0.875, 0.25, 0.375};
   GraphBuilder g;

@@ -118,12 +118,17 @@ class TiledKernel final : public Kernel {
   WorkSplit split_;
 };
 
-// The output is laid out like an input of its shape, so that a layout carries through.
+// The output is laid out like an input of its shape, so that a layout carries through. One that is
+// expanded says less about the order than one that is really stored.
 Dims OutputOrder(const KernelRequest& request) {
   const Dims& dims = request.output().dims;
-  for (size_t i = 0; i < request.layouts.size(); ++i) {
-    if (request.layouts[i].dims == dims && request.constant(i) == nullptr) {
-      return request.layouts[i].MemoryOrder();
+  for (const bool only_stored : {true, false}) {
+    for (size_t i = 0; i < request.layouts.size(); ++i) {
+      const Layout& layout = request.layouts[i];
+      if (layout.dims == dims && request.constant(i) == nullptr &&
+          (!only_stored || layout.IsDenseInSomeOrder())) {
+        return layout.MemoryOrder();
+      }
     }
   }
   return AllAxes(dims.size());

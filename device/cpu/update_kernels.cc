@@ -1,6 +1,7 @@
 // The optimizers' updates. They take their variables as they lie.
 
 #include "device/cpu/kernels.h"
+#include "device/cpu/product_loops.h"
 #include "device/cpu/stream_loops.h"
 #include "graph/element.h"
 #include "graph/strided_copy.h"
@@ -10,6 +11,15 @@ namespace greenroom::cpu {
 namespace {
 
 constexpr size_t kMostVariables = 3;
+
+// Updates `count` elements of variables that lie alike, from position `at` on.
+template <class T>
+void UpdateRun(typename StreamLoops<T>::Update update, const LaunchArgs& args, const T* gradient,
+               std::int64_t at, std::int64_t count) {
+  T* pointers[kMostVariables] = {};
+  for (size_t i = 0; i < args.outputs.size(); ++i) pointers[i] = args.out<T>(i) + at;
+  update(pointers, gradient, args.in<T>(args.outputs.size() + 1), count);
+}
 
 // For 16-bit variables and for those whose orders differ: tiles are gathered into the type T that
 // the update computes in, and scattered back. `walks` are the variables', then the gradient's.
@@ -38,30 +48,70 @@ void UpdateThroughTiles(typename StreamLoops<T>::Update update, const std::vecto
   }
 }
 
+constexpr std::int64_t kShortRow = 64;
+
+// For a gradient that has short rows in the variables' order, as a convolution's has when only it
+// is channels last. Turning a tile at a time saves a copy of it. `begin` and `end` count rows.
+template <class T>
+void UpdateFromTurnedTiles(typename StreamLoops<T>::Update update, const ProductLoops<T>& loops,
+                           const Layout& gradient, const LaunchArgs& args, std::int64_t begin,
+                           std::int64_t end) {
+  constexpr std::int64_t kTile = 32 * kShortRow;
+  alignas(64) T tile[kTile];
+  const size_t variables = args.outputs.size();
+  const std::int64_t height = gradient.dims[gradient.rank() - 2];
+  const std::int64_t width = gradient.dims.back();
+  while (begin < end) {
+    const std::int64_t rows =
+        std::min({kTile / width / 4 * 4, end - begin, height - begin % height});
+    loops.copy({args.in<T>(variables) + gradient.PositionOf(begin * width),
+                gradient.strides[gradient.rank() - 2], gradient.strides.back()},
+               rows, width, tile, width);
+    UpdateRun<T>(update, args, tile, begin * width, rows * width);
+    begin += rows;
+  }
+}
+
+// The layouts of the variables and the gradient, in the order of the weight's memory.
+std::vector<Layout> Walks(std::span<const Layout> layouts) {
+  std::vector<Layout> walks;
+  for (const Layout& layout : layouts) walks.push_back(layout.Transposed(layouts[0].MemoryOrder()));
+  MergeAxes(walks);
+  return walks;
+}
+
 template <class Stored, class T>
 BuiltKernel Build(const KernelRequest& request, const Context& context) {
   const size_t variables = request.node.in_place;
   const StreamLoops<T> loops = StreamLoops<T>::Get();
   const auto update = request.node.op == kernel_op::kAdamUpdate ? loops.adam : loops.momentum;
-  const Layout& weight = request.layouts[0];
   KernelPlan plan = DensePlan(request, "highway");
   for (size_t i = 0; i < variables; ++i) plan.inputs[i] = plan.outputs[i] = request.layouts[i];
-  plan.inputs[variables] = weight;
+  const std::int64_t count = ElementCount(request.input(0).dims);
+  const bool flat =
+      std::is_same_v<Stored, T> &&
+      std::ranges::all_of(Walks({request.layouts.data(), variables}), &Layout::IsDense);
+  const double nanoseconds = 20 + (flat ? 0.8 : 5) * static_cast<double>(count);
 
-  std::vector<Layout> walks;
-  for (size_t i = 0; i <= variables; ++i) {
-    walks.push_back(plan.inputs[i].Transposed(weight.MemoryOrder()));
+  const Layout given = Walks({request.layouts.data(), variables + 1}).back();
+  if (flat && given.rank() > 1 && given.dims.back() <= kShortRow) {
+    plan.inputs[variables] = request.layouts[variables];
+    const WorkSplit split(context, count / given.dims.back(), nanoseconds, plan);
+    return MakeKernel(std::move(plan),
+                      [=, products = ProductLoops<T>::Get()](const LaunchArgs& args) {
+                        split.Run([&](std::int64_t begin, std::int64_t end) {
+                          UpdateFromTurnedTiles<T>(update, products, given, args, begin, end);
+                        });
+                        return Status();
+                      });
   }
-  MergeAxes(walks);
-  const bool flat = std::is_same_v<Stored, T> && std::ranges::all_of(walks, &Layout::IsDense);
-  const std::int64_t count = ElementCount(weight.dims);
-  const WorkSplit split(context, count, 20 + (flat ? 0.8 : 5) * static_cast<double>(count), plan);
+  plan.inputs[variables] = request.layouts[0];
+  const std::vector<Layout> walks = Walks({plan.inputs.data(), variables + 1});
+  const WorkSplit split(context, count, nanoseconds, plan);
   return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
     split.Run([&](std::int64_t begin, std::int64_t end) {
       if (!flat) return UpdateThroughTiles<Stored, T>(update, walks, args, begin, end);
-      T* pointers[kMostVariables] = {};
-      for (size_t i = 0; i < variables; ++i) pointers[i] = args.out<T>(i) + begin;
-      update(pointers, args.in<T>(variables) + begin, args.in<T>(variables + 1), end - begin);
+      UpdateRun<T>(update, args, args.in<T>(variables) + begin, begin, end - begin);
     });
     return Status();
   });

@@ -103,9 +103,10 @@ class Convolution final : public Kernel {
         slabs_(
             Cut::AtMost(tiling_.out[1], std::clamp<std::int64_t>(kSlabSize / depth_, 64, 256), 64)),
         tiles_(Cut::AtMost(tiling_.count(), 36, 2).SharedBy(context.workers.threads(), 1, 2, 12)),
-        // Pieces of the weights are long in the direction in which they are contiguous.
-        piece_rows_(Cut::AtMost(depth_, weights_.strides[0] == 1 ? 64 : 8, 4)),
-        piece_columns_(std::min(slabs_.size, weights_.strides[0] == 1 ? kColumnPadding : 128)),
+        // Pieces of the weights are long in the direction in which their elements lie closest.
+        piece_rows_(Cut::AtMost(depth_, weights_.strides[0] < weights_.strides[1] ? 64 : 8, 4)),
+        piece_columns_(std::min(slabs_.size,
+                                weights_.strides[0] < weights_.strides[1] ? kColumnPadding : 128)),
         point_stride_(slabs_.size / kColumnPadding * PanelStride(depth_) | kColumnPadding),
         inputs_(tiles_.size, depth_),
         products_(tiles_.size, slabs_.size),
