@@ -141,6 +141,16 @@ def _attention(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return y.permute(order).contiguous().permute([order.index(a) for a in range(y.dim())])
 
 
+def _lstm(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Unrolls it. oneDNN's layer needs a workspace between the passes that has no traced size."""
+    enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        torch._C._set_mkldnn_enabled(enabled)
+
+
 @contextlib.contextmanager
 def _overridden(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
     """Has the Python dispatcher call `replacement(original, ...)` for the composite `op`."""
@@ -171,5 +181,6 @@ def tracing() -> Iterator[None]:
             stack.enter_context(torch.random.fork_rng(devices=[]))
             stack.enter_context(_overridden(aten.dropout.default, _dropout))
             stack.enter_context(_overridden(aten.scaled_dot_product_attention.default, _attention))
+            stack.enter_context(_overridden(aten.lstm.input, _lstm))
         stack.enter_context(enable_python_dispatcher())
         yield
