@@ -41,7 +41,9 @@
   X(cudnnSetConvolutionMathType) X(cudnnGetConvolutionForwardAlgorithm_v7)                        \
   X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnConvolutionForward)                           \
   X(cudnnCreateActivationDescriptor) X(cudnnDestroyActivationDescriptor)                          \
-  X(cudnnSetActivationDescriptor) X(cudnnConvolutionBiasActivationForward)
+  X(cudnnSetActivationDescriptor) X(cudnnConvolutionBiasActivationForward)                        \
+  X(cudnnGetConvolutionBackwardDataWorkspaceSize) X(cudnnConvolutionBackwardData)                 \
+  X(cudnnGetConvolutionBackwardFilterWorkspaceSize) X(cudnnConvolutionBackwardFilter)
 // clang-format on
 
 namespace greenroom::cuda {

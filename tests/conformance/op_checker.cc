@@ -43,6 +43,12 @@ void CheckValues(const Tensor& actual, const Tensor& expected, double tolerance,
   }
 }
 
+bool SameBits(const std::vector<Tensor>& first, const std::vector<Tensor>& second) {
+  return std::ranges::equal(first, second, [](const Tensor& a, const Tensor& b) {
+    return std::memcmp(a.data(), b.data(), a.type().bytes().count()) == 0;
+  });
+}
+
 }  // namespace
 
 OpChecker::OpChecker()
@@ -50,27 +56,36 @@ OpChecker::OpChecker()
       stream_(test::Ok(under_test_.device().CreateStream())),
       cpu_stream_(test::Ok(cpu_->CreateStream())) {}
 
-void OpChecker::Exact(const OpCase& op) { Compare(op, 0, 0); }
+void OpChecker::Exact(const OpCase& op) { Compare(op, std::nullopt); }
 
-void OpChecker::Close(const OpCase& op, double scale) {
-  Compare(op, ToleranceOf(op.output.dtype), scale);
-}
+void OpChecker::Close(const OpCase& op, double scale) { Compare(op, scale); }
 
-void OpChecker::Compare(const OpCase& op, double tolerance, double scale) {
+void OpChecker::Compare(const OpCase& op, std::optional<double> scale) {
   INFO(op.ToString());
   const bool is_cpu = &under_test_.device() == cpu_.get();
   if (is_cpu && !Supports(op) && Is16BitFloat(op.inputs[0]->dtype())) return;
   REQUIRE(Supports(op));
   const OpOutcome outcome = RunGuarded(under_test_.device(), *stream_, op);
   INFO(outcome.plan.implementation);
-  const Tensor actual = test::Ok(outcome.output);
-  CheckValues(actual, Reference(op), tolerance, scale);
-  const Tensor again = test::Ok(Run(op));
-  CHECK(std::memcmp(actual.data(), again.data(), op.output.bytes().count()) == 0);
+  const std::vector<Tensor> actual = test::Ok(outcome.outputs);
+  const std::vector<Tensor> expected = Reference(op);
+  for (size_t i = 0; i < actual.size(); ++i) {
+    INFO("output " << i);
+    CheckValues(actual[i], expected[i], scale ? ToleranceOf(actual[i].dtype()) : 0,
+                scale.value_or(0));
+  }
+  CHECK(SameBits(actual, test::Ok(Run(op))));
+  for (const Reuse& reuse : outcome.plan.reuses) {
+    if (reuse.output < op.in_place || !CanReuse(op, outcome.plan, reuse)) continue;
+    INFO("output " << reuse.output << " over input " << reuse.input);
+    const std::vector<Tensor> aliased =
+        test::Ok(RunGuarded(under_test_.device(), *stream_, op, reuse).outputs);
+    CHECK(SameBits(actual, aliased));
+  }
 }
 
-Tensor OpChecker::Reference(OpCase op) {
-  const TensorType output = op.output;
+std::vector<Tensor> OpChecker::Reference(OpCase op) {
+  const std::vector<TensorType> types = op.outputs();
   const bool widens = !greenroom::Supports(*cpu_, op);
   for (std::optional<Tensor>& input : op.inputs) {
     if (!input) continue;
@@ -78,10 +93,17 @@ Tensor OpChecker::Reference(OpCase op) {
                 ? TensorOf({DType::kFloat32, input->dims()}, input->ToDoubles())
                 : test::Ok(input->Clone());
   }
-  if (widens && Is16BitFloat(output.dtype)) op.output.dtype = DType::kFloat32;
+  const auto widen = [&](TensorType& type) {
+    if (widens && Is16BitFloat(type.dtype)) type.dtype = DType::kFloat32;
+  };
+  widen(op.output);
+  std::ranges::for_each(op.more_outputs, widen);
   REQUIRE(greenroom::Supports(*cpu_, op));
-  const Tensor result = test::Ok(RunGuarded(*cpu_, *cpu_stream_, op).output);
-  return op.output == output ? result : TensorOf(output, result.ToDoubles());
+  std::vector<Tensor> results = test::Ok(RunGuarded(*cpu_, *cpu_stream_, op).outputs);
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (results[i].type() != types[i]) results[i] = TensorOf(types[i], results[i].ToDoubles());
+  }
+  return results;
 }
 
 }  // namespace greenroom

@@ -165,7 +165,7 @@ TEST_CASE("an elementwise kernel may overwrite its first input", "[ops]") {
     OpCase op = Elementwise({operands.Numbers({kFloat32, {37, 21}}),
                              operands.Numbers({kFloat32, {37, 21}}, View::kTransposed)},
                             {update}, kFloat32);
-    op.in_place = true;
+    op.in_place = 1;
     check.Exact(op);
   }
 }

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "graph/kernel_ops.h"
+#include "graph/training_ops.h"
 #include "tests/conformance/op_checker.h"
 #include "tests/support/expect.h"
 
@@ -115,6 +116,55 @@ TEST_CASE("gathers read at indices from either end of an axis", "[ops]") {
   }
 }
 
+OpCase Scatter(std::string_view op, const Tensor& data, const Tensor& indices,
+               const Tensor& updates, std::int64_t reduction, std::int64_t axis = 0) {
+  return {op, {data, indices, updates}, data.type(), {{"reduction", reduction}, {"axis", axis}}};
+}
+
+OpCase EmbeddingGrad(const Tensor& dy, const Tensor& indices, std::int64_t rows,
+                     std::int64_t padding) {
+  return {kernel_op::kEmbeddingGrad,
+          {dy, indices},
+          {dy.dtype(), {rows, dy.dims()[1]}},
+          {{"padding_index", padding}}};
+}
+
+TEST_CASE("scattered updates that meet apply in their order", "[ops]") {
+  OpChecker check;
+  Operands operands;
+  const auto both = [&](DType dtype, std::int64_t reduction, View view) {
+    const Tensor data = operands.Numbers({dtype, {5, 7, 6}}, view);
+    const auto updates = [&](const Dims& dims) { return operands.Numbers({dtype, dims}, view); };
+    check.Exact(Scatter(kernel_op::kScatterElements, data, Indices(operands, {4, 19, 5}, 7, view),
+                        updates({4, 19, 5}), reduction, 1));
+    check.Exact(Scatter(kernel_op::kScatterNd, data, Indices(operands, {3, 4, 1}, 5, view),
+                        updates({3, 4, 7, 6}), reduction));
+    check.Exact(Scatter(kernel_op::kScatterNd, data, Indices(operands, {70, 3}, 5, view),
+                        updates({70}), reduction));
+  };
+  for (const DType dtype : kAllTypes) both(dtype, -1, View::kDense);
+  for (const DType dtype : kComputeTypes) {
+    for (const Reduction reduction :
+         {Reduction::kSum, Reduction::kProduct, Reduction::kMax, Reduction::kMin}) {
+      both(dtype, static_cast<std::int64_t>(reduction), View::kOddOffset);
+    }
+  }
+  both(kFloat32, -1, View::kTransposed);
+}
+
+TEST_CASE("an embedding's gradient is summed in the order of the indices", "[ops]") {
+  OpChecker check;
+  Operands operands;
+  for (const std::int64_t count : {1, 8, 9, 513, 40'000}) {
+    const Tensor indices = Indices(operands, {count}, 50, View::kDense);
+    const Tensor dy =
+        operands.Numbers({kFloat32, {count, count < 1000 ? 13 : 1}}, View::kOddOffset);
+    check.Exact(EmbeddingGrad(dy, indices, 50, count % 2 == 0 ? -1 : 7));
+  }
+  check.Close(EmbeddingGrad(operands.Numbers({kBFloat16, {90, 8}}),
+                            Indices(operands, {90}, 3, View::kReversed), 4, -1));
+}
+
 TEST_CASE("the first index out of range is the error, and the next launch succeeds", "[ops]") {
   OpChecker check;
   Operands operands;
@@ -137,6 +187,11 @@ TEST_CASE("the first index out of range is the error, and the next launch succee
     fails(GatherElements(data, test::Ok(Tensor::From({3, 10, 10}, values)), 1), bad, 5);
     fails(GatherNd(data, test::Ok(Tensor::From({150, 2}, values)), 0), bad, 5);
     fails(GatherNd(data, test::Ok(Tensor::From({300, 1}, values)), 1), bad, 5);
+    const Tensor indices = test::Ok(Tensor::From({300}, values));
+    fails(EmbeddingGrad(operands.Numbers({kFloat32, {300, 2}}), indices, 5, -1), bad, 5);
+    fails(Scatter(kernel_op::kScatterElements, operands.Numbers({kFloat32, {5}}), indices,
+                  operands.Numbers({kFloat32, {300}}), -1),
+          bad, 5);
     check.Exact(Gather(data, Indices(operands, {3}, 300, View::kDense), 0));
   }
   fails(Gather(operands.Numbers({kFloat32, {0, 4}}), test::Ok(Tensor::From({2}, Dims{0, 0})), 0), 0,

@@ -6,6 +6,7 @@
 
 #include "graph/kernel_ops.h"
 #include "tests/conformance/op_checker.h"
+#include "tests/conformance/op_windows.h"
 #include "tests/support/expect.h"
 
 namespace greenroom {
@@ -133,82 +134,54 @@ TEST_CASE("a matrix product's epilogue agrees, or is declined if it is unusual",
   }
 }
 
-struct Window {
-  Dims input;
-  Dims taps;
-  Dims strides;
-  Dims before;
-  Dims after;
-  Dims dilations = Dims(taps.size(), 1);
-
-  Dims Output(std::int64_t channels) const {
-    Dims dims = {input[0], channels};
-    for (size_t i = 0; i < taps.size(); ++i) {
-      const std::int64_t reach = (taps[i] - 1) * dilations[i] + 1;
-      dims.push_back((input[2 + i] + before[i] + after[i] - reach) / strides[i] + 1);
-    }
-    return dims;
-  }
-
-  Attributes With(const std::string& key, std::int64_t value) const {
-    return {{"kernel_shape", taps}, {"strides", strides}, {"dilations", dilations},
-            {"pads_begin", before}, {"pads_end", after},  {key, value}};
-  }
-};
-
-struct Convolution {
-  Window window;
-  std::int64_t channels;
-  std::int64_t groups = 1;
-
-  OpCase On(Operands& operands, DType dtype, View view) const {
-    Dims weights = {channels, window.input[1] / groups};
-    weights.insert(weights.end(), window.taps.begin(), window.taps.end());
-    return {
-        kernel_op::kConv,
-        {operands.Numbers({dtype, window.input}, view),
-         Weights(operands, {dtype, weights}, ElementCount(weights) / channels, view), std::nullopt},
-        {dtype, window.Output(channels)},
-        window.With("group", groups)};
-  }
-};
-
-// Channels last, from an address that is not aligned for vectors.
-Tensor MisalignedChannelsLast(Operands& operands, const TensorType& type) {
-  const Tensor storage = operands.Numbers(type, View::kOddOffset);
-  return storage.View(
-      {type.dims, Layout::ChannelsLast(type.dims).strides, storage.layout().offset});
+OpCase Conv(const Convolution& convolution, Operands& operands, DType dtype, View view) {
+  const auto& [window, channels, groups] = convolution;
+  const Dims weights = convolution.Weights();
+  return {
+      kernel_op::kConv,
+      {operands.Numbers({dtype, window.input}, view),
+       Weights(operands, {dtype, weights}, ElementCount(weights) / channels, view), std::nullopt},
+      {dtype, window.Output(channels)},
+      window.With("group", groups)};
 }
 
 TEST_CASE("convolutions agree in one to three axes, with groups, dilation and any padding",
           "[ops]") {
   OpChecker check;
   Operands operands;
-  const std::vector<Convolution> convolutions = {
-      {{{2, 5, 19}, {3}, {2}, {1}, {1}, {2}}, 6},
-      {{{1, 3, 17, 15}, {7, 7}, {2, 2}, {3, 3}, {3, 3}}, 8},
-      {{{2, 16, 5, 6}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}, 24},
-      {{{1, 8, 1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}, 1},
-      {{{1, 3, 12, 8}, {4, 4}, {4, 4}, {0, 0}, {0, 0}}, 7},
-      {{{1, 4, 9, 10}, {3, 2}, {1, 2}, {2, 0}, {2, 0}, {2, 3}}, 5},
-      {{{1, 4, 8, 8}, {3, 3}, {2, 2}, {0, 0}, {1, 1}}, 6},
-      {{{1, 4, 8, 8}, {3, 3}, {2, 2}, {1, 1}, {0, 0}}, 6},
-      {{{2, 6, 7, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, 8, 2},
-      {{{1, 6, 7, 6}, {2, 2}, {1, 1}, {0, 1}, {1, 0}}, 9, 3},
-      {{{2, 12, 9, 7}, {3, 3}, {2, 2}, {1, 1}, {1, 1}}, 12, 12},
-      {{{1, 7, 11}, {5}, {1}, {4}, {0}}, 7, 7},
-      {{{1, 3, 6, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, 6, 3},
-      {{{2, 3, 5, 6, 4}, {3, 2, 3}, {1, 2, 1}, {1, 0, 1}, {1, 0, 1}}, 4}};
   for (const DType dtype : kUpTo32BitFloats) {
-    for (const Convolution& convolution : convolutions) {
+    for (const Convolution& convolution : VariedConvolutions()) {
       for (const View view : {View::kDense, View::kChannelsLast, View::kCropped}) {
-        check.Close(convolution.On(operands, dtype, view));
+        check.Close(Conv(convolution, operands, dtype, view));
       }
-      OpCase op = With(convolution.On(operands, dtype, View::kDense), {.bias = true}, operands);
+      OpCase op = With(Conv(convolution, operands, dtype, View::kDense), {.bias = true}, operands);
       check.Close(op);
       op.inputs[0] = MisalignedChannelsLast(operands, op.inputs[0]->type());
       check.Close(op);
     }
+  }
+}
+
+TEST_CASE("transposed convolutions agree, with and without an epilogue", "[ops]") {
+  OpChecker check;
+  Operands operands;
+  for (Convolution convolution : VariedConvolutions()) {
+    auto& [window, channels, groups] = convolution;
+    const Dims input = window.Output(channels);
+    // The padding at the end says how far the last window passes the output, or falls short of it.
+    for (size_t i = 0; i < window.taps.size(); ++i) {
+      window.after[i] = (input[2 + i] - 1) * window.strides[i] +
+                        (window.taps[i] - 1) * window.dilations[i] + 1 - window.before[i] -
+                        window.input[2 + i];
+    }
+    const Tensor weights = Weights(operands, {kFloat32, convolution.Weights()},
+                                   ElementCount(window.taps) * channels, View::kDense);
+    const OpCase op{kernel_op::kConvTranspose,
+                    {operands.Numbers({kFloat32, input}), weights, std::nullopt},
+                    {kFloat32, window.input},
+                    window.With("group", groups)};
+    check.Close(op);
+    check.Close(With(op, {true, 0, {{kRelu}}}, operands));
   }
 }
 
@@ -222,7 +195,7 @@ TEST_CASE("a convolution's epilogue agrees", "[ops]") {
       {{{1, 2, 3, 4, 3}, {2, 2, 2}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}}, 3}};
   for (const DType dtype : kUpTo32BitFloats) {
     for (const Convolution& convolution : convolutions) {
-      const OpCase product = convolution.On(operands, dtype, View::kChannelsLast);
+      const OpCase product = Conv(convolution, operands, dtype, View::kChannelsLast);
       for (const std::vector<Epilogue>& epilogues : {UsualEpilogues(), OtherEpilogues()}) {
         for (const Epilogue& epilogue : epilogues) {
           check.Close(With(product, epilogue, operands, View::kChannelsLast));
@@ -236,14 +209,8 @@ TEST_CASE("a convolution's epilogue agrees", "[ops]") {
 TEST_CASE("pools agree in one to three axes, whether or not they count padding", "[ops]") {
   OpChecker check;
   Operands operands;
-  const std::vector<Window> windows = {
-      {{2, 3, 17}, {4}, {3}, {1}, {2}},
-      {{2, 8, 12, 11}, {3, 3}, {2, 2}, {1, 1}, {1, 1}},
-      {{1, 5, 9, 10}, {2, 3}, {1, 2}, {0, 1}, {1, 0}, {2, 2}},
-      {{1, 18, 7, 7}, {7, 7}, {1, 1}, {0, 0}, {0, 0}},
-      {{2, 1, 5, 4, 6}, {2, 3, 2}, {2, 1, 2}, {1, 1, 0}, {0, 1, 1}}};
   for (const DType dtype : kUpTo32BitFloats) {
-    for (const Window& window : windows) {
+    for (const Window& window : VariedPools()) {
       const TensorType input{dtype, window.input};
       const TensorType output{dtype, window.Output(window.input[1])};
       // Mostly negative, so that padding taken for zero would win.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <span>
+#include <utility>
 
 #include "base/text.h"
 #include "graph/strided_copy.h"
@@ -60,10 +61,12 @@ struct OneNodeGraph {
   explicit OneNodeGraph(const OpCase& op)
       : node{.name = "op",
              .op = std::string(op.op),
-             .outputs = {graph.AddComputed("output", op.output)},
              .attributes = op.attributes,
              .expression = op.expression,
              .in_place = op.in_place} {
+    for (const TensorType& output : op.outputs()) {
+      node.outputs.push_back(graph.AddComputed("output", output));
+    }
     for (const std::optional<Tensor>& input : op.inputs) {
       node.inputs.push_back(input ? graph.AddComputed("input", input->type()) : ValueId());
       layouts.push_back(input ? Layout{input->dims(), input->layout().strides} : Layout());
@@ -92,6 +95,12 @@ void* Place(const Device& device, Stream& stream, const Tensor& tensor, const La
 
 }  // namespace
 
+std::vector<TensorType> OpCase::outputs() const {
+  std::vector<TensorType> all = more_outputs;
+  all.insert(all.begin(), output);
+  return all;
+}
+
 std::string OpCase::ToString() const {
   std::vector<std::string> parts;
   for (const std::optional<Tensor>& input : inputs) {
@@ -115,37 +124,69 @@ bool Supports(const Device& device, const OpCase& op) {
   return device.Supports(one.graph, one.node);
 }
 
-OpOutcome RunGuarded(Device& device, Stream& stream, const OpCase& op) {
+bool CanReuse(const OpCase& op, const KernelPlan& plan, const Reuse& reuse) {
+  const Layout& input = plan.inputs.at(reuse.input);
+  const Layout& output = plan.outputs.at(reuse.output);
+  return input.dims == output.dims && input.SameStrides(output) &&
+         SizeOf(op.inputs[reuse.input]->dtype()) == SizeOf(op.outputs()[reuse.output].dtype);
+}
+
+OpOutcome RunGuarded(Device& device, Stream& stream, const OpCase& op, std::optional<Reuse> reuse) {
   const OneNodeGraph one(op);
   const BuiltKernel built = test::Ok(device.BuildKernel({one.graph, one.node, one.layouts}));
   const KernelPlan& plan = built.plan;
+  const std::vector<TensorType> types = op.outputs();
   REQUIRE(plan.inputs.size() == op.inputs.size());
-  REQUIRE((plan.outputs[0].dims == op.output.dims && plan.outputs[0].IsDenseInSomeOrder()));
+  REQUIRE(plan.outputs.size() == types.size());
   CHECK(plan.nanoseconds > 0);
 
-  std::deque<GuardedBuffer> read;
+  std::deque<GuardedBuffer> buffers;
+  std::vector<const GuardedBuffer*> read(op.inputs.size());
   std::vector<void*> inputs(op.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (op.inputs[i]) inputs[i] = Place(device, stream, *op.inputs[i], plan.inputs[i], read);
+    if (!op.inputs[i]) continue;
+    inputs[i] = Place(device, stream, *op.inputs[i], plan.inputs[i], buffers);
+    read[i] = &buffers.back();
   }
-  GuardedBuffer fresh(device, stream, op.output.bytes().count(), GuardedBuffer::Use::kWritten);
+  std::vector<const GuardedBuffer*> written;
+  std::vector<void*> outputs;
+  for (size_t i = 0; i < types.size(); ++i) {
+    REQUIRE((plan.outputs[i].dims == types[i].dims && plan.outputs[i].IsDenseInSomeOrder()));
+    if (i < op.in_place || (reuse && reuse->output == i)) {
+      const size_t input = i < op.in_place ? i : reuse->input;
+      REQUIRE(plan.inputs[input].SameStrides(plan.outputs[i]));
+      written.push_back(std::exchange(read[input], nullptr));
+      outputs.push_back(inputs[input]);
+      continue;
+    }
+    const size_t size = types[i].bytes().count();
+    GuardedBuffer& fresh = buffers.emplace_back(device, stream, size, GuardedBuffer::Use::kWritten);
+    if (std::ranges::count(plan.accumulators, i) > 0)
+      std::fill_n(fresh.on_host(), size, std::byte{0});
+    fresh.Upload();
+    written.push_back(&fresh);
+    outputs.push_back(fresh.on_device());
+  }
   GuardedBuffer workspace(device, stream, plan.workspace.count(), GuardedBuffer::Use::kWritten);
-  fresh.Upload();
   workspace.Upload();
-  const GuardedBuffer& written = op.in_place ? read.front() : fresh;
-  void* const output = written.on_device();
 
   Status status = stream.Launch("op", [&] {
     return built.kernel->Launch(
-        {stream, inputs, {&output, 1}, plan.workspace.empty() ? nullptr : workspace.on_device()});
+        {stream, inputs, outputs, plan.workspace.empty() ? nullptr : workspace.on_device()});
   });
   status.Update(Synchronize(stream));
-  for (const GuardedBuffer& buffer : read) CHECK((&buffer == &written || buffer.Unchanged()));
+  for (const GuardedBuffer* buffer : read) CHECK((buffer == nullptr || buffer->Unchanged()));
   workspace.CheckGuards();
-  const HostBytes bytes = written.CheckGuards();
+  std::vector<Tensor> results;
+  for (size_t i = 0; i < types.size(); ++i) {
+    // A view's buffer ends with its last element.
+    const HostBytes bytes = written[i]->CheckGuards();
+    const Tensor dense =
+        test::Ok(Tensor::FromBytes(types[i], std::span(bytes).last(types[i].bytes().count())));
+    results.push_back(test::Ok(dense.View(plan.outputs[i]).Clone()));
+  }
   if (!status.ok()) return {status, plan};
-  return {test::Ok(test::Ok(Tensor::FromBytes(op.output, bytes)).View(plan.outputs[0]).Clone()),
-          plan};
+  return {std::move(results), plan};
 }
 
 }  // namespace greenroom

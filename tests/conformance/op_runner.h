@@ -19,19 +19,26 @@ struct OpCase {
   TensorType output;
   Attributes attributes;
   Expression expression;
-  bool in_place = false;
+  size_t in_place = 0;
+  std::vector<TensorType> more_outputs;
 
+  std::vector<TensorType> outputs() const;
   std::string ToString() const;
 };
 
 struct OpOutcome {
-  Result<Tensor> output;  // Or the error of the launch or of the stream.
+  Result<std::vector<Tensor>> outputs;  // Or the error of the launch or of the stream.
   KernelPlan plan;
 };
 
 bool Supports(const Device& device, const OpCase& op);
 
-// The test fails if the kernel cannot be built, or writes anywhere but its output and workspace.
-OpOutcome RunGuarded(Device& device, Stream& stream, const OpCase& op);
+// The test fails if the kernel cannot be built, or writes anywhere but its outputs and workspace.
+// With `reuse`, that output overwrites that input, as CanReuse must allow.
+OpOutcome RunGuarded(Device& device, Stream& stream, const OpCase& op,
+                     std::optional<Reuse> reuse = {});
+
+// Whether a scheduler could take up the plan's offer.
+bool CanReuse(const OpCase& op, const KernelPlan& plan, const Reuse& reuse);
 
 }  // namespace greenroom

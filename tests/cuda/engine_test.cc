@@ -48,6 +48,39 @@ TEST_CASE("a steady step replays its segments, with no allocation and no synchro
   CHECK(now.pageable_copies == 0);
 }
 
+TEST_CASE("a custom kernel queues its work on the step's stream, in every step") {
+  const EmulatedGpus gpus({.delay_seed = 5});
+  constexpr size_t kHalf = 32 * sizeof(float);
+  // It swaps the halves of its input, by way of the workspace.
+  const auto launch = [&](const CustomLaunch& on) -> Status {
+    const auto copy = [&](void* to, size_t to_offset, void* from, size_t from_offset) {
+      return gpus.api().cuMemcpyDtoDAsync(std::bit_cast<CUdeviceptr>(to) + to_offset,
+                                          std::bit_cast<CUdeviceptr>(from) + from_offset, kHalf,
+                                          static_cast<CUstream>(on.stream)) == CUDA_SUCCESS;
+    };
+    const bool queued = on.stream != nullptr && copy(on.workspace, 0, on.inputs[0], 0) &&
+                        copy(on.outputs[0], 0, on.inputs[0], kHalf) &&
+                        copy(on.outputs[0], kHalf, on.workspace, 0);
+    return queued ? Status() : Status(StatusCode::kFailed, "a copy was refused");
+  };
+  const CustomOp swap{.name = "SwapHalves",
+                      .backend = "cuda",
+                      .prepare = [&](const std::vector<TensorType>& inputs, const Attributes&) {
+                        return CustomKernel{inputs, Bytes(kHalf), launch};
+                      }};
+  GraphBuilder graph;
+  const GraphBuilder::Ref x = graph.Input("x", DType::kFloat32, {64});
+  graph.Output("y", graph.Op("Add", {graph.Custom(swap, {graph.Op("Neg", {x})})[0], x}));
+  Session session = Ok(EmulatedEngine(gpus).Compile(Ok(graph.Build()), {.device = "cuda"}));
+  for (const float first : {1.0F, 2.0F, 3.0F, 4.0F}) {
+    std::vector<float> values(64, 10);
+    std::fill_n(values.begin(), 32, first);
+    Numbers expected(64, 10 - first);
+    std::fill_n(expected.begin(), 32, first - 10);
+    CHECK(Ok(session.Run({Floats({64}, values)}))[0].ToDoubles() == expected);
+  }
+}
+
 TEST_CASE(
     "branches overlap on streams, and one thread queues a whole step while the device stands "
     "still") {

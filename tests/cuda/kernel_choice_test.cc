@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/kernel_ops.h"
+#include "graph/training_ops.h"
 #include "tests/cuda/emulated_gpus.h"
 
 namespace greenroom::cuda {
@@ -57,6 +58,22 @@ TEST_CASE("convolutions run on cuDNN unless they are depthwise or unevenly padde
   CHECK(choice(Convolution(1, 1, 1).Then(Opcode::kClip)) == "cuDNN + epilogue");
   CHECK(choice(Convolution(16, 1, 1).Then(Opcode::kClip)) == "cuda direct");
   CHECK(choice(Convolution(1, 0, 1)) == "cuda direct");
+}
+
+TEST_CASE("so do their gradients, unless they are unevenly padded") {
+  const EmulatedGpus gpus;
+  const std::unique_ptr<Device> device = gpus.Open();
+  for (const size_t wanted : {0, 1}) {
+    for (const std::int64_t before : {0, 1}) {
+      Product conv = Convolution(1, before, 1);
+      Node& node = conv.node;
+      node.op = wanted == 0 ? kernel_op::kConvInputGrad : kernel_op::kConvWeightGrad;
+      const ValueId dy = std::exchange(node.outputs[0], node.inputs[wanted]);
+      node.inputs = {dy, node.inputs[1 - wanted]};
+      conv.layouts = {Layout::Dense(conv.graph.type(dy).dims), conv.layouts[1 - wanted]};
+      CHECK(conv.PlanOn(*device).implementation == (before == 1 ? "cuDNN" : "cuda direct"));
+    }
+  }
 }
 
 TEST_CASE("cuBLASLt's rough GELU needs leave to use TF32, and the exact one is declined") {

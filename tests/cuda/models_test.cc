@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "session/files.h"
+#include "tests/conformance/small_trainer.h"
 #include "tests/cuda/emulated_engine.h"
 #include "tests/support/random_graph.h"
 
@@ -78,6 +79,20 @@ TEST_CASE("no bit changes under 100 seeds of delays") {
     REQUIRE(result == first);
   }
   CHECK(subject.Error(first) < 1e-5);
+}
+
+TEST_CASE("no bit of a training run changes with delays, or with the size of a segment") {
+  Numbers first;
+  for (std::uint64_t seed = 1; seed <= 12; ++seed) {
+    CAPTURE(seed);
+    const EmulatedGpus gpus({.delay_seed = seed, .granularity = 1 << 16});
+    const Granularity granularity = seed % 4 == 0 ? Granularity::kKernel : Granularity::kSegment;
+    const Numbers state =
+        TrainSmallModel(EmulatedEngine(gpus), {.device = "cuda", .granularity = granularity}).state;
+    if (seed == 1) first = state;
+    REQUIRE(state == first);
+    if (granularity == Granularity::kSegment) CHECK(gpus.counters().graph_launches > 0);
+  }
 }
 
 TEST_CASE("TF32 is used only on request") {

@@ -119,6 +119,36 @@ TEST_CASE("a full device first gets back what is cached or freed behind an event
   test::Ok(pool.Free(whole));
 }
 
+TEST_CASE("a host's memory takes the place of the driver's, if it is aligned for a GPU") {
+  // Lends from another pool, as a framework's allocator does.
+  struct Lender final : SegmentSource {
+    Lender(Allocator& from, Bytes aligned) : pool(from), aligned_to(aligned) {}
+    std::byte* Acquire(Bytes size) override { return (lent = MustAllocate(pool, size)).data; }
+    void Release(std::byte* /*segment*/, Bytes /*size*/) override { test::Ok(pool.Free(lent)); }
+    Bytes granularity() const override { return Bytes(512); }
+    Bytes alignment() const override { return aligned_to; }
+
+    Allocator& pool;
+    Bytes aligned_to;
+    Block lent;
+  };
+  EmulatedGpus gpus;
+  const auto host = gpus.Open();
+  const auto open = [&](Bytes alignment) {
+    return MakeBackend(gpus.api()).create(0, {.memory_source = [&](const DeviceName& name) {
+                                            CHECK(name.ToString() == "cuda:0");
+                                            return std::make_unique<Lender>(*host->allocator(),
+                                                                            alignment);
+                                          }});
+  };
+  test::Fails(open(Bytes(64)), StatusCode::kInvalidArgument, {"256 bytes"});
+  const auto device = test::Ok(open(Bytes(256)));
+  test::Ok(device->allocator()->Free(MustAllocate(*device->allocator(), Bytes::MiB(3))));
+  CHECK(host->allocator()->stats().in_use == Bytes::MiB(3));
+  device->allocator()->Trim();
+  CHECK(host->allocator()->stats().in_use.empty());
+}
+
 TEST_CASE("pinned memory rounds to a page, and stops at its cap") {
   EmulatedGpus gpus;
   const auto device = gpus.Open({.pinned_limit = Bytes::MiB(4)});

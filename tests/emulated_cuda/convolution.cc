@@ -90,4 +90,35 @@ void Convolution::operator()() const {
   y.Write(result);
 }
 
+void ConvolutionGradient::operator()() const {
+  const DeviceTensor& target = of_weights ? forward.w : forward.x;
+  const std::vector<float> dy = forward.y.Read(forward.tf32);
+  const std::vector<float> other = (of_weights ? forward.x : forward.w).Read(forward.tf32);
+  ProtectInputs();
+  forward.workspace.Fill();
+
+  const std::vector<std::int64_t> sources = Sources(forward);
+  const std::int64_t filters = forward.w.sizes[0];
+  const std::int64_t channels = forward.w.sizes[1];
+  const std::int64_t taps = Volume(forward.w);
+  const std::int64_t positions = Volume(forward.y);
+  std::vector<double> sums(target.sizes[0] * target.sizes[1] * Volume(target));
+  for (std::int64_t plane = 0; plane < forward.y.sizes[0] * filters; ++plane) {
+    const std::int64_t filter = plane % filters;
+    const std::int64_t part = plane / (filters / forward.groups);  // An image's group.
+    for (std::int64_t i = 0; i < channels * taps; ++i) {
+      const std::int64_t weight = filter * channels * taps + i;
+      const std::int64_t input = (part * channels + i / taps) * Volume(forward.x);
+      for (std::int64_t position = 0; position < positions; ++position) {
+        const std::int64_t source = sources[i % taps * positions + position];
+        if (source < 0) continue;
+        sums[of_weights ? weight : input + source] += forward.alpha *
+                                                      dy[plane * positions + position] *
+                                                      other[of_weights ? input + source : weight];
+      }
+    }
+  }
+  target.Write({sums.begin(), sums.end()});
+}
+
 }  // namespace greenroom::cuda::emulated

@@ -1,4 +1,4 @@
-// The arithmetic of cuDNN's forward convolution, in float32:
+// The arithmetic of cuDNN's convolution and of its gradients, in float32:
 //   y = activation(alpha * (x convolved with w) + beta * z + bias).
 #pragma once
 
@@ -27,6 +27,15 @@ struct Convolution {
   bool relu = false;
   bool relu_keeps_nan = true;
   Workspace workspace;
+};
+
+// Writes alpha times the gradient of x or of w, given that of y in the place of y.
+struct ConvolutionGradient {
+  // Only as the operation that is executing.
+  void operator()() const;
+
+  Convolution forward;
+  bool of_weights = false;
 };
 
 }  // namespace greenroom::cuda::emulated

@@ -1,4 +1,4 @@
-// A stand-in for the forward convolutions of cuDNN's legacy API: descriptors and their rules.
+// A stand-in for the convolutions of cuDNN's legacy API: descriptors and their rules.
 #include <algorithm>
 
 #include "tests/emulated_cuda/call.h"
@@ -226,7 +226,7 @@ class Problem {
   }
 
   Convolution Bind(cudnnConvolutionFwdAlgo_t algorithm, const void* alpha, const void* x,
-                   const void* w, const void* beta, void* y, void* workspace,
+                   const void* w, const void* beta, const void* y, void* workspace,
                    std::size_t workspace_size) const {
     const char* obstacle = Obstacle(algorithm);
     Require(obstacle == nullptr, kUnsupported, obstacle);
@@ -340,6 +340,61 @@ void FusedForward(Call& call, cudnnHandle_t handle, const void* alpha,
   call.Launch(stream, "cudnnConvolutionBiasActivationForward", std::move(convolution));
 }
 
+// Of the gradients' algorithms only number 1 is emulated, which is deterministic for both. It takes
+// what this forward algorithm takes, with the same workspace.
+constexpr cudnnConvolutionFwdAlgo_t kLikeGradient =
+    CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+
+void RequireGradientAlgorithm(int algorithm) {
+  Require(algorithm == 1, kUnsupported, "only the gradients' algorithm 1 is emulated");
+}
+
+void GetDataWorkspaceSize(Call& call, cudnnHandle_t handle, cudnnFilterDescriptor_t w,
+                          cudnnTensorDescriptor_t dy, cudnnConvolutionDescriptor_t window,
+                          cudnnTensorDescriptor_t dx, cudnnConvolutionBwdDataAlgo_t algorithm,
+                          std::size_t* size) {
+  RequireGradientAlgorithm(algorithm);
+  GetWorkspaceSize(call, handle, dx, w, window, dy, kLikeGradient, size);
+}
+
+void GetFilterWorkspaceSize(Call& call, cudnnHandle_t handle, cudnnTensorDescriptor_t x,
+                            cudnnTensorDescriptor_t dy, cudnnConvolutionDescriptor_t window,
+                            cudnnFilterDescriptor_t dw, cudnnConvolutionBwdFilterAlgo_t algorithm,
+                            std::size_t* size) {
+  RequireGradientAlgorithm(algorithm);
+  GetWorkspaceSize(call, handle, x, dw, window, dy, kLikeGradient, size);
+}
+
+void LaunchGradient(Call& call, cudnnHandle_t handle, const char* name, int algorithm,
+                    ConvolutionGradient gradient) {
+  RequireGradientAlgorithm(algorithm);
+  Require(gradient.forward.beta == 0, kUnsupported, "adding to a gradient is not emulated");
+  call.Launch(call.OwnStream(LibraryOf(call, handle).stream), name, std::move(gradient));
+}
+
+void BackwardData(Call& call, cudnnHandle_t handle, const void* alpha,
+                  cudnnFilterDescriptor_t w_layout, const void* w,
+                  cudnnTensorDescriptor_t dy_layout, const void* dy,
+                  cudnnConvolutionDescriptor_t window, cudnnConvolutionBwdDataAlgo_t algorithm,
+                  void* workspace, std::size_t workspace_size, const void* beta,
+                  cudnnTensorDescriptor_t dx_layout, void* dx) {
+  const Problem problem(call, dx_layout, w_layout, window, dy_layout);
+  LaunchGradient(call, handle, "cudnnConvolutionBackwardData", algorithm,
+                 {problem.Bind(kLikeGradient, alpha, dx, w, beta, dy, workspace, workspace_size)});
+}
+
+void BackwardFilter(Call& call, cudnnHandle_t handle, const void* alpha,
+                    cudnnTensorDescriptor_t x_layout, const void* x,
+                    cudnnTensorDescriptor_t dy_layout, const void* dy,
+                    cudnnConvolutionDescriptor_t window, cudnnConvolutionBwdFilterAlgo_t algorithm,
+                    void* workspace, std::size_t workspace_size, const void* beta,
+                    cudnnFilterDescriptor_t dw_layout, void* dw) {
+  const Problem problem(call, x_layout, dw_layout, window, dy_layout);
+  LaunchGradient(call, handle, "cudnnConvolutionBackwardFilter", algorithm,
+                 {problem.Bind(kLikeGradient, alpha, x, dw, beta, dy, workspace, workspace_size),
+                  /*of_weights=*/true});
+}
+
 const char* StatusName(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_SUCCESS) return "CUDNN_STATUS_SUCCESS";
   const int category = CUDNN_STATUS_CATEGORY(status);
@@ -374,6 +429,10 @@ void BindCudnnCalls(Api& api) {
   GR_BIND(cudnnGetConvolutionForwardWorkspaceSize, GetWorkspaceSize);
   GR_BIND(cudnnConvolutionForward, Forward);
   GR_BIND(cudnnConvolutionBiasActivationForward, FusedForward);
+  GR_BIND(cudnnGetConvolutionBackwardDataWorkspaceSize, GetDataWorkspaceSize);
+  GR_BIND(cudnnGetConvolutionBackwardFilterWorkspaceSize, GetFilterWorkspaceSize);
+  GR_BIND(cudnnConvolutionBackwardData, BackwardData);
+  GR_BIND(cudnnConvolutionBackwardFilter, BackwardFilter);
 }
 
 }  // namespace greenroom::cuda::emulated

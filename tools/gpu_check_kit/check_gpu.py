@@ -22,6 +22,8 @@ from kit_process import KIT, RUNNER, SUITE, Finished, run
 MODELS = ("resnet50", "mobilenet_v2", "bert", "gpt2", "vit_b_16")
 PACKAGES = ("numpy", "torch", "torchvision", "transformers", "onnx")
 SANITIZERS = ("memcheck", "racecheck")
+# Each part of the suite runs in a process of its own, so that both end in time under a sanitizer.
+SUITE_PARTS = {"conformance": "~[training]", "training": "[training]"}
 # The checks and exports run together first; the timings follow alone.
 CHECK_SECONDS = 200
 TOTAL_SECONDS = 460
@@ -57,9 +59,9 @@ def suite_row(check: str, done: Finished, pattern: str) -> Row:
     return judge(check, done.ok and complete, summaries[-1] if complete else done.last_words())
 
 
-def conformance(logs: Path, deadline: float) -> Row:
-    done = run([SUITE], deadline, native=True, log=logs / "conformance.log")
-    return suite_row("conformance suite", done, r"All tests passed.*|test cases:.*")
+def conformance(part: str, logs: Path, deadline: float) -> Row:
+    done = run([SUITE, SUITE_PARTS[part]], deadline, native=True, log=logs / f"{part}.log")
+    return suite_row(f"{part} suite", done, r"All tests passed.*|test cases:.*")
 
 
 def find_sanitizer() -> str | None:
@@ -68,13 +70,14 @@ def find_sanitizer() -> str | None:
     return shutil.which("compute-sanitizer", path=":".join(folders))
 
 
-def sanitize(tool: str, logs: Path, deadline: float) -> Row:
-    check = f"compute-sanitizer {tool}"
+def sanitize(part: str, tool: str, logs: Path, deadline: float) -> Row:
+    check = f"{part} suite under {tool}"
     if (sanitizer := find_sanitizer()) is None:
         return Row(check, "MISSING", "compute-sanitizer is not on PATH or in the toolkit")
     # The libraries probe for features with calls that fail by design.
     flags = ["--tool", tool, "--error-exitcode", "99", "--report-api-errors", "no"]
-    done = run([sanitizer, *flags, SUITE], deadline, native=True, log=logs / f"{tool}.log")
+    log = logs / f"{part}-{tool}.log"
+    done = run([sanitizer, *flags, SUITE, SUITE_PARTS[part]], deadline, native=True, log=log)
     row = suite_row(check, done, r"(?:ERROR|RACECHECK) SUMMARY.*")
     return row if done.status in (0, 99, None) else judge(check, False, "the suite failed under it")
 
@@ -124,13 +127,17 @@ def check_all(options: argparse.Namespace, folder: Path) -> list[Row]:
             for model in ([] if lacks else options.models)
         }
         if has_gpu:
-            running = [checks.submit(conformance, options.logs, deadline)]
-            running += [checks.submit(sanitize, t, options.logs, deadline) for t in SANITIZERS]
+            running = []
+            for part in SUITE_PARTS:
+                running.append(checks.submit(conformance, part, options.logs, deadline))
+                for tool in SANITIZERS:
+                    running.append(checks.submit(sanitize, part, tool, options.logs, deadline))
             rows += [check.result() for check in running]
         else:
             needs = "it needs a GPU" + ("" if find_sanitizer() else ", and compute-sanitizer")
-            rows.append(Row("conformance suite", "MISSING", "it needs a GPU"))
-            rows += [Row(f"compute-sanitizer {tool}", "MISSING", needs) for tool in SANITIZERS]
+            for part in SUITE_PARTS:
+                rows.append(Row(f"{part} suite", "MISSING", "it needs a GPU"))
+                rows += [Row(f"{part} suite under {tool}", "MISSING", needs) for tool in SANITIZERS]
 
     for index, model in enumerate(options.models):
         if lacks:

@@ -7,6 +7,7 @@
 
 #include "device/cuda/device_code/vectors.cuh"
 #include "graph/elementwise_math.h"
+#include "graph/expression.h"
 
 namespace greenroom::cuda::on_device {
 
@@ -146,5 +147,13 @@ struct Formulas {
   GR_ELEMENTWISE_OPS(GR_FORMULA)
 #undef GR_FORMULA
 };
+
+// `opcode` is kAdd, kMul, kMax or kMin.
+template <class T>
+__device__ __forceinline__ T Combine(Opcode opcode, T a, T b) {
+  if (opcode == Opcode::kAdd) return Formulas<T>::OfAdd(a, b);
+  if (opcode == Opcode::kMul) return Formulas<T>::OfMul(a, b);
+  return opcode == Opcode::kMax ? Formulas<T>::OfMax(a, b) : Formulas<T>::OfMin(a, b);
+}
 
 }  // namespace greenroom::cuda::on_device

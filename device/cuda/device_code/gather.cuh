@@ -15,14 +15,16 @@ __device__ __forceinline__ bool InRange(std::int64_t index, std::int64_t size) {
 
 // Reports the bad index at `place` unless there is an earlier one. So one thread alone writes, and
 // names the same index on every run. Each search stops at the next one's start.
-__device__ __forceinline__ void ReportIfFirst(const IndexTuples& indices, std::int64_t place) {
+template <class IsBad>
+__device__ __forceinline__ void ReportIfFirst(const FaultFields& fault, std::int64_t place,
+                                              std::int64_t index, std::int64_t size, IsBad is_bad) {
   for (std::int64_t earlier = place - 1; earlier >= 0; --earlier) {
-    if (!InRange(Load(indices.data + earlier), indices.sizes[earlier % indices.depth])) return;
+    if (is_bad(earlier)) return;
   }
-  if (Load<std::int64_t>(indices.fault.raised) != 0) return;
-  Store(indices.fault.index, Load(indices.data + place));
-  Store(indices.fault.size, indices.sizes[place % indices.depth]);
-  Store(indices.fault.raised, std::int64_t{1});
+  if (Load<std::int64_t>(fault.raised) != 0) return;
+  Store(fault.index, index);
+  Store(fault.size, size);
+  Store(fault.raised, std::int64_t{1});
 }
 
 // The row of [batches, sizes...] that `tuple` names in `batch`, or -1. Of the threads that look at
@@ -35,7 +37,10 @@ __device__ __forceinline__ std::int64_t RowAt(const IndexTuples& indices, std::i
     const std::int64_t index = Load(indices.data + place);
     const std::int64_t size = indices.sizes[i];
     if (!InRange(index, size)) {
-      if (reports) ReportIfFirst(indices, place);
+      const auto is_bad = [&](std::int64_t other) {
+        return !InRange(Load(indices.data + other), indices.sizes[other % indices.depth]);
+      };
+      if (reports) ReportIfFirst(indices.fault, place, index, size, is_bad);
       return -1;
     }
     row = row * size + (index < 0 ? index + size : index);

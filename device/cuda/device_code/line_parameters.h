@@ -46,8 +46,11 @@ struct SoftmaxParameters {
 
 struct LayerNormParameters {
   LineOperands operands;
-  const void* scale;  // Both are null, or have the input's type.
+  const void* scale;  // Both are null, or neither.
   const void* bias;
+  DType vector_dtype = DType::kFloat32;
+  float* mean;  // Both are null, or get a number for each line.
+  float* rstd;
   float epsilon;
 };
 

@@ -11,11 +11,7 @@ namespace greenroom::cuda::on_device {
 template <class T>
 __device__ __forceinline__ void Reduce(const ReduceParameters& p) {
   const LineOperands& operands = p.operands;
-  const auto combine = [opcode = p.opcode](T a, T b) {
-    if (opcode == Opcode::kAdd) return Formulas<T>::OfAdd(a, b);
-    if (opcode == Opcode::kMul) return Formulas<T>::OfMul(a, b);
-    return opcode == Opcode::kMax ? Formulas<T>::OfMax(a, b) : Formulas<T>::OfMin(a, b);
-  };
+  const auto combine = [opcode = p.opcode](T a, T b) { return Combine(opcode, a, b); };
   ForEachLine(operands.teams, [&](const Line& line) {
     T total = BitCast<T>(p.identity);
     Share<T>(operands, line).ForEachElement([&](T value, std::int64_t /*place*/) {

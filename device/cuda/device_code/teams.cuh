@@ -144,4 +144,21 @@ __device__ __forceinline__ T AcrossTeam(const Teams& teams, T value, Combine com
   return value;
 }
 
+// Calls `visit(place in the line, position)` for a member's elements, which it takes one by one.
+template <class Visitor>
+__device__ __forceinline__ void ForEachPlace(const Teams& teams, const Line& line, Visitor visit) {
+  for (std::int64_t place = line.member; place < line.length; place += teams.members) {
+    visit(place, line.first + place * teams.inner.value);
+  }
+}
+
+// The sum of `term(place in the line, position)` over a team's line, as AcrossTeam gives it.
+template <class Term>
+__device__ __forceinline__ float SumOverPlaces(const Teams& teams, const Line& line, Term term) {
+  float sum = 0;
+  ForEachPlace(teams, line,
+               [&](std::int64_t place, std::int64_t position) { sum += term(place, position); });
+  return AcrossTeam(teams, sum, [](float a, float b) { return a + b; });
+}
+
 }  // namespace greenroom::cuda::on_device

@@ -71,6 +71,29 @@ __device__ __forceinline__ auto EachLane(const Vector<T, kLanes>& vector, Functi
   return result;
 }
 
+template <class A, class B, int kLanes, class Function>
+__device__ __forceinline__ Vector<A, kLanes> EachLane(Vector<A, kLanes> a,
+                                                      const Vector<B, kLanes>& b,
+                                                      Function function) {
+  GR_UNROLL
+  for (int i = 0; i < kLanes; ++i) a.lanes[i] = function(a.lanes[i], b.lanes[i]);
+  return a;
+}
+
+__device__ __forceinline__ Vector<float> Filled(float value) {
+  return {{value, value, value, value}};
+}
+
+#define GR_LANEWISE(op)                                                          \
+  __device__ __forceinline__ Vector<float> operator op(const Vector<float>& a,   \
+                                                       const Vector<float>& b) { \
+    return EachLane(a, b, [](float x, float y) { return x op y; });              \
+  }
+GR_LANEWISE(+)
+GR_LANEWISE(-)
+GR_LANEWISE(*)
+#undef GR_LANEWISE
+
 // As LoadVector and StoreVector, for data of type T or, if that is float, a 16-bit float.
 template <class T>
 __device__ __forceinline__ Vector<T> LoadNumbers(const void* data, [[maybe_unused]] DType dtype,
@@ -102,6 +125,15 @@ __device__ __forceinline__ void StoreNumbers(void* data, [[maybe_unused]] DType 
     }
   }
   StoreVector(data, position, stride, count, vector);
+}
+
+// One float of 16 or 32 bits.
+__device__ __forceinline__ float LoadNumber(const void* data, DType dtype, std::int64_t position) {
+  return LoadNumbers<float>(data, dtype, position, 0, 1).lanes[0];
+}
+__device__ __forceinline__ void StoreNumber(void* data, DType dtype, std::int64_t position,
+                                            float value) {
+  StoreNumbers<float>(data, dtype, position, 0, 1, Filled(value));
 }
 
 // Calls `visit(T())` for the unsigned integer T of `size` bytes.

@@ -50,4 +50,29 @@ struct ConvolutionParameters {
   float highest;
 };
 
+struct MaximaParameters {
+  WindowOperands window;
+  bool as_taps;
+  Divisor channels;
+  Divisor places;  // Of one image of the input.
+};
+
+// Weights and their gradient are channels last too.
+struct WindowGradientParameters {
+  WindowOperands window;  // The forward op's, without addresses.
+  Divisor inputs[kWindowAxes];
+  Divisor strides[kWindowAxes];
+  Groups groups;  // Of dx: a row is the channels of one position.
+  const void* dy;
+  const void* other;  // The weights, the input, the maxima's taps, or null for an average.
+  void* result;
+
+  bool counts_padding;
+
+  Divisor taps;
+  Divisor inputs_per_group;
+  Divisor outputs_per_group;
+  Teams parts;  // For dw: [output positions, weights], cut into parts.
+};
+
 }  // namespace greenroom::cuda

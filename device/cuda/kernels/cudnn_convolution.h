@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/cuda/kernels/descriptor.h"
+#include "device/cuda/kernels/cudnn_problem.h"
 #include "device/cuda/kernels/kernels.h"
 
 namespace greenroom::cuda {
@@ -23,16 +23,11 @@ class CudnnConvolution {
  private:
   explicit CudnnConvolution(Gpu& gpu) : gpu_(&gpu) {}
 
-  Status DescribeOperands(const KernelRequest& request);
-  Status DescribeWindow(const KernelRequest& request);
   Status ChooseAlgorithm(cudnnHandle_t cudnn);
   Status DescribeEpilogue(const KernelRequest& request);
 
   Gpu* gpu_;
-  Descriptor<cudnnTensorDescriptor_t> input_;
-  Descriptor<cudnnFilterDescriptor_t> weights_;
-  Descriptor<cudnnTensorDescriptor_t> output_;
-  Descriptor<cudnnConvolutionDescriptor_t> convolution_;
+  CudnnProblem problem_;
   cudnnConvolutionFwdAlgo_t algorithm_ = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
   Bytes workspace_;
   // Both are null unless it fuses.

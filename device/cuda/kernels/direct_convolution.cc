@@ -52,15 +52,14 @@ Result<DirectConvolution> DirectConvolution::Prepare(const KernelRequest& reques
   while (!depthwise && groups > 1 && outputs_per_group % lanes != 0) lanes /= 2;
 
   const std::optional<Bounds> bounds = ClippingBounds(request.node);
-  const ConvolutionParameters parameters{
-      .operands = DescribeWindow(request, {weights.dims.begin() + 2, weights.dims.end()}, lanes),
-      .outputs_per_group = MakeDivisor(outputs_per_group),
-      .inputs_per_group = weights.dims[1],
-      .input_lane_stride = depthwise ? 1 : 0,
-      .weight_output_stride = weights.strides[0],
-      .weight_tap_stride = weights.strides.back(),
-      .lowest = bounds.value_or(Bounds()).lowest,
-      .highest = bounds.value_or(Bounds()).highest};
+  const ConvolutionParameters parameters{.operands = WindowOf(request).Operands(lanes),
+                                         .outputs_per_group = MakeDivisor(outputs_per_group),
+                                         .inputs_per_group = weights.dims[1],
+                                         .input_lane_stride = depthwise ? 1 : 0,
+                                         .weight_output_stride = weights.strides[0],
+                                         .weight_tap_stride = weights.strides.back(),
+                                         .lowest = bounds.value_or(Bounds()).lowest,
+                                         .highest = bounds.value_or(Bounds()).highest};
   GR_ASSIGN(Grid grid, Grid::For(gpu, "ConvolveDirectly", parameters.operands.groups.count));
   return DirectConvolution(std::move(grid), parameters, bounds.has_value());
 }

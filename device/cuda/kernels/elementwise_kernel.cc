@@ -43,6 +43,10 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     if (!HasFewAxes(plan.inputs[i].dims)) plan.inputs[i] = output;
     operands.push_back({i, request.input(i).dtype, plan.inputs[i]});
+    // A thread loads all its operands before it stores.
+    if (request.node.in_place == 0 && plan.inputs[i].dims == output.dims) {
+      plan.reuses.push_back({0, i});
+    }
   }
   GR_ASSIGN(ElementwiseLaunch launch,
             ElementwiseLaunch::Prepare(context.gpu, request.node.expression, operands,

@@ -1,20 +1,12 @@
 // Kernels that read at indices. One that is out of range becomes an error of the stream.
 
-#include <algorithm>
-#include <span>
-
 #include "device/cuda/device_code/gather_parameters.h"
 #include "device/cuda/kernels/grid.h"
+#include "device/cuda/kernels/index_tuples.h"
 #include "device/cuda/kernels/make_geometry.h"
 
 namespace greenroom::cuda {
 namespace {
-
-IndexTuples TuplesFor(std::span<const std::int64_t> sizes) {
-  IndexTuples tuples{.depth = static_cast<int>(sizes.size())};
-  std::ranges::copy(sizes, tuples.sizes);
-  return tuples;
-}
 
 template <class Parameters>
 BuiltKernel MakeGather(const KernelRequest& request, Layout data, Layout output, Grid grid,
@@ -26,12 +18,11 @@ BuiltKernel MakeGather(const KernelRequest& request, Layout data, Layout output,
                   .outputs = {std::move(output)},
                   .nanoseconds = RoughNanoseconds(written + written + request.input(1).bytes())};
   return MakeKernel(std::move(plan), [grid = std::move(grid), prepared](const LaunchArgs& args) {
-    IndexFault* const fault = TargetOf(args).index_fault();
     Parameters parameters = prepared;
     parameters.data = args.inputs[0];
     parameters.output = args.outputs[0];
     parameters.indices.data = args.in<std::int64_t>(1);
-    parameters.indices.fault = {&fault->raised, &fault->index, &fault->size};
+    parameters.indices.fault = FaultFieldsOf(args);
     return grid.Launch(args, parameters);
   });
 }
@@ -78,11 +69,7 @@ Result<BuiltKernel> BuildGatherElements(const KernelRequest& request, const Buil
   const Layout& data = request.layouts[0];
   const Dims& out = request.output().dims;
   const std::int64_t axis = request.node.Int("axis");
-  // The output's axes walk the data, except that an index gives the place on one further axis.
-  Layout walk{out, data.strides};
-  walk.strides[axis] = 0;
-  walk.dims.push_back(data.dims[axis]);
-  walk.strides.push_back(data.strides[axis]);
+  const Layout walk = WalkWithIndex(data, out, axis);
   const GatherElementsParameters parameters{.count = ElementCount(out),
                                             .shape = RowsOf<kAllAxes>(walk),
                                             .strides = StridesOf<kAllAxes>(walk),

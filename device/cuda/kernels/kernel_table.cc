@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "device/cuda/kernels/kernels.h"
 #include "graph/kernel_ops.h"
+#include "graph/training_ops.h"
 
 namespace greenroom::cuda {
 namespace {
@@ -16,6 +17,7 @@ const KernelDef* FindKernel(std::string_view op) {
       {kernel_op::kConcat, ConcatKernel()},
       {kernel_op::kElementwise, ElementwiseKernel()},
       {kernel_op::kConv, ConvolutionKernel()},
+      {kernel_op::kConvTranspose, ConvTransposeKernel()},
       {kernel_op::kMatMul, MatMulKernel()},
       {kernel_op::kMaxPool, PoolKernel()},
       {kernel_op::kAveragePool, PoolKernel()},
@@ -27,6 +29,26 @@ const KernelDef* FindKernel(std::string_view op) {
       {kernel_op::kGather, GatherKernel()},
       {kernel_op::kGatherElements, GatherElementsKernel()},
       {kernel_op::kGatherNd, GatherNdKernel()},
+      {kernel_op::kScatterElements, ScatterElementsKernel()},
+      {kernel_op::kScatterNd, ScatterNdKernel()},
+      {kernel_op::kConvInputGrad, ConvolutionGradKernel()},
+      {kernel_op::kConvWeightGrad, ConvolutionGradKernel()},
+      {kernel_op::kMaxPoolIndices, MaxPoolIndicesKernel()},
+      {kernel_op::kMaxPoolGrad, MaxPoolGradKernel()},
+      {kernel_op::kAveragePoolGrad, AveragePoolGradKernel()},
+      {kernel_op::kBatchNormTraining, BatchNormKernel()},
+      {kernel_op::kBatchNormGrad, NormGradKernel()},
+      {kernel_op::kLayerNormTraining, LayerNormTrainingKernel()},
+      {kernel_op::kLayerNormGrad, NormGradKernel()},
+      {kernel_op::kAttention, AttentionKernel()},
+      {kernel_op::kAttentionGrad, AttentionGradKernel()},
+      {kernel_op::kCrossEntropy, CrossEntropyKernel()},
+      {kernel_op::kCrossEntropyGrad, CrossEntropyKernel()},
+      {kernel_op::kEmbeddingGrad, EmbeddingGradKernel()},
+      {kernel_op::kRandomUniform, RandomUniformKernel()},
+      {kernel_op::kDropout, DropoutKernel()},
+      {kernel_op::kAdamUpdate, UpdateKernel()},
+      {kernel_op::kMomentumUpdate, UpdateKernel()},
   };
   const auto found = kKernels.find(op);
   return found == kKernels.end() ? nullptr : &found->second;

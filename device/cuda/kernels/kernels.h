@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "device/cuda/device_code/geometry.h"
 #include "device/cuda/launch_target.h"
 #include "device/kernel.h"
+#include "graph/kernel_ops.h"
 
 namespace greenroom::cuda {
 
@@ -26,6 +28,7 @@ KernelDef CopyKernel();
 KernelDef ConcatKernel();
 KernelDef ElementwiseKernel();
 KernelDef ConvolutionKernel();
+KernelDef ConvTransposeKernel();
 KernelDef MatMulKernel();
 KernelDef PoolKernel();
 KernelDef LayerNormKernel();
@@ -36,13 +39,33 @@ KernelDef CumSumKernel();
 KernelDef GatherKernel();
 KernelDef GatherElementsKernel();
 KernelDef GatherNdKernel();
+KernelDef ScatterElementsKernel();
+KernelDef ScatterNdKernel();
+KernelDef ConvolutionGradKernel();
+KernelDef MaxPoolIndicesKernel();
+KernelDef MaxPoolGradKernel();
+KernelDef AveragePoolGradKernel();
+KernelDef BatchNormKernel();
+KernelDef LayerNormTrainingKernel();
+KernelDef NormGradKernel();
+KernelDef AttentionKernel();
+KernelDef AttentionGradKernel();
+KernelDef CrossEntropyKernel();
+KernelDef EmbeddingGradKernel();
+KernelDef RandomUniformKernel();
+KernelDef DropoutKernel();
+KernelDef UpdateKernel();
 
 inline bool Always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
 
 // float32, float16 or bfloat16.
 inline bool AccumulatesInFloat32(DType dtype) { return IsFloat(dtype) && dtype != DType::kFloat64; }
 
-// Whether every input that is present has one and the same of those types.
+// These two look at the first input.
+bool TakesFloats(const Graph& graph, const Node& node);
+bool ComputesInFloat32(const Graph& graph, const Node& node);
+
+// Whether every input that is present has one and the same type that accumulates in float32.
 bool TakesOneFloatType(const Graph& graph, const Node& node);
 
 inline bool IsVectorAligned(const void* address) {
@@ -57,6 +80,12 @@ inline LaunchTarget& TargetOf(const LaunchArgs& args) {
 // of its tensors once. Only its size beside that of other kernels matters.
 double RoughNanoseconds(Bytes moved, double products = 0);
 double RoughNanoseconds(const KernelRequest& request, double products = 0);
+
+// A plan with every operand dense and row-major, and the time that it takes to move them.
+KernelPlan DensePlan(const KernelRequest& request, std::string implementation);
+
+// kAdd for a mean.
+Opcode CombiningOpcode(Reduction reduction);
 
 // A kernel that calls `launch`, which owns all that it needs.
 template <class Launcher>

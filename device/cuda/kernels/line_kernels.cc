@@ -14,7 +14,6 @@
 namespace greenroom::cuda {
 namespace {
 
-constexpr std::int64_t kWholeLines = std::numeric_limits<std::int64_t>::max();
 // A longer reduction takes two passes, so that many blocks share it and no sum runs long.
 constexpr std::int64_t kMostVectorsToReduce = 32;
 
@@ -53,6 +52,10 @@ struct LineLaunch {
     if constexpr (std::is_same_v<Parameters, LayerNormParameters>) {
       parameters.scale = args.inputs.size() > 2 ? args.inputs[1] : nullptr;
       parameters.bias = args.inputs.size() > 2 ? args.inputs[2] : nullptr;
+      if (args.outputs.size() > 2) {
+        parameters.mean = args.out<float>(1);
+        parameters.rstd = args.out<float>(2);
+      }
     }
     return grid.Launch(args, parameters);
   }
@@ -75,13 +78,13 @@ Result<BuiltKernel> BuildAlong(const KernelRequest& request, Gpu& gpu, std::int6
   const Slabs slabs = Slabs::Around(request.layouts[0], {axis});
   parameters.operands = OperandsFor(request, slabs);
   GR_ASSIGN(LineLaunch<Parameters> launch, Prepare(gpu, kernel, parameters));
-  return MakeKernel(PlanFor(request, slabs, "cuda " + kernel), std::move(launch));
-}
-
-Opcode CombiningOpcode(Reduction reduction) {
-  if (reduction == Reduction::kMax) return Opcode::kMax;
-  if (reduction == Reduction::kMin) return Opcode::kMin;
-  return reduction == Reduction::kProduct ? Opcode::kMul : Opcode::kAdd;
+  KernelPlan plan = PlanFor(request, slabs, "cuda " + kernel);
+  // A thread overwrites only the elements that it has read itself, in its last pass.
+  if (std::is_same_v<Parameters, SoftmaxParameters> ||
+      std::is_same_v<Parameters, LayerNormParameters>) {
+    plan.reuses = {{0, 0}};
+  }
+  return MakeKernel(std::move(plan), std::move(launch));
 }
 
 template <class T>
@@ -160,15 +163,18 @@ Result<BuiltKernel> BuildLayerNorm(const KernelRequest& request, const BuildCont
   GR_ASSIGN(
       BuiltKernel built,
       BuildAlong(request, context.gpu, std::ssize(request.output().dims) - 1, "LayerNormFloat32",
-                 LayerNormParameters{.epsilon = request.node.Float("epsilon")}));
+                 LayerNormParameters{.vector_dtype = request.input(request.has(1) ? 1 : 0).dtype,
+                                     .epsilon = request.node.Float("epsilon")}));
   for (const size_t vector : {1, 2}) {
     if (request.has(vector)) built.plan.inputs[vector] = Layout::Dense(request.input(vector).dims);
   }
+  // Training's statistics follow the order of the lines.
+  for (size_t i = 1; i < request.node.outputs.size(); ++i) {
+    const Dims order =
+        Slabs::Around(request.layouts[0], {std::ssize(request.output().dims) - 1}).order;
+    built.plan.outputs.push_back(Layout::DenseInOrder(request.output(i).dims, order));
+  }
   return built;
-}
-
-bool TakesFloats(const Graph& graph, const Node& node) {
-  return IsFloat(graph.type(node.inputs[0]).dtype);
 }
 
 }  // namespace
@@ -178,5 +184,6 @@ KernelDef ArgReduceKernel() { return {TakesFloatsOr64Bits, BuildArgReduce}; }
 KernelDef CumSumKernel() { return {TakesFloatsOr64Bits, BuildCumSum}; }
 KernelDef SoftmaxKernel() { return {TakesFloats, BuildSoftmax}; }
 KernelDef LayerNormKernel() { return {TakesOneFloatType, BuildLayerNorm}; }
+KernelDef LayerNormTrainingKernel() { return {ComputesInFloat32, BuildLayerNorm}; }
 
 }  // namespace greenroom::cuda

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "device/cuda/device_code/geometry.h"
@@ -24,6 +25,8 @@ Divisor MakeDivisor(std::int64_t value);
 
 // For `elements` in rows of `row_length`.
 Groups MakeGroups(std::int64_t elements, std::int64_t row_length, int lanes);
+
+inline constexpr std::int64_t kWholeLines = std::numeric_limits<std::int64_t>::max();
 
 // Teams that are as large as it takes to hold a part of a line in registers, if a block allows. No
 // member gets more than `most_vectors`; longer lines are cut into parts.

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+
+#include "device/cuda/device_code/geometry.h"
+#include "device/cuda/device_code/update_parameters.h"
+#include "graph/dtype.h"
+
+namespace greenroom::cuda {
+
+// A block works on a square of so many queries, keys or columns of a head at a time.
+inline constexpr int kAttentionTile = 64;
+
+// A tensor of [batch, heads, rows, columns].
+struct HeadMatrices {
+  void* data;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t strides[4];
+};
+
+// The blocks of one kernel, numbered as [batch, heads, tiles of rows, tiles of columns].
+struct AttentionBlocks {
+  std::int64_t count;
+  Divisor down;
+  Divisor across;
+};
+
+struct AttentionParameters {
+  DType dtype = DType::kFloat32;
+  Divisor heads;
+  Divisor queries;
+  float scale;
+  bool causal;
+  RandomSource dropout;  // None, if its key is null.
+
+  HeadMatrices q, k, v, y;
+  HeadMatrices mask;  // Broadcast to the scores. None, if its data is null.
+  HeadMatrices dy, dq, dk, dv;
+  // Both are dense, with a number for each query. `delta` is the sum of dy * y.
+  float* lse;
+  float* delta;
+
+  AttentionBlocks query_blocks;  // Of y, or of dq.
+  AttentionBlocks key_blocks;    // Of dk and dv.
+  Teams rows;                    // Of y, for `delta`.
+};
+
+}  // namespace greenroom::cuda

@@ -1,0 +1,140 @@
+// Attention and its gradient. Heads are read where they lie, and a result is laid out like the
+// operand that it belongs to, so tokens pass to and from the neighbouring products with no copy.
+
+#include <algorithm>
+
+#include "device/cuda/device_code/attention_parameters.h"
+#include "device/cuda/kernels/make_geometry.h"
+#include "device/cuda/kernels/passes.h"
+
+namespace greenroom::cuda {
+namespace {
+
+// Dense, with the depth innermost and the other axes nested as in `model`.
+Layout LaidOutLike(const Dims& dims, const Layout& model) {
+  Dims order = model.MemoryOrder();
+  std::ranges::stable_partition(order, [](std::int64_t axis) { return axis != 3; });
+  return Layout::DenseInOrder(dims, order);
+}
+
+HeadMatrices MatricesOf(const Layout& layout) {
+  HeadMatrices matrices{.rows = layout.dims[2], .columns = layout.dims[3]};
+  std::ranges::copy(layout.strides, matrices.strides);
+  return matrices;
+}
+
+// Plans input `i`. Threads read along a head's rows, so those must be contiguous.
+HeadMatrices Read(const KernelRequest& request, size_t i, KernelPlan& plan) {
+  const Layout& given = request.layouts[i];
+  plan.inputs[i] = given.strides[3] == 1 ? given : LaidOutLike(given.dims, given);
+  return MatricesOf(plan.inputs[i]);
+}
+
+HeadMatrices Write(const KernelRequest& request, size_t i, size_t like, KernelPlan& plan) {
+  plan.outputs[i] = LaidOutLike(request.output(i).dims, plan.inputs[like]);
+  return MatricesOf(plan.outputs[i]);
+}
+
+AttentionBlocks BlocksFor(std::int64_t heads, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t down = DivideRoundingUp(rows, kAttentionTile);
+  const std::int64_t across = DivideRoundingUp(columns, kAttentionTile);
+  return {heads * down * across, MakeDivisor(down), MakeDivisor(across)};
+}
+
+// Which inputs an op has where. k and v follow q, and the key follows the mask.
+struct Places {
+  size_t q;
+  size_t mask;
+};
+constexpr Places kForward = {0, 3};
+constexpr Places kBackward = {1, 6};
+
+// `products` counts the op's products of the scores' size.
+AttentionParameters Describe(const KernelRequest& request, Places places, int products,
+                             KernelPlan& plan) {
+  const Node& node = request.node;
+  const Dims& q = request.input(places.q).dims;
+  const Dims scores = {q[0], q[1], q[2], request.input(places.q + 1).dims[2]};
+  AttentionParameters p{.dtype = request.output().dtype,
+                        .heads = MakeDivisor(q[1]),
+                        .queries = MakeDivisor(q[2]),
+                        .scale = node.Float("scale"),
+                        .causal = node.Int("causal") != 0,
+                        .dropout = {.stream = static_cast<std::uint32_t>(node.Int("stream")),
+                                    .ratio = node.Float("ratio")},
+                        .q = Read(request, places.q, plan),
+                        .k = Read(request, places.q + 1, plan),
+                        .v = Read(request, places.q + 2, plan)};
+  if (request.has(places.mask)) {
+    plan.inputs[places.mask] = request.layouts[places.mask];
+    p.mask = MatricesOf(request.layouts[places.mask].BroadcastTo(scores));
+  }
+  plan.nanoseconds = RoughNanoseconds(
+      request, static_cast<double>(ElementCount(q)) * static_cast<double>(scores[3] * products));
+  return p;
+}
+
+void Bind(AttentionParameters& p, const LaunchArgs& args, Places places) {
+  const auto optional = [&](size_t i) { return i < args.inputs.size() ? args.inputs[i] : nullptr; };
+  p.q.data = args.inputs[places.q];
+  p.k.data = args.inputs[places.q + 1];
+  p.v.data = args.inputs[places.q + 2];
+  p.mask.data = optional(places.mask);
+  p.dropout.key = static_cast<const std::int64_t*>(optional(places.mask + 1));
+}
+
+Result<BuiltKernel> BuildForward(const KernelRequest& request, const BuildContext& context) {
+  KernelPlan plan = DensePlan(request, "cuda tiled attention");
+  AttentionParameters prepared = Describe(request, kForward, 2, plan);
+  prepared.y = Write(request, 0, kForward.q, plan);
+  const Dims& y = request.output().dims;
+  prepared.query_blocks = BlocksFor(y[0] * y[1], y[2], y[3]);
+  return MakePasses(context.gpu, std::move(plan),
+                    {{"Attention", prepared.query_blocks.count * kBlockThreads}}, prepared,
+                    [](AttentionParameters& p, const LaunchArgs& args) {
+                      Bind(p, args, kForward);
+                      p.y.data = args.outputs[0];
+                      p.lse = args.out<float>(1);
+                    });
+}
+
+Result<BuiltKernel> BuildBackward(const KernelRequest& request, const BuildContext& context) {
+  constexpr size_t kY = 4;
+  constexpr size_t kLse = 5;
+  KernelPlan plan = DensePlan(request, "cuda tiled attention");
+  AttentionParameters prepared = Describe(request, kBackward, 7, plan);
+  prepared.dy = Read(request, 0, plan);
+  prepared.y = Read(request, kY, plan);
+  prepared.dq = Write(request, 0, kBackward.q, plan);
+  prepared.dk = Write(request, 1, kBackward.q + 1, plan);
+  prepared.dv = Write(request, 2, kBackward.q + 2, plan);
+  const Dims& y = request.input(kY).dims;
+  const std::int64_t heads = y[0] * y[1];
+  prepared.rows = MakeTeams({.outer = heads * y[2], .length = y[3]}, 1, kWholeLines);
+  prepared.query_blocks = BlocksFor(heads, y[2], prepared.q.columns);
+  prepared.key_blocks = BlocksFor(heads, prepared.k.rows, std::max(prepared.k.columns, y[3]));
+  plan.workspace = request.input(kLse).bytes();
+  // Only the first pass reads y.
+  if (request.output().dims == y) plan.reuses = {{0, kY}};
+  return MakePasses(context.gpu, std::move(plan),
+                    {{"AttentionDelta", ThreadsOf(prepared.rows)},
+                     {"AttentionQueryGrad", prepared.query_blocks.count * kBlockThreads},
+                     {"AttentionKeyGrad", prepared.key_blocks.count * kBlockThreads}},
+                    prepared, [](AttentionParameters& p, const LaunchArgs& args) {
+                      Bind(p, args, kBackward);
+                      p.dy.data = args.inputs[0];
+                      p.y.data = args.inputs[kY];
+                      p.lse = static_cast<float*>(args.inputs[kLse]);
+                      p.delta = static_cast<float*>(args.workspace);
+                      p.dq.data = args.outputs[0];
+                      p.dk.data = args.outputs[1];
+                      p.dv.data = args.outputs[2];
+                    });
+}
+
+}  // namespace
+
+KernelDef AttentionKernel() { return {ComputesInFloat32, BuildForward}; }
+KernelDef AttentionGradKernel() { return {ComputesInFloat32, BuildBackward}; }
+
+}  // namespace greenroom::cuda

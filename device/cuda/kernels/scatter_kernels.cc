@@ -1,0 +1,129 @@
+// Kernels that write at indices: ScatterElements, ScatterND and EmbeddingGrad. One that is out of
+// range becomes an error of the stream.
+
+#include <bit>
+#include <utility>
+
+#include "device/cuda/device_code/scatter_parameters.h"
+#include "device/cuda/kernels/grid.h"
+#include "device/cuda/kernels/index_tuples.h"
+#include "device/cuda/kernels/make_geometry.h"
+#include "graph/kernel_ops.h"
+
+namespace greenroom::cuda {
+namespace {
+
+int BitsFor(std::int64_t count) { return std::bit_width(static_cast<std::uint64_t>(count)); }
+
+// A key has to hold a row of the output and the number of an update.
+bool KeysFit(const Graph& graph, const Node& node) {
+  const auto bits = [&](ValueId value) { return BitsFor(ElementCount(graph.type(value).dims)); };
+  return bits(node.outputs[0]) + bits(node.inputs[1]) < 64;
+}
+
+struct ScatterLaunch {
+  Grid keys_grid;
+  Grid merge_grid;
+  Grid scatter_grid;
+  ScatterKeyParameters keys;
+  ScatterParameters scatter;
+  bool has_data;  // The inputs are (data, indices, updates), or else (updates, indices).
+
+  Status operator()(const LaunchArgs& args) const {
+    auto* sorted = static_cast<std::uint64_t*>(args.workspace);
+    std::uint64_t* spare = sorted + keys.count;
+    ScatterKeyParameters first = keys;
+    first.keys = sorted;
+    first.indices.data = args.in<std::int64_t>(1);
+    first.indices.fault = FaultFieldsOf(args);
+    GR_TRY(keys_grid.Launch(args, first));
+
+    for (std::int64_t run = 1; run < keys.count; run *= kMergedRuns) {
+      MergeParameters merge{sorted, spare, keys.count, run};
+      GR_TRY(merge_grid.Launch(args, merge));
+      std::swap(sorted, spare);
+    }
+
+    ScatterParameters last = scatter;
+    last.keys = sorted;
+    last.data = has_data ? args.inputs[0] : nullptr;
+    last.updates = args.inputs[has_data ? 2 : 0];
+    last.output = args.outputs[0];
+    return scatter_grid.Launch(args, last);
+  }
+};
+
+// `keys` says where the updates go, each of which has `row_length` elements.
+Result<BuiltKernel> BuildScatter(const KernelRequest& request, Gpu& gpu, ScatterKeyParameters keys,
+                                 std::int64_t row_length, Opcode opcode) {
+  const TensorType& output = request.output();
+  const DType compute = ComputeTypeFor(output.dtype);
+  const bool has_data = request.has(2);
+  keys.count = ElementCount(request.input(1).dims) / keys.indices.depth;
+  keys.number_bits = BitsFor(keys.count);
+  const ScatterParameters scatter{
+      .count = keys.count,
+      .number_bits = keys.number_bits,
+      .groups = MakeGroups(ElementCount(output.dims), row_length, LanesOf(compute)),
+      .dtype = output.dtype,
+      .opcode = opcode};
+
+  KernelPlan plan = DensePlan(request, "cuda sorted scatter");
+  plan.workspace = Bytes(2 * sizeof(std::uint64_t) * keys.count);
+  for (std::int64_t run = 1; run < keys.count; run *= kMergedRuns) {
+    plan.nanoseconds += RoughNanoseconds(plan.workspace);
+  }
+  if (has_data) plan.reuses = {{0, 0}};
+  GR_ASSIGN(Grid keys_grid, Grid::For(gpu, "ScatterKeys", keys.count));
+  GR_ASSIGN(Grid merge_grid, Grid::For(gpu, "MergeRuns", keys.count));
+  GR_ASSIGN(Grid scatter_grid,
+            Grid::For(gpu, TypedKernel("Scatter", compute), scatter.groups.count));
+  return MakeKernel(std::move(plan),
+                    ScatterLaunch{std::move(keys_grid), std::move(merge_grid),
+                                  std::move(scatter_grid), keys, scatter, has_data});
+}
+
+Opcode OpcodeOf(const Node& node) {
+  const std::int64_t reduction = node.Int("reduction");
+  return reduction < 0 ? Opcode::kIdentity : CombiningOpcode(static_cast<Reduction>(reduction));
+}
+
+// For tuples that name whole rows of the output, which has axes of `sizes` before them.
+ScatterKeyParameters RowKeys(std::span<const std::int64_t> sizes, std::int64_t skipped_row) {
+  return {.indices = TuplesFor(sizes), .strides = {.column = 1}, .skipped_row = skipped_row};
+}
+
+Result<BuiltKernel> BuildScatterElements(const KernelRequest& request,
+                                         const BuildContext& context) {
+  const Dims& dims = request.output().dims;
+  const std::int64_t axis = request.node.Int("axis");
+  const Layout walk = WalkWithIndex(Layout::Dense(dims), request.input(1).dims, axis);
+  return BuildScatter(request, context.gpu,
+                      {.indices = TuplesFor({&dims[axis], 1}),
+                       .shape = RowsOf<kAllAxes>(walk),
+                       .strides = StridesOf<kAllAxes>(walk),
+                       .skipped_row = -1},
+                      1, OpcodeOf(request.node));
+}
+
+Result<BuiltKernel> BuildScatterNd(const KernelRequest& request, const BuildContext& context) {
+  const Dims& dims = request.output().dims;
+  const auto kept = dims.begin() + request.input(1).dims.back();
+  return BuildScatter(request, context.gpu, RowKeys({dims.begin(), kept}, -1),
+                      ElementCount({kept, dims.end()}), OpcodeOf(request.node));
+}
+
+Result<BuiltKernel> BuildEmbeddingGrad(const KernelRequest& request, const BuildContext& context) {
+  const Dims& dims = request.output().dims;
+  return BuildScatter(request, context.gpu,
+                      RowKeys({dims.data(), 1}, request.node.Int("padding_index")), dims[1],
+                      Opcode::kAdd);
+}
+
+}  // namespace
+
+KernelDef ScatterElementsKernel() { return {KeysFit, BuildScatterElements}; }
+KernelDef ScatterNdKernel() { return {KeysFit, BuildScatterNd}; }
+KernelDef EmbeddingGradKernel() { return {KeysFit, BuildEmbeddingGrad}; }
+
+}  // namespace greenroom::cuda
