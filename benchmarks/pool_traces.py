@@ -27,7 +27,7 @@ def record(name: str, steps: int, path: Path) -> None:
         for step in range(steps):
             x, y = workload.batch(step)
             optimizer.zero_grad()
-            workload.loss_fn(workload.model(x), y).backward()  # type: ignore[no-untyped-call]
+            workload.loss_fn(workload.model(x), y).backward()
             optimizer.step()
     profiler.export_chrome_trace(str(path))
 
