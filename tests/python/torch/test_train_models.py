@@ -79,7 +79,7 @@ class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()
         self.lstm, self.gru = nn.LSTM(4, 6, batch_first=True), nn.GRU(6, 5, batch_first=True)
-        self.head = nn.utils.parametrizations.weight_norm(nn.Linear(5, 4))
+        self.head = nn.utils.parametrizations.spectral_norm(nn.Linear(5, 4))
 
     def forward(self, x):
         return self.head(self.gru(self.lstm(x)[0])[1][0])

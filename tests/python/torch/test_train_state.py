@@ -268,15 +268,15 @@ def test_autograd_notices_that_a_step_changed_the_weights():
 
 def test_each_gradient_is_freed_early_and_a_budget_holds():
     def build(budget):
-        model = nn.Sequential(*(nn.Linear(256, 256) for _ in range(12)))
+        model = nn.Sequential(*(nn.Linear(256, 256) for _ in range(40)))
         return TrainStep(model, mse, adamw(model), budget)
 
-    x, layer = torch.randn(4, 256), 256 * 257 * 4
-    step = build("16MiB")
+    x, layer = torch.randn(2, 256), 256 * 257 * 4
+    step = build("40MiB")
     losses = [step(x, x) for _ in range(3)]
     stats = step.stats()
     assert 0 < stats.transient_bytes < 3 * layer
-    assert 3 * 12 * layer < stats.peak_bytes < 16 << 20
+    assert 3 * 40 * layer < stats.peak_bytes < 40 << 20
     assert len({float(loss) for loss in losses}) == 3
 
     with pytest.raises(greenroom.OutOfMemoryError):

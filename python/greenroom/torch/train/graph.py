@@ -15,7 +15,7 @@ from greenroom.torch.train import batch
 from greenroom.torch.train.layout import KEY, Layout
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.trace import Joint
-from greenroom.torch.train.updates import GradientOptions, Updates
+from greenroom.torch.train.updates import GradientOptions, Rates, Updates
 from greenroom.torch.values import Emitter, Value
 
 
@@ -55,6 +55,7 @@ def build_graph(
         while name in variables:
             name += "_"
         inputs.append(emit.input(name, dtype, shape))
+    rates = Rates(layout, variables, options.accumulate)
     refs = [None if value is None else value.ref for value in inputs]
     try:
         lowered = lowering.lower(emit.builder, joint.module, refs, variables[KEY].ref)
@@ -76,7 +77,7 @@ def build_graph(
     for name, value in zip(joint.mutated, outputs, strict=True):
         if name in variables:
             updates.assign(name, value)
-    updates.apply({name: gradients[name] for name in layout.trained}, options)
+    updates.apply({name: gradients[name] for name in layout.trained}, rates, options)
     if lowered.uses_key:
         updates.advance_key()
     return StepGraph(emit.builder.build(), lowered.fallback_ops, lowered.uses_key)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -23,6 +22,49 @@ class GradientOptions:
     accumulate: int
     clip_norm: float | None
     clip_value: float | None
+
+
+class Rates:
+    """A row of rates for each of the optimizer's parameters, since each has its own step count.
+
+    Add it before the forward pass: an update can move only as early as its rates are known.
+    """
+
+    def __init__(self, layout: names.Layout, variables: Mapping[str, Value], batches: int) -> None:
+        emit = variables[names.RATES].emit
+        emit.name = "rates"
+        idle = _IDLE_ADAM if layout.adam else _IDLE_MOMENTUM
+        self._columns = emit.range(len(idle))
+        table = variables[names.RATES].gather(0, emit.integers(e.group for e in layout.optimized))
+        steps = variables[names.STEPS].along(0, 2).to(torch.float64)
+        if layout.adam:
+            bias = 1 - table.slice(1, AdamRate.BETA1, 2).map("Pow", steps + 1)
+            columns = [
+                table.slice(1, 0, AdamRate.STEP_SIZE),
+                table.slice(1, AdamRate.STEP_SIZE, 1) / bias.slice(1, 0, 1),
+                bias.slice(1, 1, 1).map("Sqrt"),
+                table.slice(1, AdamRate.EPSILON, 1),
+            ]
+            table = concat(columns, 1)
+        else:
+            # PyTorch starts the velocity at the first gradient, with no dampening.
+            table = ((steps < 1) & self._columns.equals(int(MomentumRate.GAIN))).select(1, table)
+
+        self.due: Value | None = None  # Whether this batch ends an accumulation.
+        if batches > 1:
+            self.due = variables[names.ACCUMULATED] >= batches - 1
+            table = self.due.select(table, emit.constant(torch.tensor(idle).double()))
+        self._set(table)
+
+    def scale_gradients(self, factor: Value) -> None:
+        factors = self._columns.equals(int(AdamRate.GRADIENT_SCALE)).select(factor, 1)
+        self._set(self._tables[torch.float64] * factors)
+
+    def row(self, index: int, dtype: torch.dtype) -> Value:
+        return self._tables[compute_type(dtype)].slice(0, index, 1).flat()
+
+    def _set(self, table: Value) -> None:
+        self._tables = {dtype: table.to(dtype) for dtype in (torch.float32, torch.float64)}
 
 
 class Updates:
@@ -48,68 +90,39 @@ class Updates:
         self._emit.name = "next random key"
         self.assign(names.KEY, self._variables[names.KEY] + self._emit.integers([0, 1]))
 
-    def apply(self, gradients: Mapping[str, Value], options: GradientOptions) -> None:
+    def apply(self, gradients: Mapping[str, Value], rates: Rates, options: GradientOptions) -> None:
         sums = dict(gradients)
-        due = self._accumulate(sums, options.accumulate) if options.accumulate > 1 else None
+        if rates.due is not None:
+            self._accumulate(sums, rates.due)
         self._emit.name = "clip gradients"
         # The rates turn the sums over an accumulation's batches into means.
         if options.clip_value is not None:
             limit = options.clip_value * options.accumulate
             sums = {name: total.map("Clip", -limit, limit) for name, total in sums.items()}
-        factor = None
         if options.clip_norm is not None:
-            factor = _clip_factor(list(sums.values()), options.clip_norm, options.accumulate)
+            rates.scale_gradients(
+                _clip_factor(list(sums.values()), options.clip_norm, options.accumulate)
+            )
 
-        self._emit.name = "rates"
-        table = self._rates(factor, due)
-        rates = {dtype: table.to(dtype) for dtype in (torch.float32, torch.float64)}
         for index, each in enumerate(self._layout.optimized):
             if each.name in sums:
                 self._emit.name = f"update {each.name}"
-                row = rates[compute_type(each.weight.dtype)].slice(0, index, 1).flat()
-                self._update(each, sums[each.name], row)
+                self._update(each, sums[each.name], rates.row(index, each.weight.dtype))
 
         self._emit.name = "count steps"
-        counted = self._constant([each.name in sums for each in self._layout.optimized], torch.bool)
-        counted = counted if due is None else counted & due
+        counted = self._emit.constant(
+            torch.tensor([e.name in sums for e in self._layout.optimized])
+        )
+        counted = counted if rates.due is None else counted & rates.due
         self.assign(names.STEPS, self._variables[names.STEPS] + counted.to(torch.float32))
 
-    def _accumulate(self, gradients: dict[str, Value], batches: int) -> Value:
-        """Replaces the gradients with their running sums, and returns whether an update is due."""
+    def _accumulate(self, gradients: dict[str, Value], due: Value) -> None:
+        """Replaces the gradients with their running sums."""
         self._emit.name = "accumulate"
-        count = self._variables[names.ACCUMULATED] + 1
-        due = count >= batches
-        self.assign(names.ACCUMULATED, due.select(0, count))
+        self.assign(names.ACCUMULATED, due.select(0, self._variables[names.ACCUMULATED] + 1))
         for name, gradient in gradients.items():
             gradients[name] = self._variables[names.ACCUMULATOR + name] + gradient
             self.assign(names.ACCUMULATOR + name, due.select(0, gradients[name]))
-        return due
-
-    def _rates(self, clip_factor: Value | None, due: Value | None) -> Value:
-        """A float64 row for each parameter, since each has a step count of its own."""
-        idle = _IDLE_ADAM if self._layout.adam else _IDLE_MOMENTUM
-        groups = self._emit.integers(each.group for each in self._layout.optimized)
-        table = self._variables[names.RATES].gather(0, groups)
-        steps = self._variables[names.STEPS].along(0, 2).to(torch.float64)
-
-        def only(column: int) -> Value:
-            return self._constant([index == column for index in range(len(idle))], torch.bool)
-
-        if self._layout.adam:
-            bias = 1 - table.slice(1, AdamRate.BETA1, 2).map("Pow", steps + 1)
-            columns = [
-                table.slice(1, 0, AdamRate.STEP_SIZE),
-                table.slice(1, AdamRate.STEP_SIZE, 1) / bias.slice(1, 0, 1),
-                bias.slice(1, 1, 1).map("Sqrt"),
-                table.slice(1, AdamRate.EPSILON, 1),
-            ]
-            table = concat(columns, 1)
-        else:
-            # PyTorch starts the velocity at the first gradient, with no dampening.
-            table = ((steps < 1) & only(MomentumRate.GAIN)).select(1, table)
-        if clip_factor is not None:
-            table = table * only(AdamRate.GRADIENT_SCALE).select(clip_factor, 1)
-        return table if due is None else due.select(table, self._constant(idle, torch.float64))
 
     def _update(self, each: names.Optimized, gradient: Value, rates: Value) -> None:
         written = [each.name, *(names.state_variable(each.name, entry) for entry in each.entries)]
@@ -138,9 +151,6 @@ class Updates:
         change = mean / (root / rate(AdamRate.CORRECTION) + rate(AdamRate.EPSILON))
         decayed = weight * rate(AdamRate.WEIGHT_DECAY)
         self.assign(each.name, decayed - change * rate(AdamRate.STEP_SIZE))
-
-    def _constant(self, value: Any, dtype: torch.dtype) -> Value:
-        return self._emit.constant(torch.tensor(value, dtype=dtype, device="cpu"))
 
 
 def _clip_factor(sums: list[Value], limit: float, batches: int) -> Value:
