@@ -248,7 +248,9 @@ class QueryBlock {
 template <class T>
 BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
-  std::copy_n(request.layouts.begin(), 4, plan.inputs.begin());
+  for (const size_t i : {0, 1, 2, 3}) {
+    if (request.has(i)) plan.inputs[i] = request.layouts[i];
+  }
   plan.outputs[0] = HeadsLike(request.layouts[0], request.output().dims);
   const Problem<T> p(request, plan, /*gradient=*/false);
   const std::int64_t blocks = CeilDiv(p.queries, kQueryBlock);
@@ -269,7 +271,9 @@ BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
 template <class T>
 BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
-  for (const size_t i : {0, 1, 2, 3, 4, 6}) plan.inputs[i] = request.layouts[i];
+  for (const size_t i : {0, 1, 2, 3, 4, 6}) {
+    if (request.has(i)) plan.inputs[i] = request.layouts[i];
+  }
   for (size_t i = 0; i < 3; ++i) {
     plan.outputs[i] = HeadsLike(request.layouts[1], request.output(i).dims);
   }
