@@ -85,6 +85,14 @@ class Recurrent(nn.Module):
         return self.head(self.gru(self.lstm(x)[0])[1][0])
 
 
+class CausalEncoder(nn.TransformerEncoder):
+    def __init__(self):
+        super().__init__(nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, batch_first=True), 1)
+
+    def forward(self, x):
+        return super().forward(x, nn.Transformer.generate_square_subsequent_mask(3)).mean(1)
+
+
 def checkpointed_gpt_neox():
     case = text(transformers.GPTNeoXForCausalLM, intermediate_size=48)
     case[0].model.activation_checkpointing_enable()
@@ -118,6 +126,7 @@ ARCHITECTURES = {
         decoder_start_token_id=0,
     ),
     "gpt_neox": checkpointed_gpt_neox,
+    "encoder": lambda: (CausalEncoder(), cross_entropy, (torch.randn(4, 3, 4), torch.arange(4))),
     "lstm_gru": lambda: (Recurrent(), cross_entropy, (torch.randn(4, 3, 4), torch.arange(4))),
 }
 

@@ -101,14 +101,26 @@ def test_tied_and_unused_weights():
     assert pair.model.head.weight is pair.model.embed.weight
 
 
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, dy):
+        return 2 * dy * ctx.saved_tensors[0]
+
+
 def test_parameters_of_the_loss_and_of_closures_train():
     def run(make_step):
         model, scale = small_net(), nn.Parameter(torch.tensor(0.5))
         penalised = [model[0].weight]
-        optimizer = optim.Adam([*model.parameters(), scale], lr=0.01)
+        optimizer = optim.SGD([*model.parameters(), scale], lr=0.1)
 
         def loss_fn(output, y):
-            return (output * scale - y).square().mean() + 0.1 * penalised[0].abs().sum()
+            penalty = 0.1 * penalised[0].abs().sum() + Square.apply(scale)
+            return (output * scale - y).square().mean() + penalty
 
         step = make_step(model, loss_fn, optimizer)
         return [step(*batch(index)) for index in range(4)], scale, model.state_dict()

@@ -72,13 +72,11 @@ class _Substitution(torch.overrides.TorchFunctionMode):
             place = _user_line(traceback.extract_stack())
             raise UnsupportedStepError(f"{what} cannot be part of a graph{place}")
         # LayerDrop asks `torch.rand([]) < rate`, which is no branch at the usual rate of 0.
-        if (
-            name == "lt"
-            and args[0] is self._last_draw
-            and isinstance(args[1], int | float)
-            and args[1] <= 0
-        ):
+        if name == "lt" and args[0] is self._last_draw and _is_zero(args[1]):
             return torch.tensor(False)
+        # nn.Transformer looks at its mask only to pick a faster kernel, and applies it either way.
+        if name == "item" and _called_from("_detect_is_causal_mask"):
+            return False
         args, kwargs = _pytree.tree_map_only(torch.Tensor, self._substitute, (args, kwargs or {}))
         # torch.utils.checkpoint would run the code again during the backward pass, beyond this
         # mode's reach. Keeping the tensors turns it off, and leaves recomputing to the budget.
@@ -89,6 +87,14 @@ class _Substitution(torch.overrides.TorchFunctionMode):
         if func is torch.rand and result.dim() == 0:
             self._last_draw = result
         return result
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, int | float) and value == 0
+
+
+def _called_from(function: str) -> bool:
+    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(None))
 
 
 def _itself(tensor: torch.Tensor) -> torch.Tensor:
@@ -141,21 +147,35 @@ def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     return torch._from_functional_tensor(tensor.elem)
 
 
-def _gradients(loss: Any, weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def _gradients(
+    loss: Any, weights: dict[str, tuple[torch.Tensor, torch.Tensor]]
+) -> dict[str, torch.Tensor]:
+    """Each weight is its stand-in and itself, which a closure can hand to an autograd.Function."""
     if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
         found = f"{loss.dtype} {list(loss.shape)}" if torch.is_tensor(loss) else type(loss).__name__
         raise ValueError(f"loss_fn must return a floating-point tensor of one element, not {found}")
-    gradients: Sequence[torch.Tensor | None] = [None] * len(weights)
-    if loss.requires_grad and weights:
+    found: dict[str, torch.Tensor] = {}
+    leaves = [(name, tensor) for name, pair in weights.items() for tensor in pair]
+    if loss.requires_grad and leaves:
         with torch.autocast(loss.device.type, enabled=False):
-            gradients = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
-    found_gradients = {n: g for n, g in zip(weights, gradients, strict=True) if g is not None}
-    if not found_gradients:
+            parts = torch.autograd.grad(loss, [tensor for _, tensor in leaves], allow_unused=True)
+        for (name, _), part in zip(leaves, parts, strict=True):
+            if part is not None and part.layout != torch.strided:
+                raise UnsupportedStepError(f"{name} has a sparse gradient")
+            if part is not None:
+                found[name] = found[name] + part if name in found else part
+    if not found:
         raise ValueError("the loss depends on none of the optimizer's parameters that require grad")
-    for name, gradient in found_gradients.items():
-        if gradient.layout != torch.strided:
-            raise UnsupportedStepError(f"{name} has a sparse gradient")
-    return found_gradients
+    return found
+
+
+def _replace_constants(module: torch.fx.GraphModule, tensors: dict[str, torch.Tensor]) -> None:
+    """A real tensor that a custom backward function reads was traced as a constant."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    by_tensor = dict(zip(map(id, tensors.values()), placeholders, strict=False))
+    for node in module.graph.find_nodes(op="get_attr"):
+        if placeholder := by_tensor.get(id(getattr(module, node.target, None))):
+            node.replace_all_uses_with(placeholder)
 
 
 class Tracer:
@@ -194,6 +214,7 @@ class Tracer:
                 "while tracing. Keep state in a buffer, draw from PyTorch's generator, return "
                 "values from loss_fn, and fill a cache with one eager forward pass beforehand"
             )
+        _replace_constants(joint.module, joint.tensors)
         lowering.rewrite(joint.module)
         for name in joint.used():
             check_tensor(name, joint.tensors[name], self._device)
@@ -210,7 +231,11 @@ class Tracer:
                 with _Substitution(stand_ins, self._unknown):
                     result = self._compute_loss(iter(wrapped[len(named) :]))
                 loss = result[0] if isinstance(result, tuple) and result else result
-                weights = {n: t for n, t in named.items() if n in optimized and t.requires_grad}
+                weights = {
+                    n: (t, tensors[n])
+                    for n, t in named.items()
+                    if n in optimized and t.requires_grad
+                }
                 gradients = _gradients(loss, weights)
             mutated = {
                 name: replaced.get(id(tensors[name]), stand_in)
