@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+
 from greenroom.torch import fused_ops, ops  # noqa: F401 (`ops` fills the table of rules)
 from greenroom.torch.capture import can_fuse, next_draw
 from greenroom.torch.rules import aten, rule_for
 from greenroom.torch.values import is_native
-
-import torch
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 # Beyond PyTorch's decompositions into its core ops.
 _MORE = (
@@ -22,7 +22,6 @@ _MORE = (
     aten._upsample_nearest_exact3d,
     aten.addmv,
     aten.dist,
-    aten.grid_sampler_2d,
     aten.narrow_copy,
     aten.permute_copy,
     aten.unbind_copy,
@@ -50,8 +49,13 @@ def _below_one(size: Any, device: torch.device, dtype: torch.dtype) -> torch.Ten
     return (draws * steps).floor() / steps
 
 
+def _above_zero(size: Any, device: torch.device) -> torch.Tensor:
+    """Uniform draws whose logarithm is neither infinite nor zero."""
+    return _uniform(size, device).clamp_min(2**-25)
+
+
 def _normal(size: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-    radius = (-2 * (1 - _uniform(size, device)).log()).sqrt()
+    radius = (-2 * _above_zero(size, device).log()).sqrt()
     return radius * (2 * math.pi * _uniform(size, device)).cos()
 
 
@@ -72,7 +76,9 @@ def _random_ops() -> dict[Any, Callable[..., Any]]:
     )
     normal = _fills(lambda x, mean=0.0, std=1.0: mean + std * _normal(x.shape, x.device, x.dtype))
     bernoulli = _fills(lambda x, p=None: _uniform(x.shape, x.device) < (x if p is None else p))
+    exponential = _fills(lambda x, rate=1.0: -_above_zero(x.shape, x.device).log() / rate)
     return {
+        aten.exponential.default: exponential,
         aten.bernoulli.default: bernoulli,
         aten.bernoulli.p: bernoulli,
         aten.bernoulli.Tensor: bernoulli,

@@ -7,10 +7,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from greenroom.torch.rules import Call, aten, lowers, pointwise
 from greenroom.torch.values import Operand, Value
-
-import torch
 
 _FUNCTIONS = {
     aten.acos: "Acos",
@@ -161,6 +161,19 @@ def _sign(x: Value) -> Value:
     if x.dtype.is_floating_point:
         return x.map("IsNaN").select(0, x.map("Sign"))
     return x if x.dtype == torch.bool else x.map("Sign")
+
+
+@lowers(aten.signbit)
+def _signbit(call: Call, x: Value) -> Value:
+    if x.dtype.is_floating_point:
+        return (x < 0) | (1 / x.widened() < 0)
+    return x < 0
+
+
+@lowers(aten.copysign)
+def _copysign(call: Call, x: Value, y: Operand) -> Value:
+    size = abs(call.wide(x))
+    return _signbit(call, call.wide(y)).select(-size, size)
 
 
 @pointwise(aten.maximum, aten.max.other, operands=2)

@@ -8,8 +8,6 @@ from typing import Any
 from greenroom.torch.rules import Call, aten, lowers, require
 from greenroom.torch.values import Value
 
-import torch
-
 
 def per_axis(sizes: int | Sequence[int], rank: int) -> list[int]:
     """PyTorch lets one size stand for every spatial axis."""
@@ -17,13 +15,8 @@ def per_axis(sizes: int | Sequence[int], rank: int) -> list[int]:
     return listed * rank if len(listed) == 1 else listed
 
 
-def require_window_kernel(x: Value) -> None:
-    require(x.dtype in (torch.float32, torch.float16, torch.bfloat16))
-
-
 def _window(w: Value, stride: Any, padding: Any, dilation: Any, groups: int) -> dict[str, Any]:
-    require_window_kernel(w)
-    require(w.size > 0)
+    require(w.dtype.is_floating_point and w.size > 0)
     rank = w.rank - 2
     return {
         "strides": per_axis(stride, rank),

@@ -113,6 +113,28 @@ def _scatter_reduce(
     return (total if total.dtype.is_floating_point else total - total.map("Mod", count)) / count
 
 
+def _set_before(mask: Value) -> Value:
+    """For each element, how many of those before it in row-major order are true."""
+    counts = mask.flat().to(torch.int64).op("CumSum", mask.emit.integers([0]), exclusive=1)
+    return counts.reshape(mask.shape)
+
+
+@lowers(aten.masked_scatter)
+def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    require(source.size > 0)
+    mask = mask.expand(call.shape)
+    return mask.select(source.flat().gather(0, mask.select(_set_before(mask), 0)), x)
+
+
+@lowers(aten.masked_scatter_backward)
+def _masked_scatter_backward(call: Call, dy: Value, mask: Value, shape: list[int]) -> Value:
+    size, mask = math.prod(shape), mask.expand(dy.shape).flat()
+    places = mask.select(_set_before(mask), size)
+    # What the mask leaves out goes to one more element, which is dropped.
+    spread = _scatter(call, dy.like(0).expand((size + 1,)), 0, places, dy.flat())
+    return spread.slice(0, 0, size)
+
+
 class _Selection:
     """x[indices], for integer indices. The engine wants the indexed axes in front."""
 

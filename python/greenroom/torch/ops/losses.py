@@ -1,15 +1,15 @@
-"""Cross entropy and the negative log-likelihood, and their gradients."""
+"""Cross entropies and the negative log-likelihood, and their gradients."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from greenroom.torch import fused_ops
 from greenroom.torch.ops.indexing import gather
 from greenroom.torch.rules import Call, aten, lowers
 from greenroom.torch.values import Value, compute_type
-
-import torch
 
 _NONE, _MEAN = 0, 1  # ATen's numbers for a loss's reduction.
 
@@ -81,3 +81,21 @@ def _cross_entropy_backward(
     weight, reduction, ignored, total, lse = options
     rows = _Targets(call, target, weight, reduction, ignored).row_gradients(dloss, total)
     return logits.op("ai.greenroom.CrossEntropyGrad", target, lse, rows, ignore_index=ignored)
+
+
+@lowers(aten.binary_cross_entropy)
+def _binary_cross_entropy(
+    call: Call, x: Value, target: Value, weight: Value | None = None, reduction: int = _MEAN
+) -> Value:
+    x, target = call.wide(x), call.wide(target)
+    log_p, log_q = (log.map("Max", -100) for log in (x.map("Log"), (-x).map("ai.greenroom.Log1p")))
+    losses = ((target - 1) * log_q - target * log_p) * (1 if weight is None else weight)
+    if reduction != _NONE:
+        losses = losses.reduce("Mean" if reduction == _MEAN else "Sum", range(losses.rank))
+    if x.size == 0:
+        return losses
+    # The engine has no assertion, but an index out of range fails the step with the node's name.
+    is_bad = ~((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1))
+    any_bad = is_bad.to(torch.int64).reduce("Max", range(x.rank)).reshape(())
+    call.emit.name += " needs values between 0 and 1"
+    return losses + call.wide(0).flat().gather(0, any_bad)

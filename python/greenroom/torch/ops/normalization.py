@@ -65,7 +65,14 @@ def _batch_norm_alone(call: Call, x: Value, scale: Any, bias: Any, *options: Any
     return _batch_norm(call, x, scale, bias, None, None, *options)
 
 
-@lowers(aten.native_batch_norm_backward)
+@lowers(aten._batch_norm_with_update_functional)
+def _batch_norm_with_update(call: Call, *args: Any) -> list[Any]:
+    """The fourth result is cuDNN's scratch space."""
+    results = _batch_norm(call, *args[:5], True, *args[5:])
+    return [*results[:3], None, *results[3:]]
+
+
+@lowers(aten.native_batch_norm_backward, aten.batch_norm_backward)
 def _batch_norm_backward(
     call: Call,
     dy: Value,
@@ -77,7 +84,7 @@ def _batch_norm_backward(
     rstd: Any,
     training: bool,
     epsilon: float,
-    wanted: list[bool],
+    *_: Any,
 ) -> list[Value]:
     if training:
         return _fused("BatchNormGrad", [dy, x, scale, mean, rstd], [x.shape[1:2]] * 2)

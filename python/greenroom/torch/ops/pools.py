@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
 from greenroom.torch import fused_ops
-from greenroom.torch.ops.convolutions import per_axis, require_window_kernel
+from greenroom.torch.ops.convolutions import per_axis
 from greenroom.torch.rules import Call, Rule, aten, lowers, require
 from greenroom.torch.values import Shape, Value
 
@@ -22,7 +22,7 @@ def _batched(shape: Shape, rank: int) -> tuple[int, ...]:
 
 def _pool(op: str, rank: int, result: Shape, *inputs: Value, **attributes: Any) -> Value:
     first, *rest = (x.reshape(_batched(x.shape, rank)) for x in inputs)
-    require_window_kernel(first)
+    require(first.dtype.is_floating_point)
     return first.op(op, *rest, shape=_batched(result, rank), **attributes)
 
 
@@ -70,11 +70,18 @@ def _average_window(
     return {**window, "count_include_pad": int(counts_padding)}, divisor
 
 
+def _window_table(
+    x: Value, windows: Sequence[Sequence[int]], filler: Callable[[Sequence[int]], int]
+) -> Value:
+    """A row of positions for each window, with short ones filled up."""
+    width = max(1, *map(len, windows))
+    rows = ([*window, *[filler(window)] * (width - len(window))] for window in windows)
+    return x.emit.integers(i for row in rows for i in row).reshape((len(windows), width))
+
+
 def _sum_windows(x: Value, axis: int, windows: Sequence[Sequence[int]]) -> Value:
     """For each window, the sum of the elements at its positions along `axis`."""
-    width = max(1, *map(len, windows))
-    padded = [[*window, *[-1] * (width - len(window))] for window in windows]
-    index = x.emit.integers(i for row in padded for i in row).reshape((len(windows), width))
+    index = _window_table(x, windows, lambda _: -1)
     real = (index >= 0).reshape(index.shape + (1,) * (x.rank - axis - 1))
     sums = real.select(x.gather(axis, index), 0).sum([axis + 1])
     return sums.reshape(x.shape_with(axis, len(windows)))
@@ -158,9 +165,22 @@ def _adaptive_average_backward(rank: int, call: Call, dy: Value, x: Value) -> Va
 
 
 def _adaptive_max(rank: int, call: Call, x: Value, size: Any) -> tuple[Value, Value]:
-    kernel = _even_kernel(rank, x.shape, call.shape)
-    require(kernel)
-    return _max_pool(rank, call, x, kernel)
+    if kernel := _even_kernel(rank, x.shape, call.shape):
+        return _max_pool(rank, call, x, kernel)
+    area = x.shape[-rank:]
+    places = call.emit.range(math.prod(area)).reshape(area).expand(x.shape)
+    # The last axis goes first, so that of equal maxima the first in row-major order wins.
+    boxes = list(enumerate(_adaptive_boxes(rank, x.shape, call.shape), x.rank - rank))
+    for axis, windows in reversed(boxes):
+        index = _window_table(x, windows, lambda window: window[-1])
+        shape = x.shape_with(axis, len(windows))
+        x, places = x.gather(axis, index), places.gather(axis, index)
+        best = x.op("ArgMax", shape=x.shape_with(axis + 1, 1), dtype=torch.int64, axis=axis + 1)
+        x, places = (
+            part.op("GatherElements", best, shape=best.shape, axis=axis + 1).reshape(shape)
+            for part in (x, places)
+        )
+    return x, places
 
 
 _RULES: dict[str, Rule] = {

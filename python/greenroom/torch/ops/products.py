@@ -12,6 +12,13 @@ def _product(call: Call, a: Value, b: Value, out_dtype: object = None) -> Value:
     return a.to(call.dtype).op("MatMul", b.to(call.dtype), shape=shape)
 
 
+@lowers(aten.addbmm.default)
+def _add_products(call: Call, bias: Value, a: Value, b: Value, **factors: float) -> Value:
+    depth = a.shape[0] * a.shape[2]
+    joined = a.permute([1, 0, 2]).reshape((a.shape[1], depth))
+    return _add_product(call, bias, joined, b.reshape((depth, b.shape[2])), **factors)
+
+
 @lowers(aten.addmm.default, aten.baddbmm.default)
 def _add_product(
     call: Call, bias: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1
