@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
 from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph
 from greenroom.torch.fallback import warn_about
 from greenroom.torch.layouts import channels_last_nodes
 from greenroom.torch.lowering import decomposition_table, rewrite, tracing
 from greenroom.torch.placement import Placement
-
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx import GraphModule
 
 
 class Compilers:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from greenroom.torch import fused_ops
-
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
@@ -20,6 +18,8 @@ from torch.fx.experimental.symbolic_shapes import (
     sym_eq,
 )
 from torch.utils._python_dispatch import _disable_current_modes
+
+from greenroom.torch import fused_ops
 
 aten = torch.ops.aten
 _Key = torch._C.DispatchKey

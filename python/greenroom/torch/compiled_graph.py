@@ -7,12 +7,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection
 from typing import Any
 
+import torch
+from torch.fx import GraphModule, Node
+
 from greenroom.torch.engines import shared_engine
 from greenroom.torch.placement import Placement
 from greenroom.torch.schedule import Schedule
-
-import torch
-from torch.fx import GraphModule, Node
 
 DEFAULT_CACHE_SIZE = 32
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from greenroom.torch import fused_ops
-from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph
-
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
+
+from greenroom.torch import fused_ops
+from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph
 
 
 def _draw_key(*, device: torch.device) -> torch.Tensor:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from greenroom.torch.nodes import is_op, op_name
-from greenroom.torch.specs import Spec, inverse
-from greenroom.torch.values import Emitter, Value, engine_type, is_native
-
 import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from greenroom.torch.nodes import is_op, op_name
+from greenroom.torch.specs import Spec, inverse
+from greenroom.torch.values import Emitter, Value, engine_type, is_native
 
 if TYPE_CHECKING:
     from greenroom._core import Tensor
@@ -60,6 +61,15 @@ def _plain_pytorch(device: torch.device, stream: int) -> Iterator[None]:
         yield
 
 
+def _unread_results(node: Node, results: Any) -> set[int]:
+    """Fake implementations are often careless about results that the graph has no use for."""
+    if not isinstance(results, list) or any(isinstance(item, list) for item in results):
+        return set()
+    if any(user.target is not operator.getitem for user in node.users):
+        return set()
+    return set(range(len(results))) - {user.args[1] for user in node.users if user.users}
+
+
 def emit_fallback(
     emit: Emitter, node: Node, arguments: Any, specs: list[Spec], results: Any
 ) -> Any:
@@ -75,6 +85,7 @@ def emit_fallback(
     fixed = [None if isinstance(leaf, Value) else leaf for leaf in leaves]
     expected, result_structure = tree_flatten(results)
     wanted = {place: spec for place, spec in enumerate(expected) if isinstance(spec, Spec)}
+    unread = _unread_results(node, results)
     devices = [spec.device for spec in (*specs, *wanted.values())]
     device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
@@ -87,7 +98,7 @@ def emit_fallback(
             computed = tree_leaves(target(*args, **kwargs))
             for (place, spec), destination in zip(wanted.items(), destinations, strict=False):
                 result = computed[place]
-                if result is None or spec.size == 0:
+                if result is None or place in unread or spec.size == result.numel() == 0:
                     continue
                 if result.shape != spec.shape:
                     raise RuntimeError(

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from greenroom.torch.values import compute_type
-
 import torch
+
+from greenroom.torch.values import compute_type
 
 LIBRARY = torch.library.Library("greenroom", "DEF")
 OPS: list[Any] = []

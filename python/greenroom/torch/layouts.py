@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import operator
 
-from greenroom.torch.nodes import aten, is_view, traced_tensors
-
 from torch.fx import Graph, Node
+
+from greenroom.torch.nodes import aten, is_view, traced_tensors
 
 
 def channels_last_nodes(graph: Graph) -> set[Node]:

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from greenroom.torch import fused_ops
-from greenroom.torch.nodes import argument, is_op, traced, traced_tensors
-
 import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
+
+from greenroom.torch import fused_ops
+from greenroom.torch.nodes import argument, is_op, traced, traced_tensors
 
 _MOST_ELEMENTS = 1 << 27
 

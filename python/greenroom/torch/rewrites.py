@@ -6,15 +6,15 @@ import math
 import operator
 from typing import Any
 
+import torch
+from torch.fx import Graph, GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
+
 from greenroom.torch import fused_ops
 from greenroom.torch.masks import simplify_masks
 from greenroom.torch.nodes import argument, aten, traced
 from greenroom.torch.patterns import Names, is_call, match, match_below, named
 from greenroom.torch.values import compute_type
-
-import torch
-from torch.fx import Graph, GraphModule, Node
-from torch.utils.checkpoint import CheckpointPolicy
 
 _CUBIC = 0.044715
 _SLOPE = math.sqrt(2 / math.pi)

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+import torch
+
 from greenroom.torch.specs import Spec
 from greenroom.torch.values import Emitter, Operand, Value, compute_type
-
-import torch
 
 aten = torch.ops.aten
 prims = torch.ops.prims

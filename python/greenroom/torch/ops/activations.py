@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 
+import torch
+
 from greenroom.torch import fused_ops
 from greenroom.torch.ops.arithmetic import clamp
 from greenroom.torch.rules import Call, aten, lowers, pointwise
 from greenroom.torch.values import Value
-
-import torch
 
 lowers(aten.relu)(lambda call, x: x.map("Relu"))
 lowers(aten.gelu)(lambda call, x, approximate="none": x.map("Gelu", approximate=approximate))

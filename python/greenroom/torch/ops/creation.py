@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from greenroom.torch import fused_ops
 from greenroom.torch.rules import Call, aten, lowers, prims
 from greenroom.torch.values import Operand, Value
-
-import torch
 
 
 @lowers(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero, aten._efficientzerotensor)

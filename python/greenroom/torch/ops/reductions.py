@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from greenroom.torch.rules import Call, aten, lowers, prims
 from greenroom.torch.values import Value
-
-import torch
 
 
 def _axes(x: Value, dims: int | list[int] | None) -> list[int]:
