@@ -123,7 +123,9 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   const int offered = devices_.front()->device().info().compute_streams;
   const int threads = offered > 0 ? 1 : runtime_.workers()->threads();
   const auto open_store = [&] {
-    return OpenSwapStore(devices_, accelerated_, family_->swap_files);
+    // A program without actors has nobody to swap for it.
+    return ports_on_host_ ? OpenSwapStore(devices_, accelerated_, family_->swap_files)
+                          : std::nullopt;
   };
   if (options_.granularity == Granularity::kKernel &&
       devices_.front()->allocator()->stats().limit != Bytes::Unlimited())

@@ -2,6 +2,7 @@
 
 #include <catch2/generators/catch_generators.hpp>
 #include <cstdlib>
+#include <thread>
 
 #include "session/c/greenroom.h"
 #include "tests/support/expect.h"
@@ -38,8 +39,9 @@ GR_PIN(GrAllocator, (GR_AT(next), GR_AT(device), GR_AT(user), GR_AT(allocate), G
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget), GR_AT(log_level),
                          GR_AT(log), GR_AT(log_user), GR_AT(allocators), GR_AT(plugins),
-                         GR_AT(plugin_count), GR_AT(op_cache_size), GR_AT(op_queue_depth)),
-       80, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76);
+                         GR_AT(plugin_count), GR_AT(op_cache_size), GR_AT(op_queue_depth),
+                         GR_AT(swap_directory)),
+       88, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80);
 GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40, 8, 16, 24, 32);
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
                           GR_AT(donated_input_count), GR_AT(no_fusion)),
@@ -48,8 +50,8 @@ GR_PIN(GrRunOptions, (GR_AT(steps), GR_AT(timeout_ns), GR_AT(outputs), GR_AT(out
                       GR_AT(after_stream)),
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrSessionStats, (GR_AT(compile_ms), GR_AT(kernels), GR_AT(actors), GR_AT(peak_bytes),
-                        GR_AT(transient_bytes), GR_AT(planned_bytes)),
-       56, 8, 16, 24, 32, 40, 48);
+                        GR_AT(transient_bytes), GR_AT(planned_bytes), GR_AT(planned_slowdown)),
+       64, 8, 16, 24, 32, 40, 48, 56);
 GR_PIN(GrBackend, (GR_AT(name), GR_AT(device_count), GR_AT(alignment), GR_AT(open), GR_AT(close),
                    GR_AT(allocate), GR_AT(release), GR_AT(copy), GR_AT(supports), GR_AT(build),
                    GR_AT(launch), GR_AT(free_kernel), GR_AT(create_stream), GR_AT(free_stream),
@@ -197,6 +199,13 @@ TEST_CASE("C inputs may be strided and offset, and bindings supply what the mode
   CHECK(Take(output) == Numbers{1, 2, 14, 12, 10});
 }
 
+TEST_CASE("an engine may be freed by another thread than those that used it") {
+  auto rig = std::make_unique<Rigging>();
+  Must(rig->Compile(rig->Accumulate()));
+  CHECK(rig->Run() == Numbers{2, 4});
+  std::thread([&] { rig.reset(); }).join();
+}
+
 TEST_CASE("a C run ends when it is late, cancelled or freed") {
   Rigging rig;
   Must(rig.Compile(rig.Accumulate()));
@@ -225,7 +234,7 @@ TEST_CASE("older structs get defaults, and newer ones pass unless they set what 
   // On the heap, so that the sanitizer sees a read or a write past the end.
   const auto sized = [](size_t size) {
     std::vector<size_t> words(size / sizeof(size_t));
-    words[0] = size;
+    words.at(0) = size;
     return words;
   };
   Owned<GrEngine, GrEngineFree> engine;
@@ -235,14 +244,14 @@ TEST_CASE("older structs get defaults, and newer ones pass unless they set what 
     Rigging rig(reinterpret_cast<const GrEngineOptions*>(words.data()));
     Must(rig.Compile(rig.Accumulate()));
     std::vector<size_t> stats = sized(size);
-    stats.back() |= size > 8 ? 1 : 0;
+    std::fill(stats.begin() + 1, stats.end(), SIZE_MAX);
     Must(GrSessionGetStats(rig.session, reinterpret_cast<GrSessionStats*>(stats.data())));
     CHECK(stats[0] == size);
-    if (size > 8) CHECK(stats[offsetof(GrSessionStats, kernels) / sizeof(size_t)] > 0);
-    if (size > sizeof(GrSessionStats)) CHECK(stats.back() == 0);
+    if (size > 8) CHECK(stats.at(offsetof(GrSessionStats, kernels) / sizeof(size_t)) < 9);
+    if (size > sizeof(GrSessionStats)) CHECK(stats.at(stats.size() - 1) == 0);
   }
   std::vector<size_t> newer = sized(sizeof(GrEngineOptions) + 8);
-  newer.back() = 1;
+  newer.at(newer.size() - 1) = 1;
   Refused(GrEngineCreate(reinterpret_cast<GrEngineOptions*>(newer.data()), &engine.handle),
           "too old", kUnsupported);
   for (const size_t size : {size_t{0}, size_t{13}, SIZE_MAX}) {

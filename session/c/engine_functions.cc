@@ -25,6 +25,7 @@ Result<EngineOptions> Convert(const GrEngineOptions& given) {
   if (given.memory_budget != 0) options.memory_budget = Bytes(given.memory_budget);
   if (given.op_cache_size != 0) options.op_cache_size = given.op_cache_size;
   if (given.op_queue_depth != 0) options.op_queue_depth = given.op_queue_depth;
+  if (given.swap_directory != nullptr) options.swap_directory = given.swap_directory;
   if (given.log != nullptr) {
     options.log_sink = [log = given.log, user = given.log_user](LogLevel level,
                                                                 std::string_view message) {

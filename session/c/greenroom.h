@@ -146,6 +146,8 @@ typedef struct GrEngineOptions {
   size_t plugin_count;
   uint32_t op_cache_size;  /* 1,024 by default. */
   uint32_t op_queue_depth; /* 64 by default. */
+  /* With a folder for swap files, a graph on the CPU may swap to fit the budget. */
+  const char* swap_directory;
 } GrEngineOptions;
 
 GrStatus* GrEngineCreate(const GrEngineOptions* options, GrEngine** engine);
@@ -249,7 +251,7 @@ GrStatus* GrSessionStart(GrSession* session, const DLTensor* inputs, size_t inpu
 /* The calling thread helps with the run until it ends. */
 GrStatus* GrRunWait(GrRun* run, DLManagedTensorVersioned** outputs, size_t output_count);
 GrStatus* GrRunCancel(GrRun* run);
-/* Cancels the run, and waits for its end. */
+/* Cancels the run, and waits for its end. Until then the run holds its outputs. */
 void GrRunFree(GrRun* run);
 
 /* These copy from and to the host, between two steps. */
@@ -271,6 +273,7 @@ typedef struct GrSessionStats {
   uint64_t peak_bytes;
   uint64_t transient_bytes; /* The peak without weights and variables. */
   uint64_t planned_bytes;   /* The peak that compilation predicts for one run at a time. */
+  double planned_slowdown;  /* Above 1 if it recomputes or swaps to fit the budget. */
 } GrSessionStats;
 
 GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats);

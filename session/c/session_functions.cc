@@ -113,9 +113,10 @@ GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats) {
     GR_NOT_NULL(stats);
     GR_TRY(session->witness.Check());
     const SessionStats known = session->session.stats();
-    return WriteStruct({0, known.compile_ms, known.kernels, known.actors, known.peak_bytes.count(),
-                        known.transient_bytes.count(), known.planned_bytes.count()},
-                       stats, "GrSessionStats");
+    return WriteStruct(
+        {0, known.compile_ms, known.kernels, known.actors, known.peak_bytes.count(),
+         known.transient_bytes.count(), known.planned_bytes.count(), known.planned_slowdown},
+        stats, "GrSessionStats");
   });
 }
 

@@ -48,7 +48,12 @@ static float Step(GrSession* session) {
   return value;
 }
 
+/* It is freed after the main thread's thread-local objects, as a static one in C++ would be. */
+static GrEngine* engine;
+static void FreeEngine(void) { GrEngineFree(engine); }
+
 int main(void) {
+  atexit(FreeEngine);
   GrModel* model = Doubler();
   Check(GrModelSave(model, "doubler.onnx"));
   GrModelFree(model);
@@ -56,7 +61,6 @@ int main(void) {
   EXPECT(CodeOf(GrModelLoad(NULL, NULL, &model)) == GR_INVALID_ARGUMENT);
   Check(GrModelLoad("doubler.onnx", NULL, &model));
 
-  GrEngine* engine;
   GrSession* session;
   int64_t step = 0;
   Check(GrEngineCreate(NULL, &engine));
@@ -85,7 +89,6 @@ int main(void) {
     EXPECT(waitpid(child, &status, 0) == child && status == 0);
     EXPECT(Step(session) == 24);
   }
-  GrEngineFree(engine);
   GrModelFree(model);
   GrSessionFree(session);
   return 0;

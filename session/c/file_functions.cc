@@ -1,0 +1,48 @@
+#include "session/c/boundary.h"
+#include "session/c/custom_ops.h"
+#include "session/files.h"
+
+namespace greenroom::c {
+extern "C" {
+
+GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** model) {
+  return Call([&]() -> Status {
+    GR_CLEAR(model);
+    GR_NOT_NULL(path);
+    GR_ASSIGN(const std::vector<CustomOp> ops, ReadCustomOps(custom_ops));
+    GR_ASSIGN(Model loaded, LoadModel(path, ops));
+    *model = new GrModel{std::move(loaded)};
+    return {};
+  });
+}
+
+GrStatus* GrModelSave(const GrModel* model, const char* path) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(model);
+    GR_NOT_NULL(path);
+    return SaveModel(path, model->model);
+  });
+}
+
+GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(session);
+    GR_NOT_NULL(path);
+    GR_TRY(session->witness.Check());
+    return SaveCheckpoint(path, session->session, step);
+  });
+}
+
+GrStatus* GrSessionLoadCheckpoint(GrSession* session, const char* path, int64_t* step) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(session);
+    GR_NOT_NULL(path);
+    GR_TRY(session->witness.Check());
+    GR_ASSIGN(const std::int64_t saved, LoadCheckpoint(path, session->session));
+    if (step != nullptr) *step = saved;
+    return {};
+  });
+}
+
+}  // extern "C"
+}  // namespace greenroom::c
