@@ -356,7 +356,8 @@ TEST_CASE("a C custom op's refusal, bad shape and failure name the node, and fre
         return nullptr;
       },
       .launch = [](void* user, const GrLaunch* launch) -> const char* {
-        if (static_cast<Host*>(user)->fault == Fault::kThrows) throw 7;
+        if (static_cast<Host*>(user)->fault == Fault::kThrows)
+          throw std::runtime_error("an exception");
         const auto* const x = static_cast<const float*>(launch->inputs[0].data);
         std::reverse_copy(x, x + 2, static_cast<float*>(launch->outputs[0].data));
         return static_cast<Host*>(user)->fault == Fault::kFails ? "on fire" : nullptr;

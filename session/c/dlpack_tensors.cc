@@ -100,7 +100,8 @@ DLTensor Describe(DType dtype, const Dims& dims, const Dims* strides, DLDevice d
 }
 
 Exported Export(Tensor tensor, DLDevice device) {
-  auto* const holder = new ExportedTensor{std::move(tensor)};
+  auto* const holder = new ExportedTensor;
+  holder->tensor = std::move(tensor);
   const Tensor& held = holder->tensor;
   holder->managed = {
       .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},

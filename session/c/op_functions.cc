@@ -88,7 +88,7 @@ void GrTensorFree(GrTensor* tensor) { delete tensor; }
 
 GrStatus* GrTensorGetType(const GrTensor* tensor, DLTensor* type) {
   return Call([&]() -> Status {
-    GR_CLEAR(type);
+    GR_NOT_NULL(type);
     GR_NOT_NULL(tensor);
     const OpTensor& known = tensor->tensor;
     *type = Describe(known.dtype(), known.dims(), nullptr, DeviceOf(known.device()));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 #include <span>
 #include <vector>
 
@@ -27,7 +27,7 @@ class OperandList {
   std::vector<DLTensor> At(std::span<void* const> addresses) const;
 
  private:
-  std::deque<Layout> layouts_;
+  std::list<Layout> layouts_;
   std::vector<DLTensor> types_;  // They point into `layouts_`.
   std::vector<size_t> sources_;
 };
