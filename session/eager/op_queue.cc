@@ -105,7 +105,7 @@ void OpQueue::Start(Lock& lock, OpJob job) {
   }
   OpJob& launched = launched_.emplace_back(std::move(job));
   if (!launched.ended)
-    stream.WhenComplete([this, &launched](Status status) { OnEnded(launched, std::move(status)); });
+    stream.WhenComplete([this, &launched](const Status& status) { OnEnded(launched, status); });
   lock.lock();
 }
 
@@ -118,7 +118,7 @@ Status OpQueue::Allocate(Lock& lock, OpJob& job) {
   return launcher_.Allocate(job);
 }
 
-void OpQueue::OnEnded(OpJob& job, Status status) {
+void OpQueue::OnEnded(OpJob& job, const Status& status) {
   const std::scoped_lock lock(mutex_);
   job.status.Update(Blame(job, status));
   job.ended = true;

@@ -52,7 +52,7 @@ class OpQueue {
 
   // These are called without it.
   Status Allocate(Lock& lock, OpJob& job);
-  void OnEnded(OpJob& job, Status status);
+  void OnEnded(OpJob& job, const Status& status);
   static Status Retire(OpJob job);
 
   const std::shared_ptr<WorkerPool> workers_;
