@@ -58,10 +58,10 @@ def measure_accuracy(options: argparse.Namespace) -> bool:
     table = Table("relative error", "measured", "at most")
     for name in options.workloads:
         workload = training_workloads.build(name, options.reduced)
+        case = (workload.model, workload.loss_fn, workload.batch())
         errors = {
-            "gradients": training_accuracy.gradient_error(
-                workload.model, workload.loss_fn, workload.batch()
-            ),
+            "gradients": training_accuracy.gradient_error(*case),
+            "gradients, same side of each ReLU": training_accuracy.same_branch_error(*case),
             "50 losses": training_accuracy.loss_curve_error(workload),
         }
         for what, error in errors.items():

@@ -13,6 +13,7 @@ TOLERANCE = 1e-4
 # Where float32 rounding alone exceeds the tolerance, two correct results differ from the exact one
 # by amounts of the same order, but not by the same amount.
 ROUNDING_MARGIN = 3
+ROUNDING_AT_ZERO = 2e-5  # In standard deviations of a ReLU's input.
 
 Step = Callable[[Any, Any], torch.Tensor]
 LossFunction = Callable[[Any, Any], torch.Tensor]
@@ -97,6 +98,51 @@ def gradient_error(
             limit = max(limit, ROUNDING_MARGIN * float((eager[name] - exact[name]).norm()) / scale)
         errors.append(Error(value, limit, name))
     return max(errors, key=lambda error: error.value / error.limit)
+
+
+class _ReluSides(torch.overrides.TorchFunctionMode):
+    """Records which inputs of each ReLU are positive, or imposes the sides that are `given`."""
+
+    def __init__(self, given: list[torch.Tensor] | None) -> None:
+        super().__init__()
+        self.given = given
+        self.sides: list[torch.Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.nn.functional.relu:
+            return func(*args, **(kwargs or {}))
+        x = args[0]
+        self.sides.append(x > 0)
+        if self.given is None:
+            return func(*args, **(kwargs or {}))
+        side = self.given[len(self.sides) - 1]
+        if (x[side != self.sides[-1]].abs() > ROUNDING_AT_ZERO * x.std()).any():
+            raise ValueError("a ReLU's input has another sign, and rounding cannot explain it")
+        return x * side
+
+
+class _WithSides(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, given: list[torch.Tensor] | None = None) -> None:
+        super().__init__()
+        self.model = copy.deepcopy(model)
+        self.given = given
+
+    def forward(self, x: Any) -> tuple[Any, list[torch.Tensor]]:
+        with _ReluSides(self.given) as mode:
+            return self.model(x), mode.sides
+
+
+def same_branch_error(model: torch.nn.Module, loss_fn: LossFunction, batch: Any) -> Error:
+    """`gradient_error` where eager takes TrainStep's side of each ReLU.
+
+    Among millions of ReLU inputs a few round to the other side of 0. Each moves the gradients of
+    all earlier layers by about 1e-3, between eager's float32 and float64 just as well.
+    """
+    recorder = _WithSides(model)
+    optimizer = torch.optim.SGD(recorder.parameters(), lr=0, momentum=0.9)
+    _, sides = TrainStep(recorder, lambda out, y: (loss_fn(out[0], y), out[1]), optimizer)(*batch)
+    ours = velocities(recorder, optimizer)
+    return gradient_error(_WithSides(model, sides), lambda out, y: loss_fn(out[0], y), batch, ours)
 
 
 def loss_curve(

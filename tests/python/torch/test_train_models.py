@@ -24,6 +24,12 @@ def test_workload_has_eagers_gradients_and_loss_curve(name):
     assert error.met, error
 
 
+def test_resnet_has_eagers_gradients_on_the_same_side_of_each_relu():
+    workload = training_workloads.build("resnet18", reduced=True)
+    error = training_accuracy.same_branch_error(workload.model, workload.loss_fn, workload.batch(1))
+    assert error.met, error
+
+
 @pytest.mark.parametrize("name", training_workloads.TRAINING_WORKLOADS)
 def test_workload_learns_with_dropout_and_no_fallback(name):
     workload = training_workloads.build(name, reduced=True, dropout=0.1)
