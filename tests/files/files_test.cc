@@ -137,9 +137,10 @@ TEST_CASE("names that ONNX would not allow, and older spellings of ops, survive 
   g.Output("x", x);
   g.Output("v", g.Op("Pad", {x}, {{"pads", Dims{1, 0}}, {"value", 7.0F}}, "x"));
   g.Output("", g.OpWithOutputs("Split", {x}, 2)[1]);
+  g.Output("top", g.OpWithOutputs("TopK", {x}, 2, {{"k", 1}})[0]);
   g.Output("sum", g.Op("ReduceSum", {x}, {{"axes", Dims{}}}));
   const Model model = Reloaded(Ok(g.Build()));
-  CHECK(model.output_names() == std::vector<std::string>{"v", "x", "v", "", "sum"});
+  CHECK(model.output_names() == std::vector<std::string>{"v", "x", "v", "", "top", "sum"});
   CHECK(model.inputs()[1].name.empty());
   CHECK(Variable(model, "unread").type.dims == Dims{0, 3});
 
@@ -147,7 +148,7 @@ TEST_CASE("names that ONNX would not allow, and older spellings of ops, survive 
   const Tensor pair = Ok(Tensor::From<std::int32_t>({2}, {1, 2}));
   std::vector<Numbers> outputs;
   for (const Tensor& output : Ok(session.Run({pair, pair}))) outputs.push_back(output.ToDoubles());
-  CHECK(outputs == std::vector<Numbers>{{6, 8}, {1, 2}, {7, 1, 2}, {2}, {3}});
+  CHECK(outputs == std::vector<Numbers>{{6, 8}, {1, 2}, {7, 1, 2}, {2}, {2}, {3}});
 }
 
 TEST_CASE("large weights go into a file beside the model, which a later save removes") {

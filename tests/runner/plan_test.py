@@ -87,6 +87,8 @@ class Tables(PlanTest):
             "case": PLAIN.replace(HEADER, "ID,Lower,UPPER,Size (bytes)\n"),
             "order": "size;x;upper;lower;id\n"
             + "".join(f"{s};;{up};{low};{name};\n" for name, low, up, s in ROWS),
+            "total": PLAIN + "Total,6,1210,1051143\n",
+            "total of sizes": f"```\n{PLAIN}SUM,,,1051143\n```\n",
             "header again": PLAIN.replace("\nc,", "\n" + HEADER + "c,"),
             "thousands": PLAIN.replace("1048576", '"1,048,576"').replace("1200", '"1,200"'),
             "points": semicolons.replace("1048576", "1.048.576").replace("1200", "1.200"),
@@ -97,6 +99,7 @@ class Tables(PlanTest):
         for name, contents in forms.items():
             with self.subTest(name):
                 self.assertEqual(self.checked_rows(self.plan(contents)), ROWS)
+        self.assertEqual(self.plan(PLAIN + "sum,0,1,1051143\n#1,0,1,2\n")["buffers"], 6)
 
     def test_other_columns_survive_and_an_output_can_be_planned_again(self):
         self.plan(

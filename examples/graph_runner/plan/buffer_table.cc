@@ -105,7 +105,9 @@ class TableReader {
     for (CsvRecords records = header_.records;;) {
       GR_ASSIGN(const bool more, records.Next());
       if (!more) break;
-      if (records.fields() == header_.records.fields() || IsComment(records.fields())) continue;
+      if (records.fields() == header_.records.fields() || IsComment(records.fields()) ||
+          IsTotal(records.fields()))
+        continue;
       if (const Status added = AddRow(records.fields(), records.line()); !added.ok())
         return added.In(Format("line {}", records.line()));
     }
@@ -122,11 +124,25 @@ class TableReader {
     return place < fields.size() ? std::string_view(fields[place]) : std::string_view();
   }
 
-  // An id may start with # too, so a comment is such a line with no numbers where they belong.
+  // An id may start like a comment or a Markdown fence, so the numbers have to be missing too.
   bool IsComment(const std::vector<std::string>& fields) const {
-    return fields[0].starts_with('#') && std::ranges::none_of(kRequired, [&](Column column) {
+    return (fields[0].starts_with('#') || fields[0].starts_with("```")) &&
+           std::ranges::none_of(kRequired, [&](Column column) {
              return ParseWholeNumber(Cell(fields, column), '.').ok();
            });
+  }
+
+  // A buffer may be called "sum" too, so the row has to add up the rows above it.
+  bool IsTotal(const std::vector<std::string>& row) const {
+    const std::string label = Simplified(Cell(row, kId));
+    if (label != "total" && label != "sum") return false;
+    std::vector<std::string> fields = row;
+    const auto adds_up = [&](Column column, std::uint64_t sum) {
+      const Result<std::int64_t> number = Number(fields, column);
+      return number.ok() && static_cast<std::uint64_t>(*number) == sum;
+    };
+    return table_.buffers.size() > 1 && adds_up(kSize, sum_of_sizes_.count()) &&
+           (Cell(fields, kUpper).empty() || adds_up(kUpper, sum_of_uppers_));
   }
 
   // From the numbers that leave no doubt, if they agree.
@@ -183,6 +199,8 @@ class TableReader {
                               .lower = static_cast<size_t>(lower),
                               .upper = static_cast<size_t>(upper),
                               .size = Bytes(size)});
+    sum_of_sizes_ += Bytes(size);
+    sum_of_uppers_ += static_cast<std::uint64_t>(upper);
     table_.first_time = std::min(table_.first_time, lower);
     AddLine(std::move(fields));
     return {};
@@ -207,6 +225,8 @@ class TableReader {
   const Header header_;
   std::optional<char> decimal_mark_;
   std::unordered_map<std::string, size_t> id_lines_;
+  Bytes sum_of_sizes_;
+  std::uint64_t sum_of_uppers_ = 0;
   BufferTable table_;
 };
 
