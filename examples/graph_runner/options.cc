@@ -46,6 +46,10 @@ void AddEngineFlags(CLI::App& command, Options& options, Raw& raw) {
   command.add_option("--granularity", raw.granularity, "What one actor owns")
       ->check(CLI::IsMember({"segment", "kernel"}));
   command.add_flag("--no-fusion", raw.no_fusion, "Keep one kernel for each op");
+  command
+      .add_option("--swap-dir", options.engine.swap_directory,
+                  "Where a model on the CPU may swap to fit the budget")
+      ->type_name("DIR");
   command.add_flag("--tf32", options.engine.allow_tf32, "Let a GPU multiply float32 as TF32");
   command.add_flag("--verbose", raw.verbose, "Log each stage of compilation");
 }

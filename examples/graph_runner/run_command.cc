@@ -135,6 +135,10 @@ void ReportAsText(const Session& session, const Outcome& outcome, bool with_valu
       "{} kernels and {} actors, compiled in {:.0f} ms; peak memory {}, of which {} transient\n",
       stats.kernels, stats.actors, stats.compile_ms, stats.peak_bytes.ToString(),
       stats.transient_bytes.ToString()));
+  if (stats.planned_slowdown > 1) {
+    Print(Format("to fit the budget, a step is predicted to take {:.2f} times as long\n",
+                 stats.planned_slowdown));
+  }
 }
 
 void ReportAsJson(const Engine& engine, const Session& session, const Options& options,
@@ -151,6 +155,8 @@ void ReportAsJson(const Engine& engine, const Session& session, const Options& o
                          {"actors", stats.actors},
                          {"peak_bytes", stats.peak_bytes.count()},
                          {"transient_bytes", stats.transient_bytes.count()},
+                         {"planned_bytes", stats.planned_bytes.count()},
+                         {"planned_slowdown", stats.planned_slowdown},
                          {"outputs", nlohmann::json::array()}};
   for (size_t i = 0; const auto& [name, type] : session.outputs()) {
     json["outputs"].push_back(

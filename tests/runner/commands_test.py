@@ -47,6 +47,24 @@ class Commands(RunnerTest):
                 report["outputs"][0], {"name": "digit", "dtype": "int64", "shape": [3]}
             )
 
+    def test_a_swap_folder_lets_weights_exceed_the_budget(self):
+        generator = np.random.default_rng(0)
+        weights = {f"w{i}": generator.normal(size=(512, 512)).astype("f") / 22 for i in range(8)}
+        names = ["x", *(f"h{i}" for i in range(7)), "y"]
+        nodes = [helper.make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(8)]
+        path = self.save(make_model(nodes, {"x": (FLOAT, [4, 512])}, initializers=weights))
+        run = ("run", path, "--random-inputs", "--threads", 1, "--json", "--output-dir")
+        self.greenroom(*run, "free")
+        self.greenroom(*run, "tight", "--memory-budget", "6MiB", status=3)
+        report = json.loads(
+            self.greenroom(*run, "tight", "--memory-budget", "6MiB", "--swap-dir", ".")
+        )
+        self.assertLessEqual(report["planned_bytes"], 6 << 20)
+        self.assertGreater(report["planned_slowdown"], 1)
+        np.testing.assert_array_equal(
+            *(np.load(self.folder / name / "output_0.npy") for name in ("free", "tight"))
+        )
+
     def test_arrays_survive_both_formats_in_any_order_and_endianness(self):
         values = np.arange(24).reshape(2, 3, 4) % 5
         arrays = [

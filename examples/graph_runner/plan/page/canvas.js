@@ -22,7 +22,8 @@ class Chart {
     this.height = Math.max(element.clientHeight - MARGIN.top - MARGIN.bottom, 1);
     const width = Math.round(element.clientWidth * this.scale);
     const height = Math.round(element.clientHeight * this.scale);
-    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    if (canvas.width !== width) canvas.width = width;
+    if (canvas.height !== height) canvas.height = height;
     context.reset();
     context.scale(this.scale, this.scale);
     context.translate(MARGIN.left, MARGIN.top);
@@ -55,7 +56,8 @@ class Chart {
 
   drawByteAxis() {
     const { context, view } = this;
-    const step = 2 ** Math.max(0, Math.ceil(Math.log2(((view.top - view.bottom) * 30) / this.height)));
+    const least = ((view.top - view.bottom) * 30) / this.height;
+    const step = 2 ** Math.max(0, Math.ceil(Math.log2(least)));
     context.textAlign = "right";
     for (let bytes = Math.ceil(view.bottom / step) * step; bytes <= view.top; bytes += step) {
       context.fillRect(-4, this.y(bytes), 4, 1);
