@@ -10,13 +10,14 @@ function grouped(count) {
   return String(count).replace(/\B(?=(\d{3})+$)/g, ",");
 }
 
-// `step` is the smallest difference that has to show, in bytes.
+// `step` is the smallest difference that has to show, in bytes. It rounds up, as the summary does.
 function roughly(bytes, step) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
   const power = Math.max(0, Math.floor(Math.log2(Math.max(Number(bytes), 1)) / 10));
   const unit = 1024 ** power;
   const digits = step ? Math.max(0, Math.ceil(Math.log10(unit / step)) + 1) : 1;
-  return `${Number((Number(bytes) / unit).toFixed(Math.min(digits, 7)))} ${units[power]}`;
+  const scale = 10 ** Math.min(digits, 7);
+  return `${Math.ceil((Number(bytes) / unit) * scale) / scale} ${units[power]}`;
 }
 
 function exactly(bytes) {
