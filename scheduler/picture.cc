@@ -1,5 +1,7 @@
 #include "scheduler/picture.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace greenroom {
@@ -28,6 +30,7 @@ std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& de
     if (!plan.slots[slot].arena) continue;
     const DeviceId device = plan.slots[slot].device;
     const DeviceMemory& memory = plan.devices[device];
+    const Bytes alignment = devices[device]->device().info().alignment;
     PlanPicture& picture = pictures.emplace_back(devices[device]->name().ToString(), memory.scratch,
                                                  memory.scratch_bound);
     for (const BufferId id : graph.buffers.ids()) {
@@ -38,8 +41,8 @@ std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& de
                                : origin == Buffer::Origin::kSwappedIn ? " (swapped in)"
                                                                       : "";
       picture.buffers.push_back({graph.buffers[id].name + mark, uses.front(), uses.back() + 1,
-                                 graph.buffers[id].size, Bytes(plan.addresses[id].offset),
-                                 std::move(notes[id])});
+                                 std::max(graph.buffers[id].size, alignment).RoundedUpTo(alignment),
+                                 Bytes(plan.addresses[id].offset), std::move(notes[id])});
     }
     for (const TaskId id : schedule.launches) {
       const LaunchInfo& info = graph.tasks[id].info;
