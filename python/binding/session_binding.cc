@@ -78,9 +78,13 @@ Bytes ToBudget(nb::handle budget) {
   return *bytes;
 }
 
-void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget, bool allow_tf32) {
+void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget,
+                  nb::handle swap_directory, bool allow_tf32) {
   const EngineOptions options{
-      .threads = threads, .memory_budget = ToBudget(memory_budget), .allow_tf32 = allow_tf32};
+      .threads = threads,
+      .memory_budget = ToBudget(memory_budget),
+      .allow_tf32 = allow_tf32,
+      .swap_directory = swap_directory.is_none() ? "" : ToPath(swap_directory)};
   new (self)
       BoundEngine{DestroyedWithoutGil(Check(WithoutGil([&] { return Engine::Create(options); })))};
 }
@@ -152,6 +156,7 @@ void BindRecords(nb::module_& module) {
                    [](const SessionStats& self) { return self.transient_bytes.count(); })
       .def_prop_ro("planned_bytes",
                    [](const SessionStats& self) { return self.planned_bytes.count(); })
+      .def_ro("planned_slowdown", &SessionStats::planned_slowdown)
       .def("__repr__", [](const SessionStats& self) {
         return Format(
             "Stats(compile_ms={:.1f}, kernels={}, actors={}, peak_bytes={}, transient_bytes={})",
@@ -191,7 +196,7 @@ void BindEngine(nb::module_& module) {
   BindSingleOps(module, engine);
   engine
       .def("__init__", CreateEngine, nb::kw_only(), "threads"_a = 0, "memory_budget"_a = nb::none(),
-           "allow_tf32"_a = false)
+           "swap_directory"_a = nb::none(), "allow_tf32"_a = false)
       .def_prop_ro("threads", [](Self self) { return self.engine->threads(); })
       .def("compile", Compile, "model"_a, "options"_a)
       .def("devices",

@@ -89,7 +89,11 @@ class Stats:
     @property
     def transient_bytes(self) -> int: ...
     @property
-    def planned_bytes(self) -> int: ...
+    def planned_bytes(self) -> int:
+        """The peak that compilation predicts for one run at a time."""
+    @property
+    def planned_slowdown(self) -> float:
+        """The predicted time over that with no budget: above 1 if it recomputes or swaps."""
 
 @final
 class Model:
@@ -220,7 +224,12 @@ class OpTensor:
 @final
 class Engine:
     def __init__(
-        self, *, threads: int = 0, memory_budget: int | str | None = None, allow_tf32: bool = False
+        self,
+        *,
+        threads: int = 0,
+        memory_budget: int | str | None = None,
+        swap_directory: _Path | None = None,
+        allow_tf32: bool = False,
     ) -> None: ...
     @property
     def threads(self) -> int: ...

@@ -85,6 +85,7 @@ class Session:
         threads: the calling thread included. 0 takes the cores that the process may use.
         memory_budget: bytes, or a text such as "1GiB". It covers the weights, the intermediate
             tensors and the outputs that are still alive.
+        swap_directory: a folder where a model on the CPU may keep tensors to fit the budget.
         dims: fixes dimensions that the model only names.
         cached_shapes: how many compilations for different shapes are kept.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
@@ -98,6 +99,7 @@ class Session:
         device: str = "cpu",
         threads: int = 0,
         memory_budget: int | str | None = None,
+        swap_directory: str | os.PathLike[str] | None = None,
         dims: Mapping[str, int] | None = None,
         cached_shapes: int = 16,
         granularity: Literal["segment", "kernel"] = "segment",
@@ -109,7 +111,12 @@ class Session:
             raise _core.InvalidArgumentError(
                 f"cached_shapes is {cached_shapes}; it must be positive"
             )
-        engine = _core.Engine(threads=threads, memory_budget=memory_budget, allow_tf32=allow_tf32)
+        engine = _core.Engine(
+            threads=threads,
+            memory_budget=memory_budget,
+            swap_directory=swap_directory,
+            allow_tf32=allow_tf32,
+        )
         loaded = _load(model)
         self._specs = loaded.inputs
         self._input_names = [spec.name for spec in self._specs]

@@ -269,3 +269,15 @@ def test_resident_memory_is_flat_over_10000_runs():
     before = resident()
     run(10_000)
     assert resident() - before < 512 << 10
+
+
+def test_a_swap_directory_lets_larger_weights_fit(tmp_path):
+    weights = {f"w{i}": np.full(1 << 18, i, np.float32) for i in range(16)}
+    nodes = " ".join(f"s{i} = Softmax(v{i}) v{i + 1} = Add(s{i}, w{i})" for i in range(16))
+    model = parse(f"(float[262144] v0) => (float[262144] v16) {{ {nodes} }}", **weights)
+    with pytest.raises(greenroom.OutOfMemoryError):
+        greenroom.Session(model, memory_budget="10MiB")
+    session = greenroom.Session(model, memory_budget="10MiB", swap_directory=tmp_path)
+    assert_array_equal(session.run([weights["w1"]]), greenroom.Session(model).run([weights["w1"]]))
+    assert session.stats().planned_slowdown > 1
+    assert session.stats().peak_bytes <= 10 << 20
