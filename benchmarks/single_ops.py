@@ -13,8 +13,8 @@ import torch
 from greenroom import _core
 from tables import Table, processor_name
 
-CALLS = 10_000
-ROUNDS = 15
+CALLS = 500
+ROUNDS = 100
 # Our op and its attributes, PyTorch's function and its last arguments, and the inputs' shapes.
 CASES: list[tuple[str, dict[str, int] | None, str, tuple[int, ...], list[tuple[int, ...]]]] = [
     ("Add", None, "add", (), [(1,), (1,)]),
