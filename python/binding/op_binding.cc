@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/errors.h"
 #include "python/binding/array.h"
@@ -34,27 +35,24 @@ Status Append(nb::handle input, Operands& operands) {
 }
 
 Operands ToOperands(nb::handle inputs) {
-  const nb::tuple items(inputs);
+  const size_t count = nb::len(inputs);
   Operands operands;
-  operands.tensors.reserve(items.size());
-  for (const nb::handle input : items) {
-    if (const Status status = Append(input, operands); !status.ok())
-      Raise(status.In(Format("input {}", operands.tensors.size())));
+  operands.tensors.reserve(count);
+  // By index, because making an iterator costs a twentieth of a small op.
+  for (size_t i = 0; i < count; ++i) {
+    if (const Status status = Append(inputs[i], operands); !status.ok())
+      Raise(status.In(Format("input {}", i)));
   }
   return operands;
 }
 
-nb::list RunOp(const BoundEngine& self, std::string_view op, nb::handle inputs,
-               nb::handle attributes, size_t outputs, std::string_view device) {
+std::vector<OpTensor> RunOp(const BoundEngine& self, std::string_view op, nb::handle inputs,
+                            nb::handle attributes, size_t outputs, std::string_view device) {
   Operands operands = ToOperands(inputs);
   const Attributes converted = ToAttributes(attributes);
   const OpOptions options{outputs, std::string(device), /*wait=*/!operands.lent.empty()};
-  nb::list results;
-  for (OpTensor& result : Check(WithoutGil([&] {
-         return self.engine->RunOp(op, std::move(operands.tensors), converted, options);
-       })))
-    results.append(std::move(result));
-  return results;
+  return Check(WithoutGil(
+      [&] { return self.engine->RunOp(op, std::move(operands.tensors), converted, options); }));
 }
 
 nb::list BuildOp(const BoundEngine& self, std::string_view op, nb::handle inputs,
