@@ -169,6 +169,9 @@ class Session:
         for index, value in enumerate(arguments):
             if type(value) in (int, float, bool, list, tuple):
                 arguments[index] = _from_numbers(value, self._specs[index])
+            elif hasattr(value, "resolve_neg"):
+                # A PyTorch view may have a pending negation, which DLPack drops.
+                arguments[index] = value.resolve_neg()
         buffers = None if outputs is None else _in_order(outputs, self._output_names, "outputs")
         session = self._open()
         if isinstance(session, ShapeCache):

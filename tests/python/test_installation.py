@@ -39,6 +39,9 @@ def test_peers_work_in_any_import_order(order):
         session.run([x], outputs=[mine])
         np.testing.assert_allclose(mine, expected, atol=1e-4 * abs(expected).max())
 
+        negated = torch.complex(x, -x).conj().imag
+        np.testing.assert_array_equal(session.run([negated])[0], mine)
+
         half = torch.arange(6, dtype=torch.bfloat16).view(2, 3).T
         back = torch.from_dlpack(greenroom._core.Tensor(half))
         print(back.data_ptr() == half.data_ptr(), torch.equal(back, half))
