@@ -25,6 +25,8 @@ class TrainStats:
     fallback_ops: tuple[str, ...]  # Ops that run PyTorch's own kernels.
     kernels: int  # In the graph that was used last.
     compilations: int
+    planned_bytes: int  # The peak that compilation predicts for that graph.
+    planned_slowdown: float  # What it expects recomputing and swapping to cost, as a ratio.
 
 
 class TrainStep:
@@ -34,6 +36,7 @@ class TrainStep:
     optimizer's tensors are views of the graph's variables. Not thread-safe.
 
     memory_budget: the most bytes that the engine may hold, such as 2**30 or "1GiB".
+    swap_directory: where tensors may go, on the CPU, when recomputing does not meet the budget.
     accumulate: updates on every so many calls, with the mean of their gradients.
     clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
     threads: by default as many as PyTorch uses.
@@ -48,6 +51,7 @@ class TrainStep:
         optimizer: torch.optim.Optimizer,
         memory_budget: int | str | None = None,
         *,
+        swap_directory: str | os.PathLike[str] | None = None,
         accumulate: int = 1,
         clip_grad_norm: float | None = None,
         clip_grad_value: float | None = None,
@@ -74,7 +78,12 @@ class TrainStep:
             loss_fn,
             optimizer,
             GradientOptions(accumulate, clip_grad_norm, clip_grad_value),
-            functools.partial(_core.Engine, threads=threads, memory_budget=memory_budget),
+            functools.partial(
+                _core.Engine,
+                threads=threads,
+                memory_budget=memory_budget,
+                swap_directory=swap_directory,
+            ),
             compile_options,
             cache_size,
         )
@@ -113,11 +122,17 @@ class TrainStep:
     def stats(self) -> TrainStats:
         programs = self._programs.family.programs
         if not programs:
-            return TrainStats(0, 0, (), 0, 0)
+            return TrainStats(0, 0, (), 0, 0, 0, 1.0)
         stats = programs[0].session.stats()
         ops = tuple(sorted({op for program in programs for op in program.fallback_ops}))
         return TrainStats(
-            stats.peak_bytes, stats.transient_bytes, ops, stats.kernels, self._programs.compilations
+            stats.peak_bytes,
+            stats.transient_bytes,
+            ops,
+            stats.kernels,
+            self._programs.compilations,
+            stats.planned_bytes,
+            stats.planned_slowdown,
         )
 
     def describe(self) -> str:

@@ -152,8 +152,8 @@ def _gradients(
 ) -> dict[str, torch.Tensor]:
     """Each weight is its stand-in and itself, which a closure can hand to an autograd.Function."""
     if not isinstance(loss, torch.Tensor) or loss.numel() != 1 or not loss.is_floating_point():
-        found = f"{loss.dtype} {list(loss.shape)}" if torch.is_tensor(loss) else type(loss).__name__
-        raise ValueError(f"loss_fn must return a floating-point tensor of one element, not {found}")
+        kind = f"{loss.dtype} {list(loss.shape)}" if torch.is_tensor(loss) else type(loss).__name__
+        raise ValueError(f"loss_fn must return a floating-point tensor of one element, not {kind}")
     found: dict[str, torch.Tensor] = {}
     leaves = [(name, tensor) for name, pair in weights.items() for tensor in pair]
     if loss.requires_grad and leaves:
