@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import operator
 import warnings
 from collections.abc import Iterable, Iterator
@@ -18,6 +20,10 @@ from greenroom.torch.values import Emitter, Value, engine_type, is_native
 
 if TYPE_CHECKING:
     from greenroom._core import Tensor
+
+# OpenMP's threads and the engine's both spin after their work, each in the other's way. A kernel
+# with up to this many elements loses more by that than it gains from threads.
+_MOST_ON_ONE_THREAD = 1 << 17
 
 _named: set[str] = set()
 
@@ -50,14 +56,23 @@ def _as_torch(tensor: Tensor, spec: Spec) -> torch.Tensor:
     return view.permute(inverse(spec.order))
 
 
+@functools.cache
+def _openmp_limit() -> Any:
+    """Sets the calling thread's limit alone, where torch.set_num_threads rebuilds shared pools."""
+    return getattr(ctypes.CDLL(None), "omp_set_num_threads", None)
+
+
 @contextlib.contextmanager
-def _plain_pytorch(device: torch.device, stream: int) -> Iterator[None]:
+def _plain_pytorch(device: torch.device, stream: int, elements: int) -> Iterator[None]:
     """The thread may be the caller's, whose autocast and autograd the graph already contains."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch._C._DisableAutocast())
         if device.type == "cuda":
             stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream, device)))
+        elif elements <= _MOST_ON_ONE_THREAD and (limit := _openmp_limit()):
+            stack.callback(limit, torch.get_num_threads())
+            limit(1)
         yield
 
 
@@ -88,9 +103,10 @@ def emit_fallback(
     unread = _unread_results(node, results)
     devices = [spec.device for spec in (*specs, *wanted.values())]
     device = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+    elements = sum(spec.size for spec in (*specs, *wanted.values()))
 
     def kernel(sources: list[Tensor], destinations: list[Tensor], stream: int) -> None:
-        with _plain_pytorch(device, stream):
+        with _plain_pytorch(device, stream, elements):
             given = list(fixed)
             for place, source, spec in zip(places, sources, specs, strict=True):
                 given[place] = _as_torch(source, spec).to(spec.device)

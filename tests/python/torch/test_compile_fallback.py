@@ -62,6 +62,12 @@ def test_pytorchs_kernels_run_among_ours(function):
         assert_same_as_eager(function, randn(4, 4))
 
 
+def test_a_kernel_leaves_pytorchs_thread_count_as_it_was():
+    before = torch.get_num_threads()
+    compile_whole(torch.lgamma)(torch.ones(3))
+    assert torch.get_num_threads() == before
+
+
 def test_complex_tensors_enter_and_leave():
     z = torch.randn(3, 2, dtype=torch.complex64).t().requires_grad_()
     assert_same_as_eager(lambda z, x: (z * x.exp(), z.conj().imag + 1), z, randn(3))

@@ -1,11 +1,11 @@
-"""Batch, layer and group normalisation, and their gradients."""
+"""Batch, layer, group and weight normalisation, and their gradients."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from greenroom.torch.rules import Call, aten, lowers, require
+from greenroom.torch.rules import Call, aten, lowers, pointwise, require
 from greenroom.torch.values import Shape, Value, compute_type
 
 
@@ -68,7 +68,7 @@ def _batch_norm_alone(call: Call, x: Value, scale: Any, bias: Any, *options: Any
 @lowers(aten._batch_norm_with_update_functional)
 def _batch_norm_with_update(call: Call, *args: Any) -> list[Any]:
     """The fourth result is cuDNN's scratch space."""
-    results = _batch_norm(call, *args[:5], True, *args[5:])
+    results = _batch_norm(call, *(*args[:5], True, *args[5:]))
     return [*results[:3], None, *results[3:]]
 
 
@@ -160,3 +160,10 @@ def _group_norm_backward(
     dy, x = (part.reshape((batch, groups, channels // groups, area)) for part in (dy, x))
     mean, rstd = (statistic.reshape((batch, groups, 1, 1)) for statistic in (mean, rstd))
     return [dx, ((dy * (x - mean)).sum([3]) * rstd).sum([0]), dy.sum([0, 3])]
+
+
+@pointwise(aten._weight_norm_interface_backward, operands=4)
+def _weight_norm_backward(dw: Value, v: Value, gain: Value, norm: Value, dim: int) -> list[Value]:
+    norm = norm.reshape(gain.shape)
+    dgain = (dw * v).sum(set(range(v.rank)) - {v.axis(dim)}) / norm
+    return [gain / norm * (dw - v * (dgain / norm)), dgain]

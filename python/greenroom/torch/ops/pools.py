@@ -11,6 +11,7 @@ import torch
 
 from greenroom.torch import fused_ops
 from greenroom.torch.ops.convolutions import per_axis
+from greenroom.torch.ops.reductions import position_of
 from greenroom.torch.rules import Call, Rule, aten, lowers, require
 from greenroom.torch.values import Shape, Value
 
@@ -175,7 +176,7 @@ def _adaptive_max(rank: int, call: Call, x: Value, size: Any) -> tuple[Value, Va
         index = _window_table(x, windows, lambda window: window[-1])
         shape = x.shape_with(axis, len(windows))
         x, places = x.gather(axis, index), places.gather(axis, index)
-        best = x.op("ArgMax", shape=x.shape_with(axis + 1, 1), dtype=torch.int64, axis=axis + 1)
+        best = position_of("Max", x, axis + 1)
         x, places = (
             part.op("GatherElements", best, shape=best.shape, axis=axis + 1).reshape(shape)
             for part in (x, places)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from greenroom.torch.rules import Call, aten, lowers, prims
-from greenroom.torch.values import Value
+from greenroom.torch.values import Value, concat
 
 
 def _axes(x: Value, dims: int | list[int] | None) -> list[int]:
@@ -50,20 +50,26 @@ lowers(aten.any)(_quantifier("Max", of_nothing=False))
 lowers(aten.all)(_quantifier("Min", of_nothing=True))
 
 
-def _position(kind: str, x: Value, dim: int | None) -> Value:
+def position_of(kind: str, x: Value, dim: int | None) -> Value:
+    """Of the first Max or Min, with the axis kept. PyTorch prefers a NaN to either."""
     x = _numeric(x.flat() if dim is None else x.with_axis())
     axis = x.axis(dim or 0)
-    return x.op(f"Arg{kind}", shape=x.shape_with(axis, 1), dtype=torch.int64, axis=axis)
+    result = {"shape": x.shape_with(axis, 1), "dtype": torch.int64, "axis": axis}
+    best = x.op(f"Arg{kind}", **result)
+    if not x.dtype.is_floating_point:
+        return best
+    is_nan = x.map("IsNaN").to(torch.float32)
+    return (is_nan.reduce("Max", [axis]) > 0).select(is_nan.op("ArgMax", **result), best)
 
 
 def _lower_extreme(kind: str, position: Any, with_position: Any) -> None:
     @lowers(position)
     def only_position(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
-        return _position(kind, x, dim)
+        return position_of(kind, x, dim)
 
     @lowers(with_position)
     def both(call: Call, x: Value, dim: int, keepdim: bool = False) -> tuple[Value, Value]:
-        return _numeric(x).reduce(kind, [x.axis(dim)]), _position(kind, x, dim)
+        return _numeric(x).reduce(kind, [x.axis(dim)]), position_of(kind, x, dim)
 
 
 _lower_extreme("Max", aten.argmax, aten.max.dim)
@@ -88,6 +94,17 @@ lowers(aten.var.correction)(lambda *args, **kwargs: _var_mean(*args, **kwargs)[0
 def _cumsum(call: Call, x: Value, dim: int, *, dtype: torch.dtype | None = None) -> Value:
     terms = _numeric(x.to(call.dtype)).with_axis()
     return terms.op("CumSum", call.emit.integers([x.axis(dim)]))
+
+
+@lowers(aten.cumprod.default)
+def _cumprod(call: Call, x: Value, dim: int, *, dtype: torch.dtype | None = None) -> Value:
+    """Each round doubles the number of factors that an element holds."""
+    x, axis = _numeric(x.to(call.dtype)).widened().with_axis(), x.axis(dim)
+    size, held = x.shape[axis], 1
+    while held < size:
+        later = x.slice(axis, held, size - held) * x.slice(axis, 0, size - held)
+        x, held = concat([x.slice(axis, 0, held), later], axis), 2 * held
+    return x
 
 
 @lowers(aten.topk.default)
