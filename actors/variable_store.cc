@@ -72,6 +72,8 @@ Result<Tensor> VariableStore::Read(const std::string& name) {
   GR_TRY(BetweenSteps([&]() -> Status {
     GR_ASSIGN(const Variable* const variable, FindLocked(name));
     if (variable->memory != nullptr) {
+      if (variable->watcher != nullptr)
+        GR_TRY(variable->watcher->Before(VariableWatcher::Access::kRead));
       GR_ASSIGN(value, Download(*variable));
     } else if (const auto saved = saved_.find(name); saved != saved_.end()) {
       GR_ASSIGN(value, saved->second.Clone());
@@ -92,6 +94,8 @@ Status VariableStore::Write(const std::string& name, const Tensor& value) {
     }
     if (variable->memory == nullptr)
       return Unavailable("the device of variable {} was released", Quoted(name));
+    if (variable->watcher != nullptr)
+      GR_TRY(variable->watcher->Before(VariableWatcher::Access::kWrite));
     // A copy in any case, because `value` may be a view of the variable.
     GR_ASSIGN(const Tensor staged,
               value.View(value.layout().Transposed(variable->layout.MemoryOrder())).Clone());
@@ -108,11 +112,31 @@ Result<Tensor> VariableStore::View(const std::string& name) {
   return Tensor(variable->type.dtype, variable->layout, variable->memory);
 }
 
+Status VariableStore::Watch(const std::vector<std::string>& names, VariableWatcher& watcher) {
+  const std::scoped_lock lock(mutex_);
+  for (const std::string& name : names) {
+    GR_ASSIGN(const Variable* const variable, FindLocked(name));
+    if (variable->watcher != nullptr)
+      return InvalidArgument("variable {} is in a cache already", Quoted(name));
+  }
+  for (const std::string& name : names) variables_[name].watcher = &watcher;
+  return {};
+}
+
+void VariableStore::Unwatch(const VariableWatcher& watcher) {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [name, variable] : variables_) {
+    if (variable.watcher == &watcher) variable.watcher = nullptr;
+  }
+}
+
 Status VariableStore::WriteBack() {
   return BetweenSteps([&] {
     Status status;
     for (auto& [name, variable] : variables_) {
       if (variable.memory == nullptr) continue;
+      if (variable.watcher != nullptr)
+        status.Update(variable.watcher->Before(VariableWatcher::Access::kRelease));
       if (const Result<Tensor> value = Download(variable); value.ok()) {
         saved_[name] = *value;
       } else {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/function_ref.h"
 #include "device/residence.h"
@@ -20,6 +21,17 @@ Status CopyAndWait(Device& device, void* to, const void* from, Bytes size, CopyD
 Status CopyAndWait(const Residence& home, void* to, const void* from, Bytes size,
                    CopyDirection direction);
 
+// Keeps something else in step with some variables.
+class VariableWatcher {
+ public:
+  enum class Access : std::uint8_t { kRead, kWrite, kRelease };
+
+  virtual ~VariableWatcher() = default;
+  // Called between two steps, when the host is about to reach one of them. An error stops a read or
+  // a write.
+  virtual Status Before(Access access) = 0;
+};
+
 // A session's variables, and the host's access to them, which falls between two steps. Thread-safe.
 class VariableStore {
  public:
@@ -29,6 +41,7 @@ class VariableStore {
     std::shared_ptr<std::byte> memory;  // Null once the device was released.
     std::shared_ptr<Residence> home;    // Whose memory that is: the device's, or its swap store's.
     bool streamed = false;
+    VariableWatcher* watcher = nullptr;
   };
 
   explicit VariableStore(std::shared_ptr<Residence> device) : device_(std::move(device)) {}
@@ -47,13 +60,18 @@ class VariableStore {
   Status Write(const std::string& name, const Tensor& value);
   Result<Tensor> View(const std::string& name);
 
+  // Refuses a variable that has a watcher already.
+  Status Watch(const std::vector<std::string>& names, VariableWatcher& watcher);
+  void Unwatch(const VariableWatcher& watcher);
+  // `access` must call nothing else of this store.
+  Status BetweenSteps(FunctionRef<Status()> access);
+
   // Saves every variable on the host and lets go of its memory. For a residence's write-back hook.
   Status WriteBack();
 
  private:
   Result<const Variable*> FindLocked(const std::string& name) const;
   static Result<Tensor> Download(const Variable& variable);
-  Status BetweenSteps(FunctionRef<Status()> access);
 
   const std::shared_ptr<Residence> device_;
   std::mutex mutex_;

@@ -27,6 +27,8 @@ class NpyFile {
     std::uint64_t data_start = 0;
   };
 
+  const Header& header() const { return header_; }
+
  private:
   NpyFile(InputFile file, Header header) : file_(std::move(file)), header_(std::move(header)) {}
 

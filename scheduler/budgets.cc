@@ -85,4 +85,13 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
   return {};
 }
 
+std::optional<Bytes> BudgetNamedIn(const Status& refusal) {
+  constexpr std::string_view kBefore = "budget that fits is ";
+  const size_t place = refusal.message().rfind(kBefore);
+  if (place == std::string_view::npos) return std::nullopt;
+  const std::string_view named = refusal.message().substr(place + kBefore.size());
+  const Result<Bytes> budget = Bytes::Parse(named.substr(0, named.rfind('.')));
+  return budget.ok() ? std::optional(*budget) : std::nullopt;
+}
+
 }  // namespace greenroom

@@ -24,4 +24,7 @@ Result<Room> RoomOn(const Residence& device, Bytes wanted);
 Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedule& schedule,
                     const MemoryPlan& plan);
 
+// The smallest budget that such a refusal names.
+std::optional<Bytes> BudgetNamedIn(const Status& refusal);
+
 }  // namespace greenroom

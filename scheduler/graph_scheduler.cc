@@ -68,11 +68,14 @@ Status GraphScheduler::SelectKernels(Graph& graph) {
 }
 
 Status GraphScheduler::OptimizeForDevice(Graph& graph) {
+  const Device& device = devices_.front()->device();
+  const auto supports = [&](const Graph& in, const Node& node) {
+    return device.Supports(in, node);
+  };
+  GR_TRY(AdoptVariableLayouts(*family_, graph));
+  if (const size_t scatters = ScatterInPlace(graph, supports); scatters > 0)
+    Note("scatter in place", Format("{} write into their variables", scatters));
   if (options_.fusion) {
-    const Device& device = devices_.front()->device();
-    const auto supports = [&](const Graph& in, const Node& node) {
-      return device.Supports(in, node);
-    };
     GR_ASSIGN(const size_t folded, FoldChannelScales(graph));
     Note("fold channel scales", Format("{} folded into weights", folded));
     Note("fuse epilogues", Format("{} fused into products", FuseEpilogues(graph, supports)));
@@ -83,7 +86,6 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
 }
 
 Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
-  GR_TRY(AdoptVariableLayouts(*family_, graph));
   GR_ASSIGN(TaskGraph tasks, BuildKernels(devices_, graph, ports_on_host_));
   for (const std::string& name : options_.donated_inputs) {
     const auto input = std::ranges::find(tasks.inputs, name, &TaskGraph::Port::name);

@@ -71,7 +71,8 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accele
     program->outputs_only_downloaded =
         OnlyTransferred(graph, Buffer::Kind::kOutput, CopyDirection::kDeviceToHost);
   }
-  for (const DeviceId device : devices.ids()) {
+  // The swap store comes first, so that what is staged for it does not add to the resident weights.
+  for (const DeviceId device : devices.ids() | std::views::reverse) {
     GR_TRY(devices[device]->Enter());
     const Status loaded = CatchExceptions([&] { return LoadOnto(device, graph, plan, *program); });
     devices[device]->Leave();

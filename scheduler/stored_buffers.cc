@@ -1,5 +1,6 @@
 #include "scheduler/stored_buffers.h"
 
+#include "base/scratch/scratch_file.h"
 #include "graph/strided_copy.h"
 
 namespace greenroom {
@@ -12,6 +13,11 @@ Dims DistinctDims(const Layout& layout) {
     if (layout.strides[axis] == 0 && dims[axis] > 1) dims[axis] = 1;
   }
   return dims;
+}
+
+// A weight that is mapped from a file need not stay resident once it is copied.
+void DropPages(const Tensor& data) {
+  if (data.layout().IsDenseInSomeOrder()) DropFilePages(data.data(), data.type().bytes());
 }
 
 }  // namespace
@@ -28,6 +34,7 @@ Buffer StoredBuffer(Buffer::Kind kind, const Value& value, const Tensor& data, D
           [data, to = Layout{dims, layout.strides}](void* memory) {
             StridedCopy({to.dims, data.layout().strides}, to, SizeOf(data.dtype()))
                 .Run(data.data(), memory);
+            DropPages(data);
             return Status();
           }};
 }
@@ -52,7 +59,9 @@ BufferId ConstantBuffers::Packed(ValueId constant, DeviceId device, const Kernel
     buffer = tasks_.buffers.Add(
         {Buffer::Kind::kConstant, graph_.values[constant].name, device, packing.size,
          [&kernel, input = packing.input, data = *graph_.constant(constant)](void* memory) {
-           return kernel.Pack(input, data, memory);
+           Status packed = kernel.Pack(input, data, memory);
+           DropPages(data);
+           return packed;
          }});
   }
   return buffer;

@@ -50,8 +50,9 @@ Status RequireSameVariables(const Checkpoint& checkpoint, const Session& session
 
 Result<Model> LoadModel(const std::string& path) { return LoadModel(path, {}); }
 
-Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops) {
-  return CatchExceptions([&] { return ReadOnnxModel(path, custom_ops); });
+Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
+                        const std::string& swap_directory) {
+  return CatchExceptions([&] { return ReadOnnxModel(path, custom_ops, swap_directory); });
 }
 
 Status SaveModel(const std::string& path, const Model& model) {

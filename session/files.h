@@ -17,7 +17,10 @@ class Session;
 // Reads an ONNX file, with its external data.
 Result<Model> LoadModel(const std::string& path);
 // A node outside ONNX's default domain runs the custom op called "<domain>.<op>", or else "<op>".
-Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops);
+// With a `swap_directory`, the weights pass into nameless files there and are never in memory
+// whole.
+Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
+                        const std::string& swap_directory = "");
 
 // Writes an ONNX file that LoadModel reads back, with its variables' first values and its control
 // edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go into

@@ -102,6 +102,7 @@ class Session {
   const CompileReport& report() const;
 
  private:
+  friend class EmbeddingCache;
   friend class Engine;
   struct State;
   explicit Session(std::unique_ptr<State> state);

@@ -3,7 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <thread>
 
-#include "tests/support/deep_trainer.h"
+#include "tests/support/budget_sweep.h"
 #include "tests/support/graphs.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/rigged_device.h"

@@ -2,15 +2,15 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
-#include <filesystem>
 #include <set>
 #include <thread>
 
 #include "device/cpu/cpu_backend.h"
 #include "device/registry.h"
 #include "memory/budget_planner.h"
-#include "tests/support/deep_trainer.h"
+#include "tests/support/budget_sweep.h"
 #include "tests/support/graphs.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/rigged_device.h"
@@ -20,13 +20,6 @@ namespace {
 
 using Home = BudgetProblem::Home;
 using Kind = BudgetPlan::Kind;
-
-std::string SwapFolder() {
-  const char* const parent = std::getenv("TEST_TMPDIR");  // NOLINT(concurrency-mt-unsafe)
-  const auto folder = std::filesystem::path(parent != nullptr ? parent : "/tmp") / "swap";
-  std::filesystem::create_directories(folder);
-  return folder;
-}
 
 BudgetProblem RandomProblem(std::mt19937& random) {
   BudgetProblem problem;
@@ -136,11 +129,10 @@ TEST_CASE(
     "peak") {
   const std::string store = GENERATE("none", "files", "accelerator");
   Rig rig{.accelerator = store == "accelerator"};
-  const CompileOptions options{.device = rig.accelerator ? "rigged" : "cpu"};
   const auto engine_with = [&](Bytes budget) {
     Engine engine = Ok(Engine::Create({.threads = 2,
                                        .memory_budget = budget,
-                                       .swap_directory = store == "files" ? SwapFolder() : ""}));
+                                       .swap_directory = store == "files" ? ScratchFolder() : ""}));
     if (!rig.accelerator) return engine;
     // The rigged accelerator swaps to the host, which would otherwise have the same budget.
     Ok(engine.registry().RegisterBackend("cpu", {[] { return 1; },
@@ -151,29 +143,8 @@ TEST_CASE(
     Ok(engine.registry().RegisterBackend("rigged", RiggedBackend(rig)));
     return engine;
   };
-  const DeepTrainer trainer;
-  const Model model = trainer.Build();
-  Session unlimited = Ok(engine_with(Bytes::Unlimited()).Compile(model, options));
-  const Numbers expected = trainer.Train(unlimited);
-  REQUIRE(expected[2] < expected[0]);
-  const Bytes peak = unlimited.stats().peak_bytes;
-  const Status refusal = engine_with(Bytes(1)).Compile(model, options).status();
-  Fails(refusal, StatusCode::kOutOfMemory, {"The floor is set by node"});
-  const Bytes floor = NamedBudget(refusal);
-  CHECK(floor.count() < peak.count() * (store == "none" ? 70 : 35) / 100);
-
-  for (std::uint64_t i = 0; i < 6; ++i) {
-    const Bytes budget(floor.count() + (peak - floor).count() * i / 6);
-    CAPTURE(store, budget.count());
-    const Engine engine = engine_with(budget);
-    Session session = Ok(engine.Compile(model, options));
-    CHECK(session.stats().planned_slowdown > 1);
-    CHECK(session.Describe().find("predicted time") != std::string::npos);
-    REQUIRE(trainer.Train(session) == expected);
-    CHECK(session.stats().peak_bytes == session.stats().planned_bytes);
-    CHECK(StatsOf(engine, options.device).peak_reserved <= budget);
-    CHECK(std::filesystem::is_empty(SwapFolder()));
-  }
+  CheckBudgetSweep(DeepTrainer(), engine_with, rig.accelerator ? "rigged" : "cpu",
+                   store == "none" ? 70 : 35);
 }
 
 TEST_CASE("random graphs keep the interpreter's bits in their smallest budget") {
@@ -183,7 +154,7 @@ TEST_CASE("random graphs keep the interpreter's bits in their smallest budget") 
     RandomGraph graph(seed, /*large=*/true, /*with_variables=*/seed % 4 != 0);
     EngineOptions options{.threads = 2,
                           .memory_budget = Bytes(1),
-                          .swap_directory = seed % 2 == 0 ? SwapFolder() : ""};
+                          .swap_directory = seed % 2 == 0 ? ScratchFolder() : ""};
     const CompileOptions compile{.fusion = seed % 3 == 0};
     options.memory_budget =
         NamedBudget(RiggedEngine(rig, options).Compile(graph.Build(), compile).status());
@@ -201,8 +172,8 @@ TEST_CASE(
   const DeepTrainer smaller{.batch = 4, .width = 128};
   std::vector<Numbers> records;
   for (const Bytes budget : {Bytes::Unlimited(), Bytes::KiB(400)}) {
-    const Engine engine =
-        Ok(Engine::Create({.threads = 2, .memory_budget = budget, .swap_directory = SwapFolder()}));
+    const Engine engine = Ok(
+        Engine::Create({.threads = 2, .memory_budget = budget, .swap_directory = ScratchFolder()}));
     Session session = Ok(engine.Compile(trainer.Build()));
     trainer.Train(session);
     Ok(session.WriteVariable("mean2", Filled({128, 128}, 0.5)));
@@ -233,10 +204,10 @@ class FileLimit {
 };
 
 TEST_CASE("a disk that is full fails the step with the cause, and the next step works") {
-  Fails(Engine::Create({.swap_directory = SwapFolder() + "/missing"}), StatusCode::kInvalidArgument,
-        {"missing", "No such file"});
+  Fails(Engine::Create({.swap_directory = ScratchFolder() + "/missing"}),
+        StatusCode::kInvalidArgument, {"missing", "No such file"});
   const DeepTrainer trainer;
-  EngineOptions options{.threads = 2, .memory_budget = Bytes(1), .swap_directory = SwapFolder()};
+  EngineOptions options{.threads = 2, .memory_budget = Bytes(1), .swap_directory = ScratchFolder()};
   options.memory_budget =
       NamedBudget(Ok(Engine::Create(options)).Compile(trainer.Build()).status());
   const Engine engine = Ok(Engine::Create(options));
@@ -284,8 +255,8 @@ TEST_CASE("runs that allocate tensor by tensor evict each other's instead of fai
   for (size_t i = terms.size() - 1; i-- > 0;) y = g.Op("Add", {y, terms[i]});
   g.Output("y", g.Op("ReduceMax", {y}));
   const Bytes budget = Bytes::KiB(6 * 64 + 32);
-  const Engine engine =
-      Ok(Engine::Create({.threads = 4, .memory_budget = budget, .swap_directory = SwapFolder()}));
+  const Engine engine = Ok(
+      Engine::Create({.threads = 4, .memory_budget = budget, .swap_directory = ScratchFolder()}));
   Session session =
       Ok(engine.Compile(Ok(g.Build()), {.granularity = Granularity::kKernel, .fusion = false}));
   // What the caller holds leaves less than compilation counted on.

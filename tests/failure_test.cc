@@ -15,7 +15,7 @@ using Clock = std::chrono::steady_clock;
 // Branches() in every arrangement of actors.
 struct Subject {
   Subject(bool accelerator, Granularity granularity, int threads)
-      : rig{.accelerator = accelerator},
+      : rig{.accelerator = accelerator, .adjust_plan = NeverInPlace},
         device(accelerator ? "rigged" : "cpu"),
         engine(RiggedEngine(rig, {.threads = threads})),
         session(Ok(engine.Compile(

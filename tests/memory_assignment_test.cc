@@ -1,5 +1,6 @@
 // The scheduler's memory stages on made-up tasks, checked by acting their schedules out.
 
+#include <algorithm>
 #include <map>
 #include <random>
 

@@ -1,5 +1,6 @@
 // Memory that tensors, the caller and a session's graphs share, seen through the public API.
 
+#include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstring>
 #include <thread>
@@ -101,7 +102,7 @@ TEST_CASE("a donated input becomes the output, unless another input is the same 
   const std::vector<Tensor> outputs = Ok(session.Run({donated, x}));
   CHECK(outputs[0].data() == donated.data());
   CHECK(AllAre(outputs, 7));
-  CHECK(session.stats().peak_bytes.empty());
+  CHECK(session.stats().transient_bytes.empty());
   CHECK(AllAre(Ok(session.Run({x, x})), 15));
   CHECK(AllAre({x}, 5));
   const Tensor buffer = Filled({kCount}, 0);
@@ -153,12 +154,12 @@ TEST_CASE("a Concat's parts are computed where they belong, and only a conflict 
 TEST_CASE("contiguous operands lie end to end between guards that the kernel may overwrite") {
   constexpr Bytes kGuard(100);
   Rig rig{.adjust_plan = [&](const Node& node, KernelPlan& plan) {
-    if (node.name.starts_with("fused"))
+    if (node.name.starts_with("fused") && node.inputs.size() == 2)
       plan.contiguous = {{false, {0, 1}, kGuard}, {true, {0}, kGuard}};
   }};
   int launches = 0;
   rig.inspect_launch = [&](const std::string& node, const LaunchArgs& args) {
-    if (!node.starts_with("fused")) return;
+    if (!node.starts_with("fused") || args.inputs.size() != 2) return;
     launches += static_cast<int>(args.in<std::byte>(1) == args.in<std::byte>(0) + kSize.count());
     for (void* before : {args.inputs[0], args.outputs[0]})
       std::memset(static_cast<std::byte*>(before) - kGuard.count(), 0xff, kGuard.count());
@@ -211,8 +212,7 @@ TEST_CASE("parallel branches are run in turn when only that fits") {
     ends.push_back(g.Op("ReduceMin", {y}));
   }
   g.Output("y", g.Op("Add", ends));
-  Rig rig{.cost_factor = 1000,
-          .adjust_plan = [](const Node&, KernelPlan& plan) { plan.reuses.clear(); }};
+  Rig rig{.cost_factor = 1000, .adjust_plan = NeverInPlace};
   for (const bool tight : {false, true}) {
     const Bytes budget = tight ? Bytes(kSize.count() * 3) : Bytes::Unlimited();
     Session session =

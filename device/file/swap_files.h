@@ -4,18 +4,13 @@
 #include <mutex>
 #include <string>
 
-#include "base/status.h"
+#include "base/scratch/scratch_file.h"
 #include "memory/segment_source.h"
 
 namespace greenroom {
 
-// Memory whose every segment is a file in `folder`. A file has no name from the start, so nobody
-// else can open it and it goes with the process, however that ends. Its blocks are reserved on the
-// disk before they are used.
-//
-// The segments are mapped, which gives them addresses and lets the host view them, but Copy goes
-// through the file: it adds nothing to the resident memory, and a fault of the disk is an error
-// instead of a signal. Thread-safe.
+// Memory whose every segment is a ScratchFile in `folder`. The mapping gives it addresses, and lets
+// the host view it. Thread-safe.
 class SwapFiles final : public SegmentSource {
  public:
   explicit SwapFiles(std::string folder) : folder_(std::move(folder)) {}
@@ -31,14 +26,12 @@ class SwapFiles final : public SegmentSource {
   Status Copy(void* to, const void* from, Bytes size) const;
 
  private:
-  struct File {
-    int descriptor;
-    Bytes size;
-  };
+  // The file that holds all of the range, or null.
+  const ScratchFile* Find(const std::byte* address, Bytes size) const;
 
   const std::string folder_;
   mutable std::mutex mutex_;
-  std::map<const std::byte*, File> files_;
+  std::map<const std::byte*, ScratchFile> files_;
   Status last_error_;
 };
 

@@ -12,6 +12,7 @@ Status RunCommand(const Options& options);  // Also `bench`.
 Status CheckCommand(const Options& options);
 Status PlanCommand(const Options& options);
 Status ReplayCommand(const Options& options);
+Status SweepCommand(const Options& options);
 
 // The plans of a session, at least one, with the model's name in their titles.
 Result<std::vector<PlanPicture>> ArenasOf(const Session& session, const Options& options);

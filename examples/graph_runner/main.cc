@@ -46,6 +46,7 @@ Status Main(int argc, const char* const* argv) {
   if (options->command == "inspect") return InspectCommand(*options);
   if (options->command == "plan") return PlanCommand(*options);
   if (options->command == "replay") return ReplayCommand(*options);
+  if (options->command == "sweep") return SweepCommand(*options);
   if (options->command == "devices") return DevicesCommand();
   if (options->command != "ops") return RunCommand(*options);
   Print(Join(SupportedOps(), "\n") + "\n");

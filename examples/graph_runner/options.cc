@@ -147,6 +147,12 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   AddPlanFlags(
       AddModelCommand(app, "plan", "Place the buffers of a model or a CSV file", options, raw),
       options, raw);
+  CLI::App& sweep =
+      AddModelCommand(app, "sweep", "Time a step at budgets down to the smallest", options, raw);
+  sweep.remove_option(sweep.get_option("--memory-budget"));
+  sweep.add_option("--steps", raw.steps, "How many steps at each")->check(StepCount());
+  sweep.add_option("--svg", options.svg_file, "Plot time against budget")->type_name("FILE");
+  AddJsonFlag(sweep, options);
   CLI::App& replay = *app.add_subcommand("replay", "Replay an allocation trace through the pool");
   replay
       .add_option("trace", options.allocation_trace_file,

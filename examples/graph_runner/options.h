@@ -39,6 +39,7 @@ struct Options {
   std::string allocation_trace_file;  // Written by `run` and `bench`, read by `replay`.
   std::string dot_file;
   std::string html_file;
+  std::string svg_file;
   std::string plan_file;
   bool json = false;
 };

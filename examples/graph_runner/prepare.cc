@@ -184,7 +184,7 @@ Result<Session> CompileFor(const Engine& engine, const Model& model, CompileOpti
 Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   CompileOptions compile = options.compile;
   for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile.dims));
-  GR_ASSIGN(const Model model, LoadModel(options.model));
+  GR_ASSIGN(const Model model, LoadModel(options.model, {}, options.engine.swap_directory));
   GR_ASSIGN(const NamedFiles files, ListGiven(model, options));
   Batches batches;
   GR_ASSIGN(NamedTensors given, LoadGiven(model, files, compile, batches));

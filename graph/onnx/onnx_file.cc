@@ -11,6 +11,7 @@
 #include "graph/onnx/format_keys.h"
 #include "graph/onnx/op_resolver.h"
 #include "graph/onnx/proto_values.h"
+#include "graph/onnx/streamed_weights.h"
 #include "graph/op_def.h"
 #include "graph/strided_copy.h"
 
@@ -61,8 +62,8 @@ Result<InputSpec> ImportInput(const onnx::ValueInfoProto& proto) {
 
 class Importer {
  public:
-  Importer(const OpResolver& resolver, std::string file)
-      : resolver_(resolver), file_(std::move(file)) {}
+  Importer(const OpResolver& resolver, std::string file, std::string swap_directory)
+      : resolver_(resolver), file_(std::move(file)), swap_directory_(std::move(swap_directory)) {}
 
   // Empties the initializers as it goes, so that the weights are never held twice.
   Result<Model> Import(onnx::GraphProto& proto) {
@@ -91,7 +92,7 @@ class Importer {
   }
 
   Status AddInitializer(const onnx::TensorProto& proto) {
-    GR_ASSIGN(Tensor data, ImportTensor(proto, file_));
+    GR_ASSIGN(Tensor data, ImportTensor(proto, file_, swap_directory_));
     if (const auto order = Metadata(proto, format_keys::kMemoryOrder)) {
       GR_ASSIGN(data, InMemoryOrder(data, *order));
     }
@@ -132,12 +133,14 @@ class Importer {
 
   const OpResolver& resolver_;
   const std::string file_;
+  const std::string swap_directory_;
   Graph graph_;
   std::unordered_map<std::string, ValueId> values_;
 };
 
 Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
-                          const std::vector<CustomOp>& custom_ops) {
+                          const std::vector<CustomOp>& custom_ops,
+                          const std::string& swap_directory) {
   if (!model.has_graph())
     return InvalidArgument("it has no graph, so it is truncated or not an ONNX model");
   if (model.opset_import_size() == 0) {
@@ -157,15 +160,17 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   }
   const auto resolver = std::make_shared<OpResolver>(model, opset, file, custom_ops);
   GR_TRY(resolver->CheckSupport(model.graph()));
-  return Importer(*resolver, file).Import(*model.mutable_graph());
+  return Importer(*resolver, file, swap_directory).Import(*model.mutable_graph());
 }
 
 }  // namespace
 
-Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops) {
+Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
+                            const std::string& swap_directory) {
   onnx::ModelProto proto;
-  GR_TRY(ParseProtoFile(path, "ONNX model", proto));
-  Result<Model> model = ImportModel(proto, path, custom_ops);
+  if (swap_directory.empty() || !ParseWithoutWeights(path, proto))
+    GR_TRY(ParseProtoFile(path, "ONNX model", proto));
+  Result<Model> model = ImportModel(proto, path, custom_ops, swap_directory);
   return model.ok() ? model : model.status().In(Quoted(path));
 }
 

@@ -13,7 +13,8 @@
 namespace greenroom {
 
 // Reads a model and its external data, which must lie in the model's folder or below it.
-Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops);
+Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
+                            const std::string& swap_directory);
 
 // `output_specs` gives the type of every output, or none, which leaves them to ONNX's inference.
 Status WriteOnnxModel(const std::string& path, const Model& model,

@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "graph/onnx/streamed_weights.h"
 
 namespace greenroom {
 namespace {
@@ -62,7 +63,7 @@ Result<std::string> PathBeside(const std::string& file, const std::string& locat
 }
 
 Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& type,
-                            const std::string& file) {
+                            const std::string& file, const std::string& swap_directory) {
   GR_ASSIGN(const ExternalData data, ParseExternalData(proto));
   const std::uint64_t size = type.bytes().count();
   if (data.length.value_or(size) != size) {
@@ -76,6 +77,8 @@ Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& ty
         "external data {} is too short: it has {} bytes, and {} are needed at {}",
         Quoted(data.location), source.size(), size, data.offset);
   }
+  if (!swap_directory.empty() && type.bytes() >= kSmallestStreamedWeight)
+    return StreamTensor(source, data.offset, type, swap_directory);
   GR_ASSIGN(Tensor tensor, Tensor::Allocate(type));
   GR_TRY(source.Read(data.offset, {tensor.data<std::byte>(), size}));
   return tensor;
@@ -149,11 +152,13 @@ Result<DType> ImportDType(int number) {
                      onnx::TensorProto::DataType_Name(number));
 }
 
-Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file) {
+Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file,
+                            const std::string& swap_directory) {
   GR_ASSIGN(const DType dtype, ImportDType(proto.data_type()));
   const TensorType type{dtype, Dims(proto.dims().begin(), proto.dims().end())};
   GR_TRY(type.Check());
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) return ReadExternal(proto, type, file);
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
+    return ReadExternal(proto, type, file, swap_directory);
   if (proto.has_raw_data())
     return Tensor::FromBytes(type, std::as_bytes(std::span(proto.raw_data())));
   if (dtype == DType::kFloat32) return FromField(type, proto.float_data());

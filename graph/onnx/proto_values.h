@@ -16,8 +16,10 @@ Status ParseProtoFile(const std::string& path, std::string_view what,
 
 Result<DType> ImportDType(int number);
 
-// `file` is the one that the message came from, beside which its external data must lie.
-Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file);
+// `file` is the one that the message came from, beside which its external data must lie. With a
+// `swap_directory`, large external data goes into a file there instead of memory.
+Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file,
+                            const std::string& swap_directory = "");
 Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file);
 
 }  // namespace greenroom

@@ -32,6 +32,9 @@ size_t FuseEpilogues(Graph& graph, Supports supports);
 // Merges elementwise nodes into one where nothing else reads the values between them.
 size_t FuseElementwise(Graph& graph, Supports supports);
 
+// Makes a scatter whose result is assigned to its own data write into that variable.
+size_t ScatterInPlace(Graph& graph, Supports supports);
+
 // Copies a variable before an update in place, for those who read the old value after it.
 size_t SnapshotVariables(Graph& graph);
 

@@ -278,6 +278,37 @@ typedef struct GrSessionStats {
 
 GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats);
 
+/* Embedding caches */
+
+/* Keeps the hot rows of large tables in variables of a session; see docs/budgets.md. */
+typedef struct GrEmbeddingCache GrEmbeddingCache;
+
+/* The whole table behind one variable: a .npy file, or else the host's functions, whose calls never
+ * overlap. `ids` are distinct, and `rows` holds their rows end to end. */
+typedef struct GrRowStore {
+  size_t size;
+  const struct GrRowStore* next;
+  const char* variable;
+  const char* path;
+  uint64_t read_only; /* For a file. */
+  const DLTensor* type;
+  void* user; /* It must outlive the cache. */
+  const char* (*read)(void* user, const int64_t* ids, size_t count, void* rows);
+  const char* (*write)(void* user, const int64_t* ids, size_t count, const void* rows);
+  const char* (*sync)(void* user); /* Optional. Makes what was written durable. */
+} GrRowStore;
+
+GrStatus* GrEmbeddingCacheCreate(GrSession* session, const GrRowStore* stores,
+                                 GrEmbeddingCache** cache);
+/* Brings rows in, and gives their places in the variables, which hold until the next lookup. Unless
+ * `modifies` is 0, they will be written back. */
+GrStatus* GrEmbeddingCacheLookup(GrEmbeddingCache* cache, const int64_t* ids, size_t count,
+                                 int32_t modifies, int64_t* slots);
+/* Starts to read what the next lookup will lack. */
+GrStatus* GrEmbeddingCachePrefetch(GrEmbeddingCache* cache, const int64_t* ids, size_t count);
+GrStatus* GrEmbeddingCacheFlush(GrEmbeddingCache* cache);
+void GrEmbeddingCacheFree(GrEmbeddingCache* cache); /* Flushes, and logs an error. */
+
 /* Single ops */
 
 /* An input or a result. A result can feed later ops before its own has run. */

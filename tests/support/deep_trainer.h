@@ -91,11 +91,4 @@ struct DeepTrainer {
   }
 };
 
-// The budget that a refusal names.
-inline Bytes NamedBudget(const Status& refusal) {
-  Fails(refusal, StatusCode::kOutOfMemory, {"Largest tensors", "smallest budget"});
-  const std::string_view named = refusal.message().substr(refusal.message().rfind("is ") + 3);
-  return Ok(Bytes::Parse(named.substr(0, named.size() - 1)));
-}
-
 }  // namespace greenroom::test

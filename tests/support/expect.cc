@@ -1,5 +1,8 @@
 #include "tests/support/expect.h"
 
+#include <cstdlib>
+#include <filesystem>
+
 namespace greenroom::test {
 
 void Ok(const Status& status, std::source_location at) {
@@ -13,6 +16,13 @@ void Fails(const Status& status, StatusCode code, std::initializer_list<std::str
     INFO("expected to contain: " << part);
     CHECK(status.message().find(part) != std::string_view::npos);
   }
+}
+
+std::string ScratchFolder() {
+  const char* const parent = std::getenv("TEST_TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  const auto folder = std::filesystem::path(parent != nullptr ? parent : "/tmp") / "greenroom-test";
+  std::filesystem::create_directories(folder);
+  return folder;
 }
 
 Tensor Floats(const Dims& dims, const std::vector<float>& values) {

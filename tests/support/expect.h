@@ -35,6 +35,9 @@ void Fails(const Result<T>& result, StatusCode code,
 Tensor Floats(const Dims& dims, const std::vector<float>& values);
 Tensor Filled(const Dims& dims, float value);
 
+// A folder of the test's own.
+std::string ScratchFolder();
+
 using Numbers = std::vector<double>;
 
 }  // namespace greenroom::test

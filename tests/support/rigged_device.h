@@ -27,6 +27,9 @@ struct Rig {
   std::function<void(const std::string& node, const LaunchArgs&)> inspect_launch;
 };
 
+// For Rig::adjust_plan: every output gets memory of its own.
+inline void NeverInPlace(const Node& /*node*/, KernelPlan& plan) { plan.reuses.clear(); }
+
 // The CPU device under a rig, which must outlive it. It also overwrites each block that is freed.
 Backend RiggedBackend(Rig& rig);
 

@@ -1,0 +1,96 @@
+#include "graph/onnx/streamed_weights.h"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <limits>
+#include <vector>
+
+#include "base/scratch/scratch_file.h"
+
+namespace greenroom {
+namespace {
+
+namespace io = google::protobuf::io;
+using Wire = google::protobuf::internal::WireFormatLite;
+
+constexpr std::array<int, 3> kPathToWeights = {onnx::ModelProto::kGraphFieldNumber,
+                                               onnx::GraphProto::kInitializerFieldNumber,
+                                               onnx::TensorProto::kRawDataFieldNumber};
+
+std::string ExternalFields(const std::string& file, int offset, int length) {
+  onnx::TensorProto fields;
+  fields.set_data_location(onnx::TensorProto::EXTERNAL);
+  for (const auto& [key, value] : {std::pair("location", file),
+                                   {"offset", std::to_string(offset)},
+                                   {"length", std::to_string(length)}}) {
+    onnx::StringStringEntryProto& entry = *fields.add_external_data();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+  return fields.SerializeAsString();
+}
+
+// Copies the message at `depth` along kPathToWeights, up to the input's limit.
+bool CopyMessage(io::CodedInputStream& input, size_t depth, const std::string& file,
+                 std::string& copy) {
+  io::StringOutputStream sink(&copy);
+  io::CodedOutputStream output(&sink);
+  for (std::uint32_t tag = input.ReadTag(); tag != 0; tag = input.ReadTag()) {
+    if (tag != Wire::MakeTag(kPathToWeights[depth], Wire::WIRETYPE_LENGTH_DELIMITED)) {
+      if (!Wire::SkipField(&input, tag, &output)) return false;
+      continue;
+    }
+    int length = 0;
+    if (!input.ReadVarintSizeAsInt(&length) || length > input.BytesUntilLimit()) return false;
+    std::string field;
+    if (depth + 1 < kPathToWeights.size()) {
+      const auto limit = input.PushLimit(length);
+      if (!CopyMessage(input, depth + 1, file, field)) return false;
+      input.PopLimit(limit);
+    } else if (Bytes(length) >= kSmallestStreamedWeight) {
+      output.WriteString(ExternalFields(file, input.CurrentPosition(), length));
+      if (!input.Skip(length)) return false;
+      continue;
+    } else if (!input.ReadString(&field, length)) {
+      return false;
+    }
+    output.WriteTag(tag);
+    output.WriteVarint64(field.size());
+    output.WriteString(field);
+  }
+  return input.BytesUntilLimit() == 0;
+}
+
+}  // namespace
+
+bool ParseWithoutWeights(const std::string& path, onnx::ModelProto& model) {
+  const Result<InputFile> file = InputFile::Open(path);
+  if (!file.ok() || file->size() == 0 || file->size() >= std::numeric_limits<int>::max())
+    return false;
+  io::FileInputStream source(file->descriptor());
+  io::CodedInputStream input(&source);
+  input.PushLimit(static_cast<int>(file->size()));
+  std::string rest;
+  return CopyMessage(input, 0, std::filesystem::path(path).filename(), rest) &&
+         model.ParseFromString(rest);
+}
+
+Result<Tensor> StreamTensor(const InputFile& source, std::uint64_t offset, const TensorType& type,
+                            const std::string& folder) {
+  const std::uint64_t size = type.bytes().count();
+  GR_ASSIGN(const ScratchFile file, ScratchFile::Create(folder, type.bytes()));
+  std::vector<std::byte> piece;
+  for (std::uint64_t done = 0; done < size; done += piece.size()) {
+    piece.resize(std::min(size - done, Bytes::MiB(1).count()));
+    GR_TRY(source.Read(offset + done, piece));
+    GR_TRY(file.Write(done, piece));
+  }
+  return Tensor(type.dtype, Layout::Dense(type.dims), file.mapping());
+}
+
+}  // namespace greenroom

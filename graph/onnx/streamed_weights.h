@@ -1,0 +1,24 @@
+// Loading a model whose weights must not all be in memory at once.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <string>
+
+#include "base/file.h"
+#include "graph/tensor.h"
+
+namespace greenroom {
+
+inline constexpr Bytes kSmallestStreamedWeight = Bytes::KiB(64);
+
+// Parses a model, but skips its large initializers, which become external data in the file itself.
+// False if the file is not a sound message.
+bool ParseWithoutWeights(const std::string& path, onnx::ModelProto& model);
+
+// Copies a tensor piece by piece into a swap file in `folder`, and maps that. A mapping of `source`
+// would be misaligned, and would raise a signal if someone shortened the file.
+Result<Tensor> StreamTensor(const InputFile& source, std::uint64_t offset, const TensorType& type,
+                            const std::string& folder);
+
+}  // namespace greenroom

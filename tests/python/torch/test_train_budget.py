@@ -1,0 +1,38 @@
+"""TrainStep under budgets."""
+
+import re
+
+import greenroom
+import pytest
+import torch
+import training_workloads
+from greenroom.torch import TrainStep
+
+UNITS = {"KiB": 1 << 10, "MiB": 1 << 20}
+
+
+def train(name, **options):
+    """Three losses, then the model's and the optimizer's tensors; and the step's statistics."""
+    workload = training_workloads.build(name, reduced=True, dropout=0.1)
+    optimizer = workload.optimizer()
+    step = TrainStep(workload.model, workload.loss_fn, optimizer, **options)
+    tensors = [step(*workload.batch(index)) for index in range(3)]
+    tensors += workload.model.state_dict().values()
+    tensors += [tensor for state in optimizer.state.values() for tensor in state.values()]
+    return tensors, step.stats()
+
+
+@pytest.mark.parametrize("name", ["resnet18", "gpt2"])
+def test_every_budget_gives_the_bits_of_the_unlimited_run(name, tmp_path):
+    expected, unlimited = train(name)
+    for swap_directory in (None, tmp_path):
+        with pytest.raises(greenroom.Error, match="floor is set by node") as refusal:
+            train(name, memory_budget=1, swap_directory=swap_directory)
+        number, unit = re.search(r"fits is ([\d.]+) (\w+)", str(refusal.value)).groups()
+        floor = int(float(number) * UNITS[unit]) + 1
+        assert floor < unlimited.peak_bytes
+        for budget in (floor, (floor + unlimited.peak_bytes) // 2):
+            actual, stats = train(name, memory_budget=budget, swap_directory=swap_directory)
+            assert all(torch.equal(a, b) for a, b in zip(actual, expected, strict=True))
+            assert stats.peak_bytes == stats.planned_bytes <= budget
+            assert stats.planned_slowdown > 1
