@@ -33,7 +33,7 @@ def measure_training(name: str, options: argparse.Namespace) -> bool:
     with contextlib.ExitStack() as stack:
 
         def start(engine: str, **settings: int) -> Contender:
-            contender = Contender(engine, name, options.threads, **settings)
+            contender = Contender(engine, name, options.threads, False, **settings)
             return stack.enter_context(contextlib.closing(contender))
 
         contenders = {"unlimited": start("greenroom")}

@@ -46,6 +46,11 @@ class Pair:
         pairs = zip(actual, expected, strict=True)
         return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
 
+    def plan(self) -> tuple[float, bool]:
+        """The arena over its lower bound, and whether a run's peak is the predicted one."""
+        ran = runner("run", *self._arguments)
+        return runner("plan", *self._arguments)["ratio"], ran["peak_bytes"] == ran["planned_bytes"]
+
     def time(self, rounds: int) -> tuple[float, float]:
         """Our median milliseconds and ONNX Runtime's, over alternating rounds of about a second."""
         steps = max(5, min(5000, round(1000 / self._time_peer(3))))

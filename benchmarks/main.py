@@ -20,6 +20,7 @@ from tables import Table, processor_name
 
 MOST_ERROR = 1e-4
 MOST_MODEL_RATIO = 1.25
+MOST_ARENA_RATIO = 1.01
 CHAIN_NODES = 1000
 LARGE_GRAPH_NODES = 100_000
 
@@ -33,6 +34,7 @@ def measure_models(options: argparse.Namespace) -> bool:
         "ratio",
         "error, segment",
         "error, kernel",
+        "arena over bound",
     )
     for name in options.models:
         for exporter in reference_models.EXPORTERS:
@@ -42,12 +44,17 @@ def measure_models(options: argparse.Namespace) -> bool:
             pair = Pair(folder, options.threads)
             errors = [pair.error(granularity) for granularity in ("segment", "kernel")]
             ours, theirs = pair.time(options.rounds)
+            arena, as_predicted = pair.plan()
             table.add(
                 name,
                 exporter,
                 *(f"{figure:.2f}" for figure in (ours, theirs, ours / theirs)),
                 *(f"{error:.1e}" for error in errors),
-                met=ours <= MOST_MODEL_RATIO * theirs and all(e <= MOST_ERROR for e in errors),
+                f"{arena:.4f}",
+                met=ours <= MOST_MODEL_RATIO * theirs
+                and all(e <= MOST_ERROR for e in errors)
+                and arena <= MOST_ARENA_RATIO
+                and as_predicted,
             )
     return table.all_met
 

@@ -5,15 +5,13 @@ The exit status is 1 if a result is wrong or a target is missed.
 
 import argparse
 import contextlib
-import statistics
 import sys
-import time
 
 import torch
 import training_accuracy
 import training_workloads
 from tables import Table, processor_name
-from training_contenders import ENGINES, Contender, Trainer
+from training_contenders import ENGINES, Contender, Trainer, median_seconds
 
 MIB = 1 << 20
 MOST_RESIDENT_GROWTH = 2 * MIB
@@ -23,19 +21,14 @@ SOAK_STEPS = 10_000
 def race(name: str, options: argparse.Namespace) -> dict[str, dict[str, float]]:
     """By measure, then by engine."""
     with contextlib.ExitStack() as stack:
-        contenders, first, steps = {}, {}, {}
+        contenders, first = {}, {}
         for engine in ("greenroom", *options.peers):
             contender = Contender(engine, name, options.threads, options.reduced)
             contenders[engine] = stack.enter_context(contextlib.closing(contender))
             (first[engine],) = contender.call("time", 1)
-            steps[engine] = max(2, round(options.seconds / min(contender.call("time", 2))))
-        times: dict[str, list[float]] = {engine: [] for engine in contenders}
-        for _ in range(options.rounds):
-            for engine, contender in contenders.items():
-                time.sleep(0.2)  # The last engine's threads spin for a while.
-                times[engine] += contender.call("time", steps[engine])
+        seconds = median_seconds(contenders, options.rounds, options.seconds)
         return {
-            "step, ms": {engine: 1000 * statistics.median(times[engine]) for engine in times},
+            "step, ms": {engine: 1000 * time for engine, time in seconds.items()},
             "transient, MiB": {e: c.call("transient_bytes") / MIB for e, c in contenders.items()},
             "first step, s": first,
         }

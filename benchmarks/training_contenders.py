@@ -3,9 +3,11 @@
 So a first step finds nothing warmed up by another engine, and no two thread pools spin at once.
 """
 
+import functools
 import json
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 from collections import Counter
@@ -14,11 +16,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._functorch.config
 import training_workloads
 from greenroom.torch import TrainStep
+from torch.utils.checkpoint import checkpoint
 from training_accuracy import Step, eager_step
 
 ENGINES = ("greenroom", "eager", "inductor")
+INDUCTOR_BUDGET = 0.25  # A share of the activations that it would otherwise keep.
+
+
+def checkpoint_blocks(model: torch.nn.Module) -> None:
+    """Has each residual block keep only its input, as users of torch.utils.checkpoint do."""
+    for module in model.modules():
+        if type(module).__name__.endswith("Block"):
+            module.forward = functools.partial(checkpoint, module.forward, use_reentrant=False)
 
 
 def make_step(engine: str, workload: training_workloads.TrainingWorkload, **options: Any) -> Step:
@@ -26,8 +38,12 @@ def make_step(engine: str, workload: training_workloads.TrainingWorkload, **opti
         return TrainStep(workload.model, workload.loss_fn, workload.optimizer(), **options)
     # The peers get PyTorch's fastest AdamW, which also needs no temporaries and no compiling.
     optimizer = workload.optimizer(fused=True)
-    if engine == "eager":
+    if engine == "checkpoint":
+        checkpoint_blocks(workload.model)
+    if engine in ("eager", "checkpoint"):
         return eager_step(workload.model, workload.loss_fn, optimizer)
+    if engine == "inductor with a budget":
+        torch._functorch.config.activation_memory_budget = INDUCTOR_BUDGET
     loss = torch.compile(lambda x, y: workload.loss_fn(workload.model(x), y))
     return eager_step(lambda x: x, loss, optimizer)
 
@@ -51,6 +67,13 @@ class Trainer:
             self._step(*self._batches[index % len(self._batches)])
             seconds.append(time.perf_counter() - start)
         return seconds
+
+    def losses(self, steps: int) -> list[float]:
+        return [float(self._step(*batch)) for batch in self._batches[:steps]]
+
+    def stats(self) -> Any:
+        assert isinstance(self._step, TrainStep)
+        return self._step.stats()
 
     def transient_bytes(self) -> int:
         """The most that a step holds beyond weights and optimizer state, gradients included.
@@ -110,12 +133,12 @@ class Trainer:
 _trainers: list[Trainer] = []  # The one of this process.
 
 
-def _start(cache: str, *arguments: Any) -> None:
+def _start(cache: str, *arguments: Any, **options: Any) -> None:
     # Inductor keeps precompiled headers under the temporary folder, apart from its cache.
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TMPDIR=cache)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would write into the tables.
     tempfile.tempdir = None
-    _trainers.append(Trainer(*arguments))
+    _trainers.append(Trainer(*arguments, **options))
 
 
 def _call(method: str, *arguments: Any) -> Any:
@@ -125,10 +148,14 @@ def _call(method: str, *arguments: Any) -> Any:
 class Contender:
     """A Trainer in another process, with an empty compiler cache."""
 
-    def __init__(self, engine: str, name: str, threads: int, reduced: bool = False) -> None:
+    def __init__(
+        self, engine: str, name: str, threads: int, reduced: bool = False, **options: Any
+    ) -> None:
         self._cache = tempfile.TemporaryDirectory()
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._process.submit(_start, self._cache.name, engine, name, threads, reduced).result()
+        self._process.submit(
+            _start, self._cache.name, engine, name, threads, reduced, **options
+        ).result()
 
     def call(self, method: str, *arguments: Any) -> Any:
         return self._process.submit(_call, method, *arguments).result()
@@ -136,3 +163,14 @@ class Contender:
     def close(self) -> None:
         self._process.shutdown()
         self._cache.cleanup()
+
+
+def median_seconds(contenders: dict[str, Contender], rounds: int, turn: float) -> dict[str, float]:
+    """Each one's step, over alternating turns of about `turn` seconds."""
+    steps = {name: max(2, round(turn / min(c.call("time", 2)))) for name, c in contenders.items()}
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            time.sleep(0.2)  # The last one's threads spin for a while.
+            times[name] += contender.call("time", steps[name])
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
