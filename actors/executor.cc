@@ -51,6 +51,7 @@ Executor::Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
 
 Status Executor::Link() {
   GR_TRY(AddStepLocked());
+  family_->steps.push_back(step_footprint_);
   for (const auto& device : program_->devices) {
     GR_TRY(device->Enter());
     device->AddInterruptHook([this, name = device->name()] { Interrupt(name); });

@@ -28,7 +28,8 @@ class Executor {
   // Cancels the runs, waits for them, and closes the program's residences.
   ~Executor();
 
-  // Builds and links the first set of actors. Call it once, before anything else.
+  // Builds and links the first set of actors. Call it once, before anything else, while holding
+  // Family::compiling.
   Status Link();
 
   const Program& program() const { return *program_; }
@@ -57,6 +58,8 @@ class Executor {
   const std::shared_ptr<Family> family_;
   const std::unique_ptr<const Program> program_;
   const std::unique_ptr<Trace> trace_;
+  const std::shared_ptr<const Bytes> step_footprint_ =
+      std::make_shared<Bytes>(program_->step_footprint);
   std::vector<std::shared_ptr<const ActorRef>> memory_managers_;
   std::atomic<int> turns_ = 0;
   std::atomic<bool> shutting_down_ = false;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "actors/variable_store.h"
 
@@ -26,6 +28,12 @@ struct RunQueue {
   std::deque<Entry> waiting;
 };
 
+struct SharedConstant {
+  std::weak_ptr<std::byte> memory;
+  std::shared_ptr<Residence> home;
+  bool streamed = false;  // That is the swap store of the device that reads it.
+};
+
 // What the graphs of one session share. Those that have variables take turns, so each
 // finds in the pool the memory that the last one's arena had.
 struct Family {
@@ -35,10 +43,21 @@ struct Family {
   RunQueue turns;
   std::shared_ptr<Device> swap_files;  // Where the host may swap to, or null.
 
-  // Held throughout a compilation; it guards `constants`, which are known by device, name and size.
+  // Held throughout a compilation; it guards what follows.
   std::mutex compiling;
-  std::multimap<std::tuple<const Allocator*, std::string, Bytes>, std::weak_ptr<std::byte>>
-      constants;
+  // By the device that reads them, name and size.
+  std::multimap<std::tuple<const Allocator*, std::string, Bytes>, SharedConstant> constants;
+  // What a step of each graph takes of the first device, for as long as the graph lives.
+  std::vector<std::weak_ptr<const Bytes>> steps;
+
+  Bytes LargestStep() {
+    std::erase_if(steps, [](const auto& step) { return step.expired(); });
+    Bytes largest;
+    for (const auto& step : steps) {
+      if (const auto size = step.lock()) largest = std::max(largest, *size);
+    }
+    return largest;
+  }
 };
 
 }  // namespace greenroom

@@ -33,11 +33,6 @@ MemoryAwareActor::MemoryAwareActor(Step& step, SegmentId id)
 void MemoryAwareActor::Receive(const Message& message) {
   if (message.kind == Message::Kind::kArrow) return OnArrow();
   if (message.kind == Message::Kind::kAllocated) return OnMemoryAllocFinish();
-  if (!device_status_.ok()) {
-    const Program& program = step_.program;
-    const std::string device = program.devices[DeviceOf(program, id_)]->name().ToString();
-    step_.run->Fail(device_status_.In(Format("{} on {}", program.Describe(segment_), device)));
-  }
   Finish(/*with_arrows=*/!hands_over_early_);
 }
 
@@ -89,8 +84,13 @@ Status MemoryAwareActor::Launch(Stream& stream) {
 // The actor keeps its token and its memory meanwhile, but no thread.
 void MemoryAwareActor::AwaitDevice(Stream& stream) {
   NoteSegmentQueued(step_);
-  stream.WhenComplete([this](Status status) {
-    device_status_ = std::move(status);
+  stream.WhenComplete([this](const Status& status) {
+    // At once, so that nothing which the stream completes later can launch on what this left.
+    if (!status.ok()) {
+      const Program& program = step_.program;
+      const std::string device = program.devices[DeviceOf(program, id_)]->name().ToString();
+      step_.run->Fail(status.In(Format("{} on {}", program.Describe(segment_), device)));
+    }
     step_.Send(step_.segments[id_], Message::Kind::kCompleted);
   });
   if (!hands_over_early_) return;

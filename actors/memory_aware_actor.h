@@ -43,7 +43,6 @@ class MemoryAwareActor : public Actor {
   const bool signals_;  // One of those is on another stream, so it takes an event.
   size_t arrows_ = 0;
   std::uint32_t granted_ = 0;
-  Status device_status_;
 };
 
 }  // namespace greenroom

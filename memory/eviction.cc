@@ -15,6 +15,9 @@ constexpr double kImpossible = std::numeric_limits<double>::infinity();
 // These bound the recursion, the planning time and the length of the plan.
 constexpr size_t kLargestNeighbourhood = 256;
 constexpr size_t kMostVisits = 20'000'000;
+constexpr size_t kMoreVisitsForEachTask = 500;
+constexpr size_t kMostPriced = 512;
+constexpr size_t kSample = 32;
 constexpr size_t kMostRunsForEachTask = 4;
 
 // `now_` and all demands are indices of the problem's tasks. The invariant: a buffer that has a
@@ -263,9 +266,14 @@ class Evictor {
       double least = kImpossible;
       size_t victim = kNever;
       bool swaps = false;
-      for (const size_t buffer : present_) {
+      // Among very many buffers, the best of the next few in turn is nearly as good.
+      const size_t sample = present_.size() > kMostPriced ? kSample : kMostPriced;
+      auto next = sample == kSample ? present_.lower_bound(cursor_) : present_.begin();
+      for (size_t seen = 0; seen < present_.size() && (seen < sample || victim == kNever); ++seen) {
+        if (next == present_.end()) next = present_.begin();
+        const size_t buffer = cursor_ = *next++;
         const State& state = buffers_[buffer];
-        if (++visits_ > kMostVisits) return false;
+        if (++visits_ > kMostVisits + kMoreVisitsForEachTask * problem_.tasks.size()) return false;
         if (state.locks > 0 || HomeOf(buffer) == Home::kFixed || Size(buffer).empty()) continue;
         const double swap = PriceOfSwapping(buffer);
         const double drop = state.has_copy ? kImpossible : PriceOfDropping(buffer);
@@ -299,6 +307,7 @@ class Evictor {
   std::set<size_t> present_;  // Those that count.
   Bytes live_;
   size_t now_ = 0;
+  size_t cursor_ = 0;
   size_t stamp_ = 0;
   size_t visits_ = 0;
   Evictions result_;

@@ -34,11 +34,12 @@ std::optional<size_t> BusiestLaunch(const TaskGraph& graph, const Schedule& sche
 
 }  // namespace
 
-Result<Room> RoomOn(const Residence& device, Bytes wanted) {
+Result<Room> RoomOn(const Residence& device, Bytes wanted, Bytes other_step) {
   const Allocator& allocator = *device.allocator();
   const MemoryStats stats = allocator.stats();
   Room room{.limit = stats.limit,
-            .others = stats.persistent.empty() ? Bytes() : allocator.Footprint(stats.persistent)};
+            .others = stats.persistent.empty() ? Bytes() : allocator.Footprint(stats.persistent),
+            .other_step = other_step};
   // Asking the device takes longer than compiling a small graph, which fits anywhere.
   if (wanted + room.others <= Bytes::MiB(64) || !device.has_devices_memory()) return room;
   GR_ASSIGN(const Bytes available, device.device().AvailableMemory());
@@ -48,14 +49,30 @@ Result<Room> RoomOn(const Residence& device, Bytes wanted) {
 }
 
 Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedule& schedule,
-                    const MemoryPlan& plan) {
+                    const MemoryPlan& plan, Bytes other_step) {
+  IdVector<DeviceId, Room> rooms;
+  Bytes enough;  // One budget bounds every device.
   for (const DeviceId device : plan.devices.ids()) {
     const DeviceMemory& memory = plan.devices[device];
-    GR_ASSIGN(const Room room, RoomOn(*devices[device], memory.footprint()));
+    GR_ASSIGN(rooms.emplace_back(), RoomOn(*devices[device], memory.footprint(),
+                                           device == kPrimaryDevice ? other_step : Bytes()));
+    if (devices[device]->has_devices_memory() &&
+        (device == kPrimaryDevice ||
+         devices[device]->allocator()->stats().limit != Bytes::Unlimited()))
+      enough = std::max(enough, rooms.back().Needed(memory));
+  }
+  for (const DeviceId device : plan.devices.ids()) {
+    const DeviceMemory& memory = plan.devices[device];
+    const Room& room = rooms[device];
     if (room.Fits(memory)) continue;
-    const Bytes needed = memory.footprint() + room.others;
-    if (needed == Bytes::Unlimited())
+    if (room.Needed(memory) == Bytes::Unlimited())
       return OutOfMemory("the sum of the graph's tensors overflows");
+    if (!devices[device]->has_devices_memory()) {
+      return OutOfMemory(
+          "the graph would need {} of {}, which is capped at {}; a larger budget swaps less",
+          room.Needed(memory).ToString(), devices[device]->name().ToString(),
+          room.limit.ToString());
+    }
 
     const std::optional<size_t> busiest = BusiestLaunch(graph, schedule, plan, device);
     std::vector<std::pair<Bytes, std::string>> buffers;
@@ -76,11 +93,13 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
         ListLargest({{memory.constants + memory.variables, "weights and variables"},
                      {memory.scratch, "intermediate tensors"},
                      {memory.outputs, "outputs"},
-                     {room.others, "other graphs' weights"}}),
+                     {room.others, "other graphs' weights"},
+                     {room.other_step - std::min(room.other_step, memory.step_footprint),
+                      "room for their larger steps"}}),
         busiest ? Format("The floor is set by {}. ",
                          graph.tasks[schedule.launches[*busiest]].info.Describe())
                 : "",
-        ListLargest(std::move(buffers)), needed.ToString());
+        ListLargest(std::move(buffers)), enough.ToString());
   }
   return {};
 }

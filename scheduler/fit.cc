@@ -73,7 +73,7 @@ class Fitter {
       if (plain.schedule.streams.size() == 1) break;
     }
     const DeviceMemory& memory = plain.plan.devices[kPrimaryDevice];
-    GR_ASSIGN(room_, RoomOn(*devices_.front(), memory.footprint()));
+    GR_ASSIGN(room_, RoomOn(*devices_.front(), memory.footprint(), resources_.other_step));
     if (!must_swap && (room_.Fits(memory) || memory.footprint() >= kHopeless)) return refusal;
 
     Prepare(memory);
@@ -81,7 +81,7 @@ class Fitter {
     std::optional<Attempt> smallest = Smallest();
     if (!smallest) return must_swap ? Failed("no plan swaps the session's variables in") : refusal;
     if (!must_swap &&
-        memory.footprint() <= smallest->fitted.plan.devices[kPrimaryDevice].footprint())
+        room_.Needed(memory) <= room_.Needed(smallest->fitted.plan.devices[kPrimaryDevice]))
       return refusal;
     GR_TRY(Check(smallest->graph, smallest->fitted));
     return Adopt(*std::move(smallest));
@@ -99,7 +99,7 @@ class Fitter {
     return fitted;
   }
   Status Check(const TaskGraph& graph, const Fitted& fitted) const {
-    return CheckBudgets(graph, devices_, fitted.schedule, fitted.plan);
+    return CheckBudgets(graph, devices_, fitted.schedule, fitted.plan, resources_.other_step);
   }
   Fitted Adopt(Attempt attempt) {
     graph_ = std::move(attempt.graph);
@@ -111,11 +111,22 @@ class Fitter {
     const Residence& device = *devices_.front();
     problem_ =
         PoseBudgetProblem(graph_, device.device().info().alignment, resources_.threads, store_);
-    if (store_) streamable_ = StreamingOrder(graph_, problem_);
+    if (store_) {
+      // A store with a cap of its own keeps half of that for tensors and staging.
+      const Residence& store = *devices_[store_->memory];
+      Bytes left = store.has_devices_memory() ? Bytes::Unlimited()
+                                              : Scaled(store.allocator()->stats().limit, 0.5);
+      for (const BufferId id : StreamingOrder(graph_, problem_)) {
+        if (graph_.buffers[id].size > left) continue;
+        left -= graph_.buffers[id].size;
+        streamable_.push_back(id);
+      }
+    }
     for (const BudgetProblem::Task& task : problem_.tasks) nanoseconds_ += task.nanoseconds;
     // The last term is for the arena's own rounding.
-    fixed_ = {room_.others + memory.footprint() - memory.scratch_footprint +
-              device.allocator()->Footprint(Bytes(1))};
+    beside_arena_ =
+        memory.step_footprint - memory.scratch_footprint + device.allocator()->Footprint(Bytes(1));
+    fixed_ = {room_.others + memory.persistent_footprint + beside_arena_};
     for (const BufferId id : streamable_)
       fixed_.push_back(fixed_.back() - problem_.buffers[id.index()].size);
   }
@@ -149,7 +160,9 @@ class Fitter {
     const Bytes plenty = PeakWithoutEviction(Problem(streamable_.size()));
     Bytes last;
     for (size_t streamed = 0; streamed < fixed_.size() && last < plenty + plenty; ++streamed) {
-      if (fixed_[streamed] >= room_.limit) continue;
+      if (fixed_[streamed] >= room_.limit ||
+          fixed_[streamed] - beside_arena_ + room_.other_step > room_.limit)
+        continue;
       // Placement is seldom perfect when every byte is spoken for.
       const Bytes target = Scaled(std::min(room_.limit - fixed_[streamed], kHopeless), 0.995);
       const bool is_end = streamed == 0 || streamed + 1 == fixed_.size();
@@ -169,7 +182,7 @@ class Fitter {
            ++round) {
         Attempt attempt = Realize(streamed, plan);
         if (Check(attempt.graph, attempt.fitted).ok()) return attempt;
-        const Bytes needed = attempt.fitted.plan.devices[kPrimaryDevice].footprint() + room_.others;
+        const Bytes needed = room_.Needed(attempt.fitted.plan.devices[kPrimaryDevice]);
         if (needed <= room_.limit) break;  // It is the store that is too small.
         const Bytes cut = std::max(needed - room_.limit,
                                    Scaled(target, 0.005 * static_cast<double>(round * round)));
@@ -207,6 +220,7 @@ class Fitter {
   BudgetProblem problem_;
   double nanoseconds_ = 0;
   std::vector<BufferId> streamable_;
+  Bytes beside_arena_;        // What a step takes apart from it.
   std::vector<Bytes> fixed_;  // What is taken beside the arena, for each number of those streamed.
 };
 

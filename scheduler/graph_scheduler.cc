@@ -133,7 +133,8 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
       devices_.front()->allocator()->stats().limit != Bytes::Unlimited())
     spill_ = open_store();
   GR_ASSIGN(Fitted fitted,
-            FitTasks(tasks, devices_, options_, {std::max(offered, threads), threads, open_store}));
+            FitTasks(tasks, devices_, options_,
+                     {std::max(offered, threads), threads, open_store, family_->LargestStep()}));
   const auto& [schedule, plan, slowdown] = fitted;
   report_.slowdown = slowdown;
   if (slowdown > 1) Note("fit the budget", DescribeEvictions(tasks, slowdown));

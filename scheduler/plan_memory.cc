@@ -95,7 +95,11 @@ class MemoryPlanner {
       plan_.slots[slot].size += size;
     }
     if (!slot.valid()) return {};
-    plan_.devices[device].persistent_footprint += Footprint(device, plan_.slots[slot].size);
+    const Bytes pages = Footprint(device, plan_.slots[slot].size);
+    plan_.devices[device].persistent_footprint += pages;
+    // Later graphs learn from the pool's count of persistent bytes what is left of a budget.
+    if (devices_[device]->allocator()->stats().limit != Bytes::Unlimited())
+      plan_.slots[slot].size = pages;
     return plan_.slots[slot].size;
   }
 

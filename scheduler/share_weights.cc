@@ -12,21 +12,21 @@ namespace {
 constexpr Bytes kSmallestShared = Bytes::KiB(4);
 
 auto KeyOf(const Devices& devices, const Buffer& buffer) {
-  return std::tuple<const Allocator*, std::string, Bytes>(devices[buffer.device]->allocator().get(),
-                                                          buffer.name, buffer.size);
+  return std::tuple<const Allocator*, std::string, Bytes>(
+      devices[buffer.streamed ? kPrimaryDevice : buffer.device]->allocator().get(), buffer.name,
+      buffer.size);
 }
 
 // Names repeat among unrelated constants, and folding or packing may depend on shapes, so only the
 // bytes can tell.
-Result<std::shared_ptr<std::byte>> FindEqual(Family& family, const Devices& devices,
-                                             const Buffer& buffer) {
-  Device& device = devices[buffer.device]->device();
+Status AdoptEqual(Family& family, const Devices& devices, Buffer& buffer) {
   const size_t size = buffer.size.count();
   const TensorType raw{DType::kUint8, {static_cast<std::int64_t>(size)}};
   std::optional<Tensor> ours;
   const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
   for (auto entry = begin; entry != end; ++entry) {
-    const std::shared_ptr<std::byte> memory = entry->second.lock();
+    const auto& [weak, home, streamed] = entry->second;
+    const std::shared_ptr<std::byte> memory = weak.lock();
     if (memory == nullptr) continue;
     if (!ours) {
       GR_ASSIGN(ours, Tensor::Allocate(raw));
@@ -34,14 +34,17 @@ Result<std::shared_ptr<std::byte>> FindEqual(Family& family, const Devices& devi
       GR_TRY(buffer.fill(ours->data()));
     }
     Tensor theirs(raw.dtype, Layout::Dense(raw.dims), memory);
-    if (!device.info().host_accessible) {
+    if (!home->device().info().host_accessible) {
       GR_ASSIGN(theirs, Tensor::Allocate(raw));
-      GR_TRY(CopyAndWait(device, theirs.data(), memory.get(), buffer.size,
+      GR_TRY(CopyAndWait(*home, theirs.data(), memory.get(), buffer.size,
                          CopyDirection::kDeviceToHost));
     }
-    if (std::memcmp(ours->data(), theirs.data(), size) == 0) return memory;
+    if (std::memcmp(ours->data(), theirs.data(), size) != 0) continue;
+    buffer.resident = memory;
+    buffer.streamed = streamed;
+    break;
   }
-  return nullptr;
+  return {};
 }
 
 }  // namespace
@@ -61,7 +64,7 @@ Status AdoptVariableLayouts(Family& family, Graph& graph) {
 }
 
 Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph) {
-  std::erase_if(family.constants, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(family.constants, [](const auto& entry) { return entry.second.memory.expired(); });
   Bytes shared;
   for (Buffer& buffer : graph.buffers) {
     if (buffer.kind == Buffer::Kind::kVariable) {
@@ -71,7 +74,7 @@ Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGra
       if (known) buffer.resident = known->memory;
       buffer.streamed = known && known->streamed;
     } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared) {
-      GR_ASSIGN(buffer.resident, FindEqual(family, devices, buffer));
+      GR_TRY(AdoptEqual(family, devices, buffer));
     }
     if (buffer.resident == nullptr) continue;
     buffer.fill = nullptr;
@@ -87,9 +90,11 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Fami
       continue;
     const auto key = KeyOf(devices, buffer);
     const auto [begin, end] = family.constants.equal_range(key);
-    if (std::none_of(begin, end,
-                     [&](const auto& entry) { return entry.second.lock() == buffer.resident; }))
-      family.constants.emplace(key, buffer.resident);
+    if (std::none_of(begin, end, [&](const auto& entry) {
+          return entry.second.memory.lock() == buffer.resident;
+        }))
+      family.constants.emplace(
+          key, SharedConstant{buffer.resident, devices[buffer.device], buffer.streamed});
   }
   // Inside the residence, so that a release of the device either finds them or refuses the graph.
   GR_TRY(devices.front()->Enter());

@@ -187,6 +187,44 @@ TEST_CASE(
   CHECK(records[0] == records[1]);
 }
 
+// Eight products with weights of 64 KiB each.
+Model Products(std::int64_t rows) {
+  GraphBuilder g;
+  auto y = g.Input("x", DType::kFloat32, {rows, 128});
+  for (unsigned i = 0; i < 8; ++i)
+    y = g.Op("MatMul", {y, g.Constant(DeepTrainer::Noise({128, 128}, i))});
+  g.Output("y", g.Op("ReduceMax", {y}));
+  return Ok(g.Build());
+}
+
+TEST_CASE("a graph that joins a session leaves the others the room that they were planned for") {
+  for (const Bytes budget : {Bytes::KiB(400), Bytes::KiB(550), Bytes::KiB(700)}) {
+    CAPTURE(budget.count());
+    const Engine engine = Ok(
+        Engine::Create({.threads = 1, .memory_budget = budget, .swap_directory = ScratchFolder()}));
+    Session large = Ok(engine.Compile(Products(256)));
+    const Tensor input = DeepTrainer::Noise({256, 128}, 9);
+    const Numbers alone = Ok(large.Run({input}))[0].ToDoubles();
+    Session small = Ok(large.AddGraph(Products(64)));
+    Ok(small.Run({Filled({64, 128}, 1)}));
+    CHECK(Ok(large.Run({input}))[0].ToDoubles() == alone);
+  }
+}
+
+TEST_CASE("a step that keeps 20,000 tensors is planned in half of that memory") {
+  constexpr size_t kLayers = 20'000;
+  BudgetProblem problem{.buffers = {2 * kLayers + 1, {Bytes(1)}}};
+  problem.buffers[0].home = Home::kElsewhere;
+  for (size_t i = 0; i < 2 * kLayers; ++i) {
+    problem.tasks.push_back(
+        {.reads = {i}, .writes = {i + 1}, .nanoseconds = 1, .repeatable = true});
+    if (i > kLayers) problem.tasks.back().reads.push_back(2 * kLayers - i);
+  }
+  const std::optional<BudgetPlan> plan = PlanBudget(problem, Bytes(kLayers / 2));
+  REQUIRE(plan);
+  CHECK(plan->extra_nanoseconds < kLayers * 0.6);
+}
+
 // While it lives, no file may be written past `size`.
 class FileLimit {
  public:
