@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <queue>
+#include <tuple>
 
 namespace greenroom {
 namespace {
@@ -125,20 +126,27 @@ class Orderer {
 
 OrderOutcome OrderTasks(TaskGraph& graph) {
   const Orderer orderer(graph);
-  Order given;
-  for (const TaskId id : graph.tasks.ids()) given.push_back(id);
-  auto least = orderer.Cost(given);
-  const Bytes before = least.first;
-  Order best;
-  for (const Order& base : {given, orderer.Postponed(false), orderer.Postponed(true)}) {
-    Order order = orderer.Hastened(base);
-    if (const auto cost = orderer.Cost(order); cost < least) {
-      least = cost;
-      best = std::move(order);
-    }
+  struct Candidate {
+    Order order;
+    Bytes peak;
+    double sum = 0;
+  };
+  std::vector<Candidate> candidates(1);
+  for (const TaskId id : graph.tasks.ids()) candidates[0].order.push_back(id);
+  for (const Order& base : {candidates[0].order, orderer.Postponed(false), orderer.Postponed(true)})
+    candidates.push_back({orderer.Hastened(base)});
+  Bytes lowest = Bytes::Unlimited();
+  for (auto& [order, peak, sum] : candidates) {
+    std::tie(peak, sum) = orderer.Cost(order);
+    lowest = std::min(lowest, peak);
   }
-  if (!best.empty()) graph.Reorder(best);
-  return {before, least.first};
+  // Running the negligible tasks early may add a little to the peak.
+  const Bytes tolerated = lowest + Bytes(lowest.count() / 256);
+  const auto best = std::ranges::min_element(candidates, {}, [&](const Candidate& candidate) {
+    return std::pair(candidate.peak > tolerated, candidate.sum);
+  });
+  if (best != candidates.begin()) graph.Reorder(best->order);
+  return {candidates[0].peak, best->peak};
 }
 
 }  // namespace greenroom

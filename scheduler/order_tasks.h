@@ -10,7 +10,7 @@ struct OrderOutcome {
   Bytes after;
 };
 
-// Puts the tasks in the best of a few orders: the one with the lowest peak, and among those the one
+// Puts the tasks in the best of a few orders: among those within 1/256 of the lowest peak, the one
 // that frees soonest. So an update runs as soon as its gradient is there.
 OrderOutcome OrderTasks(TaskGraph& graph);
 
