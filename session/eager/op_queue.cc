@@ -23,7 +23,7 @@ void Spoil(const OpJob& job, const Status& error) {
 
 }  // namespace
 
-void OpQueue::Submit(OpJob job, bool here) {
+void OpQueue::Submit(OpJob& job, bool here) {
   Lock lock(mutex_);
   // Waiting for half of the queue spares a wake-up for each op.
   while (submitted_ - retired_ >= depth_) AwaitRetired(lock, submitted_ - depth_ / 2);
@@ -33,7 +33,7 @@ void OpQueue::Submit(OpJob job, bool here) {
   settled_.store(false, std::memory_order_relaxed);
   if (std::exchange(serving_, true)) return;
   if (!starts) return PostServer();
-  Start(lock, std::move(job));  // NOLINT(bugprone-use-after-move): it was not queued.
+  Start(lock, job);  // NOLINT(bugprone-use-after-move): it was not queued.
   Serve(lock, /*may_launch=*/false);
 }
 
@@ -81,12 +81,12 @@ void OpQueue::Serve(Lock& lock, bool may_launch) {
     } else {
       OpJob job = std::move(waiting_.front());
       waiting_.pop_front();
-      Start(lock, std::move(job));
+      Start(lock, job);
     }
   }
 }
 
-void OpQueue::Start(Lock& lock, OpJob job) {
+void OpQueue::Start(Lock& lock, OpJob& job) {
   if (!launched_.empty() && OpLauncher::Downloads(job)) AwaitLaunched(lock);
   lock.unlock();
   Stream& stream = job.op->devices.front()->stream();
@@ -99,7 +99,7 @@ void OpQueue::Start(Lock& lock, OpJob job) {
   }
   if (!job.status.ok()) Spoil(job, job.status);
   if (job.ended && launched_.empty()) {
-    Status error = Retire(std::move(job));
+    Status error = Retire(job);
     lock.lock();
     return CountRetired(std::move(error));
   }
@@ -138,19 +138,22 @@ void OpQueue::RetireFirstLaunched(Lock& lock) {
   OpJob job = std::move(launched_.front());
   launched_.pop_front();
   lock.unlock();
-  Status error = Retire(std::move(job));
+  Status error = Retire(job);
   lock.lock();
   CountRetired(std::move(error));
 }
 
 // Returns the job's own error. One that it inherits was counted for the op that caused it.
-Status OpQueue::Retire(OpJob job) {
+Status OpQueue::Retire(OpJob& job) {
   const Status inherited = InheritedError(job);
   if (!inherited.ok() || !job.status.ok()) Spoil(job, inherited.ok() ? job.status : inherited);
   OpLauncher::ReturnLoans(job);
   for (const auto& residence : job.op->program->devices) residence->Leave();
   Status error = inherited.ok() ? std::move(job.status) : Status();
-  job = {};  // Now, and not when the caller has the lock again.
+  // Now, and not when the caller has the lock again.
+  job.inputs.clear();
+  job.outputs.clear();
+  job.op = nullptr;
   return error;
 }
 

@@ -23,9 +23,9 @@ class OpQueue {
   OpQueue(std::shared_ptr<WorkerPool> workers, size_t depth)
       : workers_(std::move(workers)), depth_(depth) {}
 
-  // The job must have entered its op's residences, which it leaves when it ends. Blocks while
-  // `depth` jobs have not ended. With `here`, an idle queue launches it on this thread.
-  void Submit(OpJob job, bool here);
+  // Takes the job, which must have entered its op's residences and leaves them when it ends. Blocks
+  // while `depth` jobs have not ended. With `here`, an idle queue launches it on this thread.
+  void Submit(OpJob& job, bool here);
 
   // Waits for the jobs submitted so far, and returns the first error that no drain has returned.
   Status Drain() { return settled_.load(std::memory_order_acquire) ? Status() : DrainWithLock(); }
@@ -45,7 +45,7 @@ class OpQueue {
   void AwaitRetired(Lock& lock, std::uint64_t count);
   void PostServer();
   void Serve(Lock& lock, bool may_launch);
-  void Start(Lock& lock, OpJob job);
+  void Start(Lock& lock, OpJob& job);
   void AwaitLaunched(Lock& lock);
   void RetireFirstLaunched(Lock& lock);
   void CountRetired(Status error);
@@ -53,7 +53,7 @@ class OpQueue {
   // These are called without it.
   Status Allocate(Lock& lock, OpJob& job);
   void OnEnded(OpJob& job, const Status& status);
-  static Status Retire(OpJob job);
+  static Status Retire(OpJob& job);
 
   const std::shared_ptr<WorkerPool> workers_;
   const size_t depth_;

@@ -116,7 +116,7 @@ Result<std::vector<OpTensor>> SingleOps::Run(Call call) {
 
     const bool here = job.op->quick || call.options.wait;
     job.inputs = std::move(call.inputs);
-    queue_->Submit(std::move(job), here);
+    queue_->Submit(job, here);
     if (!call.options.wait) return outputs;
     GR_TRY(queue_->Drain());
     GR_TRY(OpValue::Of(outputs.front())->status);
