@@ -67,6 +67,12 @@ bool Enter(const BuiltOp& op) {
   return false;
 }
 
+bool WasReleased(const std::shared_ptr<Residence>& residence) {
+  if (!residence->Enter().ok()) return true;
+  residence->Leave();
+  return false;
+}
+
 bool IsQuick(const BuiltOp& op) {
   double nanoseconds = 0;
   for (const Segment& segment : op.program->segments) {
@@ -184,7 +190,11 @@ Result<std::shared_ptr<const BuiltOp>> SingleOps::Compile(const Call& call,
   }
   const CompileOptions options;
   GraphScheduler scheduler(runtime_, devices, std::make_shared<Family>(devices.front()), options);
-  GR_ASSIGN(op->program, scheduler.CompileWithoutActors(model));
+  Result<std::unique_ptr<Program>> program = scheduler.CompileWithoutActors(model);
+  // Another thread's release is no fault of this op's, which then opens the device anew.
+  if (!program.ok() && std::ranges::any_of(devices, WasReleased))
+    return Compile(call, device, values);
+  GR_ASSIGN(op->program, std::move(program));
   WarnOfFallbacks(logger_, device, scheduler.TakeReport());
 
   for (const Program::Port& output : op->program->outputs) {
