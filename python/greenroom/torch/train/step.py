@@ -29,6 +29,23 @@ class TrainStats:
     planned_slowdown: float  # What it expects recomputing and swapping to cost, as a ratio.
 
 
+def _run(program: Program, tensors: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    """The results are in PyTorch's memory, so that keeping them takes nothing from the budget."""
+    inputs = [tensor.resolve_neg().contiguous() for tensor in tensors]
+    addresses = [tensor.data_ptr() for tensor in inputs]
+    if device.type == "cpu":
+        results = program.session.run_raw(addresses)
+        return [torch.from_dlpack(result.capsule()).clone() for result in results]
+    outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in program.results]
+    program.session.run_raw(
+        addresses,
+        [tensor.data_ptr() for tensor in outputs],
+        on_device=True,
+        stream=torch.cuda.current_stream(device).cuda_stream,
+    )
+    return outputs
+
+
 class TrainStep:
     """`step(x, y)` does `loss_fn(model(x), y)`, its backward pass and `optimizer.step()`.
 
@@ -94,17 +111,8 @@ class TrainStep:
             raise UnsupportedStepError("a step trains, so it cannot run under no_grad")
         call, tensors = self._read(arguments, keywords)
         program = self._programs.prepare(call)
-        device = self._programs.family.device
-        inputs = [tensor.resolve_neg().contiguous() for tensor in tensors]
-        outputs = [torch.empty(s, dtype=dtype, device=device) for s, dtype in program.results]
-        on_gpu = device.type == "cuda"
         try:
-            program.session.run_raw(
-                [tensor.data_ptr() for tensor in inputs],
-                [tensor.data_ptr() for tensor in outputs],
-                on_device=on_gpu,
-                stream=torch.cuda.current_stream(device).cuda_stream if on_gpu else None,
-            )
+            outputs = _run(program, tensors, self._programs.family.device)
         except KeyboardInterrupt as error:
             error.add_note("The step was cut short, and may have updated some of the weights.")
             raise
