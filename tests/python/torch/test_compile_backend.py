@@ -115,6 +115,23 @@ def test_a_narrow_op_rounds_once(dtype):
     torch.testing.assert_close(list(compile_whole(function)(x, y)), exact, rtol=0, atol=0)
 
 
+def test_ops_that_have_no_opinfo():
+    aten, prims = torch.ops.aten, torch.ops.prims
+
+    def function(x, gain):
+        y = x.detach() * 2
+        steps = prims.iota(3, start=1, step=2, dtype=torch.int32, device="cpu", requires_grad=False)
+        return (
+            torch._weight_norm(x, gain, 0),
+            *aten.unsafe_split_with_sizes(x * 2, [1, 3], 1),
+            aten._reshape_alias(y, [4, 3], [3, 1]) + 1,
+            torch.as_strided_copy(y, [2, 2], [3, 2], 1),
+            steps,
+        )
+
+    assert_same_as_eager(function, randn(3, 4), randn(3, 1))
+
+
 def test_float64_keeps_its_numbers_exact():
     x = torch.rand(5, dtype=torch.float64) - 0.5
     results = compile_whole(lambda x: (x * 0.1, functional.leaky_relu(x, 0.1), x.clamp(max=0.1)))(x)

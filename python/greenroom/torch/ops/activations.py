@@ -18,7 +18,7 @@ from greenroom.torch.values import Value
 lowers(aten.relu)(lambda call, x: x.map("Relu"))
 lowers(aten.gelu)(lambda call, x, approximate="none": x.map("Gelu", approximate=approximate))
 lowers(aten.hardswish)(lambda call, x: x.map("HardSwish"))
-lowers(aten.hardsigmoid)(lambda call, x: x.map("HardSigmoid", alpha=1 / 6, beta=0.5))
+pointwise(aten.hardsigmoid)(lambda x: clamp(x + 3, 0, 6) / 6)
 pointwise(aten.hardtanh)(lambda x, low=-1, high=1: clamp(x, low, high))
 pointwise(aten.silu)(lambda x: x * x.map("Sigmoid"))
 pointwise(aten.threshold)(lambda x, threshold, value: (x <= threshold).select(value, x))

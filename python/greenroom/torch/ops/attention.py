@@ -7,7 +7,10 @@ variants, on any device. The CPU's variant still appears in graphs that call it 
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
+
+import torch
 
 from greenroom.torch import fused_ops
 from greenroom.torch.rules import Call, aten, lowers, require
@@ -18,19 +21,28 @@ def _attributes(scale: float, causal: bool, ratio: float, stream: int) -> dict[s
     return {"scale": float(scale), "causal": int(causal), "ratio": float(ratio), "stream": stream}
 
 
+def _rest_of_scale(q: Value, scale: float) -> float:
+    """What an attribute, being float32, loses of `scale`. float64 queries make up for it."""
+    rounded: float = struct.unpack("f", struct.pack("f", scale))[0]
+    return scale / rounded if q.dtype == torch.float64 and rounded else 1
+
+
 @lowers(fused_ops.attention)
 def _attention(call: Call, q: Value, *rest: Any) -> list[Value]:
     k, v, mask, key, *options = rest
     types = [(q.dtype, call.shape), (compute_type(q.dtype), q.shape[:-1])]
-    inputs = [q, k, v, mask, key]
+    inputs = [q * _rest_of_scale(q, options[0]), k, v, mask, key]
     return call.emit.ops("ai.greenroom.Attention", inputs, types, **_attributes(*options))
 
 
 @lowers(fused_ops.attention_backward)
 def _attention_backward(call: Call, *args: Any) -> list[Value]:
-    inputs, options = args[:8], args[8:]
+    inputs, options = list(args[:8]), args[8:]
     types = [(x.dtype, x.shape) for x in inputs[1:4]]
-    return call.emit.ops("ai.greenroom.AttentionGrad", inputs, types, **_attributes(*options))
+    rest = _rest_of_scale(inputs[1], options[0])
+    inputs[1] *= rest
+    dq, dk, dv = call.emit.ops("ai.greenroom.AttentionGrad", inputs, types, **_attributes(*options))
+    return [dq * rest, dk, dv]
 
 
 def _flash_options(

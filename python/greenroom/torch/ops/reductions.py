@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from greenroom.torch.rules import Call, aten, lowers, prims
+from greenroom.torch.rules import Call, aten, lowers
 from greenroom.torch.values import Value, concat
 
 
@@ -29,7 +29,7 @@ def _reduction(kind: str) -> Callable[..., Value]:
     return rule
 
 
-lowers(aten.sum, prims.sum)(_reduction("Sum"))
+lowers(aten.sum)(_reduction("Sum"))
 lowers(aten.mean)(_reduction("Mean"))
 lowers(aten.prod)(_reduction("Prod"))
 lowers(aten.amax, aten.max.default)(_reduction("Max"))

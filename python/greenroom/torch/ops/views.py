@@ -5,21 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from greenroom.torch.rules import Call, aten, lowers, prims
+from greenroom.torch.rules import Call, aten, lowers
 from greenroom.torch.values import Operand, Value, concat
 
 
 @lowers(aten.view.default, aten._unsafe_view, aten._reshape_alias, aten.squeeze, aten.unsqueeze)
-@lowers(aten.alias, aten.detach, aten.lift_fresh, aten.expand, prims.view_of)
+@lowers(aten.alias, aten.detach, aten.lift_fresh, aten.expand)
 def _same_elements(call: Call, x: Value, *_: Any, **options: Any) -> Value:
     """Every result is reshaped or broadcast to its shape anyway."""
     return x
-
-
-@lowers(prims.broadcast_in_dim)
-def _broadcast_in_dim(call: Call, x: Value, shape: list[int], axes: list[int]) -> Value:
-    sizes = dict(zip(axes, x.shape, strict=True))
-    return x.reshape([sizes.get(axis, 1) for axis in range(len(shape))])
 
 
 lowers(aten.permute)(lambda call, x, dims: x.permute([x.axis(dim) for dim in dims]))
@@ -59,7 +53,7 @@ def _unbind(call: Call, x: Value, dim: int = 0) -> list[Value]:
     return [x.slice(x.axis(dim), index, 1) for index in range(x.shape[dim])]
 
 
-@lowers(aten.flip, prims.rev)
+@lowers(aten.flip)
 def _flip(call: Call, x: Value, dims: list[int]) -> Value:
     for axis in map(x.axis, dims if x.rank else ()):
         x = x.slice(axis, x.shape[axis] - 1, x.shape[axis], -1)
