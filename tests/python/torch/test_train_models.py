@@ -24,6 +24,16 @@ def test_workload_has_eagers_gradients_and_loss_curve(name):
     assert error.met, error
 
 
+def test_resnet_has_eagers_loss_curve_in_float64():
+    """In float32, one ReLU input that rounds across zero sends two correct runs percents apart."""
+    workload = training_workloads.build("resnet18", reduced=True)
+    ours, eager = (
+        training_accuracy.loss_curve(workload, make_step, 50, exact=True)
+        for make_step in (TrainStep, training_accuracy.eager_step)
+    )
+    torch.testing.assert_close(ours, eager, rtol=1e-7, atol=0)
+
+
 def test_resnet_has_eagers_gradients_on_the_same_side_of_each_relu():
     workload = training_workloads.build("resnet18", reduced=True)
     error = training_accuracy.same_branch_error(workload.model, workload.loss_fn, workload.batch(1))
