@@ -30,6 +30,10 @@ Result<std::int64_t> Training::Start() {
   std::error_code unreadable;
   if (std::filesystem::equivalent(path, options_.model, unreadable))
     return InvalidArgument("--checkpoint would overwrite the model");
+  for (const std::string& input : options_.inputs) {
+    if (std::filesystem::equivalent(path, input.substr(input.find('=') + 1), unreadable))
+      return InvalidArgument("--checkpoint would overwrite an input");
+  }
   const bool exists = std::filesystem::exists(path, unreadable);
   if (exists && !options_.resume)
     Remark(Format("{} will be replaced; --resume would go on from it", Quoted(path)));

@@ -56,6 +56,7 @@ Result<std::string> PathBeside(const std::string& file, const std::string& locat
     return InvalidArgument("external data {} lies outside the model's folder", Quoted(location));
   }
   if (!fs::exists(path, error)) {
+    if (fs::is_symlink(file, error)) return PathBeside(fs::canonical(file), location);
     return InvalidArgument("external data {} is missing from {}", Quoted(location),
                            Quoted(folder.string()));
   }

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "graph/onnx/streamed_weights.h"
 
 namespace greenroom {
 namespace {
@@ -56,17 +57,22 @@ Result<std::string> WriteOutside(const fs::path& model, std::span<const PendingT
   return name;
 }
 
-void RemoveEarlierWeights(const fs::path& model, const std::string& current) {
-  const std::string prefix = model.filename().string() + ".";
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(model.parent_path(), error)) {
-    const std::string name = entry.path().filename().string();
-    const size_t end = name.find_first_not_of("0123456789abcdef", prefix.size());
-    if (name != current && name.starts_with(prefix) && end == prefix.size() + kChecksumDigits &&
-        name.substr(end) == kSuffix) {
-      fs::remove(entry.path(), error);
+// The data file that an earlier save wrote for the model which is at `path` now, if any. Others of
+// that form may belong to models that were renamed.
+std::string PresentWeights(const fs::path& path) {
+  onnx::ModelProto model;
+  if (!ParseWithoutWeights(path, model)) return "";
+  const std::string prefix = path.filename().string() + ".";
+  for (const onnx::TensorProto& tensor : model.graph().initializer()) {
+    for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
+      const std::string& name = entry.value();
+      const size_t end = name.find_first_not_of("0123456789abcdef", prefix.size());
+      if (name.starts_with(prefix) && end == prefix.size() + kChecksumDigits &&
+          name.substr(end) == kSuffix)
+        return name;
     }
   }
+  return "";
 }
 
 }  // namespace
@@ -85,7 +91,8 @@ Status WriteWithWeights(const std::string& path, onnx::ModelProto& model,
       tensor.proto->set_raw_data(std::string(Contents(dense)));
     }
   }
-  const fs::path place = fs::absolute(path);
+  const fs::path place = fs::weakly_canonical(fs::absolute(path));
+  const std::string earlier = PresentWeights(place);
   std::string weights;
   if (!outside.empty()) {
     GR_ASSIGN(weights, WriteOutside(place, outside));
@@ -94,7 +101,9 @@ Status WriteWithWeights(const std::string& path, onnx::ModelProto& model,
     return Unsupported("the graph takes over 2 GiB without its weights, the most that ONNX allows");
   GR_TRY(file.Write(0, model.SerializeAsString()));
   GR_TRY(file.Commit());
-  RemoveEarlierWeights(place, weights);
+  std::error_code unremovable;
+  if (!earlier.empty() && earlier != weights)
+    fs::remove(place.parent_path() / earlier, unremovable);
   return {};
 }
 

@@ -162,7 +162,15 @@ TEST_CASE("large weights go into a file beside the model, which a later save rem
   const Model model = Ok(LoadModel(folder / "m.onnx"));
   CHECK(Variable(model, "a").data->ToDoubles() == Numbers(300, 5));
   CHECK(Variable(model, "large").data->data<float>()[large.size() - 2] == 3);
+  // A model that was renamed keeps its weights.
+  fs::rename(folder / "m.onnx", folder / "best.onnx");
   Ok(SaveModel(folder / "m.onnx", TrainingStep()));
+  CHECK(folder.Names().size() == 4);
+  fs::rename(folder / "best.onnx", folder / "m.onnx");
+  const Folder other;
+  fs::create_symlink(folder / "m.onnx", other / "latest.onnx");
+  Ok(LoadModel(other / "latest.onnx"));
+  Ok(SaveModel(other / "latest.onnx", TrainingStep()));
   CHECK(folder.Names() == std::set<std::string>{"m.onnx", "m.onnx.mine.data"});
 }
 
