@@ -3,7 +3,6 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <memory_resource>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -71,7 +70,7 @@ class CachingPool : public Allocator {
 
     bool free() const { return serial == 0 && last_use == nullptr; }
   };
-  using Chunks = std::pmr::map<std::byte*, Chunk>;
+  using Chunks = std::map<std::byte*, Chunk>;
   // The stream is invalid for the chunks that any stream may have.
   using FreeKey = std::tuple<Shelf, StreamId, Bytes, std::byte*>;
 
@@ -115,9 +114,8 @@ class CachingPool : public Allocator {
   const Bytes alignment_;
   const Bytes granularity_;
   mutable std::mutex mutex_;
-  std::pmr::unsynchronized_pool_resource nodes_;
-  Chunks chunks_{&nodes_};
-  std::pmr::set<FreeKey> available_{&nodes_};
+  Chunks chunks_;
+  std::set<FreeKey> available_;
   std::set<std::byte*> pending_;
   std::map<std::byte*, Bytes> segments_;
   AddressSet unmapped_;  // The pages of segments that have no memory behind them.

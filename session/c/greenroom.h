@@ -206,7 +206,9 @@ typedef struct GrCompileOptions {
   /* What the model leaves open. GR_INT is the size of a named dimension, GR_INTS an input's shape,
    * and GR_TENSOR an input's value, which makes it a constant. */
   const GrAttribute* bindings;
-  const char* const* donated_inputs; /* The names of those that a run may overwrite. */
+  /* The names of those that a run may overwrite. An output may then be such an input's own memory,
+   * which stays the caller's to keep alive. */
+  const char* const* donated_inputs;
   size_t donated_input_count;
   uint64_t no_fusion;
 } GrCompileOptions;

@@ -127,12 +127,17 @@ GrStatus* GrEngineRunOp(GrEngine* engine, const GrOp* op, GrTensor* const* input
 GrStatus* GrEngineBuildOp(GrEngine* engine, const GrOp* op, GrTensor* const* inputs,
                           size_t input_count, GrTensor** outputs, size_t output_count) {
   const auto build = [](const Engine& on, OpCall& call) -> Result<std::vector<OpTensor>> {
+    std::string device = call.options.device;
+    for (const OpTensor& input : call.inputs) {
+      if (device.empty() && input.given() && DeviceOf(input.device()).device_type != kDLCPU)
+        device = input.device();
+    }
     GR_ASSIGN(const std::vector<TensorType> types,
               on.BuildOp(call.name, std::move(call.inputs), call.attributes, call.options));
     std::vector<OpTensor> tensors;
     for (const auto& [dtype, dims] : types) {
       tensors.emplace_back(Tensor(dtype, Layout::Dense(dims), nullptr),
-                           call.options.device.empty() ? "cpu" : call.options.device);
+                           device.empty() ? "cpu" : device);
     }
     return tensors;
   };
