@@ -176,10 +176,12 @@ void BindGraphs(nb::module_& module) {
 
   module.def(
       "load_model",
-      [](nb::handle path) {
-        return BoundModel{Check(WithoutGil([file = ToPath(path)] { return LoadModel(file); }))};
+      [](nb::handle path, nb::handle swap_directory) {
+        const std::string file = ToPath(path);
+        const std::string swap = swap_directory.is_none() ? "" : ToPath(swap_directory);
+        return BoundModel{Check(WithoutGil([&] { return LoadModel(file, {}, swap); }))};
       },
-      "path"_a);
+      "path"_a, "swap_directory"_a = nb::none());
   module.def(
       "save_model",
       [](nb::handle path, const BoundModel& model) {

@@ -21,9 +21,9 @@ class _Proto(Protocol):
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | _Proto
 
 
-def _load(model: ModelSource) -> _core.Model:
+def _load(model: ModelSource, swap_directory: str | os.PathLike[str] | None) -> _core.Model:
     if isinstance(model, str | os.PathLike):
-        return _core.load_model(model)
+        return _core.load_model(model, swap_directory)
     contents = model.SerializeToString() if hasattr(model, "SerializeToString") else model
     if not isinstance(contents, bytes):
         raise TypeError(f"a model is a path, bytes or a ModelProto, not {type(model).__name__}")
@@ -33,7 +33,7 @@ def _load(model: ModelSource) -> _core.Model:
         with open(path, "wb") as file:
             file.write(contents)
         try:
-            return _core.load_model(path)
+            return _core.load_model(path, swap_directory)
         except _core.Error as error:
             raise type(error)(str(error).replace(f'"{path}"', "the model")) from None
 
@@ -117,7 +117,7 @@ class Session:
             swap_directory=swap_directory,
             allow_tf32=allow_tf32,
         )
-        loaded = _load(model)
+        loaded = _load(model, swap_directory)
         self._specs = loaded.inputs
         self._input_names = [spec.name for spec in self._specs]
         self._output_names = loaded.output_names
