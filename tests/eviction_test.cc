@@ -99,7 +99,7 @@ std::pair<std::vector<size_t>, Bytes> Interpret(const BudgetProblem& problem,
 TEST_CASE("a budget plan gives every task the values that it would have had, within the target") {
   int repeats = 0;
   int swaps = 0;
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (unsigned seed = 0; seed < 160; ++seed) {
     std::mt19937 random(seed);
     const BudgetProblem problem = RandomProblem(random);
     const auto expected =
@@ -249,16 +249,16 @@ TEST_CASE("a disk that is full fails the step with the cause, and the next step 
   options.memory_budget =
       NamedBudget(Ok(Engine::Create(options)).Compile(trainer.Build()).status());
   const Engine engine = Ok(Engine::Create(options));
-  Session session = Ok(engine.Compile(trainer.Build()));
   const auto on_full_disk = [&](const auto& call) {
     const FileLimit limit(0);
     return call().status();
   };
+  Fails(on_full_disk([&] { return engine.Compile(trainer.Build()); }), StatusCode::kFailed,
+        {"swap file", "File too large"});
+  Session session = Ok(engine.Compile(trainer.Build()));
   const auto step = [&] {
     return session.Run({DeepTrainer::Noise({trainer.batch, trainer.width}, 1)});
   };
-  Fails(on_full_disk([&] { return engine.Compile(trainer.Build()); }), StatusCode::kFailed,
-        {"swap file", "File too large"});
   Fails(on_full_disk(step), StatusCode::kFailed, {"cannot make a swap file", "File too large"});
   Ok(step());
   Fails(on_full_disk(step), StatusCode::kFailed,
