@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import (
 from torch.utils._python_dispatch import _disable_current_modes
 
 from greenroom.torch import fused_ops
+from greenroom.torch.values import compute_type
 
 aten = torch.ops.aten
 _Key = torch._C.DispatchKey
@@ -117,6 +118,9 @@ def _attention(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         model = original(*args, **kwargs)
 
     batch = model.shape[:-2]
+    if any(x.dim() != 4 for x in (q, k, v)):
+        # No fused kernel of PyTorch's takes these, and its formula keeps float32 throughout.
+        q, k, v = (x.to(compute_type(x.dtype)) for x in (q, k, v))
     if grouped:
         k, v = (
             x.unsqueeze(-3).expand(*x.shape[:-2], q.size(-3) // x.size(-3), -1, -1).flatten(-4, -3)
@@ -133,6 +137,7 @@ def _attention(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     scale = 1 / math.sqrt(int(q.size(-1))) if scale is None else scale
     heads = [_as_heads(x, batch) for x in (q, k, v)]
     y = _Attention.apply(*heads, mask, key, scale, causal, ratio, stream)
+    y = y.to(model.dtype)
     if len(batch) != 2:
         y = y.reshape(model.shape)
     if statically_known_true(sym_eq(y.stride(), model.stride())):

@@ -27,6 +27,9 @@ def is_in_scope(name, sample):
     if re.search("conv|pool|local_response|interpolate|upsample", name):
         # Integer windows fall back, and PyTorch's own uint8 resizing differs when it is traced.
         return sample.input.is_floating_point()
+    if name.startswith(("linspace", "logspace")):
+        # Eager mode first rounds the two ends to the result's type, and a trace does not.
+        return sample.kwargs.get("dtype") in (None, torch.float32, torch.float64)
     if name in ("argsort", "msort", "sort", "topk") and not sample.kwargs.get("stable"):
         return sample.input.unique().numel() == sample.input.numel()  # Ties have no set order.
     # These three have results or gradients whose shapes depend on data.
