@@ -146,25 +146,31 @@ def same_branch_error(model: torch.nn.Module, loss_fn: LossFunction, batch: Any)
 
 
 def loss_curve(
-    workload: TrainingWorkload, make_step: Callable[..., Step], steps: int, exact: bool = False
+    workload: TrainingWorkload,
+    make_step: Callable[..., Step],
+    steps: int,
+    exact: bool = False,
+    first_batch: int = 0,
 ) -> torch.Tensor:
     """Trains a copy of the model on a new batch in each step."""
     model = copy.deepcopy(workload.model)
     model = model.double() if exact else model
     optimizer = TrainingWorkload(model, workload.loss_fn, workload.draw).optimizer()
     step = make_step(model, workload.loss_fn, optimizer)
-    batches = (workload.batch(index) for index in range(steps))
+    batches = (workload.batch(first_batch + index) for index in range(steps))
     return torch.stack([step(*(_doubled(b) if exact else b)) for b in batches]).double()
 
 
-def loss_curve_error(workload: TrainingWorkload, steps: int = 50) -> Error:
+def loss_curve_error(workload: TrainingWorkload, steps: int = 50, first_batch: int = 0) -> Error:
     """The largest relative difference of a loss, against float64 where eager's curve fails."""
-    ours, eager = (loss_curve(workload, make, steps) for make in (TrainStep, eager_step))
+    ours, eager = (
+        loss_curve(workload, make, steps, False, first_batch) for make in (TrainStep, eager_step)
+    )
     if not eager[-5:].mean() < eager[:5].mean():
         raise ValueError("the reference loss does not fall, so the curve would prove nothing")
     differences, limit = (ours / eager - 1).abs(), TOLERANCE
     if not differences.max() <= limit:
-        exact = loss_curve(workload, eager_step, steps, exact=True)
+        exact = loss_curve(workload, eager_step, steps, True, first_batch)
         differences = (ours / exact - 1).abs()
         limit = max(limit, ROUNDING_MARGIN * float((eager / exact - 1).abs().max()))
     return Error(float(differences.max()), limit, f"step {int(differences.argmax()) + 1}")
