@@ -50,7 +50,7 @@ std::optional<VariableStore::Variable> VariableStore::Find(const std::string& na
 
 void VariableStore::Add(const std::string& name, Variable variable) {
   const std::scoped_lock lock(mutex_);
-  variables_.try_emplace(name, std::move(variable));
+  if (!variables_.contains(name)) variables_[name] = std::move(variable);
 }
 
 Result<const VariableStore::Variable*> VariableStore::FindLocked(const std::string& name) const {

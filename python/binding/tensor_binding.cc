@@ -25,7 +25,7 @@ nb::object ToCapsule(const Array& array) {
   static constexpr const char* kName = kVersioned ? "dltensor_versioned" : "dltensor";
   struct Loan {
     Array array;
-    Managed managed{};
+    Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): set below.
   };
   auto loan = std::make_unique<Loan>(array);
   Managed& managed = loan->managed;

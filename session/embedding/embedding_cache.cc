@@ -93,8 +93,8 @@ class EmbeddingCache::State final : public VariableWatcher {
   Status Before(Access access) override {
     const std::scoped_lock lock(mutex_);
     if (access != Access::kRead) slots_.BeginBatch();  // No step will use the last Lookup's slots.
-    const Status flushed = FlushLocked();
-    if (access == Access::kRead || !flushed.ok()) return flushed;
+    GR_TRY(FlushLocked());
+    if (access == Access::kRead) return {};
     for (size_t slot = 0; slot < slots_.capacity(); ++slot)
       slots_.Assign(static_cast<std::int64_t>(slot), SlotTable::kNone);
     for (size_t i = 0; access == Access::kRelease && i < tables_.size(); ++i) tables_[i].LetGo();
