@@ -19,4 +19,3 @@ dependencies:
   - tbb-devel=2023
   - dlpack=1.3
   - nanobind=2.12
-  - patchelf=0.17
