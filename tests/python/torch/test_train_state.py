@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import gc
 import io
 
@@ -11,6 +12,7 @@ import safetensors.torch
 import torch
 from greenroom.torch import TrainStep
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from train_pair import Pair, adamw, assert_same_bits, batch, momentum, small_net, snapshot
 from training_accuracy import eager_step
 
@@ -281,3 +283,45 @@ def test_each_gradient_is_freed_early_and_a_budget_holds():
 
     with pytest.raises(greenroom.OutOfMemoryError):
         build("64KiB").compile(x, x)
+
+
+@dataclasses.dataclass(slots=True)
+class Settings:
+    gain: float = 1.0
+
+
+class Adjustable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net, self.settings, self.flags = small_net(), Settings(), set()
+
+    def forward(self, x):
+        y = self.net(x) * self.settings.gain + getattr(self, "shift", 0.0)
+        return -y if "negate" in self.flags else y
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "shift", 3.0),
+        lambda model: setattr(model.settings, "gain", 3.0),
+        lambda model: model.flags.add("negate"),
+    ],
+)
+def test_a_new_attribute_a_slot_and_a_set_are_watched(change):
+    pair = Pair(Adjustable())
+    pair.train()
+    for model, _ in pair.sides():
+        change(model)
+    pair.train()
+    assert pair.step.stats().compilations == 2
+
+
+class Reentrant(nn.Sequential):
+    def forward(self, x):
+        x = x.clone().requires_grad_()
+        return self[2](self[1](checkpoint(self[0], x, use_reentrant=True)))
+
+
+def test_weights_inside_a_reentrant_checkpoint_train():
+    Pair(Reentrant(*small_net())).train()

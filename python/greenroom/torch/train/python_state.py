@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dis
 import functools
+import inspect
 import numbers
 import operator
 import random
@@ -45,6 +46,10 @@ def _same(old: Any, new: Any) -> bool:
     if isinstance(old, tuple):
         return len(old) == len(new) and all(map(_same, old, new))
     return isinstance(old, _VALUES) and bool(old == new)
+
+
+def _count_among(names: set[str], attributes: Mapping[str, Any]) -> int:
+    return len(attributes.keys() & names)
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -114,6 +119,8 @@ class PythonState:
         while known != (known := len(self._names) + len(self._objects)):
             for entry in self._objects:
                 self._visit_attributes(*entry)
+        for label, owner, depth, _ in self._objects:  # One that is mentioned may appear later.
+            self._watch(f"the attributes of {label}", depth, _count_among, self._names, vars(owner))
         self._draws = self._generator_states()
         self._objects.clear()
 
@@ -196,6 +203,8 @@ class PythonState:
                 self._visit(f"{label}.{index}", item, depth + 1)
         elif isinstance(value, list | dict):
             self._visit_items(label, value, depth, set(), _MAX_ITEMS)
+        elif isinstance(value, set) and len(value) <= _MAX_ITEMS:
+            self._watch(label, depth, operator.eq, value, set(value))
         elif isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
             if not isinstance(value, random.SystemRandom):
                 self._generators[label] = value
@@ -208,6 +217,9 @@ class PythonState:
             or not _is_library(type(value))
         ):
             self._add_object(label, value, depth)
+        elif not _is_library(type(value)):
+            for name, slot in inspect.getmembers(type(value), inspect.ismemberdescriptor):
+                self._watch(f"{label}.{name}", depth, getattr, value, slot.__name__, None)
 
     def _add_object(self, label: str, value: Any, depth: int) -> None:
         derived = _derived_attributes(value)

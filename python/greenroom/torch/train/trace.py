@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree
+from torch.utils.checkpoint import CheckpointFunction
 
 from greenroom.torch import lowering
 from greenroom.torch.train import batch
@@ -269,6 +271,8 @@ class Tracer:
             # The cache of cast weights must not hand a fake tensor to later eager code.
             torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False),
             torch.autograd.set_multithreading_enabled(False),
+            # Reentrant checkpointing hides its weights from autograd.grad.
+            mock.patch.object(CheckpointFunction, "apply", lambda run, _, *inputs: run(*inputs)),
             mode,
             FunctionalTensorMode(),
         ):
