@@ -85,11 +85,13 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
           (!uses.empty() && uses.front() <= busiest && busiest <= uses.back()))
         buffers.emplace_back(buffer.size, Quoted(buffer.name));
     }
+    std::string limit = room.limit.ToString();
+    if (limit == enough.ToString())
+      limit = Format("{}-byte", room.limit.count());  // Both round up.
     return OutOfMemory(
         "the graph does not fit the {} {} on {}. It needs: {}. {}Largest tensors: {}. The smallest "
         "budget that fits is {}.",
-        room.limit.ToString(), room.is_budget ? "budget" : "available",
-        devices[device]->name().ToString(),
+        limit, room.is_budget ? "budget" : "available", devices[device]->name().ToString(),
         ListLargest({{memory.constants + memory.variables, "weights and variables"},
                      {memory.scratch, "intermediate tensors"},
                      {memory.outputs, "outputs"},
