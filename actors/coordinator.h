@@ -89,13 +89,15 @@ class Coordinator final : public caf::scheduler::abstract_coordinator {
   // an answer, and so another turn, before it sends more.
   static void RunTurn(void* target, void* turns) {
     auto* const actor = static_cast<caf::resumable*>(target);
-    caf::actor_system& system = static_cast<caf::scheduled_actor*>(actor)->home_system();
     AfterHandOff(actor);
+    caf::actor_control_block* const block = static_cast<caf::scheduled_actor*>(actor)->ctrl();
+    caf::actor_system& system = *block->home_system;
     while (actor->resume(system.dummy_execution_unit(), kMessagesPerResume) ==
            caf::resumable::resume_later) {
     }
+    // Through the block, so that no instrumented code reads the actor after the annotation.
     BeforeHandOff(actor);
-    intrusive_ptr_release(actor);
+    caf::intrusive_ptr_release(block);
     --*static_cast<std::atomic<int>*>(turns);
   }
 
