@@ -31,7 +31,9 @@ struct RunQueue {
 struct SharedConstant {
   std::weak_ptr<std::byte> memory;
   std::shared_ptr<Residence> home;
-  bool streamed = false;  // That is the swap store of the device that reads it.
+  bool streamed = false;       // That is the swap store of the device that reads it.
+  std::weak_ptr<void> source;  // As in the scheduler's Buffer.
+  std::string form;
 };
 
 // What the graphs of one session share. Those that have variables take turns, so each
@@ -42,6 +44,9 @@ struct Family {
   VariableStore variables;
   RunQueue turns;
   std::shared_ptr<Device> swap_files;  // Where the host may swap to, or null.
+
+  // Whether its graphs all come from one model, so that constants with one source are equal.
+  bool has_one_model = false;
 
   // Held throughout a compilation; it guards what follows.
   std::mutex compiling;

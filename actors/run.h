@@ -12,6 +12,7 @@
 #include "actors/input_queue.h"
 #include "actors/run_options.h"
 #include "base/timer.h"
+#include "graph/run_value.h"
 
 namespace greenroom {
 
@@ -39,6 +40,12 @@ class Run {
   std::vector<Tensor> inputs;  // The current step's.
   const std::shared_ptr<InputQueue> queue;
   const RunOptions options;
+  // For a run that is a part of another: whose waiting caller works on it, and what hears of its
+  // end.
+  const void* owner = this;
+  std::function<void()> on_done;
+  // In the place of `inputs` and then of `outputs`, for a run with sequences and optionals.
+  std::optional<std::vector<RunValue>> values;
 
   // The actors' until `done` is set, and the caller's afterwards.
   std::int64_t steps_done = 0;

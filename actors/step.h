@@ -79,7 +79,7 @@ struct Step {
   IdVector<DeviceId, std::uint32_t> frees_left;
 
   void Send(const ActorRef& to, Message::Kind kind, SegmentId segment = {}) {
-    to.Send({kind, this, segment}, run.get());
+    to.Send({kind, this, segment}, run->owner);
   }
   void RouseMemoryManagers() const {
     for (const ActorRef& manager : memory_managers) manager.Send({});

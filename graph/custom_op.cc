@@ -28,10 +28,10 @@ Status Lower(const CustomOp& op, OpContext& context) {
 }  // namespace
 
 std::shared_ptr<const OpDef> DefineCustomOp(CustomOp op) {
-  std::string name = op.name;
-  return std::make_shared<OpDef>(
-      std::move(name), 0, OpDef::kMany,
-      [op = std::move(op)](OpContext& context) { return Lower(op, context); });
+  auto def = std::make_shared<OpDef>(op.name, 0, OpDef::kMany);
+  def->kind = op.has_side_effects ? OpDef::Kind::kOrdered : OpDef::Kind::kOpaque;
+  def->lower = [op = std::move(op)](OpContext& context) { return Lower(op, context); };
+  return def;
 }
 
 }  // namespace greenroom

@@ -8,6 +8,8 @@
 
 namespace greenroom {
 
+constexpr Bytes kAlwaysFolded = Bytes::KiB(64);  // Shapes are computed from these.
+
 void Emitter::BeginNode(std::string name, std::vector<ValueId> after) {
   name_ = std::move(name);
   after_ = std::move(after);
@@ -161,7 +163,7 @@ std::vector<ValueId> Emitter::EmitUnfolded(Node node, const std::vector<TensorTy
     last_side_effect_ = node.outputs[0];
     computes = true;
   }
-  if (computes) graph_.nodes.Add(std::move(node));
+  if (computes && !(IsSmallAndConstant(node) && Fold(node))) graph_.nodes.Add(std::move(node));
   return results;
 }
 
@@ -182,12 +184,37 @@ bool Emitter::Folds(const Node& node, const TensorType& output) {
     (data->layout().IsDenseInSomeOrder() ? stored : broadcast) += data->type().bytes();
   }
   const Bytes largest = std::max(output.bytes(), broadcast);
-  if (largest <= Bytes::KiB(64)) return true;  // Shapes are computed from these.
+  if (largest <= kAlwaysFolded) return true;
   // A result much larger than what it comes from is cheaper to compute than to keep.
   if (output.bytes() > std::max(Bytes::MiB(64), stored + stored) || largest > fold_allowance_)
     return false;
   fold_allowance_ -= output.bytes();
   return true;
+}
+
+bool Emitter::IsSmallAndConstant(const Node& node) const {
+  const auto small = [&](ValueId value) { return graph_.type(value).bytes() <= kAlwaysFolded; };
+  return node.in_place == 0 && node.custom == nullptr && !node.inputs.empty() &&
+         std::ranges::all_of(node.outputs, small) &&
+         std::ranges::all_of(node.inputs, [&](ValueId input) {
+           return !input.valid() || (constant(input) != nullptr && small(input));
+         });
+}
+
+bool Emitter::Fold(const Node& node) {
+  Result<std::vector<Tensor>> folded = evaluator_(graph_, node);
+  for (size_t i = 0; folded.ok() && i < node.outputs.size(); ++i) {
+    graph_.values[node.outputs[i]].kind = ValueKind::kConstant;
+    graph_.values[node.outputs[i]].data = std::move((*folded)[i]);
+  }
+  // What a kernel refuses at compile time, such as an index out of range, is the model's fault.
+  const Status& error = folded.status();
+  if (error.code() == StatusCode::kFailed) {
+    Fail(InvalidArgument("{}", error.message()));
+  } else if (error.code() != StatusCode::kUnsupported) {
+    Fail(error);
+  }
+  return folded.ok();
 }
 
 ValueId Emitter::Emit(Node node, TensorType output) {
@@ -205,18 +232,8 @@ ValueId Emitter::Emit(Node node, TensorType output) {
   const ValueId result = graph_.AddComputed(name_, std::move(output));
   node.name = name_;
   node.outputs = {result};
-  if (folds) {
-    Result<Tensor> folded = evaluator_(graph_, node);
-    if (folded.ok()) {
-      graph_.values[result].kind = ValueKind::kConstant;
-      graph_.values[result].data = *std::move(folded);
-      return result;
-    }
-    // What a kernel refuses at compile time, such as an index out of range, is the model's fault.
-    const Status& error = folded.status();
-    if (error.code() == StatusCode::kFailed) return Fail(InvalidArgument("{}", error.message()));
-    if (error.code() != StatusCode::kUnsupported) return Fail(error);
-  }
+  if (folds && Fold(node)) return result;
+  if (!status_.ok()) return {};
   node.after = after_;
   graph_.nodes.Add(std::move(node));
   return result;

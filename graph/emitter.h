@@ -9,9 +9,9 @@
 
 namespace greenroom {
 
-// Computes the output of `node`, a kernel op of `graph` whose inputs are all constants. It returns
+// Computes the outputs of `node`, a kernel op of `graph` whose inputs are all constants. It returns
 // kUnsupported to leave the node for run time.
-using Evaluator = std::function<Result<Tensor>(const Graph& graph, const Node& node)>;
+using Evaluator = std::function<Result<std::vector<Tensor>>(const Graph& graph, const Node& node)>;
 
 // Appends kernel ops to a graph, and folds those whose inputs are constant.
 //
@@ -45,7 +45,7 @@ class Emitter {
   // The caller has checked the arguments of these.
   ValueId Kernel(std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
                  TensorType output);
-  // A kernel op with several outputs. It is never folded.
+  // A kernel op with several outputs. It is folded only if all its operands are small.
   std::vector<ValueId> Kernels(std::string_view op, std::vector<ValueId> inputs,
                                Attributes attributes, const std::vector<TensorType>& outputs);
   std::vector<ValueId> Custom(std::string_view name, std::vector<ValueId> inputs,
@@ -73,6 +73,9 @@ class Emitter {
   std::vector<ValueId> EmitUpdate(Node node);
   ValueId Emit(Node node, TensorType output);
   bool Folds(const Node& node, const TensorType& output);
+  bool IsSmallAndConstant(const Node& node) const;
+  // Turns the outputs into constants, unless the evaluator leaves the node for run time.
+  bool Fold(const Node& node);
 
   Graph& graph_;
   Evaluator evaluator_;

@@ -21,6 +21,7 @@
 namespace greenroom {
 
 struct BoundCustomKernel;
+struct Graph;
 struct OpDef;
 using ValueId = Id<struct ValueTag>;
 using NodeId = Id<struct NodeTag>;
@@ -36,6 +37,14 @@ struct Value {
   std::optional<Tensor> data;  // A constant's value, or a variable's first.
 };
 
+// A branch of an If or the body of a loop. Its last `captures` inputs stand for values of the scope
+// around it, which are the node's inputs from `first_capture` on.
+struct Subgraph {
+  std::shared_ptr<const Graph> graph;
+  size_t first_capture = 0;
+  size_t captures = 0;
+};
+
 struct Node {
   std::string name;
   std::string op;
@@ -47,6 +56,7 @@ struct Node {
   // In a Model's graph.
   std::shared_ptr<const OpDef> def;
   int opset = 0;
+  std::vector<Subgraph> subgraphs;
 
   // In a kernel graph.
   Expression expression;  // The work of an Elementwise node, or the epilogue of a product.
@@ -92,6 +102,8 @@ struct Graph {
   std::vector<ValueId> inputs;
   std::vector<InputSpec> input_specs;  // One for each of `inputs`.
   std::vector<Output> outputs;
+  // Empty, or one for each of `outputs`, as far as a file declares them.
+  std::vector<std::optional<InputSpec>> output_specs;
 
   const TensorType& type(ValueId value) const { return values[value].type; }
   // Null unless `value` is a constant.

@@ -21,6 +21,9 @@ struct InputSpec {
   std::vector<std::string> dim_names;  // Empty, or one for each dimension; "" if it has none.
   // Its values decide shapes, as those of a Reshape's second input do, so compilation needs them.
   bool decides_shapes = false;
+  // For these two, the fields above describe the tensors inside.
+  bool is_sequence = false;
+  bool is_optional = false;
 
   std::string ShapeToString() const;  // "[batch, 3, ?]"
 };

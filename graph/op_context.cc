@@ -4,6 +4,26 @@
 
 namespace greenroom {
 
+namespace {
+
+// In one program, which works only if the sizes fold.
+Result<std::vector<ValueId>> MeasureAndLower(Emitter& emitter, OpCall call, int nesting) {
+  const auto [first, second] = SplitAtMeasure(*call.def);
+  GR_ASSIGN(
+      const std::vector<ValueId> measured,
+      OpContext::Lower(emitter,
+                       {first.get(), call.opset, call.inputs, call.attributes, call.def->measures},
+                       nesting + 1));
+  if (emitter.constant(measured[0]) == nullptr)
+    return Unsupported("the size of its result depends on data, so it runs only in a session");
+  call.inputs.resize(call.def->max_inputs);
+  call.inputs.insert(call.inputs.end(), measured.begin(), measured.end());
+  call.def = second.get();
+  return OpContext::Lower(emitter, call, nesting + 1);
+}
+
+}  // namespace
+
 Result<std::vector<ValueId>> OpContext::Lower(Emitter& emitter, const OpCall& call, int nesting) {
   GR_TRY(emitter.status());
   const OpDef& def = *call.def;
@@ -16,6 +36,7 @@ Result<std::vector<ValueId>> OpContext::Lower(Emitter& emitter, const OpCall& ca
                               : def.required_inputs;
   for (size_t i = 0; i < required; ++i) GR_REQUIRE(context.has(i), "input {} is missing", i);
 
+  if (def.measure) return MeasureAndLower(emitter, call, nesting);
   const Status lowered = def.lower(context);
   GR_TRY(emitter.status());  // It came first, and may be what upset the definition.
   GR_TRY(lowered);

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "graph/op_context.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {
@@ -23,6 +24,24 @@ const OpTable& Table() {
 }
 
 }  // namespace
+
+std::pair<std::shared_ptr<const OpDef>, std::shared_ptr<const OpDef>> SplitAtMeasure(
+    const OpDef& def) {
+  auto first = std::make_shared<OpDef>(def);
+  first->lower = std::exchange(first->measure, nullptr);
+  first->kind = OpDef::Kind::kOpaque;
+  auto second = std::make_shared<OpDef>(OpDef{.name = def.name,
+                                              .required_inputs = def.required_inputs,
+                                              .max_inputs = def.max_inputs + def.measures,
+                                              .lower =
+                                                  [lower = def.lower](OpContext& op) {
+                                                    op.ReadAllAttributes();
+                                                    return lower(op);
+                                                  },
+                                              .first_static_input = def.max_inputs,
+                                              .end_static_input = def.max_inputs + 1});
+  return {std::move(first), std::move(second)};
+}
 
 std::shared_ptr<const OpDef> FindOp(std::string_view name) {
   const auto found = Table().find(name);

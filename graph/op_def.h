@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <limits>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/status.h"
@@ -30,7 +32,31 @@ struct OpDef {
   // The inputs from here on decide shapes, so their values must be known at compile time.
   size_t first_static_input = kMany;
   bool reads_only_shapes = false;
+
+  // For an op whose outputs' sizes depend on data. `measure` runs first: it checks the node's
+  // inputs and all its attributes, and returns `measures` values. `lower` finds those after the
+  // node's own inputs, from index `max_inputs` on, and the first of them is known at compile time
+  // there.
+  std::function<Status(OpContext&)> measure;
+  size_t measures = 0;
+  size_t end_static_input = kMany;  // One past the last input that decides shapes.
+
+  enum class Kind : std::uint8_t {
+    kPure,
+    kOpaque,   // Equal inputs may give different outputs, so it is never folded.
+    kOrdered,  // Opaque, and it has effects that must keep the graph's order.
+    kFlow,     // Control flow, sequences and optionals: actors run it, between programs.
+  };
+  Kind kind = Kind::kPure;
+
+  bool IsStatic(size_t input) const {
+    return input >= first_static_input && input < end_static_input;
+  }
 };
+
+// The two halves of an op that has a `measure`, as ops of their own.
+std::pair<std::shared_ptr<const OpDef>, std::shared_ptr<const OpDef>> SplitAtMeasure(
+    const OpDef& def);
 
 // The built-in definition of `name`, or null.
 std::shared_ptr<const OpDef> FindOp(std::string_view name);

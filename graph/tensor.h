@@ -38,6 +38,7 @@ class Tensor {
   const Layout& layout() const { return layout_; }
   TensorType type() const { return {dtype_, layout_.dims}; }
   std::int64_t size() const { return ElementCount(layout_.dims); }
+  const std::shared_ptr<void>& storage() const { return storage_; }
 
   // The first element.
   template <class T = void>

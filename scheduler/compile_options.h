@@ -20,7 +20,7 @@ struct CompileOptions {
   Granularity granularity = Granularity::kSegment;
   bool fusion = true;
 
-  // A session has fixed shapes. These supply what the model leaves open.
+  // These fix what the model leaves open.
   std::map<std::string, std::int64_t> dims;  // Sizes of named dimensions.
   std::map<std::string, Dims> input_shapes;  // Whole shapes, by input.
   // Inputs that become constants, and so are not among the session's inputs.
@@ -33,6 +33,11 @@ struct CompileOptions {
   // Lets the memory planner search for this long. By default it does a fixed amount of work, so
   // that a graph always gets the same plan.
   std::optional<double> plan_seconds;
+
+  // Lets runs bring whatever shapes, and values that decide shapes, the above leave open. The
+  // session then compiles for each as it comes, and keeps the `cached_shapes` that were used last.
+  bool dynamic_shapes = false;
+  size_t cached_shapes = 16;
 };
 
 }  // namespace greenroom

@@ -28,7 +28,8 @@ Result<Tensor> Prepared(const BuiltKernel& built, size_t i, const Tensor& consta
   return copy.View(wanted);
 }
 
-Result<Tensor> Evaluate(Device& host, Stream& stream, const Graph& graph, const Node& node) {
+Result<std::vector<Tensor>> Evaluate(Device& host, Stream& stream, const Graph& graph,
+                                     const Node& node) {
   if (!host.Supports(graph, node)) return Unsupported("the host has no kernel for it");
   KernelRequest request{graph, node};
   for (const ValueId input : node.inputs) {
@@ -46,12 +47,18 @@ Result<Tensor> Evaluate(Device& host, Stream& stream, const Graph& graph, const 
     inputs[i] = held[i].data();
   }
   GR_ASSIGN(const Tensor workspace, RawBytes(built.plan.workspace));
-  GR_ASSIGN(const Tensor output, Tensor::Allocate(request.output()));
-  void* const target = output.data();
-  if (!built.plan.accumulators.empty()) std::memset(target, 0, request.output().bytes().count());
-  GR_TRY(built.kernel->Launch({stream, inputs, {&target, 1}, workspace.data()}));
+  std::vector<Tensor> outputs;
+  std::vector<void*> targets;
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    GR_ASSIGN(const Tensor output, Tensor::Allocate(request.output(i)));
+    outputs.push_back(output.View(built.plan.outputs[i]));
+    targets.push_back(output.data());
+  }
+  for (const size_t i : built.plan.accumulators)
+    std::memset(targets[i], 0, request.output(i).bytes().count());
+  GR_TRY(built.kernel->Launch({stream, inputs, targets, workspace.data()}));
   if (!stream.synchronous()) GR_TRY(Synchronize(stream));
-  return output.View(built.plan.outputs[0]);
+  return outputs;
 }
 
 }  // namespace

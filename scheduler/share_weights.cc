@@ -25,7 +25,7 @@ Status AdoptEqual(Family& family, const Devices& devices, Buffer& buffer) {
   std::optional<Tensor> ours;
   const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
   for (auto entry = begin; entry != end; ++entry) {
-    const auto& [weak, home, streamed] = entry->second;
+    const auto& [weak, home, streamed, source, form] = entry->second;
     const std::shared_ptr<std::byte> memory = weak.lock();
     if (memory == nullptr) continue;
     if (!ours) {

@@ -32,6 +32,9 @@ struct Buffer {
   Bytes size;
   // For a constant or a variable: writes its contents into host memory.
   std::function<Status(void*)> fill;
+  // What `fill` reads and the form that it writes, if those two decide every byte.
+  std::weak_ptr<void> source;
+  std::string form;
   // Or where it already is, if another graph of the session put it on the device.
   std::shared_ptr<std::byte> resident;
   bool donated = false;   // An input that may be overwritten.
