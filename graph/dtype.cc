@@ -11,7 +11,7 @@ struct Traits {
 };
 
 // Indexed by ONNX's number; the gaps are strings and complex numbers.
-constexpr std::array<Traits, 17> kTraits = {{
+constexpr std::array<Traits, 27> kTraits = {{
     {},
     {"float32", 4},
     {"uint8", 1},
@@ -29,6 +29,16 @@ constexpr std::array<Traits, 17> kTraits = {{
     {},
     {},
     {"bfloat16", 2},
+    {"float8_e4m3fn", 1},
+    {"float8_e4m3fnuz", 1},
+    {"float8_e5m2", 1},
+    {"float8_e5m2fnuz", 1},
+    {"uint4", 1},
+    {"int4", 1},
+    {"float4_e2m1fn", 1},
+    {"float8_e8m0fnu", 1},
+    {"uint2", 1},
+    {"int2", 1},
 }};
 
 }  // namespace
@@ -36,6 +46,7 @@ constexpr std::array<Traits, 17> kTraits = {{
 std::optional<DType> DTypeFromOnnx(std::int64_t number) {
   const auto index = static_cast<size_t>(number);
   if (index >= kTraits.size() || kTraits[index].size == 0) return std::nullopt;
+  if (IsStorageType(static_cast<DType>(number))) return std::nullopt;
   return static_cast<DType>(number);
 }
 

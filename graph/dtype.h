@@ -23,14 +23,31 @@ enum class DType : std::uint8_t {
   kUint32 = 12,
   kUint64 = 13,
   kBFloat16 = 16,
+  // Storage types.
+  kFloat8E4M3Fn = 17,
+  kFloat8E4M3Fnuz = 18,
+  kFloat8E5M2 = 19,
+  kFloat8E5M2Fnuz = 20,
+  kUint4 = 21,
+  kInt4 = 22,
+  kFloat4E2M1 = 23,
+  kFloat8E8M0 = 24,
+  kUint2 = 25,
+  kInt2 = 26,
 };
 
 std::optional<DType> DTypeFromOnnx(std::int64_t number);
 size_t SizeOf(DType dtype);
 std::string_view NameOf(DType dtype);  // As NumPy spells it.
+
+// Elements of a storage type are moved and converted, and nothing computes with them: the three
+// functions below are false for it. Each takes the low bits of one byte.
+inline bool IsStorageType(DType dtype) { return dtype > DType::kBFloat16; }
 bool IsFloat(DType dtype);
 bool IsUnsigned(DType dtype);
-inline bool IsInteger(DType dtype) { return !IsFloat(dtype) && dtype != DType::kBool; }
+inline bool IsInteger(DType dtype) {
+  return !IsFloat(dtype) && dtype != DType::kBool && !IsStorageType(dtype);
+}
 
 template <class T>
   requires std::is_arithmetic_v<T> && (sizeof(T) <= 8)

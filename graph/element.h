@@ -53,7 +53,8 @@ To Convert(From value) {
   }
 }
 
-// Returns `visit(T())` for the T that stores `dtype`.
+// Returns `visit(T())` for the T that stores `dtype`. For a storage type that is a byte, which
+// holds a code of graph/storage_types.h and not a number.
 template <class Visitor>
 decltype(auto) VisitElementType(DType dtype, const Visitor& visit) {
   // clang-format off
@@ -66,14 +67,14 @@ decltype(auto) VisitElementType(DType dtype, const Visitor& visit) {
     case DType::kInt16: return visit(std::int16_t{});
     case DType::kInt32: return visit(std::int32_t{});
     case DType::kInt64: return visit(std::int64_t{});
-    case DType::kUint8: return visit(std::uint8_t{});
     case DType::kUint16: return visit(std::uint16_t{});
     case DType::kUint32: return visit(std::uint32_t{});
     case DType::kUint64: return visit(std::uint64_t{});
-    case DType::kFloat32: break;
+    case DType::kFloat32: return visit(float{});
+    default: break;
   }  // NOLINTEND(bugprone-branch-clone)
   // clang-format on
-  return visit(float{});
+  return visit(std::uint8_t{});
 }
 
 }  // namespace greenroom

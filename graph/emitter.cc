@@ -81,6 +81,11 @@ ValueId Emitter::Unrounded(ValueId value) {
 }
 
 ValueId Emitter::Elementwise(Instruction instruction, std::vector<ValueId> inputs, DType output) {
+  return Formula({instruction}, std::move(inputs), output);
+}
+
+ValueId Emitter::Formula(std::vector<Instruction> steps, std::vector<ValueId> inputs,
+                         DType output) {
   Dims shape;
   for (const ValueId input : inputs) {
     std::optional<Dims> joined = BroadcastDims(shape, dims(input));
@@ -90,7 +95,7 @@ ValueId Emitter::Elementwise(Instruction instruction, std::vector<ValueId> input
     }
     shape = *std::move(joined);
   }
-  Expression expression{ComputeTypeFor(dtype(inputs.back())), inputs.size(), {instruction}};
+  Expression expression{ComputeTypeFor(dtype(inputs.back())), inputs.size(), std::move(steps)};
   return Emit({.op = std::string(kernel_op::kElementwise),
                .inputs = std::move(inputs),
                .expression = std::move(expression)},

@@ -62,6 +62,9 @@ class Emitter {
 
   // Checks that the inputs broadcast. It computes in a type that holds the last input's.
   ValueId Elementwise(Instruction instruction, std::vector<ValueId> inputs, DType output);
+  // Likewise for several steps, with no rounding and no tensor between them. Registers are numbered
+  // as in an Expression.
+  ValueId Formula(std::vector<Instruction> steps, std::vector<ValueId> inputs, DType output);
   // Overwrites `variable`, which must be the latest value of one, and returns the new value.
   ValueId Assign(ValueId variable, ValueId value);
   // A kernel op that likewise overwrites its first `variables` inputs.

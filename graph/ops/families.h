@@ -13,6 +13,9 @@ namespace greenroom {
 inline std::string OwnOpName(std::string_view name) { return "ai.greenroom." + std::string(name); }
 
 std::vector<OpDef> ElementwiseOps();
+std::vector<OpDef> CastOps();
+std::vector<OpDef> QuantizeOps();
+std::vector<OpDef> QuantizedProductOps();
 std::vector<OpDef> ViewOps();
 std::vector<OpDef> GeneratorOps();
 std::vector<OpDef> IndexOps();
