@@ -42,7 +42,7 @@ inline constexpr std::string_view kLayerNorm = "LayerNorm";
 inline constexpr std::string_view kSoftmax = "Softmax";  // axis, log
 // (x): reduction, over the ascending `axes`, which stay in the output with size 1.
 inline constexpr std::string_view kReduce = "Reduce";
-// (x): reduction (kMax or kMin), axis (which stays), select_last_index.
+// (x): reduction (kMax or kMin), axis (which stays), select_last_index. NaN beats every number.
 inline constexpr std::string_view kArgReduce = "ArgReduce";
 inline constexpr std::string_view kCumSum = "CumSum";  // axis, exclusive
 

@@ -40,6 +40,7 @@ struct OpDef {
   std::function<Status(OpContext&)> measure;
   size_t measures = 0;
   size_t end_static_input = kMany;  // One past the last input that decides shapes.
+  size_t run_time_input = kMany;    // One between those two that does not.
 
   enum class Kind : std::uint8_t {
     kPure,
@@ -50,7 +51,7 @@ struct OpDef {
   Kind kind = Kind::kPure;
 
   bool IsStatic(size_t input) const {
-    return input >= first_static_input && input < end_static_input;
+    return input >= first_static_input && input < end_static_input && input != run_time_input;
   }
 };
 

@@ -175,7 +175,7 @@ std::vector<OpDef> IndexOps() {
       {"Gather", 2, 2, Gather},
       {"GatherElements", 2, 2, GatherElements},
       {"GatherND", 2, 2, GatherNd},
-      {"Pad", 1, 4, Pad, 1},
+      {.name = "Pad", .max_inputs = 4, .lower = Pad, .first_static_input = 1, .run_time_input = 2},
       {"Trilu", 1, 2, Trilu},
   };
 }
