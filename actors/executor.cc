@@ -17,8 +17,16 @@ namespace {
 
 Status DeadlinePassed() { return {StatusCode::kDeadlineExceeded, "the run's deadline passed"}; }
 
-// What a finished run leaves for its caller.
-void Publish(Run& run, WorkerPool& workers) {
+}  // namespace
+
+Status CheckRunOptions(const RunOptions& options) {
+  if (options.steps.value_or(1) < 1)
+    return InvalidArgument("steps is {}; a run has at least one", options.steps.value_or(1));
+  return options.deadline && *options.deadline <= Timer::Clock::now() ? DeadlinePassed() : Status();
+}
+
+void Publish(ActorRuntime& runtime, Run& run) {
+  if (run.alarm) runtime.timer().Cancel(*run.alarm);
   run.outcome = run.status();
   run.inputs.clear();
   if (!run.outcome.ok()) {
@@ -28,13 +36,12 @@ void Publish(Run& run, WorkerPool& workers) {
   }
   run.done = true;
   run.queued = true;
-  workers.WakeWaiters();
+  if (run.on_done) return run.on_done();
+  runtime.workers()->WakeWaiters();
 }
 
-}  // namespace
-
 void Await(WorkerPool& workers, const Run& run, FunctionRef<void()> start) {
-  workers.WorkUntil(run.done, &run, start);
+  workers.WorkUntil(run.done, run.owner, start);
 }
 
 Executor::Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
@@ -117,13 +124,10 @@ Result<Step*> Executor::TakeStepLocked() {
 }
 
 Status Executor::Admit(Run& run) {
-  const RunOptions& options = run.options;
-  if (options.steps.value_or(1) < 1)
-    return InvalidArgument("steps is {}; a run has at least one", options.steps.value_or(1));
   GR_TRY(CheckInterop(*program_, run));
   GR_TRY(CheckBindings(*program_, run));
   if (run.queue == nullptr) GR_TRY(ConformInputs(*program_, run.inputs));
-  if (options.deadline && *options.deadline <= Timer::Clock::now()) return DeadlinePassed();
+  GR_TRY(CheckRunOptions(run.options));
   for (size_t entered = 0; const auto& device : program_->devices) {
     if (Status open = device->Enter(); !open.ok()) {
       while (entered > 0) program_->devices[DeviceId(--entered)]->Leave();
@@ -134,9 +138,9 @@ Status Executor::Admit(Run& run) {
   return {};
 }
 
-void Executor::Watch(const std::shared_ptr<Run>& run) {
+void Watch(ActorRuntime& runtime, const std::shared_ptr<Run>& run) {
   if (const auto& deadline = run->options.deadline) {
-    run->alarm = runtime_.timer().Set(*deadline, [weak = std::weak_ptr(run)] {
+    run->alarm = runtime.timer().Set(*deadline, [weak = std::weak_ptr(run)] {
       if (const std::shared_ptr<Run> late = weak.lock()) late->Abort(DeadlinePassed());
     });
   }
@@ -150,11 +154,11 @@ void Executor::Watch(const std::shared_ptr<Run>& run) {
 void Executor::Submit(const std::shared_ptr<Run>& run) {
   if (const Status admitted = CatchExceptions([&] { return Admit(*run); }); !admitted.ok()) {
     run->Fail(admitted);
-    return Publish(*run, *runtime_.workers());
+    return Publish(runtime_, *run);
   }
   run->Attach([this, &waiting = *run] { Rouse(waiting); });
   run->Fail(CatchExceptions([&] {
-    Watch(run);
+    Watch(runtime_, run);
     return Status();
   }));
 
@@ -216,8 +220,7 @@ void Executor::Finish(Step& step) {
 }
 
 void Executor::Complete(Run& run) {
-  if (run.alarm) runtime_.timer().Cancel(*run.alarm);
-  Publish(run, *runtime_.workers());
+  Publish(runtime_, run);
   for (const auto& device : program_->devices) device->Leave();
 }
 

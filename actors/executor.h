@@ -45,7 +45,7 @@ class Executor {
 
  private:
   Status Admit(Run& run);
-  void Watch(const std::shared_ptr<Run>& run);
+
   Result<Step*> TakeStepLocked();
   Status AddStepLocked();
   void Rouse(const Run& run);
@@ -70,6 +70,13 @@ class Executor {
   std::vector<Step*> idle_;
   bool interrupted_ = false;
 };
+
+// Checks the options that every run has.
+Status CheckRunOptions(const RunOptions& options);
+// Makes the run's deadline and its token of cancellation abort it.
+void Watch(ActorRuntime& runtime, const std::shared_ptr<Run>& run);
+// Ends a run, and tells whoever waits for it.
+void Publish(ActorRuntime& runtime, Run& run);
 
 // Works on this thread until `run` is done, after calling `start`.
 void Await(WorkerPool& workers, const Run& run, FunctionRef<void()> start);

@@ -45,9 +45,6 @@ struct Family {
   RunQueue turns;
   std::shared_ptr<Device> swap_files;  // Where the host may swap to, or null.
 
-  // Whether its graphs all come from one model, so that constants with one source are equal.
-  bool has_one_model = false;
-
   // Held throughout a compilation; it guards what follows.
   std::mutex compiling;
   // By the device that reads them, name and size.

@@ -31,6 +31,7 @@ class InputQueue {
 
  private:
   friend class DataSourceActor;
+  friend class RunActor;
 
   struct Next {
     std::optional<std::vector<Tensor>> batch;

@@ -43,15 +43,28 @@ void Trace::Add(const Event& event) {
   }
 }
 
-// Written piece by piece: a million events as a JSON tree would take gigabytes.
-std::string Trace::ToJson(const Program& program) const {
-  const std::scoped_lock lock(mutex_);
+std::string Trace::ToJson(const std::vector<std::pair<const Trace*, const Program*>>& traces) {
+  size_t dropped = 0;
+  Clock::time_point origin = Clock::now();
+  for (const auto& [trace, program] : traces) {
+    const std::scoped_lock lock(trace->mutex_);
+    dropped += trace->dropped_;
+    origin = std::min(origin, trace->origin_);
+  }
   std::string json =
       Format(R"({{"otherData":{{"format_version":{},"dropped_events":{}}},"traceEvents":[)",
-             kFormatVersion, dropped_);
+             kFormatVersion, dropped);
+  for (const auto& [trace, program] : traces) trace->AppendEvents(*program, origin, json);
+  return json + "\n]}\n";
+}
+
+// Written piece by piece: a million events as a JSON tree would take gigabytes.
+void Trace::AppendEvents(const Program& program, Clock::time_point origin,
+                         std::string& json) const {
+  const std::scoped_lock lock(mutex_);
   for (const Event& event : events_) {
-    json += Format("{}\n{{\"pid\":1,\"tid\":{},\"ts\":{:.3f},", &event == events_.data() ? "" : ",",
-                   event.thread, Microseconds(event.begin - origin_));
+    json += Format("{}\n{{\"pid\":1,\"tid\":{},\"ts\":{:.3f},", json.back() == '[' ? "" : ",",
+                   event.thread, Microseconds(event.begin - origin));
     const double duration = Microseconds(event.end - event.begin);
     const auto instant = [&](std::string_view category, std::string_view name) {
       return Format(R"("ph":"i","s":"t","cat":"{}","name":"{}","args":{{"segment":{}}}}})",
@@ -86,7 +99,6 @@ std::string Trace::ToJson(const Program& program) const {
         break;
     }
   }
-  return json + "\n]}\n";
 }
 
 }  // namespace greenroom

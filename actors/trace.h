@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "actors/program.h"
@@ -25,7 +26,9 @@ class Trace {
   void Span(Kind kind, size_t subject, Clock::time_point begin);
 
   // In Chrome's trace event format.
-  std::string ToJson(const Program& program) const;
+  std::string ToJson(const Program& program) const { return ToJson({{this, &program}}); }
+  // Several programs' events on one time line.
+  static std::string ToJson(const std::vector<std::pair<const Trace*, const Program*>>& traces);
 
  private:
   struct Event {
@@ -37,6 +40,7 @@ class Trace {
     Clock::time_point end;
   };
   void Add(const Event& event);
+  void AppendEvents(const Program& program, Clock::time_point origin, std::string& json) const;
 
   const Clock::time_point origin_ = Clock::now();
   mutable std::mutex mutex_;

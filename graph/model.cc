@@ -1,31 +1,11 @@
 #include "graph/model.h"
 
-#include <ranges>
-
 #include "base/text.h"
 #include "graph/graph.h"
 #include "graph/op_def.h"
 #include "graph/validate.h"
 
 namespace greenroom {
-namespace {
-
-void MarkInputsThatDecideShapes(Graph& graph) {
-  IdVector<ValueId, bool> needed(graph.values.size());
-  for (const Node& node : graph.nodes | std::views::reverse) {
-    bool result_needed = false;
-    for (const ValueId output : node.outputs) result_needed |= output.valid() && needed[output];
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!node.inputs[i].valid() || node.def->reads_only_shapes) continue;
-      if (result_needed || i >= node.def->first_static_input) needed[node.inputs[i]] = true;
-    }
-  }
-  for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    graph.input_specs[i].decides_shapes = needed[graph.inputs[i]];
-  }
-}
-
-}  // namespace
 
 std::string InputSpec::ShapeToString() const {
   if (!has_rank) return "[...]";

@@ -1,9 +1,11 @@
 #include "graph/validate.h"
 
 #include <queue>
+#include <ranges>
 #include <unordered_set>
 
 #include "base/errors.h"
+#include "graph/op_def.h"
 
 namespace greenroom {
 namespace {
@@ -85,6 +87,23 @@ Status DescribeCycle(const Graph& graph, const IdVector<ValueId, NodeId>& produc
 }
 
 }  // namespace
+
+void MarkInputsThatDecideShapes(Graph& graph) {
+  IdVector<ValueId, bool> needed(graph.values.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    const OpDef& def = *node.def;
+    if (def.reads_only_shapes || def.kind == OpDef::Kind::kFlow) continue;
+    bool result_needed = false;
+    for (const ValueId output : node.outputs) result_needed |= output.valid() && needed[output];
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i].valid() && ((result_needed && !def.measure) || def.IsStatic(i)))
+        needed[node.inputs[i]] = true;
+    }
+  }
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    graph.input_specs[i].decides_shapes = needed[graph.inputs[i]];
+  }
+}
 
 Status ValidateAndSort(Graph& graph) {
   GR_TRY(CheckDeclarations(graph));

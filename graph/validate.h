@@ -10,4 +10,7 @@ namespace greenroom {
 // follows what it depends on; nodes that already do keep their order.
 Status ValidateAndSort(Graph& graph);
 
+// Sets InputSpec::decides_shapes in a sorted graph. It stops at ops that end a program.
+void MarkInputsThatDecideShapes(Graph& graph);
+
 }  // namespace greenroom

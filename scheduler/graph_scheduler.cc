@@ -20,8 +20,26 @@
 namespace greenroom {
 
 Result<std::unique_ptr<Executor>> GraphScheduler::Compile(const Model& model) {
+  GR_ASSIGN(Graph graph, Lower(model));
+  return CompileLowered(std::move(graph));
+}
+
+Result<Graph> GraphScheduler::SpecializeStage(const Graph& stage, std::span<const Tensor> inputs,
+                                              IdVector<ValueId, ValueFacts>* facts) {
+  GR_ASSIGN(Evaluator evaluator, MakeEvaluator(devices_.back()->device()));
+  GR_ASSIGN(Graph graph, SpecializeFor(stage, inputs, std::move(evaluator), facts));
+  NoteLowering(stage, graph);
+  return graph;
+}
+
+Result<std::unique_ptr<Executor>> GraphScheduler::CompileStage(Graph specialized) {
+  trusts_sources_ = true;
+  return CompileLowered(std::move(specialized));
+}
+
+Result<std::unique_ptr<Executor>> GraphScheduler::CompileLowered(Graph graph) {
   const std::scoped_lock lock(family_->compiling);
-  GR_ASSIGN(TaskGraph tasks, MakeTasks(model));
+  GR_ASSIGN(TaskGraph tasks, MakeTasks(std::move(graph)));
   GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
   return Link(std::move(tasks), std::move(fitted));
 }
@@ -29,13 +47,15 @@ Result<std::unique_ptr<Executor>> GraphScheduler::Compile(const Model& model) {
 Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Model& model) {
   const std::scoped_lock lock(family_->compiling);
   ports_on_host_ = false;
-  GR_ASSIGN(TaskGraph tasks, MakeTasks(model));
+  GR_ASSIGN(Graph graph, Lower(model));
+  GR_ASSIGN(TaskGraph tasks, MakeTasks(std::move(graph)));
   GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
   return LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan);
 }
 
-Result<TaskGraph> GraphScheduler::MakeTasks(const Model& model) {
-  GR_ASSIGN(Graph graph, Optimize(model));
+Result<TaskGraph> GraphScheduler::MakeTasks(Graph graph) {
+  Note("dead code", Format("{} removed", RemoveDeadCode(graph)));
+  Note("common subexpressions", Format("{} merged", MergeCommonSubexpressions(graph)));
   GR_TRY(SelectKernels(graph));
   GR_TRY(OptimizeForDevice(graph));
   GR_ASSIGN(TaskGraph tasks, BuildTasks(std::move(graph)));
@@ -43,19 +63,20 @@ Result<TaskGraph> GraphScheduler::MakeTasks(const Model& model) {
   return tasks;
 }
 
-Result<Graph> GraphScheduler::Optimize(const Model& model) {
+Result<Graph> GraphScheduler::Lower(const Model& model) {
   GR_ASSIGN(Evaluator evaluator, MakeEvaluator(devices_.back()->device()));
   GR_ASSIGN(
       Graph graph,
       Specialize(model.graph(), {options_.dims, options_.input_shapes, options_.constant_inputs},
                  std::move(evaluator)));
-  const auto views = static_cast<size_t>(std::ranges::count_if(graph.nodes, IsView));
-  Note("infer shapes and fold",
-       Format("{} nodes became {} kernel ops and {} views", model.graph().nodes.size(),
-              graph.nodes.size() - views, views));
-  Note("dead code", Format("{} removed", RemoveDeadCode(graph)));
-  Note("common subexpressions", Format("{} merged", MergeCommonSubexpressions(graph)));
+  NoteLowering(model.graph(), graph);
   return graph;
+}
+
+void GraphScheduler::NoteLowering(const Graph& model, const Graph& graph) {
+  const auto views = static_cast<size_t>(std::ranges::count_if(graph.nodes, IsView));
+  Note("infer shapes and fold", Format("{} nodes became {} kernel ops and {} views",
+                                       model.nodes.size(), graph.nodes.size() - views, views));
 }
 
 Status GraphScheduler::SelectKernels(Graph& graph) {
@@ -114,6 +135,9 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
        Format("live tensors peak at {}, from {}", after.ToString(), before.ToString()));
   GR_ASSIGN(const size_t fills, ClearAccumulators(devices_, tasks));
   if (fills > 0) Note("clear accumulators", Format("{} fills", fills));
+  if (!trusts_sources_) {
+    for (Buffer& buffer : tasks.buffers) buffer.source.reset();
+  }
   GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*family_, devices_, tasks));
   if (!shared.empty()) Note("share weights", shared.ToString());
   if (accelerated_ && ports_on_host_)

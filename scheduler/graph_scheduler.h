@@ -2,10 +2,12 @@
 
 #include <chrono>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "actors/executor.h"
 #include "graph/graph.h"
+#include "graph/passes/specialize.h"
 #include "scheduler/compile_options.h"
 #include "scheduler/fit.h"
 #include "scheduler/report.h"
@@ -31,11 +33,19 @@ class GraphScheduler {
   // and the model must have no variables.
   Result<std::unique_ptr<Program>> CompileWithoutActors(const Model& model);
 
+  // Compile in two halves, for a stage of a dynamic session and the inputs of one run. The stage's
+  // constants must never change, for its programs share them without comparing.
+  Result<Graph> SpecializeStage(const Graph& stage, std::span<const Tensor> inputs,
+                                IdVector<ValueId, ValueFacts>* facts);
+  Result<std::unique_ptr<Executor>> CompileStage(Graph specialized);
+
   CompileReport TakeReport() { return std::move(report_); }
 
  private:
-  Result<TaskGraph> MakeTasks(const Model& model);
-  Result<Graph> Optimize(const Model& model);
+  Result<Graph> Lower(const Model& model);
+  Result<std::unique_ptr<Executor>> CompileLowered(Graph graph);
+  Result<TaskGraph> MakeTasks(Graph graph);
+  void NoteLowering(const Graph& model, const Graph& graph);
   Status SelectKernels(Graph& graph);
   Status OptimizeForDevice(Graph& graph);
   Result<TaskGraph> BuildTasks(Graph graph);
@@ -52,6 +62,7 @@ class GraphScheduler {
   const std::shared_ptr<Family> family_;
   const CompileOptions& options_;
   bool ports_on_host_ = true;
+  bool trusts_sources_ = false;
   std::optional<SwapStore> spill_;
   CompileReport report_;
   std::chrono::steady_clock::time_point stage_start_ = std::chrono::steady_clock::now();

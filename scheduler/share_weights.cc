@@ -17,8 +17,21 @@ auto KeyOf(const Devices& devices, const Buffer& buffer) {
       buffer.size);
 }
 
-// Names repeat among unrelated constants, and folding or packing may depend on shapes, so only the
-// bytes can tell.
+bool AdoptSameSource(const Family& family, const Devices& devices, Buffer& buffer) {
+  const std::shared_ptr<void> source = buffer.source.lock();
+  if (source == nullptr) return false;
+  const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
+  for (auto entry = begin; entry != end && buffer.resident == nullptr; ++entry) {
+    const SharedConstant& known = entry->second;
+    if (known.source.lock() != source || known.form != buffer.form) continue;
+    buffer.resident = known.memory.lock();
+    buffer.streamed = buffer.resident != nullptr && known.streamed;
+  }
+  return buffer.resident != nullptr;
+}
+
+// Names repeat among unrelated constants, and folding or packing may depend on shapes, so otherwise
+// only the bytes can tell.
 Status AdoptEqual(Family& family, const Devices& devices, Buffer& buffer) {
   const size_t size = buffer.size.count();
   const TensorType raw{DType::kUint8, {static_cast<std::int64_t>(size)}};
@@ -73,7 +86,8 @@ Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGra
         return Unavailable("the device of variable {} was released", Quoted(buffer.name));
       if (known) buffer.resident = known->memory;
       buffer.streamed = known && known->streamed;
-    } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared) {
+    } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared &&
+               !AdoptSameSource(family, devices, buffer)) {
       GR_TRY(AdoptEqual(family, devices, buffer));
     }
     if (buffer.resident == nullptr) continue;
@@ -93,8 +107,8 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Fami
     if (std::none_of(begin, end, [&](const auto& entry) {
           return entry.second.memory.lock() == buffer.resident;
         }))
-      family.constants.emplace(
-          key, SharedConstant{buffer.resident, devices[buffer.device], buffer.streamed});
+      family.constants.emplace(key, SharedConstant{buffer.resident, devices[buffer.device],
+                                                   buffer.streamed, buffer.source, buffer.form});
   }
   // Inside the residence, so that a release of the device either finds them or refuses the graph.
   GR_TRY(devices.front()->Enter());

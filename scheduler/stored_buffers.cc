@@ -1,6 +1,7 @@
 #include "scheduler/stored_buffers.h"
 
 #include "base/scratch/scratch_file.h"
+#include "base/text.h"
 #include "graph/strided_copy.h"
 
 namespace greenroom {
@@ -18,6 +19,13 @@ Dims DistinctDims(const Layout& layout) {
 // A weight that is mapped from a file need not stay resident once it is copied.
 void DropPages(const Tensor& data) {
   if (data.layout().IsDenseInSomeOrder()) DropFilePages(data.data(), data.type().bytes());
+}
+
+Buffer WithSource(Buffer buffer, const Tensor& data, std::string_view target) {
+  buffer.source = data.storage();
+  buffer.form = Format("{} {} {} {}", data.type().ToString(), ToString(data.layout().strides),
+                       data.layout().offset, target);
+  return buffer;
 }
 
 }  // namespace
@@ -40,14 +48,16 @@ Buffer StoredBuffer(Buffer::Kind kind, const Value& value, const Tensor& data, D
 }
 
 BufferId ConstantBuffers::Plain(ValueId constant, DeviceId device, const Layout& layout) {
+  const Tensor& data = *graph_.constant(constant);
   Dims strides = layout.strides;
   for (size_t axis = 0; axis < strides.size(); ++axis) {
     if (layout.dims[axis] == 1) strides[axis] = 0;
   }
   BufferId& buffer = known_[{constant, device, strides, ""}];
   if (!buffer.valid()) {
-    buffer = tasks_.buffers.Add(StoredBuffer(Buffer::Kind::kConstant, graph_.values[constant],
-                                             *graph_.constant(constant), device, layout));
+    buffer = tasks_.buffers.Add(WithSource(
+        StoredBuffer(Buffer::Kind::kConstant, graph_.values[constant], data, device, layout), data,
+        ToString(strides)));
   }
   return buffer;
 }
@@ -56,13 +66,14 @@ BufferId ConstantBuffers::Packed(ValueId constant, DeviceId device, const Kernel
                                  const Packing& packing) {
   BufferId& buffer = known_[{constant, device, {}, packing.format}];
   if (!buffer.valid()) {
-    buffer = tasks_.buffers.Add(
+    buffer = tasks_.buffers.Add(WithSource(
         {Buffer::Kind::kConstant, graph_.values[constant].name, device, packing.size,
          [&kernel, input = packing.input, data = *graph_.constant(constant)](void* memory) {
            Status packed = kernel.Pack(input, data, memory);
            DropPages(data);
            return packed;
-         }});
+         }},
+        *graph_.constant(constant), packing.format));
   }
   return buffer;
 }

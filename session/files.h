@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "graph/custom_op.h"
 #include "graph/model.h"
+#include "graph/run_value.h"
 #include "graph/tensor.h"
 
 namespace greenroom {
@@ -45,6 +46,9 @@ Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session);
 // the file whole or not at all; `name` goes into a .pb file.
 Result<Tensor> LoadTensor(const std::string& path);
 Status SaveTensor(const std::string& path, const Tensor& tensor, const std::string& name = "");
+
+// As LoadTensor, but a .pb file is a SequenceProto or an OptionalProto if `spec` says so.
+Result<RunValue> LoadValue(const std::string& path, const InputSpec& spec);
 
 // The ops that LoadModel accepts, sorted.
 std::vector<std::string> SupportedOps();

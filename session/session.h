@@ -10,6 +10,7 @@
 #include "base/fork_witness.h"
 #include "base/status.h"
 #include "graph/model.h"
+#include "graph/run_value.h"
 #include "graph/tensor.h"
 #include "scheduler/compile_options.h"
 
@@ -42,6 +43,8 @@ class RunHandle {
   bool done() const;
   // The last step's outputs. The calling thread helps with the run until then.
   Result<std::vector<Tensor>> Wait() const;
+  // The same for a run that RunValuesAsync began.
+  Result<std::vector<RunValue>> WaitForValues() const;
   // Returns once DeviceInterop::completion_event is recorded, so that the host's streams can wait
   // for it; the device may still be working. With no such event it waits as Wait does.
   Status WaitUntilQueued() const;
@@ -56,8 +59,13 @@ class RunHandle {
   std::shared_ptr<WorkerPool> workers_;
 };
 
-// A model compiled for one device and one set of input shapes. Thread-safe; runs overlap unless the
-// model has variables. Destroying it cancels its runs and frees its memory on every device.
+// A model compiled for one device. Thread-safe; runs overlap unless the model has variables.
+// Destroying it cancels its runs and frees its memory on every device.
+//
+// It is one program for one set of input shapes, unless it is dynamic: see
+// CompileOptions::dynamic_shapes, which control flow, sequences, optionals and ops whose sizes
+// depend on data imply. A dynamic session reads the model's constants for as long as it lives, and
+// lists its ports as the model declares them, with InputSpec::kUnknown for what is open.
 //
 // Inputs are read in place and must not change until the run ends. Outputs stay valid for as long
 // as the caller keeps them, and count against the memory budget until then.
@@ -74,6 +82,8 @@ class Session {
   // `inputs` are in the order of inputs(). These return the last step's outputs.
   Result<std::vector<Tensor>> Run(std::vector<Tensor> inputs, RunOptions options = {});
   RunHandle RunAsync(std::vector<Tensor> inputs, RunOptions options = {});
+  // For a model that takes or gives sequences or optionals.
+  RunHandle RunValuesAsync(std::vector<RunValue> inputs, RunOptions options = {});
   // Runs a step on each batch of `queue`, in the background.
   RunHandle RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options = {});
 
@@ -91,6 +101,11 @@ class Session {
   // it only while no step runs. It keeps the memory from being freed.
   Result<Tensor> ViewVariable(const std::string& name);
 
+  // Drops all programs of a dynamic session but the last that each of its parts ran, and gives the
+  // idle memory of its devices' pools back. Returns how much the pools gave.
+  Bytes Trim();
+
+  // A dynamic session counts the last program of each part.
   SessionStats stats() const;
   // What compilation did, as text and for Graphviz. They are for people; their form may change.
   std::string Describe() const;

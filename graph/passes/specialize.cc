@@ -64,27 +64,41 @@ Status MatchShape(const InputSpec& spec, const Dims& shape, const DimSizes& aske
   return {};
 }
 
-Result<Dims> DeclaredShape(const InputSpec& spec, const DimSizes& sizes) {
+Status RequireShape(const InputSpec& spec) {
   GR_REQUIRE(spec.has_rank, "input {} declares no shape; give the input", Quoted(spec.name));
-  Dims dims = spec.dims;
-  for (size_t axis = 0; axis < dims.size(); ++axis) {
-    if (dims[axis] != InputSpec::kUnknown) continue;
-    const std::string name(DimName(spec, axis));
-    GR_REQUIRE(sizes.contains(name), "input {} has shape {}; give the input{}", Quoted(spec.name),
-               spec.ShapeToString(),
-               name.empty() ? "" : Format(", or a size for the dimension {}", Quoted(name)));
-    dims[axis] = sizes.at(name);
-  }
-  return dims;
+  const auto open = std::ranges::find(spec.dims, InputSpec::kUnknown);
+  if (open == spec.dims.end()) return {};
+  const std::string name(DimName(spec, open - spec.dims.begin()));
+  return InvalidArgument(
+      "input {} has shape {}; give the input{}", Quoted(spec.name), spec.ShapeToString(),
+      name.empty() ? "" : Format(", or a size for the dimension {}", Quoted(name)));
+}
+
+size_t Digest(const void* data, size_t size) {
+  return std::hash<std::string_view>()({static_cast<const char*>(data), size});
 }
 
 class Specializer {
  public:
   Specializer(const Graph& model, Evaluator evaluator)
-      : model_(model), emitter_(graph_, std::move(evaluator)), mapped_(model.values.size()) {}
+      : model_(model), emitter_(graph_, std::move(evaluator)), mapped_(model.values.size()) {
+    graph_.values.reserve(model.values.size());
+    graph_.nodes.reserve(model.nodes.size());
+  }
 
-  Result<Graph> Run(const InputBindings& bindings) {
-    GR_TRY(BindInputs(bindings));
+  void BindConstant(size_t input, Tensor value) {
+    mapped_[model_.inputs[input]] =
+        graph_.AddConstant(model_.input_specs[input].name, std::move(value));
+  }
+
+  void BindType(size_t input, const TensorType& type) {
+    const std::string& name = model_.input_specs[input].name;
+    graph_.inputs.push_back(mapped_[model_.inputs[input]] =
+                                graph_.values.Add({name, ValueKind::kInput, type}));
+    graph_.input_specs.push_back({.name = name, .dtype = type.dtype, .dims = type.dims});
+  }
+
+  Result<Graph> Run(IdVector<ValueId, ValueFacts>* facts = nullptr) {
     for (const ValueId id : model_.values.ids()) {
       if (!model_.values[id].data) continue;
       mapped_[id] = graph_.values.Add(model_.values[id]);
@@ -99,38 +113,25 @@ class Specializer {
     for (const Graph::Output& output : model_.outputs) {
       graph_.outputs.push_back({output.name, mapped_[output.value]});
     }
+    if (facts != nullptr) {
+      facts->clear();
+      for (const ValueId value : mapped_) facts->Add(value.valid() ? FactsOf(value) : ValueFacts());
+    }
     return std::move(graph_);
   }
 
  private:
-  Status BindInputs(const InputBindings& bindings) {
-    GR_TRY(CheckBindingNames(model_.input_specs, bindings));
-    DimSizes sizes = bindings.dims;
-    for (const InputSpec& spec : model_.input_specs) {
-      if (const Dims* const shape = GivenShape(spec, bindings)) {
-        GR_TRY(MatchShape(spec, *shape, bindings.dims, sizes));
-      }
+  ValueFacts FactsOf(ValueId value) const {
+    const auto& [dtype, dims] = graph_.type(value);
+    ValueFacts facts{Digest(dims.data(), dims.size() * sizeof(dims[0])) +
+                     static_cast<size_t>(dtype)};
+    const Tensor* const data = graph_.constant(value);
+    facts.is_constant = data != nullptr;
+    if (data != nullptr && data->size() <= std::int64_t{2 * kMaxRank}) {
+      const std::vector<double> numbers = data->ToDoubles();
+      facts.contents = Digest(numbers.data(), numbers.size() * sizeof(double));
     }
-    for (size_t i = 0; i < model_.inputs.size(); ++i) {
-      GR_ASSIGN(mapped_[model_.inputs[i]], BindInput(model_.input_specs[i], bindings, sizes));
-    }
-    return {};
-  }
-
-  Result<ValueId> BindInput(const InputSpec& spec, const InputBindings& bindings,
-                            const DimSizes& sizes) {
-    const Dims* const given = GivenShape(spec, bindings);
-    GR_ASSIGN(const Dims dims, given != nullptr ? *given : DeclaredShape(spec, sizes));
-    const TensorType type{spec.dtype, dims};
-    GR_TRY(type.Check().In("input " + Quoted(spec.name)));
-    if (const auto value = bindings.values.find(spec.name); value != bindings.values.end()) {
-      GR_REQUIRE(value->second.dtype() == spec.dtype, "input {} is {}, and the model expects {}",
-                 Quoted(spec.name), value->second.type().ToString(), type.ToString());
-      return graph_.AddConstant(spec.name, value->second);
-    }
-    graph_.inputs.push_back(graph_.values.Add({spec.name, ValueKind::kInput, type}));
-    graph_.input_specs.push_back({.name = spec.name, .dtype = spec.dtype, .dims = dims});
-    return graph_.inputs.back();
+    return facts;
   }
 
   std::vector<ValueId> Mapped(std::vector<ValueId> values) const {
@@ -169,7 +170,67 @@ class Specializer {
 }  // namespace
 
 Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Evaluator evaluator) {
-  return Specializer(model, std::move(evaluator)).Run(bindings);
+  GR_ASSIGN(const std::vector<InputSpec> specs, NarrowInputs(model.input_specs, bindings));
+  Specializer specializer(model, std::move(evaluator));
+  for (size_t i = 0; i < specs.size(); ++i) {
+    GR_TRY(RequireShape(specs[i]));
+    const TensorType type{specs[i].dtype, specs[i].dims};
+    GR_TRY(type.Check().In("input " + Quoted(specs[i].name)));
+    if (const auto value = bindings.values.find(specs[i].name); value != bindings.values.end()) {
+      specializer.BindConstant(i, value->second);
+    } else {
+      specializer.BindType(i, type);
+    }
+  }
+  return specializer.Run();
+}
+
+Result<Graph> SpecializeFor(const Graph& model, std::span<const Tensor> inputs, Evaluator evaluator,
+                            IdVector<ValueId, ValueFacts>* facts) {
+  Specializer specializer(model, std::move(evaluator));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    GR_TRY(inputs[i].type().Check().In("input " + Quoted(model.input_specs[i].name)));
+    if (model.input_specs[i].decides_shapes) {
+      GR_ASSIGN(Tensor copy, inputs[i].Clone());
+      specializer.BindConstant(i, std::move(copy));
+    } else {
+      specializer.BindType(i, inputs[i].type());
+    }
+  }
+  return specializer.Run(facts);
+}
+
+Result<std::vector<InputSpec>> NarrowInputs(const std::vector<InputSpec>& specs,
+                                            const InputBindings& bindings) {
+  GR_TRY(CheckBindingNames(specs, bindings));
+  DimSizes sizes = bindings.dims;
+  for (const InputSpec& spec : specs) {
+    if (const Dims* const shape = GivenShape(spec, bindings)) {
+      GR_TRY(MatchShape(spec, *shape, bindings.dims, sizes));
+      GR_TRY((TensorType{spec.dtype, *shape}.Check().In("input " + Quoted(spec.name))));
+    }
+  }
+  std::vector<InputSpec> narrowed = specs;
+  for (InputSpec& spec : narrowed) {
+    if (const auto value = bindings.values.find(spec.name); value != bindings.values.end()) {
+      GR_REQUIRE(value->second.dtype() == spec.dtype, "input {} is {}, and the model expects {}",
+                 Quoted(spec.name), value->second.type().ToString(),
+                 TensorType{spec.dtype, value->second.dims()}.ToString());
+    }
+    if (const Dims* const shape = GivenShape(spec, bindings)) {
+      spec.has_rank = true;
+      spec.dims = *shape;
+      spec.dim_names.clear();
+    }
+    for (size_t axis = 0; axis < spec.dims.size(); ++axis) {
+      const auto size = sizes.find(std::string(DimName(spec, axis)));
+      if (spec.dims[axis] != InputSpec::kUnknown || size == sizes.end()) continue;
+      GR_REQUIRE(size->second >= 0, "input {}: the dimension {} is negative", Quoted(spec.name),
+                 Quoted(size->first));
+      spec.dims[axis] = size->second;
+    }
+  }
+  return narrowed;
 }
 
 }  // namespace greenroom

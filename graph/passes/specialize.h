@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "base/status.h"
 #include "graph/emitter.h"
@@ -21,5 +23,21 @@ struct InputBindings {
 // each node, infers its types, lowers it to kernel ops and views, and folds constants, because each
 // of these needs the others' results for the nodes before.
 Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Evaluator evaluator);
+
+// Digests of what specialisation found a value to be, to compare with another's.
+struct ValueFacts {
+  size_t type = 0;
+  size_t contents = 0;  // Of a constant that is small.
+  bool is_constant = false;
+};
+
+// The same for the types of `inputs`, which are in order, and for the values of those that decide
+// shapes, which are copied. `facts`, unless null, gets an entry for each of the model's values.
+Result<Graph> SpecializeFor(const Graph& model, std::span<const Tensor> inputs, Evaluator evaluator,
+                            IdVector<ValueId, ValueFacts>* facts = nullptr);
+
+// The model's inputs with what `bindings` say of their shapes filled in.
+Result<std::vector<InputSpec>> NarrowInputs(const std::vector<InputSpec>& specs,
+                                            const InputBindings& bindings);
 
 }  // namespace greenroom
