@@ -68,6 +68,7 @@
   X(IsNaN, 1, Select(a == a, K(0), K(1)))                                          \
   X(Clip, 1, Select(a > beta, beta, Select(a < alpha, alpha, a)))                  \
   X(Sigmoid, 1, K(1) / (K(1) + Exp(Neg(a))))                                       \
+  X(Swish, 1, a / (K(1) + Exp(Neg(a * alpha))))                                    \
   X(HardSigmoid, 1, Saturate(a * alpha + beta))                                    \
   X(HardSwish, 1, a * Saturate(a * K(1.0 / 6) + K(0.5)))                           \
   X(LeakyRelu, 1, Select(a < K(0), a * alpha, a))                                  \

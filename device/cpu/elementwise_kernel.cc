@@ -144,7 +144,7 @@ double Nanoseconds(const Expression& expression) {
     };
     total += 0.1;
     if (among({kExp, kLog, kErf, kTanh, kSigmoid, kSoftplus, kGelu, kGeluTanh, kGeluGrad,
-               kGeluTanhGrad, kLog1p, kExpm1}))
+               kGeluTanhGrad, kSwish, kLog1p, kExpm1}))
       total += 1;
     if (among({kPow, kTruncatedMod, kSin, kCos, kTan, kAsin, kAcos, kAtan, kAtan2, kSinh, kCosh,
                kAsinh, kAcosh, kAtanh, kErfc}))

@@ -150,15 +150,5 @@ NormLoops<T> MakeNormLoops() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace greenroom::cpu {
-
-template <class T>
-NormLoops<T> NormLoops<T>::Get() {
-  HWY_EXPORT_T(Table, MakeNormLoops<T>);
-  return HWY_DYNAMIC_DISPATCH_T(Table)();
-}
-template struct NormLoops<float>;
-template struct NormLoops<double>;
-
-}  // namespace greenroom::cpu
+GR_DISPATCH_LOOPS(NormLoops)
 #endif

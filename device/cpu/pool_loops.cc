@@ -115,15 +115,5 @@ PoolLoops<T> MakePoolLoops() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace greenroom::cpu {
-
-template <class T>
-PoolLoops<T> PoolLoops<T>::Get() {
-  HWY_EXPORT_T(Table, MakePoolLoops<T>);
-  return HWY_DYNAMIC_DISPATCH_T(Table)();
-}
-template struct PoolLoops<float>;
-template struct PoolLoops<double>;
-
-}  // namespace greenroom::cpu
+GR_DISPATCH_LOOPS(PoolLoops)
 #endif

@@ -36,6 +36,7 @@ std::optional<PostOp> PostOpFor(const Instruction& instruction) {
     case Opcode::kLeakyRelu: return PostOp{algorithm::eltwise_relu, alpha};
     case Opcode::kClip: return PostOp{algorithm::eltwise_clip_v2, alpha, beta};
     case Opcode::kSigmoid: return PostOp{algorithm::eltwise_logistic};
+    case Opcode::kSwish: return PostOp{algorithm::eltwise_swish, alpha};
     case Opcode::kTanh: return PostOp{algorithm::eltwise_tanh};
     case Opcode::kGeluTanh: return PostOp{algorithm::eltwise_gelu_tanh};
     case Opcode::kHardSigmoid: return PostOp{algorithm::eltwise_hardsigmoid, alpha, beta};

@@ -207,15 +207,5 @@ ProductLoops<T> MakeProductLoops() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace greenroom::cpu {
-
-template <class T>
-ProductLoops<T> ProductLoops<T>::Get() {
-  HWY_EXPORT_T(Table, MakeProductLoops<T>);
-  return HWY_DYNAMIC_DISPATCH_T(Table)();
-}
-template struct ProductLoops<float>;
-template struct ProductLoops<double>;
-
-}  // namespace greenroom::cpu
+GR_DISPATCH_LOOPS(ProductLoops)
 #endif

@@ -112,15 +112,5 @@ SoftmaxLoops<T> MakeSoftmaxLoops() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace greenroom::cpu {
-
-template <class T>
-SoftmaxLoops<T> SoftmaxLoops<T>::Get() {
-  HWY_EXPORT_T(Table, MakeSoftmaxLoops<T>);
-  return HWY_DYNAMIC_DISPATCH_T(Table)();
-}
-template struct SoftmaxLoops<float>;
-template struct SoftmaxLoops<double>;
-
-}  // namespace greenroom::cpu
+GR_DISPATCH_LOOPS(SoftmaxLoops)
 #endif

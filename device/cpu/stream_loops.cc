@@ -122,15 +122,5 @@ StreamLoops<T> MakeStreamLoops() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace greenroom::cpu {
-
-template <class T>
-StreamLoops<T> StreamLoops<T>::Get() {
-  HWY_EXPORT_T(Table, MakeStreamLoops<T>);
-  return HWY_DYNAMIC_DISPATCH_T(Table)();
-}
-template struct StreamLoops<float>;
-template struct StreamLoops<double>;
-
-}  // namespace greenroom::cpu
+GR_DISPATCH_LOOPS(StreamLoops)
 #endif

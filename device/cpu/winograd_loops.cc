@@ -95,15 +95,5 @@ WinogradLoops<T> MakeWinogradLoops() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace greenroom::cpu {
-
-template <class T>
-WinogradLoops<T> WinogradLoops<T>::Get() {
-  HWY_EXPORT_T(Table, MakeWinogradLoops<T>);
-  return HWY_DYNAMIC_DISPATCH_T(Table)();
-}
-template struct WinogradLoops<float>;
-template struct WinogradLoops<double>;
-
-}  // namespace greenroom::cpu
+GR_DISPATCH_LOOPS(WinogradLoops)
 #endif

@@ -22,6 +22,12 @@ size_t MergeCommonSubexpressions(Graph& graph);
 // Runs an op that has no kernel for a narrow type in float32 or int64, between casts.
 size_t WidenUnsupportedTypes(Graph& graph, Supports supports);
 
+// Replaces the spelt-out forms of GELU, Swish and layer normalisation with the ops themselves.
+size_t RecognizeFunctions(Graph& graph, Supports supports);
+
+// Makes one FusedAttention of two products and the scales, masks and softmax between them.
+size_t FuseAttention(Graph& graph, Supports supports);
+
 // Folds a constant scale or shift for each channel, such as a batch normalisation's, into the
 // constant weights and bias of the convolution before it.
 Result<size_t> FoldChannelScales(Graph& graph);
