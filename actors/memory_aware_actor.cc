@@ -18,22 +18,26 @@ DeviceId DeviceOf(const Program& program, SegmentId segment) {
 }  // namespace
 
 MemoryAwareActor::MemoryAwareActor(Step& step, SegmentId id)
-    : step_(step),
-      id_(id),
-      segment_(step.program.segments[id]),
-      hands_over_early_(std::ranges::all_of(segment_.successors,
-                                            [&](SegmentId next) {
-                                              return DeviceOf(step.program, next) ==
-                                                     DeviceOf(step.program, id);
-                                            })),
-      signals_(hands_over_early_ && std::ranges::any_of(segment_.successors, [&](SegmentId next) {
-                 return step.program.segments[next].stream != segment_.stream;
-               })) {}
+    : step_(step), id_(id), segment_(step.program.segments[id]) {
+  const Program& program = step.program;
+  // A rank exchanges only what it has computed without error, and uses only what has arrived whole.
+  const auto is_alike = [&](SegmentId next) {
+    return program.segments[next].collective == segment_.collective;
+  };
+  const bool stays_on_device = std::ranges::all_of(segment_.successors, [&](SegmentId next) {
+    return !is_alike(next) || DeviceOf(program, next) == DeviceOf(program, id);
+  });
+  for (const SegmentId next : segment_.successors) {
+    const bool early = stays_on_device && is_alike(next);
+    (early ? early_ : late_).push_back(next);
+    signals_ |= early && program.segments[next].stream != segment_.stream;
+  }
+}
 
 void MemoryAwareActor::Receive(const Message& message) {
   if (message.kind == Message::Kind::kArrow) return OnArrow();
   if (message.kind == Message::Kind::kAllocated) return OnMemoryAllocFinish();
-  Finish(/*with_arrows=*/!hands_over_early_);
+  Finish(late_);
 }
 
 void MemoryAwareActor::OnArrow() {
@@ -67,7 +71,7 @@ Status MemoryAwareActor::Launch(Stream& stream) {
   if (stream.synchronous()) return LaunchOn(stream);
   if (step_.ready != nullptr && segment_.predecessors.empty()) GR_TRY(stream.Wait(step_.ready));
   for (const SegmentId earlier : segment_.predecessors) {
-    if (step_.events[earlier] != nullptr &&
+    if (step_.events[earlier] != nullptr && !segment_.collective &&
         step_.program.segments[earlier].stream != segment_.stream &&
         DeviceOf(step_.program, earlier) == DeviceOf(step_.program, id_)) {
       GR_TRY(stream.Wait(step_.events[earlier]));
@@ -93,22 +97,21 @@ void MemoryAwareActor::AwaitDevice(Stream& stream) {
     }
     step_.Send(step_.segments[id_], Message::Kind::kCompleted);
   });
-  if (!hands_over_early_) return;
-  step_.progress.AddTokens(segment_.successors.size());
-  SendArrows();
+  step_.progress.AddTokens(early_.size());
+  SendArrows(early_);
 }
 
 void MemoryAwareActor::FinishAtOnce() {
   NoteSegmentQueued(step_);
-  Finish(/*with_arrows=*/true);
+  Finish(segment_.successors);
 }
 
 // Frees go first, so that the successors' requests can use what they return.
-void MemoryAwareActor::Finish(bool with_arrows) {
-  const size_t messages = segment_.releases.size() + (with_arrows ? segment_.successors.size() : 0);
+void MemoryAwareActor::Finish(const std::vector<SegmentId>& targets) {
+  const size_t messages = segment_.releases.size() + targets.size();
   if (messages > 1) step_.progress.AddTokens(messages - 1);
   SendMemoryFreeReq();
-  if (with_arrows) SendArrows();
+  SendArrows(targets);
 }
 
 void MemoryAwareActor::SendMemoryFreeReq() {
@@ -118,9 +121,8 @@ void MemoryAwareActor::SendMemoryFreeReq() {
   }
 }
 
-void MemoryAwareActor::SendArrows() {
-  for (const SegmentId next : segment_.successors)
-    step_.Send(step_.segments[next], Message::Kind::kArrow);
+void MemoryAwareActor::SendArrows(const std::vector<SegmentId>& targets) {
+  for (const SegmentId next : targets) step_.Send(step_.segments[next], Message::Kind::kArrow);
 }
 
 void MemoryAwareActor::Log(Trace::Kind kind) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "actors/message.h"
 #include "actors/step.h"
 
@@ -30,17 +32,18 @@ class MemoryAwareActor : public Actor {
   Status Launch(Stream& stream);
   void AwaitDevice(Stream& stream);
   void SendMemoryFreeReq();
-  void SendArrows();
+  void SendArrows(const std::vector<SegmentId>& targets);
   void FinishAtOnce();
-  void Finish(bool with_arrows);
+  void Finish(const std::vector<SegmentId>& targets);
   void Log(Trace::Kind kind) const;
 
   Step& step_;
   const SegmentId id_;
   const Segment& segment_;
   // Successors on the same device can be ordered by an event, so they need not wait for completion.
-  const bool hands_over_early_;
-  const bool signals_;  // One of those is on another stream, so it takes an event.
+  std::vector<SegmentId> early_;
+  std::vector<SegmentId> late_;
+  bool signals_ = false;  // An early one is on another stream, so it takes an event.
   size_t arrows_ = 0;
   std::uint32_t granted_ = 0;
 };

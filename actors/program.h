@@ -17,6 +17,7 @@
 
 namespace greenroom {
 
+class Communicator;
 using DeviceId = Id<struct DeviceTag>;  // Among the program's devices.
 using SlotId = Id<struct SlotTag>;
 using SegmentId = Id<struct SegmentTag>;
@@ -72,7 +73,8 @@ struct LaunchInfo {
   std::string Describe() const;  // node "layer1.conv" (Conv+Relu)
 };
 
-// A run of launches on one stream, and one actor's work. A transfer is a segment of its own.
+// A run of launches on one stream, and one actor's work. A transfer is a segment of its own, and
+// so is a collective.
 struct Segment {
   struct Claim {
     DeviceId device;
@@ -83,6 +85,7 @@ struct Segment {
   size_t begin = 0;
   size_t end = 0;
   std::optional<Transfer> transfer;
+  bool collective = false;
   double nanoseconds = 0;
   size_t first_update = 0;  // The first launch that writes a variable, or `end`.
   std::vector<SegmentId> predecessors;
@@ -128,6 +131,12 @@ struct Program {
   bool outputs_only_downloaded = false;
   Bytes step_footprint;  // What a step takes from the first device's pool.
 
+  // Null unless it has collectives. The ranks compare the digest of their graphs.
+  std::shared_ptr<Communicator> communicator;
+  std::uint64_t graph_digest = 0;
+
+  // Whether its runs must not overlap.
+  bool takes_turns() const { return !variables.empty() || communicator != nullptr; }
   std::span<const Address> AddressesOf(size_t launch) const {
     const Launch& found = launches[launch];
     return {&addresses[found.first_address], found.inputs + found.outputs + 1};

@@ -72,6 +72,8 @@ struct Step {
   std::atomic<size_t> segments_queued = 0;
 
   std::atomic<bool> updated = false;  // Whether this step has launched a write to a variable.
+  // A collective was given up, and its library may still write to the step's scratch memory.
+  std::atomic<bool> scratch_forfeited = false;
 
   std::unique_ptr<Spill> spill;
   // Each entry belongs to the memory manager of its device.

@@ -19,7 +19,11 @@ using Evaluator = std::function<Result<std::vector<Tensor>>(const Graph& graph, 
 // definition can chain calls and check once. An invalid id has the type of a scalar.
 class Emitter {
  public:
-  Emitter(Graph& graph, Evaluator evaluator) : graph_(graph), evaluator_(std::move(evaluator)) {}
+  Emitter(Graph& graph, Evaluator evaluator, int ranks = 1)
+      : graph_(graph), evaluator_(std::move(evaluator)), ranks_(ranks) {}
+
+  // How many processes take part in the graph's collectives.
+  int ranks() const { return ranks_; }
 
   // What is emitted from now on takes the name and the control edges of this node.
   void BeginNode(std::string name, std::vector<ValueId> after);
@@ -82,6 +86,7 @@ class Emitter {
 
   Graph& graph_;
   Evaluator evaluator_;
+  int ranks_;
   Status status_;
   Bytes fold_allowance_ = Bytes::MiB(256);
   std::string name_;

@@ -2,13 +2,17 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 
+#include "base/bytes.h"
 #include "graph/tensor.h"
 
 namespace greenroom {
+
+class Communicator;
 
 enum class Granularity : std::uint8_t {
   kSegment,  // An actor owns a run of kernels, over memory that was planned at compile time.
@@ -38,6 +42,17 @@ struct CompileOptions {
   // session then compiles for each as it comes, and keeps the `cached_shapes` that were used last.
   bool dynamic_shapes = false;
   size_t cached_shapes = 16;
+
+  // The ranks that the graph's collectives reach; see docs/data-parallel.md. Null is a single rank.
+  std::shared_ptr<Communicator> communicator;
+  // Independent collectives of one kind travel together, up to this size.
+  Bytes bucket_size = Bytes::MiB(8);
+  // Each rank has its own batch: averages over the ranks whatever would make their variables
+  // differ.
+  bool data_parallel = false;
+  // These two need `data_parallel`. With the first, a rank keeps its part of the optimizer's state.
+  bool shard_optimizer = false;
+  std::set<std::string> averaged_outputs;
 };
 
 }  // namespace greenroom

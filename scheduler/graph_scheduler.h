@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -46,6 +47,7 @@ class GraphScheduler {
   Result<std::unique_ptr<Executor>> CompileLowered(Graph graph);
   Result<TaskGraph> MakeTasks(Graph graph);
   void NoteLowering(const Graph& model, const Graph& graph);
+  Status Distribute(Graph& graph);
   Status SelectKernels(Graph& graph);
   Status OptimizeForDevice(Graph& graph);
   Result<TaskGraph> BuildTasks(Graph graph);
@@ -63,6 +65,7 @@ class GraphScheduler {
   const CompileOptions& options_;
   bool ports_on_host_ = true;
   bool trusts_sources_ = false;
+  std::uint64_t graph_digest_ = 0;
   std::optional<SwapStore> spill_;
   CompileReport report_;
   std::chrono::steady_clock::time_point stage_start_ = std::chrono::steady_clock::now();

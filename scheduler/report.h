@@ -1,6 +1,8 @@
 // What compilation did, for people.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -22,6 +24,10 @@ struct CompileReport {
   std::vector<PlanPicture> arenas;
   double slowdown = 1;
   std::vector<std::string> host_fallbacks;  // The ops that the chosen device left to the host.
+
+  // If it is data-parallel: the ranks, and the whole shapes of the variables that they split.
+  std::shared_ptr<Communicator> replicas;
+  std::map<std::string, Dims> sharded;
 };
 
 // The ports, stages, actors with their kernels, and memory.

@@ -68,6 +68,7 @@ struct Task {
   double nanoseconds = 0;
   bool uses_all_threads = false;
   bool repeatable = false;  // It has no effect but its outputs, which depend on its inputs alone.
+  bool collective = false;  // Its kernel is a CollectiveKernel.
 
   std::vector<Reuse> reuses;         // Those of the kernel's that its operands allow.
   std::vector<size_t> accumulators;  // Outputs that no task clears yet.

@@ -35,5 +35,6 @@ std::vector<OpDef> WindowOps();
 std::vector<OpDef> NormalizationOps();
 std::vector<OpDef> ScatterOps();
 std::vector<OpDef> TrainingOps();
+std::vector<OpDef> CollectiveOps();
 
 }  // namespace greenroom

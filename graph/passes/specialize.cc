@@ -80,8 +80,8 @@ size_t Digest(const void* data, size_t size) {
 
 class Specializer {
  public:
-  Specializer(const Graph& model, Evaluator evaluator)
-      : model_(model), emitter_(graph_, std::move(evaluator)), mapped_(model.values.size()) {
+  Specializer(const Graph& model, Evaluator evaluator, int ranks)
+      : model_(model), emitter_(graph_, std::move(evaluator), ranks), mapped_(model.values.size()) {
     graph_.values.reserve(model.values.size());
     graph_.nodes.reserve(model.nodes.size());
   }
@@ -169,9 +169,10 @@ class Specializer {
 
 }  // namespace
 
-Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Evaluator evaluator) {
+Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Evaluator evaluator,
+                         int ranks) {
   GR_ASSIGN(const std::vector<InputSpec> specs, NarrowInputs(model.input_specs, bindings));
-  Specializer specializer(model, std::move(evaluator));
+  Specializer specializer(model, std::move(evaluator), ranks);
   for (size_t i = 0; i < specs.size(); ++i) {
     GR_TRY(RequireShape(specs[i]));
     const TensorType type{specs[i].dtype, specs[i].dims};
@@ -186,8 +187,8 @@ Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Eval
 }
 
 Result<Graph> SpecializeFor(const Graph& model, std::span<const Tensor> inputs, Evaluator evaluator,
-                            IdVector<ValueId, ValueFacts>* facts) {
-  Specializer specializer(model, std::move(evaluator));
+                            IdVector<ValueId, ValueFacts>* facts, int ranks) {
+  Specializer specializer(model, std::move(evaluator), ranks);
   for (size_t i = 0; i < inputs.size(); ++i) {
     GR_TRY(inputs[i].type().Check().In("input " + Quoted(model.input_specs[i].name)));
     if (model.input_specs[i].decides_shapes) {
