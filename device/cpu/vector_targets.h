@@ -6,7 +6,6 @@
 
 // Each defines Loops::Get() as what MakeLoops() returns in this processor's instruction set. They
 // go at the end of a file, under `#if HWY_ONCE`. The first is for a template, of float and double.
-// NOLINTBEGIN(bugprone-macro-parentheses)
 #define GR_DISPATCH_LOOPS(Loops)            \
   namespace greenroom::cpu {                \
   template <class T>                        \
@@ -22,4 +21,3 @@
   HWY_EXPORT(Make##Loops);                                           \
   Loops Loops::Get() { return HWY_DYNAMIC_DISPATCH(Make##Loops)(); } \
   }
-// NOLINTEND(bugprone-macro-parentheses)

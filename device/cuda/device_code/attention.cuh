@@ -131,9 +131,12 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
     GR_UNROLL
     for (int i = 0; i < kPatch; ++i) {
       const float sum = AcrossTileRow(sums.lanes[i], [](float a, float b) { return a + b; });
-      y.rows[i] = EachLane(y.rows[i], [sum](float value) { return sum == 0 ? 0 : value / sum; });
+      const bool zero = p.undefined == UndefinedSoftmax::kAlwaysZero
+                            ? !(sum > 0)
+                            : p.undefined == UndefinedSoftmax::kZeroIfBlind && sum == 0;
+      y.rows[i] = EachLane(y.rows[i], [sum, zero](float value) { return zero ? 0 : value / sum; });
       const std::int64_t own = query + PatchRow() + i;
-      if (column + PatchColumn() == 0 && own < p.q.rows) {
+      if (p.lse != nullptr && column + PatchColumn() == 0 && own < p.q.rows) {
         Store(p.lse + head.Place(own), sum == 0 ? 0 : tops.lanes[i] + Log(sum));
       }
     }

@@ -26,18 +26,23 @@ struct AttentionBlocks {
   Divisor across;
 };
 
+// What a query gives if it sees nothing, or if its softmax is NaN.
+enum class UndefinedSoftmax : std::uint8_t { kZeroIfBlind, kAlwaysZero, kNan };
+
 struct AttentionParameters {
   DType dtype = DType::kFloat32;
   Divisor heads;
   Divisor queries;
   float scale;
   bool causal;
+  UndefinedSoftmax undefined;
   RandomSource dropout;  // None, if its key is null.
 
   HeadMatrices q, k, v, y;
   HeadMatrices mask;  // Broadcast to the scores. None, if its data is null.
   HeadMatrices dy, dq, dk, dv;
-  // Both are dense, with a number for each query. `delta` is the sum of dy * y.
+  // Both are dense, with a number for each query. `delta` is the sum of dy * y. The forward pass
+  // may have no `lse`.
   float* lse;
   float* delta;
 

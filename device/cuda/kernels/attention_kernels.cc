@@ -6,6 +6,7 @@
 #include "device/cuda/device_code/attention_parameters.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/passes.h"
+#include "graph/fused_ops.h"
 
 namespace greenroom::cuda {
 namespace {
@@ -59,12 +60,17 @@ AttentionParameters Describe(const KernelRequest& request, Places places, int pr
                         .heads = MakeDivisor(q[1]),
                         .queries = MakeDivisor(q[2]),
                         .scale = node.Float("scale"),
-                        .causal = node.Int("causal") != 0,
-                        .dropout = {.stream = static_cast<std::uint32_t>(node.Int("stream")),
-                                    .ratio = node.Float("ratio")},
                         .q = Read(request, places.q, plan),
                         .k = Read(request, places.q + 1, plan),
                         .v = Read(request, places.q + 2, plan)};
+  if (node.op == kernel_op::kFusedAttention) {
+    p.undefined =
+        node.Int("zeroes_nan") != 0 ? UndefinedSoftmax::kAlwaysZero : UndefinedSoftmax::kNan;
+  } else {
+    p.causal = node.Int("causal") != 0;
+    p.dropout = {.stream = static_cast<std::uint32_t>(node.Int("stream")),
+                 .ratio = node.Float("ratio")};
+  }
   if (request.has(places.mask)) {
     plan.inputs[places.mask] = request.layouts[places.mask];
     p.mask = MatricesOf(request.layouts[places.mask].BroadcastTo(scores));
@@ -94,7 +100,7 @@ Result<BuiltKernel> BuildForward(const KernelRequest& request, const BuildContex
                     [](AttentionParameters& p, const LaunchArgs& args) {
                       Bind(p, args, kForward);
                       p.y.data = args.outputs[0];
-                      p.lse = args.out<float>(1);
+                      p.lse = args.outputs.size() > 1 ? args.out<float>(1) : nullptr;
                     });
 }
 
@@ -134,7 +140,14 @@ Result<BuiltKernel> BuildBackward(const KernelRequest& request, const BuildConte
 
 }  // namespace
 
-KernelDef AttentionKernel() { return {ComputesInFloat32, BuildForward}; }
+KernelDef AttentionKernel() {
+  return {[](const Graph& graph, const Node& node) {
+            const bool selects = node.op == kernel_op::kFusedAttention &&
+                                 node.inputs[kernel_op::kAttentionCondition].valid();
+            return !selects && ComputesInFloat32(graph, node);
+          },
+          BuildForward};
+}
 KernelDef AttentionGradKernel() { return {ComputesInFloat32, BuildBackward}; }
 
 }  // namespace greenroom::cuda

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "device/cuda/kernels/kernels.h"
+#include "graph/fused_ops.h"
 #include "graph/kernel_ops.h"
 #include "graph/training_ops.h"
 
@@ -41,6 +42,7 @@ const KernelDef* FindKernel(std::string_view op) {
       {kernel_op::kLayerNormTraining, LayerNormTrainingKernel()},
       {kernel_op::kLayerNormGrad, NormGradKernel()},
       {kernel_op::kAttention, AttentionKernel()},
+      {kernel_op::kFusedAttention, AttentionKernel()},
       {kernel_op::kAttentionGrad, AttentionGradKernel()},
       {kernel_op::kCrossEntropy, CrossEntropyKernel()},
       {kernel_op::kCrossEntropyGrad, CrossEntropyKernel()},

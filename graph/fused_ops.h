@@ -1,0 +1,19 @@
+// Kernel ops that only passes make, and only for a device that has a kernel for them.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace greenroom::kernel_op {
+
+// softmax(select(scale * q k') + mask) v, with the shapes of Attention. Unlike that op, it gives
+// NaN wherever the separate ops would: for a query that sees nothing, and for a hidden key that is
+// not finite. With `zeroes_nan`, probabilities that are NaN count as 0. Where the boolean condition
+// equals `hides_if`, a score is replaced with `fill`. The mask and the condition broadcast to the
+// scores, and have an element for each key.
+// (q, k, v, optional mask, optional condition) -> y: scale, zeroes_nan, hides_if, fill.
+inline constexpr std::string_view kFusedAttention = "FusedAttention";
+inline constexpr size_t kAttentionMask = 3;
+inline constexpr size_t kAttentionCondition = 4;
+
+}  // namespace greenroom::kernel_op
