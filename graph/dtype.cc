@@ -46,7 +46,6 @@ constexpr std::array<Traits, 27> kTraits = {{
 std::optional<DType> DTypeFromOnnx(std::int64_t number) {
   const auto index = static_cast<size_t>(number);
   if (index >= kTraits.size() || kTraits[index].size == 0) return std::nullopt;
-  if (IsStorageType(static_cast<DType>(number))) return std::nullopt;
   return static_cast<DType>(number);
 }
 

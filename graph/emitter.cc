@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "graph/custom_op.h"
 #include "graph/kernel_ops.h"
+#include "graph/storage_types.h"
 
 namespace greenroom {
 
@@ -152,6 +153,7 @@ std::vector<ValueId> Emitter::Custom(std::string_view name, std::vector<ValueId>
 // An empty output reaches its readers as a constant, as everywhere.
 std::vector<ValueId> Emitter::EmitUnfolded(Node node, const std::vector<TensorType>& outputs) {
   for (const TensorType& output : outputs) CheckLimits(output);
+  Fail(CheckStorageTypes(graph_, node, outputs));
   if (!status_.ok()) return std::vector<ValueId>(outputs.size());
   std::vector<ValueId> results;
   bool computes = false;
@@ -186,7 +188,11 @@ bool Emitter::Folds(const Node& node, const TensorType& output) {
     if (!input.valid()) continue;
     const Tensor* const data = constant(input);
     if (data == nullptr) return false;
-    (data->layout().IsDenseInSomeOrder() ? stored : broadcast) += data->type().bytes();
+    if (data->layout().IsDenseInSomeOrder()) {
+      stored += DequantizedSize(data->type());
+    } else {
+      broadcast += data->type().bytes();
+    }
   }
   const Bytes largest = std::max(output.bytes(), broadcast);
   if (largest <= kAlwaysFolded) return true;
@@ -224,6 +230,7 @@ bool Emitter::Fold(const Node& node) {
 
 ValueId Emitter::Emit(Node node, TensorType output) {
   CheckLimits(output);
+  Fail(CheckStorageTypes(graph_, node, {&output, 1}));
   if (!status_.ok()) return {};
   if (ElementCount(output.dims) == 0) return Constant(Tensor::Allocate(output));
 

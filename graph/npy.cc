@@ -12,9 +12,9 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kLongestHeader = 1 << 16;
 
-// Such as "f4"; empty for bfloat16.
+// Such as "f4"; empty for the types that NumPy lacks.
 std::string TypeCode(DType dtype) {
-  if (dtype == DType::kBFloat16) return "";
+  if (dtype == DType::kBFloat16 || IsStorageType(dtype)) return "";
   return Format("{}{}", NameOf(dtype)[0], SizeOf(dtype));
 }
 
@@ -138,7 +138,8 @@ Result<Tensor> ReadNpy(const std::string& path) {
 
 Result<std::string> EncodeNpy(const Tensor& tensor) {
   const std::string code = TypeCode(tensor.dtype());
-  if (code.empty()) return Unsupported(".npy files cannot hold bfloat16; use .pb");
+  if (code.empty())
+    return Unsupported(".npy files cannot hold {}; use .pb", NameOf(tensor.dtype()));
   std::string shape;
   for (const std::int64_t dim : tensor.dims()) shape += Format("{}, ", dim);
   std::string header = Format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",

@@ -38,7 +38,7 @@ class NpyFile {
 
 Result<Tensor> ReadNpy(const std::string& path);
 
-// The contents of a version 1 file. NumPy has no bfloat16, so that type is refused.
+// The contents of a version 1 file. NumPy has no bfloat16 or storage types, so those are refused.
 Result<std::string> EncodeNpy(const Tensor& tensor);
 
 }  // namespace greenroom

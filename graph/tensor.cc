@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "graph/element.h"
+#include "graph/storage_types.h"
 #include "graph/strided_copy.h"
 
 namespace greenroom {
@@ -18,6 +19,13 @@ std::vector<To> Converted(const Tensor& tensor) {
   const Layout layout = FromFirstElement(tensor.layout());
   const bool dense = layout.IsDense();
   const std::byte* const first = tensor.data<std::byte>();
+  if (IsStorageType(tensor.dtype())) {
+    for (std::int64_t i = 0; i < std::ssize(result); ++i) {
+      const auto code = std::to_integer<std::uint8_t>(first[dense ? i : layout.PositionOf(i)]);
+      result[i] = Convert<To>(Decode(code, tensor.dtype()));
+    }
+    return result;
+  }
   VisitElementType(tensor.dtype(), [&]<class T>(T element) {
     for (std::int64_t i = 0; i < std::ssize(result); ++i) {
       const std::int64_t position = dense ? i : layout.PositionOf(i);
@@ -53,6 +61,7 @@ Result<Tensor> Tensor::FromBytes(const TensorType& type, std::span<const std::by
 }
 
 Tensor Tensor::Scalar(double value, DType dtype) {
+  if (IsStorageType(dtype)) value = Encode(value, dtype);
   return VisitElementType(dtype, [&]<class T>(T) {
     return Tensor(dtype, Layout(), std::make_shared<T>(Convert<T>(value)));
   });

@@ -6,8 +6,10 @@
 #include "device/cpu/cpu_stream.h"
 #include "device/cpu/host_memory.h"
 #include "device/cpu/kernels.h"
+#include "device/cpu/storage_type_kernels.h"
 #include "device/cpu/vector_math.h"
 #include "graph/kernel_ops.h"
+#include "graph/storage_types.h"
 #include "graph/training_ops.h"
 #include "memory/caching_pool.h"
 
@@ -59,6 +61,9 @@ class CpuDevice final : public Device {
   const std::shared_ptr<Allocator> pool_;
   const std::unordered_map<std::string_view, KernelDef> kernels_ = {
       {kernel_op::kCopy, CopyKernel()},
+      {kernel_op::kBitCast, CopyKernel()},
+      {kernel_op::kDecode, DecodeKernel()},
+      {kernel_op::kEncode, EncodeKernel()},
       {kernel_op::kConcat, ConcatKernel()},
       {kernel_op::kElementwise, ElementwiseKernel()},
       {kernel_op::kConv, ConvolutionKernel()},

@@ -106,7 +106,7 @@ std::string Preview(const Tensor& tensor) {
   constexpr std::int64_t kShown = 10;
   const Tensor first = tensor.View(Layout::Dense({std::min(tensor.size(), kShown)}));
   std::vector<std::string> parts;
-  if (IsFloat(tensor.dtype())) {
+  if (IsFloat(tensor.dtype()) || IsStorageType(tensor.dtype())) {
     for (const double value : first.ToDoubles()) parts.push_back(Format("{:.4g}", value));
   } else {
     for (const std::int64_t value : first.ToIntegers()) {
@@ -175,9 +175,10 @@ std::string OutputPath(const Options& options, size_t index) {
 Status PrepareOutputFolder(const Session& session, const Options& options) {
   if (options.output_folder.empty()) return {};
   for (const auto& [name, type] : session.outputs()) {
-    if (type.dtype == DType::kBFloat16 && options.output_format == "npy") {
-      return InvalidArgument(
-          "output {} is bfloat16, which .npy cannot hold; give --output-format pb", Quoted(name));
+    if ((type.dtype == DType::kBFloat16 || IsStorageType(type.dtype)) &&
+        options.output_format == "npy") {
+      return InvalidArgument("output {} is {}, which .npy cannot hold; give --output-format pb",
+                             Quoted(name), NameOf(type.dtype));
     }
   }
   std::error_code error;

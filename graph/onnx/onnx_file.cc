@@ -10,7 +10,10 @@
 #include "graph/graph.h"
 #include "graph/onnx/format_keys.h"
 #include "graph/onnx/op_resolver.h"
+#include "graph/onnx/other_opsets.h"
+#include "graph/onnx/packed_elements.h"
 #include "graph/onnx/proto_values.h"
+#include "graph/onnx/sparse_tensors.h"
 #include "graph/onnx/streamed_weights.h"
 #include "graph/op_def.h"
 #include "graph/strided_copy.h"
@@ -67,8 +70,6 @@ class Importer {
 
   // Empties the initializers as it goes, so that the weights are never held twice.
   Result<Model> Import(onnx::GraphProto& proto) {
-    if (proto.sparse_initializer_size() > 0)
-      return Unsupported("sparse initializers are not supported");
     for (onnx::TensorProto& initializer : *proto.mutable_initializer()) {
       GR_TRY(AddInitializer(initializer).In("initializer " + Quoted(initializer.name())));
       const std::unique_ptr<std::string> dropped(initializer.release_raw_data());
@@ -146,12 +147,9 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   if (model.opset_import_size() == 0) {
     return InvalidArgument("it names no opset, so it is truncated or not an ONNX model");
   }
+  GR_TRY(MoveToNearestOpset(model));
+  GR_TRY(DensifySparseTensors(model, file));
   const int opset = DefaultOpset(model.opset_import(), kNewestOpset);
-  if (opset < kOldestOpset || opset > kNewestOpset) {
-    return Unsupported(
-        "it uses opset {}, and {} to {} are supported; onnx.version_converter can convert it",
-        opset, kOldestOpset, kNewestOpset);
-  }
   for (const onnx::OperatorSetIdProto& entry : model.opset_import()) {
     if (entry.domain() == format_keys::kDomain && entry.version() > format_keys::kVersion) {
       return Unsupported("it has version {} of {}, and this build reads version {}",
@@ -185,12 +183,12 @@ Result<std::string> EncodeOnnxTensor(const Tensor& tensor, const std::string& na
   const Bytes size = tensor.type().bytes();
   if (size >= Bytes::MiB(2047))
     return Unsupported("a .pb file cannot hold {}; use .npy", size.ToString());
-  GR_ASSIGN(const Tensor dense, tensor.Dense());
+  GR_ASSIGN(const Tensor dense, Packed(tensor));
   onnx::TensorProto proto;
   proto.set_name(name);
   proto.set_data_type(static_cast<int>(tensor.dtype()));
   for (const std::int64_t dim : tensor.dims()) proto.add_dims(dim);
-  if (!size.empty()) proto.set_raw_data(dense.data(), size.count());
+  if (!size.empty()) proto.set_raw_data(dense.data(), dense.type().bytes().count());
   return proto.SerializeAsString();
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "graph/onnx/packed_elements.h"
 #include "graph/onnx/streamed_weights.h"
 
 namespace greenroom {
@@ -102,6 +103,21 @@ Result<Tensor> FromField(const TensorType& type, const Values& values) {
   return tensor;
 }
 
+Result<Tensor> ReadElements(const onnx::TensorProto& proto, const TensorType& type,
+                            const std::string& file, const std::string& swap_directory) {
+  const DType dtype = type.dtype;
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
+    return ReadExternal(proto, type, file, swap_directory);
+  if (proto.has_raw_data())
+    return Tensor::FromBytes(type, std::as_bytes(std::span(proto.raw_data())));
+  if (dtype == DType::kFloat32) return FromField(type, proto.float_data());
+  if (dtype == DType::kFloat64) return FromField(type, proto.double_data());
+  if (dtype == DType::kInt64) return FromField(type, proto.int64_data());
+  if (dtype == DType::kUint32 || dtype == DType::kUint64)
+    return FromField(type, proto.uint64_data());
+  return FromField(type, proto.int32_data());
+}
+
 Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::string& file) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
@@ -158,16 +174,11 @@ Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& f
   GR_ASSIGN(const DType dtype, ImportDType(proto.data_type()));
   const TensorType type{dtype, Dims(proto.dims().begin(), proto.dims().end())};
   GR_TRY(type.Check());
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
-    return ReadExternal(proto, type, file, swap_directory);
-  if (proto.has_raw_data())
-    return Tensor::FromBytes(type, std::as_bytes(std::span(proto.raw_data())));
-  if (dtype == DType::kFloat32) return FromField(type, proto.float_data());
-  if (dtype == DType::kFloat64) return FromField(type, proto.double_data());
-  if (dtype == DType::kInt64) return FromField(type, proto.int64_data());
-  if (dtype == DType::kUint32 || dtype == DType::kUint64)
-    return FromField(type, proto.uint64_data());
-  return FromField(type, proto.int32_data());
+  const TensorType stored = PackedType(type);
+  if (stored == type) return ReadElements(proto, type, file, swap_directory);
+  const Result<Tensor> packed = ReadElements(proto, stored, file, "");
+  GR_TRY(packed.status().In(Format("{}, packed into bytes", type.ToString())));
+  return Unpacked(*packed, type);
 }
 
 Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file) {

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "graph/onnx/packed_elements.h"
 #include "graph/onnx/streamed_weights.h"
 
 namespace greenroom {
@@ -32,7 +33,7 @@ Result<std::string> WriteOutside(const fs::path& model, std::span<const PendingT
   std::vector<Bytes> offsets;
   Bytes end;
   for (const PendingTensor& tensor : tensors) {
-    GR_ASSIGN(const Tensor dense, tensor.value.Dense());
+    GR_ASSIGN(const Tensor dense, Packed(tensor.value));
     offsets.push_back(end.RoundedUpTo(kPage));
     end = offsets.back() + dense.type().bytes();
     GR_TRY(file.Write(offsets.back().count(), Contents(dense)));
@@ -52,7 +53,7 @@ Result<std::string> WriteOutside(const fs::path& model, std::span<const PendingT
     };
     add("location", name);
     add("offset", std::to_string(offsets[i].count()));
-    add("length", std::to_string(tensors[i].value.type().bytes().count()));
+    add("length", std::to_string(PackedType(tensors[i].value.type()).bytes().count()));
   }
   return name;
 }
@@ -87,7 +88,7 @@ Status WriteWithWeights(const std::string& path, onnx::ModelProto& model,
     if (total > kMostInside && tensor.value.type().bytes() >= kLeastOutside) {
       outside.push_back(tensor);
     } else {
-      GR_ASSIGN(const Tensor dense, tensor.value.Dense());
+      GR_ASSIGN(const Tensor dense, Packed(tensor.value));
       tensor.proto->set_raw_data(std::string(Contents(dense)));
     }
   }

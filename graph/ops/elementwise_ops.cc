@@ -105,18 +105,6 @@ Status Where(OpContext& op) {
   return op.Return(op.emit().Elementwise({Opcode::kWhere}, op.inputs(), op.dtype(1)));
 }
 
-Status CastTo(OpContext& op, DType to) {
-  op.Ignore("saturate");  // Both concern only 8-bit floats.
-  op.Ignore("round_mode");
-  return op.Return(op.emit().Cast(op.in(0), to));
-}
-
-Status Cast(OpContext& op) {
-  const std::int64_t number = op.Int("to", 0);
-  const std::optional<DType> to = DTypeFromOnnx(number);
-  return to ? CastTo(op, *to) : Unsupported("ONNX element type {} is not supported", number);
-}
-
 Status Gelu(OpContext& op, Opcode exact, Opcode with_tanh) {
   const std::string approximate = op.String("approximate", "none");
   GR_REQUIRE(approximate == "none" || approximate == "tanh", "approximate is {}",
@@ -177,8 +165,6 @@ std::vector<OpDef> ElementwiseOps() {
       {"Mod", 2, 2, Mod},
       {"Clip", 1, 3, Clip},
       {"Where", 3, 3, Where},
-      {"Cast", 1, 1, Cast},
-      {"CastLike", 2, 2, [](OpContext& op) { return CastTo(op, op.dtype(1)); }},
       {"Gelu", 1, 1, [](OpContext& op) { return Gelu(op, kGelu, kGeluTanh); }},
       {"ai.greenroom.GeluGrad", 2, 2,
        [](OpContext& op) { return Gelu(op, kGeluGrad, kGeluTanhGrad); }},

@@ -5,6 +5,7 @@
 
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/storage_types.h"
 
 namespace greenroom {
 namespace {
@@ -18,14 +19,14 @@ Status ReturnList(OpContext& op, const std::vector<T>& values, bool scalar = fal
 Status Constant(OpContext& op) {
   using Floats = std::vector<float>;
   if (auto value = op.Find<Tensor>("value")) {
-    op.emit().NoteStoredConstant(value->type().bytes());
+    op.emit().NoteStoredConstant(DequantizedSize(value->type()));
     return op.Return(op.emit().Constant(*value));
   }
   if (auto value = op.Find<float>("value_float")) return ReturnList(op, Floats{*value}, true);
   if (auto value = op.Find<Floats>("value_floats")) return ReturnList(op, *value);
   if (auto value = op.Find<std::int64_t>("value_int")) return ReturnList(op, Dims{*value}, true);
   if (auto value = op.Find<Dims>("value_ints")) return ReturnList(op, *value);
-  return Unsupported("only dense numeric values are supported");
+  return Unsupported("only numeric values are supported");
 }
 
 Status ConstantOfShape(OpContext& op) {
@@ -67,8 +68,10 @@ Status Range(OpContext& op) {
   const auto count = static_cast<std::int64_t>(std::ceil(std::max(steps, 0.0L)));
   const ValueId ones = emit.Fill(1, {DType::kInt64, {count}});
   const ValueId index = op.Op("CumSum", {ones, emit.Scalar(0, DType::kInt64)}, {{"exclusive", 1}});
-  const ValueId scaled = op.Op("Mul", {emit.Cast(index, op.dtype(0)), emit.Reshape(op.in(2), {})});
-  return op.Return(op.Op("Add", {emit.Reshape(op.in(0), {}), scaled}));
+  const ValueId first = emit.Unrounded(emit.Reshape(op.in(0), {}));
+  const ValueId step = emit.Unrounded(emit.Reshape(op.in(2), {}));
+  const ValueId scaled = op.Op("Mul", {emit.Cast(index, emit.dtype(step)), step});
+  return op.Return(emit.Cast(op.Op("Add", {first, scaled}), op.dtype(0)));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
+#include "graph/storage_types.h"
 
 namespace greenroom {
 namespace {
@@ -102,7 +103,7 @@ class Specializer {
     for (const ValueId id : model_.values.ids()) {
       if (!model_.values[id].data) continue;
       mapped_[id] = graph_.values.Add(model_.values[id]);
-      emitter_.NoteStoredConstant(model_.type(id).bytes());
+      emitter_.NoteStoredConstant(DequantizedSize(model_.type(id)));
     }
     const IdVector<ValueId, std::uint32_t> uses = model_.UseCounts();
     for (const Node& node : model_.nodes) {

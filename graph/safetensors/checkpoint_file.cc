@@ -24,11 +24,14 @@ constexpr size_t kLengthBytes = sizeof(std::uint64_t);
 constexpr size_t kLongestHeader = 100'000'000;  // The limit of the safetensors library.
 
 constexpr std::pair<DType, std::string_view> kTypeNames[] = {
-    {DType::kBool, "BOOL"},    {DType::kUint8, "U8"},    {DType::kInt8, "I8"},
-    {DType::kUint16, "U16"},   {DType::kInt16, "I16"},   {DType::kUint32, "U32"},
-    {DType::kInt32, "I32"},    {DType::kUint64, "U64"},  {DType::kInt64, "I64"},
-    {DType::kFloat16, "F16"},  {DType::kFloat32, "F32"}, {DType::kFloat64, "F64"},
-    {DType::kBFloat16, "BF16"}};
+    {DType::kBool, "BOOL"},         {DType::kUint8, "U8"},
+    {DType::kInt8, "I8"},           {DType::kUint16, "U16"},
+    {DType::kInt16, "I16"},         {DType::kUint32, "U32"},
+    {DType::kInt32, "I32"},         {DType::kUint64, "U64"},
+    {DType::kInt64, "I64"},         {DType::kFloat16, "F16"},
+    {DType::kFloat32, "F32"},       {DType::kFloat64, "F64"},
+    {DType::kBFloat16, "BF16"},     {DType::kFloat8E4M3Fn, "F8_E4M3"},
+    {DType::kFloat8E5M2, "F8_E5M2"}};
 
 struct Entry {
   std::string name;
@@ -52,6 +55,10 @@ Result<std::string> Describe(const Entry& entry) {
     return InvalidArgument("safetensors does not allow the name {}", Quoted(entry.name));
   const auto* const known =
       std::ranges::find(kTypeNames, entry.type.dtype, [](const auto& pair) { return pair.first; });
+  if (known == std::end(kTypeNames)) {
+    return Unsupported("{} is {}, which a checkpoint cannot hold", Quoted(entry.name),
+                       NameOf(entry.type.dtype));
+  }
   return Format(R"(,{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", *name, known->second,
                 json(entry.type.dims).dump(), entry.begin, entry.end);
 }

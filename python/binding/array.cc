@@ -17,20 +17,45 @@ struct Spelling {
 };
 
 constexpr Spelling kSpellings[] = {
-    {DType::kFloat32, kDLFloat, "f"},      {DType::kInt64, kDLInt, "l"},
-    {DType::kBool, kDLBool, "?"},          {DType::kFloat64, kDLFloat, "d"},
-    {DType::kFloat16, kDLFloat, "e"},      {DType::kInt32, kDLInt, "i"},
-    {DType::kInt16, kDLInt, "h"},          {DType::kInt8, kDLInt, "b"},
-    {DType::kUint64, kDLUInt, "L"},        {DType::kUint32, kDLUInt, "I"},
-    {DType::kUint16, kDLUInt, "H"},        {DType::kUint8, kDLUInt, "B"},
-    {DType::kBFloat16, kDLBfloat, nullptr}};
+    {DType::kFloat32, kDLFloat, "f"},
+    {DType::kInt64, kDLInt, "l"},
+    {DType::kBool, kDLBool, "?"},
+    {DType::kFloat64, kDLFloat, "d"},
+    {DType::kFloat16, kDLFloat, "e"},
+    {DType::kInt32, kDLInt, "i"},
+    {DType::kInt16, kDLInt, "h"},
+    {DType::kInt8, kDLInt, "b"},
+    {DType::kUint64, kDLUInt, "L"},
+    {DType::kUint32, kDLUInt, "I"},
+    {DType::kUint16, kDLUInt, "H"},
+    {DType::kUint8, kDLUInt, "B"},
+    {DType::kBFloat16, kDLBfloat, nullptr},
+    {DType::kFloat8E4M3Fn, kDLFloat8_e4m3fn, nullptr},
+    {DType::kFloat8E4M3Fnuz, kDLFloat8_e4m3fnuz, nullptr},
+    {DType::kFloat8E5M2, kDLFloat8_e5m2, nullptr},
+    {DType::kFloat8E5M2Fnuz, kDLFloat8_e5m2fnuz, nullptr},
+    {DType::kFloat8E8M0, kDLFloat8_e8m0fnu, nullptr},
+    // DLPack's types of 4 and 2 bits are packed, and ours take a byte each.
+    {DType::kFloat4E2M1, kDLOpaqueHandle, nullptr},
+    {DType::kInt4, kDLOpaqueHandle, nullptr},
+    {DType::kUint4, kDLOpaqueHandle, nullptr},
+    {DType::kInt2, kDLOpaqueHandle, nullptr},
+    {DType::kUint2, kDLOpaqueHandle, nullptr}};
 
 const Spelling& SpellingOf(DType dtype) {
   return *std::ranges::find(kSpellings, dtype, &Spelling::dtype);
 }
 
+Result<DType> FromName(std::string_view name) {
+  for (const Spelling& spelling : kSpellings) {
+    if (NameOf(spelling.dtype) == name) return spelling.dtype;
+  }
+  return Unsupported("the element type {} is not supported", Quoted(name));
+}
+
 Result<DType> FromDLPack(DLDataType type) {
   for (const Spelling& spelling : kSpellings) {
+    if (spelling.code == kDLOpaqueHandle) continue;
     if (spelling.code == type.code && SizeOf(spelling.dtype) * 8 == type.bits && type.lanes == 1)
       return spelling.dtype;
   }
@@ -80,16 +105,16 @@ Result<Array> FromBuffer(nb::handle source) {
     }
   };
   const auto buffer = std::make_shared<Buffer>();
-  DType dtype = DType::kBFloat16;
+  DType dtype = DType::kFloat32;
   if (PyObject_GetBuffer(source.ptr(), buffer.get(), PyBUF_RECORDS_RO) == 0) {
     GR_ASSIGN(dtype, FromBufferFormat(*buffer));
   } else {
     // NumPy cannot name the types that ml_dtypes adds.
     PyErr_Clear();
     const nb::str name(nb::getattr(source, "dtype", nb::none()));
-    if (name.c_str() != NameOf(dtype))
-      return Unsupported("its element type {} is not supported", Quoted(name.c_str()));
-    if (PyObject_GetBuffer(source.attr("view")("uint16").ptr(), buffer.get(), PyBUF_RECORDS_RO) < 0)
+    GR_ASSIGN(dtype, FromName(name.c_str()));
+    const nb::object bits = source.attr("view")(Format("u{}", SizeOf(dtype)).c_str());
+    if (PyObject_GetBuffer(bits.ptr(), buffer.get(), PyBUF_RECORDS_RO) < 0)
       throw nb::python_error();
   }
   GR_ASSIGN(Tensor tensor, Borrow(buffer->buf, dtype, buffer->ndim, buffer->shape, buffer->strides,
@@ -203,14 +228,11 @@ nb::list Export(std::vector<Tensor> tensors) {
   return arrays;
 }
 
-DType ParseDType(std::string_view name) {
-  for (const Spelling& spelling : kSpellings) {
-    if (NameOf(spelling.dtype) == name) return spelling.dtype;
-  }
-  Raise(Unsupported("the element type {} is not supported", Quoted(name)));
-}
+DType ParseDType(std::string_view name) { return Check(FromName(name)); }
 
 DLDataType ToDLPack(DType dtype) {
+  if (SpellingOf(dtype).code == kDLOpaqueHandle)
+    throw nb::buffer_error(Format("DLPack cannot hold {}; use numpy()", NameOf(dtype)).c_str());
   return {static_cast<std::uint8_t>(SpellingOf(dtype).code),
           static_cast<std::uint8_t>(SizeOf(dtype) * 8), 1};
 }

@@ -45,7 +45,7 @@ nb::list Export(std::vector<Tensor> tensors);
 
 DType ParseDType(std::string_view name);
 DLDataType ToDLPack(DType dtype);
-// The character that stands for it in Python's buffer protocol. There is none for bfloat16.
+// The character that stands for it in Python's buffer protocol. The types of ml_dtypes have none.
 const char* BufferFormat(DType dtype);
 
 // The memory of one of the engine's devices, such as "cuda:1", and back.

@@ -78,7 +78,7 @@ int GetBuffer(PyObject* self, Py_buffer* buffer, int flags) {
   const Layout& layout = array.tensor.layout();
   const char* const format = BufferFormat(array.tensor.dtype());
   if (!array.on_host()) return refuse("the tensor is on a GPU");
-  if (format == nullptr) return refuse("a buffer cannot hold bfloat16");
+  if (format == nullptr) return refuse("a buffer cannot hold the types of ml_dtypes");
   if (array.read_only && asks(PyBUF_WRITABLE)) return refuse("the tensor is read-only");
   const bool wants_dense =
       !asks(PyBUF_STRIDES) || asks(PyBUF_C_CONTIGUOUS) || asks(PyBUF_ANY_CONTIGUOUS);
@@ -110,13 +110,17 @@ nb::object ToNumpy(nb::pointer_and_handle<Array> self, nb::handle asarray) {
   const Array& array = *self.p;
   if (!array.on_host())
     Raise(InvalidArgument("NumPy cannot view a tensor on {}", MemoryName(array.device)));
-  if (array.tensor.dtype() != DType::kBFloat16) return asarray(self.h);
+  const DType dtype = array.tensor.dtype();
+  if (BufferFormat(dtype) != nullptr) return asarray(self.h);
   Layout layout = array.tensor.layout();
   layout.offset = 0;
-  Array bits{.tensor = {DType::kUint16, std::move(layout), Borrowed(array.tensor.data())},
+  Array bits{.tensor = {SizeOf(dtype) == 2 ? DType::kUint16 : DType::kUint8, std::move(layout),
+                        Borrowed(array.tensor.data())},
              .read_only = array.read_only,
              .owner = std::make_shared<Array>(array)};
-  return asarray(std::move(bits)).attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+  const std::string name(NameOf(dtype));
+  const nb::object type = nb::module_::import_("ml_dtypes").attr(name.c_str());
+  return asarray(std::move(bits)).attr("view")(type);
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ class Tensor:
     @property
     def address(self) -> int: ...
     def numpy(self) -> npt.NDArray[Any]:
-        """A view. bfloat16 needs the package ml_dtypes."""
+        """A view. bfloat16 and the types of 8 bits or fewer that NumPy lacks need ml_dtypes."""
     def capsule(self) -> Any:
         """An unversioned DLPack capsule: `torch.from_dlpack` takes it faster than the tensor."""
     def __dlpack__(

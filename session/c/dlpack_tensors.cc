@@ -10,12 +10,24 @@
 namespace greenroom::c {
 namespace {
 
-constexpr std::pair<DType, DLDataTypeCode> kCodes[] = {
-    {DType::kFloat32, kDLFloat},   {DType::kFloat64, kDLFloat}, {DType::kFloat16, kDLFloat},
-    {DType::kBFloat16, kDLBfloat}, {DType::kBool, kDLBool},     {DType::kInt8, kDLInt},
-    {DType::kInt16, kDLInt},       {DType::kInt32, kDLInt},     {DType::kInt64, kDLInt},
-    {DType::kUint8, kDLUInt},      {DType::kUint16, kDLUInt},   {DType::kUint32, kDLUInt},
-    {DType::kUint64, kDLUInt}};
+constexpr std::pair<DType, DLDataTypeCode> kCodes[] = {{DType::kFloat32, kDLFloat},
+                                                       {DType::kFloat64, kDLFloat},
+                                                       {DType::kFloat16, kDLFloat},
+                                                       {DType::kBFloat16, kDLBfloat},
+                                                       {DType::kBool, kDLBool},
+                                                       {DType::kInt8, kDLInt},
+                                                       {DType::kInt16, kDLInt},
+                                                       {DType::kInt32, kDLInt},
+                                                       {DType::kInt64, kDLInt},
+                                                       {DType::kUint8, kDLUInt},
+                                                       {DType::kUint16, kDLUInt},
+                                                       {DType::kUint32, kDLUInt},
+                                                       {DType::kUint64, kDLUInt},
+                                                       {DType::kFloat8E4M3Fn, kDLFloat8_e4m3fn},
+                                                       {DType::kFloat8E4M3Fnuz, kDLFloat8_e4m3fnuz},
+                                                       {DType::kFloat8E5M2, kDLFloat8_e5m2},
+                                                       {DType::kFloat8E5M2Fnuz, kDLFloat8_e5m2fnuz},
+                                                       {DType::kFloat8E8M0, kDLFloat8_e8m0fnu}};
 
 Result<DType> DTypeFrom(DLDataType type) {
   for (const auto& [dtype, code] : kCodes) {
@@ -89,8 +101,9 @@ Result<Tensor> BorrowFromHost(const DLTensor& tensor) {
 }
 
 DLTensor Describe(DType dtype, const Dims& dims, const Dims* strides, DLDevice device) {
-  const DLDataTypeCode code =
-      std::ranges::find_if(kCodes, [&](const auto& row) { return row.first == dtype; })->second;
+  const auto* const row = std::ranges::find(kCodes, dtype, [](const auto& r) { return r.first; });
+  // DLPack's types of 4 and 2 bits are packed, and ours take a byte each.
+  const DLDataTypeCode code = row == std::end(kCodes) ? kDLOpaqueHandle : row->second;
   return {
       .device = device,
       .ndim = static_cast<std::int32_t>(dims.size()),

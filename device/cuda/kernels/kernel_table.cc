@@ -7,6 +7,7 @@
 #include "device/cuda/kernels/kernels.h"
 #include "graph/fused_ops.h"
 #include "graph/kernel_ops.h"
+#include "graph/storage_types.h"
 #include "graph/training_ops.h"
 
 namespace greenroom::cuda {
@@ -15,6 +16,7 @@ namespace {
 const KernelDef* FindKernel(std::string_view op) {
   static const std::unordered_map<std::string_view, KernelDef> kKernels = {
       {kernel_op::kCopy, CopyKernel()},
+      {kernel_op::kBitCast, CopyKernel()},
       {kernel_op::kConcat, ConcatKernel()},
       {kernel_op::kElementwise, ElementwiseKernel()},
       {kernel_op::kConv, ConvolutionKernel()},
