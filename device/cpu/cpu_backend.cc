@@ -5,9 +5,11 @@
 #include "base/errors.h"
 #include "device/cpu/cpu_stream.h"
 #include "device/cpu/host_memory.h"
+#include "device/cpu/image_kernels.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/storage_type_kernels.h"
 #include "device/cpu/vector_math.h"
+#include "graph/image_ops.h"
 #include "graph/kernel_ops.h"
 #include "graph/storage_types.h"
 #include "graph/training_ops.h"
@@ -71,6 +73,13 @@ class CpuDevice final : public Device {
       {kernel_op::kMatMul, MatMulKernel()},
       {kernel_op::kMaxPool, PoolKernel()},
       {kernel_op::kAveragePool, PoolKernel()},
+      {kernel_op::kGridSample, GridSampleKernel()},
+      {kernel_op::kRoiAlign, RoiAlignKernel()},
+      {kernel_op::kMaxRoiPool, MaxRoiPoolKernel()},
+      {kernel_op::kCountTrue, CountTrueKernel()},
+      {kernel_op::kNonZero, NonZeroKernel()},
+      {kernel_op::kNumberRows, NumberRowsKernel()},
+      {kernel_op::kNonMaxSuppression, NonMaxSuppressionKernel()},
       {kernel_op::kLayerNorm, LayerNormKernel()},
       {kernel_op::kSoftmax, SoftmaxKernel()},
       {kernel_op::kReduce, ReduceKernel()},

@@ -1,9 +1,14 @@
-// Resize, one axis at a time, as gathers at positions that are computed here.
+// Resize and Upsample, one axis at a time, as gathers at positions that are computed here.
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
+#include <string>
+#include <vector>
 
+#include "graph/image_ops.h"
 #include "graph/op_context.h"
+#include "graph/ops/choice.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {
@@ -11,115 +16,322 @@ namespace {
 
 constexpr std::int64_t kLongestAxis = 1 << 24;
 
+enum class Coordinates : std::uint8_t {
+  kHalfPixel,
+  kHalfPixelSymmetric,
+  kPytorchHalfPixel,
+  kHalfPixelForNearest,
+  kAlignCorners,
+  kAsymmetric,
+  kCrop,
+};
+// Before opset 11 the rounding follows the direction: down when growing, up when shrinking.
+enum class Rounding : std::uint8_t { kHalfDown, kHalfUp, kDown, kUp, kByDirection };
+enum class AspectRatio : std::uint8_t { kStretch, kNotLarger, kNotSmaller };
+
+// The defaults are those of Upsample, and of Resize before opset 11.
+struct Method {
+  Interpolation interpolation = Interpolation::kNearest;
+  Coordinates coordinates = Coordinates::kAsymmetric;
+  Rounding rounding = Rounding::kByDirection;
+  AspectRatio aspect_ratio = AspectRatio::kStretch;
+  bool antialias = false;
+  bool excludes_outside = false;
+  float cubic_coefficient = -0.75F;
+  float extrapolation = 0;
+};
+
 struct AxisScale {
   std::int64_t axis = 0;
   std::int64_t from = 0;
   std::int64_t to = 0;
   float scale = 1;
+  // The part of the input that a crop takes.
+  double start = 0;
+  double end = 1;
 };
 
-// Where output element `index` lies in the input. In float32, because ties between two neighbours
-// have to fall as they do in the frameworks that export this op.
-Result<float> SourcePosition(const std::string& mode, const AxisScale& axis, std::int64_t index) {
-  const auto x = static_cast<float>(index);
-  const auto from = static_cast<float>(axis.from);
-  const auto to = static_cast<float>(axis.to);
-  const float half_pixel = (x + 0.5F) / axis.scale - 0.5F;
-  if (mode == "half_pixel") return half_pixel;
-  if (mode == "pytorch_half_pixel") return axis.to > 1 ? half_pixel : 0;
-  if (mode == "asymmetric") return x / axis.scale;
-  if (mode == "align_corners") {
-    // ONNX's reference divides by the fractional length, and ONNX Runtime by the rounded one.
-    if (std::abs(axis.scale * from - to) > 1e-6F * to) {
-      return Unsupported("align_corners with a scale that gives a fractional length is ambiguous");
-    }
-    return axis.to > 1 ? x * (from - 1) / (to - 1) : 0;
+// Each output element of an axis is a weighted sum of `taps` input elements.
+struct Filter {
+  std::int64_t taps = 1;
+  Dims indices;                 // [taps, to]
+  std::vector<double> weights;  // Likewise.
+  std::vector<std::uint8_t> outside;
+};
+
+Result<Method> ReadMethod(OpContext& op) {
+  Method method;
+  GR_ASSIGN(method.interpolation,
+            ReadChoice<Interpolation>(op, "mode", {"nearest", "linear", "cubic"}));
+  if (op.opset() < 11) return method;
+  GR_ASSIGN(method.coordinates,
+            ReadChoice<Coordinates>(
+                op, "coordinate_transformation_mode",
+                {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
+                 "align_corners", "asymmetric", "tf_crop_and_resize"}));
+  GR_ASSIGN(method.rounding,
+            ReadChoice<Rounding>(op, "nearest_mode",
+                                 {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
+  GR_ASSIGN(method.aspect_ratio, ReadChoice<AspectRatio>(op, "keep_aspect_ratio_policy",
+                                                         {"stretch", "not_larger", "not_smaller"}));
+  method.antialias = op.Int("antialias", 0) != 0;
+  method.excludes_outside = op.Int("exclude_outside", 0) != 0;
+  method.cubic_coefficient = op.Float("cubic_coeff_a", -0.75F);
+  method.extrapolation = op.Float("extrapolation_value", 0);
+  return method;
+}
+
+// Where output element `index` lies in the input.
+template <class T>
+T SourcePosition(Coordinates coordinates, const AxisScale& axis, std::int64_t index) {
+  constexpr T kHalf = 0.5;
+  const auto x = static_cast<T>(index);
+  const auto from = static_cast<T>(axis.from);
+  const auto to = static_cast<T>(axis.to);
+  const T scale = axis.scale == static_cast<float>(to / from) ? to / from : axis.scale;
+  const auto start = static_cast<T>(axis.start);
+  const auto end = static_cast<T>(axis.end);
+  const T half_pixel = (x + kHalf) / scale - kHalf;
+  switch (coordinates) {
+    case Coordinates::kHalfPixel:
+      break;
+    case Coordinates::kHalfPixelSymmetric:
+      return from / 2 * (1 - to / (scale * from)) + half_pixel;
+    case Coordinates::kPytorchHalfPixel:
+      return axis.to > 1 ? half_pixel : 0;
+    case Coordinates::kHalfPixelForNearest:
+      return (x + kHalf) / scale;
+    case Coordinates::kAlignCorners:
+      return axis.to > 1 ? x * (from - 1) / (to - 1) : 0;
+    case Coordinates::kAsymmetric:
+      return x / scale;
+    case Coordinates::kCrop:
+      return axis.to > 1 ? start * (from - 1) + x * (end - start) * (from - 1) / (to - 1)
+                         : kHalf * (start + end) * (from - 1);
   }
-  if (mode == "half_pixel_symmetric") return from / 2 * (1 - to / (axis.scale * from)) + half_pixel;
-  return Unsupported("coordinate_transformation_mode {} is not supported", Quoted(mode));
+  return half_pixel;
 }
 
-Result<float> Nearest(const std::string& mode, float position) {
-  if (mode == "round_prefer_floor") return std::ceil(position - 0.5F);
-  if (mode == "round_prefer_ceil") return std::floor(position + 0.5F);
-  if (mode == "floor") return std::floor(position);
-  if (mode == "ceil") return std::ceil(position);
-  return InvalidArgument("nearest_mode is {}", Quoted(mode));
+double Nearest(Rounding rounding, const AxisScale& axis, double position) {
+  if (rounding == Rounding::kHalfDown) return std::ceil(position - 0.5);
+  if (rounding == Rounding::kHalfUp) return std::floor(position + 0.5);
+  const bool up = rounding == Rounding::kByDirection ? axis.scale < 1 : rounding == Rounding::kUp;
+  return up ? std::ceil(position) : std::floor(position);
 }
 
-Result<std::vector<AxisScale>> ReadScales(OpContext& op) {
+// Positions are in float32 unless `precise`, because ties between two neighbours have to fall as
+// they do in the frameworks that export this op.
+Filter MakeFilter(const Method& method, const AxisScale& axis, bool precise) {
+  const bool nearest = method.interpolation == Interpolation::kNearest;
+  const bool cubic = method.interpolation == Interpolation::kCubic;
+  const double narrowing = method.antialias ? std::min(axis.scale, 1.0F) : 1;
+  const auto reach = static_cast<std::int64_t>(std::ceil((cubic ? 2 : 1) / narrowing));
+  const auto last = static_cast<double>(axis.from - 1);
+  Filter filter{.taps = nearest ? 1 : 2 * reach};
+  filter.indices.resize(filter.taps * axis.to);
+  filter.weights.resize(filter.taps * axis.to);
+  filter.outside.resize(axis.to);
+  for (std::int64_t i = 0; i < axis.to; ++i) {
+    double position = precise ? SourcePosition<double>(method.coordinates, axis, i)
+                              : SourcePosition<float>(method.coordinates, axis, i);
+    if (method.coordinates == Coordinates::kCrop && !(position >= 0 && position <= last)) {
+      filter.outside[i] = 1;
+      continue;
+    }
+    if (nearest) position = Nearest(method.rounding, axis, position);
+    if (filter.taps <= 2) position = std::clamp(position, 0.0, last);
+    const double first = nearest ? position : std::floor(position) - static_cast<double>(reach - 1);
+    double total = 0;
+    for (std::int64_t tap = 0; tap < filter.taps; ++tap) {
+      const double at = first + static_cast<double>(tap);
+      filter.indices[tap * axis.to + i] = static_cast<std::int64_t>(std::clamp(at, 0.0, last));
+      if (method.excludes_outside && (at < 0 || at > last)) continue;
+      const double distance = std::abs(at - position) * narrowing;
+      total += filter.weights[tap * axis.to + i] =
+          cubic ? CubicWeight<double>(distance, method.cubic_coefficient)
+                : std::max(1 - distance, 0.0);
+    }
+    for (std::int64_t tap = 0; tap < filter.taps && total != 0; ++tap) {
+      filter.weights[tap * axis.to + i] /= total;
+    }
+  }
+  return filter;
+}
+
+ValueId ApplyFilter(OpContext& op, ValueId x, const AxisScale& axis, const Filter& filter) {
+  Emitter& emit = op.emit();
+  const Dims dims = emit.dims(x);
+  const auto gather = [&](ValueId indices) {
+    const std::int64_t count = ElementCount(emit.dims(indices));
+    return op.Op("Gather", {x, emit.Reshape(indices, {count})}, {{"axis", axis.axis}});
+  };
+  const Dims table = {filter.taps, axis.to};
+  const ValueId indices = emit.Constant(Tensor::From(table, filter.indices));
+  if (filter.taps == 1) return gather(indices);
+  const Dims trailing(dims.size() - axis.axis - 1, 1);
+  const ValueId weights =
+      emit.Cast(emit.Constant(Tensor::From(table, filter.weights)), emit.dtype(x));
+  if (filter.taps > 4) {
+    const Dims spread = Concatenated(Concatenated(DimsBetween(dims, 0, axis.axis), table),
+                                     DimsBetween(dims, axis.axis + 1));
+    const ValueId terms = op.Op("Mul", {emit.Reshape(gather(indices), spread),
+                                        emit.Reshape(weights, Concatenated(table, trailing))});
+    return op.Op("ReduceSum", {terms}, {{"axes", Dims{axis.axis}}, {"keepdims", 0}});
+  }
+  // A few terms are one fused chain.
+  ValueId sum;
+  for (std::int64_t tap = 0; tap < filter.taps; ++tap) {
+    const ValueId weight =
+        emit.Reshape(emit.Slice(weights, 0, tap, 1), Concatenated({axis.to}, trailing));
+    const ValueId term = op.Op("Mul", {gather(emit.Slice(indices, 0, tap, 1)), weight});
+    sum = tap == 0 ? term : op.Op("Add", {sum, term});
+  }
+  return sum;
+}
+
+// The nearest value of an integer type.
+ValueId Saturated(OpContext& op, ValueId x, DType dtype) {
+  Emitter& emit = op.emit();
+  const int bits = static_cast<int>(8 * SizeOf(dtype)) - (IsUnsigned(dtype) ? 0 : 1);
+  const double limit = std::ldexp(1, bits);
+  return op.Op("Clip",
+               {op.Op("Round", {x}), emit.Scalar(IsUnsigned(dtype) ? 0 : -limit, emit.dtype(x)),
+                emit.Scalar(limit - 1, emit.dtype(x))});
+}
+
+// `given` has a size or a scale for each of `axes`.
+Result<std::vector<AxisScale>> MeasureAxes(const Dims& dims, const Dims& axes,
+                                           const std::vector<double>& given, bool by_size,
+                                           AspectRatio aspect_ratio) {
+  GR_REQUIRE(given.size() == axes.size(), "it has {} scales or sizes for {} axes", given.size(),
+             axes.size());
+  std::vector<float> factors(axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto value = static_cast<float>(given[i]);
+    const auto from = static_cast<float>(dims[axes[i]]);
+    GR_REQUIRE(by_size ? value >= 0 && (from > 0 || value == 0) : value > 0,
+               "axis {} has {} elements and cannot take a {} of {}", axes[i], dims[axes[i]],
+               by_size ? "size" : "scale", value);
+    factors[i] = !by_size ? value : from > 0 ? value / from : 1;
+  }
+  const bool keeps_ratio = by_size && aspect_ratio != AspectRatio::kStretch && !axes.empty();
+  if (keeps_ratio) {
+    const auto [least, most] = std::ranges::minmax(factors);
+    std::ranges::fill(factors, aspect_ratio == AspectRatio::kNotLarger ? least : most);
+  }
+  std::vector<AxisScale> scales(axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    scales[i] = {axes[i], dims[axes[i]], dims[axes[i]], factors[i]};
+    const auto from = static_cast<float>(dims[axes[i]]);
+    if (by_size && !keeps_ratio ? given[i] == static_cast<double>(dims[axes[i]]) : factors[i] == 1)
+      continue;
+    const float exact = from * factors[i];
+    const double to = keeps_ratio ? std::round(exact) : by_size ? given[i] : std::floor(exact);
+    GR_REQUIRE(to <= kLongestAxis, "axis {} would have {} elements, and the limit is {}", axes[i],
+               to, kLongestAxis);
+    scales[i].to = static_cast<std::int64_t>(to);
+  }
+  return scales;
+}
+
+Status CheckAxis(const Method& method, const AxisScale& axis) {
+  GR_REQUIRE(axis.from <= kLongestAxis, "axis {} has {} elements, and the limit is {}", axis.axis,
+             axis.from, kLongestAxis);
+  // The test cases of ONNX 1.21 shrink by the fractional length. ONNX Runtime, and later releases
+  // of ONNX, take the rounded one.
+  const auto to = static_cast<float>(axis.to);
+  if (method.coordinates == Coordinates::kAlignCorners &&
+      method.aspect_ratio == AspectRatio::kStretch && axis.scale < 1 && axis.to > 1 &&
+      std::abs(axis.scale * static_cast<float>(axis.from) - to) > 1e-6F * to) {
+    return Unsupported(
+        "releases of ONNX disagree on align_corners with a scale that shrinks to a fractional "
+        "length; give sizes instead");
+  }
+  return {};
+}
+
+Status Resample(OpContext& op, const Method& method, std::vector<AxisScale> scales) {
+  Emitter& emit = op.emit();
+  TensorType output = op.type(0);
+  const bool blends = method.interpolation != Interpolation::kNearest;
+  GR_REQUIRE(!blends || output.dtype != DType::kBool, "bool input needs the mode nearest");
+  for (const AxisScale& axis : scales) output.dims[axis.axis] = axis.to;
+  GR_TRY(output.Check());
+  if (ElementCount(output.dims) == 0) return op.Return(emit.Fill(0, output));
+
+  std::erase_if(scales, [](const AxisScale& axis) {
+    return axis.to == axis.from && axis.scale == 1 && axis.start == 0 && axis.end == 1;
+  });
+  if (scales.empty()) return op.Return(op.in(0));
+  // An inner axis is gathered in short runs, so its turn comes when the tensor is smallest.
+  std::ranges::sort(scales, {}, [](const AxisScale& axis) {
+    return axis.to < axis.from ? axis.axis - std::int64_t{kMaxRank}
+                               : std::int64_t{kMaxRank} - axis.axis;
+  });
+
+  const bool rounds = blends && IsInteger(output.dtype);
+  const DType exact = SizeOf(output.dtype) <= 2 ? DType::kFloat32 : DType::kFloat64;
+  ValueId x = rounds ? emit.Cast(op.in(0), exact) : blends ? emit.Unrounded(op.in(0)) : op.in(0);
+  ValueId outside;
+  for (const AxisScale& axis : scales) {
+    GR_TRY(CheckAxis(method, axis));
+    GR_TRY(emit.status());
+    const Filter filter = MakeFilter(method, axis, blends && emit.dtype(x) == DType::kFloat64);
+    x = ApplyFilter(op, x, axis, filter);
+    if (std::ranges::count(filter.outside, 1) == 0) continue;
+    const Dims shape = Concatenated({axis.to}, Dims(output.dims.size() - axis.axis - 1, 1));
+    const ValueId marks =
+        emit.Cast(emit.Constant(Tensor::From(shape, filter.outside)), DType::kBool);
+    outside = outside.valid() ? op.Op("Or", {outside, marks}) : marks;
+  }
+  if (outside.valid()) {
+    x = op.Op("Where", {outside, emit.Scalar(method.extrapolation, emit.dtype(x)), x});
+  }
+  return op.Return(emit.Cast(rounds ? Saturated(op, x, output.dtype) : x, output.dtype));
+}
+
+Status Resize(OpContext& op) {
+  GR_ASSIGN(const Method method, ReadMethod(op));
   const Dims dims = op.dims(0);
   GR_ASSIGN(const Dims axes, NormalizeAxes(op.Ints("axes", AllAxes(dims.size())), dims.size()));
   const bool by_size = op.has(3) && ElementCount(op.dims(3)) > 0;
   const size_t scales_input = op.opset() < 11 ? 1 : 2;
   GR_ASSIGN(const Tensor given, op.StaticInput(by_size ? 3 : scales_input));
-  const std::vector<double> values = given.ToDoubles();
-  GR_REQUIRE(values.size() == axes.size(), "it has {} scales or sizes for {} axes", values.size(),
-             axes.size());
-  std::vector<AxisScale> scales;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const auto from = static_cast<float>(dims[axes[i]]);
-    const auto value = static_cast<float>(values[i]);
-    if (value == (by_size ? from : 1)) continue;
-    const float to = by_size ? value : std::floor(from * value);
-    GR_REQUIRE(from > 0 && to >= 1 && std::max(from, to) <= kLongestAxis,
-               "axis {} would go from {} to {} elements, and 1 to {} are possible", axes[i], from,
-               to, kLongestAxis);
-    scales.push_back(
-        {axes[i], dims[axes[i]], static_cast<std::int64_t>(to), by_size ? to / from : value});
+  GR_ASSIGN(std::vector<AxisScale> scales,
+            MeasureAxes(dims, axes, given.ToDoubles(), by_size, method.aspect_ratio));
+  if (method.coordinates == Coordinates::kCrop) {
+    GR_ASSIGN(const Tensor region, op.StaticInput(1));
+    const std::vector<double> bounds = region.ToDoubles();
+    GR_REQUIRE(bounds.size() == 2 * axes.size(), "roi has {} values for {} axes", bounds.size(),
+               axes.size());
+    for (size_t i = 0; i < axes.size(); ++i) {
+      scales[i].start = bounds[i];
+      scales[i].end = bounds[i + axes.size()];
+    }
   }
-  return scales;
+  return Resample(op, method, std::move(scales));
 }
 
-Status Resize(OpContext& op) {
-  const bool old = op.opset() < 11;
-  const std::string mode = op.String("mode", "nearest");
-  const std::string coordinates =
-      op.String("coordinate_transformation_mode", old ? "asymmetric" : "half_pixel");
-  const std::string rounding = op.String("nearest_mode", "round_prefer_floor");
-  for (const char* unused : {"cubic_coeff_a", "exclude_outside", "extrapolation_value"}) {
-    op.Ignore(unused);
+Status Upsample(OpContext& op) {
+  Method method;
+  GR_ASSIGN(method.interpolation, ReadChoice<Interpolation>(op, "mode", {"nearest", "linear"}));
+  std::vector<double> given;
+  if (const auto attribute = op.Find<std::vector<float>>("scales")) {
+    given.assign(attribute->begin(), attribute->end());
+  } else {
+    GR_ASSIGN(const Tensor input, op.StaticInput(1));
+    given = input.ToDoubles();
   }
-  if ((mode != "nearest" && mode != "linear") || op.Int("antialias", 0) != 0 ||
-      op.String("keep_aspect_ratio_policy", "stretch") != "stretch") {
-    return Unsupported("only nearest and linear stretching without antialiasing is supported");
-  }
-  if (mode == "linear" && !IsFloat(op.dtype(0))) return Unsupported("linear mode needs floats");
-  GR_ASSIGN(const std::vector<AxisScale> scales, ReadScales(op));
-
-  Emitter& emit = op.emit();
-  ValueId x = mode == "linear" ? emit.Unrounded(op.in(0)) : op.in(0);
-  for (const AxisScale& axis : scales) {
-    Dims lower;
-    Dims upper;
-    std::vector<float> weights;
-    for (std::int64_t i = 0; i < axis.to; ++i) {
-      GR_ASSIGN(float position, SourcePosition(coordinates, axis, i));
-      if (mode == "nearest") {
-        const char* const old_rounding = axis.scale < 1 ? "ceil" : "floor";
-        GR_ASSIGN(position, Nearest(old ? old_rounding : rounding, position));
-      }
-      position = std::clamp(position, 0.0F, static_cast<float>(axis.from - 1));
-      lower.push_back(static_cast<std::int64_t>(position));
-      upper.push_back(std::min(lower.back() + 1, axis.from - 1));
-      weights.push_back(position - std::floor(position));
-    }
-    const auto gather = [&, source = x](const Dims& indices) {
-      return op.Op("Gather", {source, emit.Constant(Tensor::From({axis.to}, indices))},
-                   {{"axis", axis.axis}});
-    };
-    x = gather(lower);
-    if (mode == "nearest") continue;
-    const Dims shape = Concatenated({axis.to}, Dims(op.dims(0).size() - axis.axis - 1, 1));
-    const ValueId weight = emit.Cast(emit.Constant(Tensor::From(shape, weights)), emit.dtype(x));
-    const ValueId rest = op.Op("Sub", {emit.Scalar(1, emit.dtype(x)), weight});
-    x = op.Op("Add", {op.Op("Mul", {x, rest}), op.Op("Mul", {gather(upper), weight})});
-  }
-  return op.Return(emit.Cast(x, op.dtype(0)));
+  const Dims dims = op.dims(0);
+  GR_ASSIGN(std::vector<AxisScale> scales,
+            MeasureAxes(dims, AllAxes(dims.size()), given, /*by_size=*/false, method.aspect_ratio));
+  return Resample(op, method, std::move(scales));
 }
 
 }  // namespace
 
-std::vector<OpDef> ResizeOps() { return {{"Resize", 1, 4, Resize, 1}}; }
+std::vector<OpDef> ResizeOps() {
+  return {{"Resize", 1, 4, Resize, 1}, {"Upsample", 1, 2, Upsample, 1}};
+}
 
 }  // namespace greenroom

@@ -1,108 +1,18 @@
 // Ops that slide a window over the spatial axes: convolutions, pools and their gradients.
 
 #include <algorithm>
+#include <functional>
 
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/ops/window.h"
 #include "graph/training_ops.h"
 
 namespace greenroom {
 namespace {
 
-// Small enough that no product of two overflows.
-constexpr std::int64_t kLargestExtent = (1 << 30) - 1;
-// Libraries take time and scratch space in proportion to these, whatever the size of the output.
-constexpr std::int64_t kMostPaddingBeyondInput = 1 << 14;
 constexpr std::int64_t kLargestTransposedStride = 1 << 10;
-
-// Each member has one entry for each spatial axis.
-struct Window {
-  Dims input;
-  Dims kernel;
-  Dims strides;
-  Dims dilations;
-  Dims before;
-  Dims after;
-  std::string auto_pad;
-
-  std::int64_t Reach(size_t i) const { return (kernel[i] - 1) * dilations[i] + 1; }
-  bool PadsToSame() const { return auto_pad.starts_with("SAME"); }
-
-  void SplitPadding(size_t i, std::int64_t total) {
-    before[i] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
-    after[i] = total - before[i];
-  }
-
-  Attributes ToAttributes() const {
-    return {{"kernel_shape", kernel},
-            {"strides", strides},
-            {"dilations", dilations},
-            {"pads_begin", before},
-            {"pads_end", after}};
-  }
-};
-
-Status CheckExtents(std::string_view name, const Dims& values, size_t count, std::int64_t lowest) {
-  const auto fits = [&](std::int64_t value) { return value >= lowest && value <= kLargestExtent; };
-  GR_REQUIRE(values.size() == count && std::ranges::all_of(values, fits),
-             "{} is {}, and must be {} values from {} to {}", name, ToString(values), count, lowest,
-             kLargestExtent);
-  return {};
-}
-
-Result<Window> ReadWindow(OpContext& op, const Dims& input, const Dims& kernel) {
-  GR_REQUIRE(input.size() >= 3, "the input {} has no spatial axis", ToString(input));
-  const size_t rank = input.size() - 2;
-  const Dims pads = op.Ints("pads", Dims(2 * rank, 0));
-  Window window{.input = DimsBetween(input, 2),
-                .kernel = kernel,
-                .strides = op.Ints("strides", Dims(rank, 1)),
-                .dilations = op.Ints("dilations", Dims(rank, 1)),
-                .before = DimsBetween(pads, 0, rank),
-                .after = DimsBetween(pads, rank, 2 * rank),
-                .auto_pad = op.String("auto_pad", "NOTSET")};
-  GR_TRY(CheckExtents("the input's spatial shape", window.input, rank, 1));
-  GR_TRY(CheckExtents("the kernel's shape", kernel, rank, 1));
-  GR_TRY(CheckExtents("strides", window.strides, rank, 1));
-  GR_TRY(CheckExtents("dilations", window.dilations, rank, 1));
-  GR_TRY(CheckExtents("pads", pads, 2 * rank, 0));
-  const std::string& mode = window.auto_pad;
-  GR_REQUIRE(mode == "NOTSET" || mode == "VALID" || mode == "SAME_UPPER" || mode == "SAME_LOWER",
-             "auto_pad is {}", Quoted(mode));
-  if (mode == "VALID") window.before = window.after = Dims(rank, 0);
-  return window;
-}
-
-// Settles automatic padding and returns the number of window positions on each axis.
-Result<Dims> Slide(Window& window, bool round_up) {
-  Dims output;
-  for (size_t i = 0; i < window.input.size(); ++i) {
-    const std::int64_t size = window.input[i];
-    const std::int64_t stride = window.strides[i];
-    if (window.PadsToSame()) {
-      const std::int64_t covered = (size - 1) / stride * stride + window.Reach(i);
-      window.SplitPadding(i, std::max<std::int64_t>(covered - size, 0));
-    }
-    const bool rounds = round_up && window.auto_pad == "NOTSET";
-    const std::int64_t room =
-        size + window.before[i] + window.after[i] - window.Reach(i) + (rounds ? stride - 1 : 0);
-    GR_REQUIRE(room >= 0, "a window of {} does not fit an input of {}", ToString(window.kernel),
-               ToString(window.input));
-    std::int64_t count = room / stride + 1;
-    if (rounds && (count - 1) * stride >= size + window.before[i]) --count;
-    GR_REQUIRE(std::max(window.before[i], window.after[i]) <= size + kMostPaddingBeyondInput,
-               "the padding exceeds the input by more than the limit of {}",
-               kMostPaddingBeyondInput);
-    // Any stride that leaves one position means the same, and the least is the easiest on kernels.
-    if (count == 1) {
-      window.strides[i] = std::clamp<std::int64_t>(
-          size + window.before[i] + window.after[i] - window.Reach(i) + 1, 1, stride);
-    }
-    output.push_back(count);
-  }
-  return output;
-}
 
 // The attributes of a kernel op, and the shape of the forward op's output.
 struct Geometry {
@@ -259,6 +169,42 @@ Status Pool(OpContext& op, std::string_view kernel) {
   return op.Return({y, IndicesInTensor(op, positions, column_major)});
 }
 
+// The p-norm of what `sum` adds up.
+Status LpNorm(OpContext& op, const std::function<ValueId(ValueId)>& sum) {
+  GR_TRY(op.RequireFloat());
+  const std::int64_t p = op.Int("p", 2);
+  GR_REQUIRE(p >= 1, "p is {}", p);
+  Emitter& emit = op.emit();
+  const auto power = [&](ValueId x, double exponent) {
+    if (exponent == 1) return x;
+    if (exponent == 0.5) return op.Op("Sqrt", {x});
+    return op.Op("Pow", {x, emit.Scalar(exponent, emit.dtype(x))});
+  };
+  const auto exponent = static_cast<double>(p);
+  const ValueId total = sum(power(op.Op("Abs", {emit.Unrounded(op.in(0))}), exponent));
+  return op.Return(emit.Cast(power(total, 1 / exponent), op.dtype(0)));
+}
+
+Status LpPool(OpContext& op) {
+  GR_ASSIGN(Geometry geometry, PoolGeometry(op, op.dims(0), /*averages=*/false));
+  geometry.attributes["count_include_pad"] = 1;
+  double taps = 1;
+  for (const std::int64_t size : op.Ints("kernel_shape", {})) taps *= static_cast<double>(size);
+  Emitter& emit = op.emit();
+  return LpNorm(op, [&](ValueId x) {
+    const ValueId mean = emit.Kernel(kernel_op::kAveragePool, {x}, geometry.attributes,
+                                     {emit.dtype(x), geometry.output});
+    return op.Op("Mul", {mean, emit.Scalar(taps, emit.dtype(x))});
+  });
+}
+
+Status GlobalLpPool(OpContext& op) {
+  const Dims spatial = DimsBetween(AllAxes(op.dims(0).size()), 2);
+  return LpNorm(op, [&](ValueId x) {
+    return op.Op("ReduceSum", {x}, {{"axes", spatial}, {"noop_with_empty_axes", 1}});
+  });
+}
+
 Result<Dims> InputShape(OpContext& op) {
   const std::optional<Dims> shape = op.Find<Dims>("input_shape");
   GR_REQUIRE(shape, "it needs an input_shape");
@@ -324,6 +270,8 @@ std::vector<OpDef> WindowOps() {
       {"ConvTranspose", 2, 3, ConvTranspose},
       {"MaxPool", 1, 1, [](OpContext& op) { return Pool(op, kernel_op::kMaxPool); }},
       {"AveragePool", 1, 1, [](OpContext& op) { return Pool(op, kernel_op::kAveragePool); }},
+      {"LpPool", 1, 1, LpPool},
+      {"GlobalLpPool", 1, 1, GlobalLpPool},
       {OwnOpName(kernel_op::kMaxPoolIndices), 1, 1,
        [](OpContext& op) { return Pool(op, kernel_op::kMaxPoolIndices); }},
       {OwnOpName(kernel_op::kConvInputGrad), 2, 2, ConvInputGrad},
