@@ -7,10 +7,12 @@
 #include "device/cpu/host_memory.h"
 #include "device/cpu/image_kernels.h"
 #include "device/cpu/kernels.h"
+#include "device/cpu/signal_kernels.h"
 #include "device/cpu/storage_type_kernels.h"
 #include "device/cpu/vector_math.h"
 #include "graph/image_ops.h"
 #include "graph/kernel_ops.h"
+#include "graph/signal_ops.h"
 #include "graph/storage_types.h"
 #include "graph/training_ops.h"
 #include "memory/caching_pool.h"
@@ -85,6 +87,11 @@ class CpuDevice final : public Device {
       {kernel_op::kReduce, ReduceKernel()},
       {kernel_op::kArgReduce, ArgReduceKernel()},
       {kernel_op::kCumSum, CumSumKernel()},
+      {kernel_op::kCumProd, CumSumKernel()},
+      {kernel_op::kRecurrence, RecurrenceKernel()},
+      {kernel_op::kFourier, FourierKernel()},
+      {kernel_op::kDeterminant, DeterminantKernel()},
+      {kernel_op::kCountNgrams, CountNgramsKernel()},
       {kernel_op::kGather, GatherKernel()},
       {kernel_op::kGatherElements, GatherElementsKernel()},
       {kernel_op::kGatherNd, GatherNdKernel()},

@@ -6,6 +6,7 @@
 #include "device/cpu/kernels.h"
 #include "device/cpu/vector_math.h"
 #include "graph/kernel_ops.h"
+#include "graph/signal_ops.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -103,7 +104,10 @@ BuiltKernel BuildArgReduce(const KernelRequest& request, const Context& context)
             for (std::int64_t i = 1; i < length; ++i) {
               const T value = in[i * inner];
               const T held = in[best * inner];
-              if ((largest ? value > held : value < held) || (last && value == held)) best = i;
+              const bool wins = std::isnan(value) ? last || !std::isnan(held)
+                                                  : (largest ? value > held : value < held) ||
+                                                        (last && value == held);
+              if (wins) best = i;
             }
             args.out<std::int64_t>()[item] = best;
           }
@@ -114,9 +118,11 @@ BuiltKernel BuildArgReduce(const KernelRequest& request, const Context& context)
 
 template <class T>
 BuiltKernel BuildCumSum(const KernelRequest& request, const Context& context) {
-  // Integers add as unsigned, so that an overflow wraps.
+  // Integers combine as unsigned, so that an overflow wraps.
   using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
   const bool exclusive = request.node.Int("exclusive") != 0;
+  const bool multiplies = request.node.op == kernel_op::kCumProd;
+  const Sum identity = multiplies ? 1 : 0;
   const Slabs slabs = Slabs::Around(request.layouts[0], {request.node.Int("axis")});
   KernelPlan plan = PlanFor(request, slabs, "scalar");
   const WorkSplit split(context, slabs.outer, Elements(slabs), plan);
@@ -126,9 +132,11 @@ BuiltKernel BuildCumSum(const KernelRequest& request, const Context& context) {
       for (std::int64_t slab = begin; slab < end; ++slab) {
         const Sum* const in = args.in<Sum>(0) + slab * size;
         Sum* const out = args.out<Sum>() + slab * size;
-        for (std::int64_t i = 0; i < inner; ++i) out[i] = exclusive ? 0 : in[i];
-        for (std::int64_t i = inner; i < size; ++i)
-          out[i] = out[i - inner] + in[exclusive ? i - inner : i];
+        for (std::int64_t i = 0; i < inner; ++i) out[i] = exclusive ? identity : in[i];
+        for (std::int64_t i = inner; i < size; ++i) {
+          const Sum next = in[exclusive ? i - inner : i];
+          out[i] = multiplies ? out[i - inner] * next : out[i - inner] + next;
+        }
       }
     });
     return Status();

@@ -2,6 +2,7 @@
 #include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
@@ -170,6 +171,15 @@ class Exporter {
     }
   }
 
+  // A list of strings is held as one.
+  static void SplitAtCommas(onnx::AttributeProto& proto) {
+    if (!proto.has_s()) return;
+    for (const auto part : std::views::split(proto.s(), ','))
+      proto.add_strings(std::string(part.begin(), part.end()));
+    proto.clear_s();
+    proto.set_type(onnx::AttributeProto::STRINGS);
+  }
+
   Status AddNode(const Node& node) {
     onnx::NodeProto& proto = *model_.mutable_graph()->add_node();
     proto.set_name(node_names_.Claim(node.name));
@@ -183,6 +193,7 @@ class Exporter {
       onnx::AttributeProto& attribute = *proto.add_attribute();
       attribute.set_name(name);
       AddAttribute(value, attribute);
+      if (name == "activations" && dot == std::string::npos) SplitAtCommas(attribute);
     }
     if (dot != std::string::npos) {
       proto.set_domain(node.op.substr(0, dot));

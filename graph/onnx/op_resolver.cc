@@ -129,6 +129,8 @@ class OpResolver::Survey {
 
  private:
   bool HasRunnableBody(const onnx::NodeProto& node, int opset, int depth) const {
+    // Its body gives 1 with the probability with which the op should give 0.
+    if (node.op_type() == "Bernoulli") return false;
     const onnx::OpSchema* const schema = SchemaOf(node, opset);
     if (schema == nullptr || !(schema->HasFunction() || schema->HasContextDependentFunction())) {
       return false;

@@ -126,6 +126,8 @@ Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::
       return Attribute(proto.f());
     case onnx::AttributeProto::STRING:
       return Attribute(proto.s());
+    case onnx::AttributeProto::STRINGS:  // The ops that take such a list split it again.
+      return Attribute(Join(std::vector(proto.strings().begin(), proto.strings().end()), ","));
     case onnx::AttributeProto::INTS:
       return Attribute(Dims(proto.ints().begin(), proto.ints().end()));
     case onnx::AttributeProto::FLOATS:

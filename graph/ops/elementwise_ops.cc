@@ -138,10 +138,12 @@ Status Dropout(OpContext& op) {
   if (op.has(2)) {
     GR_ASSIGN(const Tensor training, op.StaticInput(2));
     if (training.ToIntegers() != Dims{0} && ConstantScalar(op, 1) != 0) {
-      return Unsupported("training mode is not supported");
+      return Unsupported(
+          "training mode is supported only with a ratio of 0; ai.greenroom.Dropout draws masks");
     }
   }
-  return op.Return({op.in(0), op.emit().Fill(1, {DType::kBool, op.dims(0)})});
+  const DType mask = op.opset() < 10 ? op.dtype(0) : DType::kBool;
+  return op.Return({op.in(0), op.emit().Fill(1, {mask, op.dims(0)})});
 }
 
 Status Assign(OpContext& op) {

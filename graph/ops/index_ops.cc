@@ -5,6 +5,7 @@
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/ops/operands.h"
 
 namespace greenroom {
 namespace {
@@ -84,21 +85,12 @@ Status GatherNd(OpContext& op) {
                                  DimsBetween(data, batch + indices.back())));
 }
 
-ValueId Sequence(OpContext& op, std::int64_t begin, std::int64_t end) {
-  const auto integer = [&](std::int64_t value) {
-    return op.emit().Constant(Tensor::From({}, Dims{value}));
-  };
-  return op.Op("Range", {integer(begin), integer(end), integer(1)});
-}
-
 // `x` with `before` and `after` elements of its own added to `axis`.
 ValueId PadFromInside(OpContext& op, ValueId x, std::int64_t axis, std::int64_t before,
                       std::int64_t after, const std::string& mode) {
   const std::int64_t size = op.emit().dims(x)[axis];
-  const auto integer = [&](std::int64_t value) {
-    return op.emit().Scalar(static_cast<double>(value), DType::kInt64);
-  };
-  ValueId index = Sequence(op, -before, size + after);
+  const auto integer = [&](std::int64_t value) { return IntegerScalar(op, value); };
+  ValueId index = op.Op("Range", {integer(-before), integer(size + after), integer(1)});
   if (mode == "edge" || size == 1) {
     index = op.Op("Clip", {index, integer(0), integer(size - 1)});
   } else if (mode == "wrap") {
@@ -161,7 +153,7 @@ Status Trilu(OpContext& op) {
   const std::int64_t rows = dims[dims.size() - 2];
   const ValueId k = op.has(1) ? emit.Reshape(op.in(1), {}) : emit.Scalar(0, DType::kInt64);
   const ValueId diagonal =
-      op.Op("Sub", {Sequence(op, 0, dims.back()), emit.Reshape(Sequence(op, 0, rows), {rows, 1})});
+      op.Op("Sub", {PositionsAlong(op, dims.back()), PositionsAlong(op, rows, 0, 2)});
   const ValueId kept =
       op.Op(op.Int("upper", 1) != 0 ? "GreaterOrEqual" : "LessOrEqual", {diagonal, k});
   return op.Return(op.Op("Where", {kept, op.in(0), emit.Scalar(0, op.dtype(0))}));

@@ -1,8 +1,9 @@
-// Matrix products.
+// Matrix products and determinants.
 
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/signal_ops.h"
 
 namespace greenroom {
 namespace {
@@ -70,8 +71,23 @@ Status Gemm(OpContext& op) {
   return op.Return(emit.Cast(result, op.dtype(0)));
 }
 
+Status Det(OpContext& op) {
+  GR_TRY(op.RequireFloat());
+  const Dims dims = op.dims(0);
+  GR_REQUIRE(dims.size() >= 2 && dims.back() == dims[dims.size() - 2],
+             "{} is not a stack of square matrices", ToString(dims));
+  Emitter& emit = op.emit();
+  const Dims stack = DimsBetween(dims, 0, dims.size() - 2);
+  if (dims.back() == 0) return op.Return(emit.Fill(1, {op.dtype(0), stack}));
+  const ValueId y = emit.Kernel(kernel_op::kDeterminant, {emit.Cast(op.in(0), DType::kFloat64)}, {},
+                                {DType::kFloat64, stack});
+  return op.Return(emit.Cast(y, op.dtype(0)));
+}
+
 }  // namespace
 
-std::vector<OpDef> MatrixOps() { return {{"MatMul", 2, 2, MatMul}, {"Gemm", 2, 3, Gemm}}; }
+std::vector<OpDef> MatrixOps() {
+  return {{"MatMul", 2, 2, MatMul}, {"Gemm", 2, 3, Gemm}, {"Det", 1, 1, Det}};
+}
 
 }  // namespace greenroom

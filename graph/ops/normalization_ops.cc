@@ -1,8 +1,10 @@
-// Softmax and the normalisation layers, for inference.
+// Softmax and the normalisation layers.
 
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/ops/operands.h"
+#include "graph/training_ops.h"
 
 namespace greenroom {
 namespace {
@@ -35,21 +37,23 @@ ValueId Normalize(OpContext& op, size_t axis, ValueId scale = {}, ValueId bias =
 }
 
 // LayerNormalization's optional outputs: the mean and the reciprocal of the standard deviation.
-std::vector<ValueId> Statistics(OpContext& op, size_t axis) {
+std::vector<ValueId> Statistics(OpContext& op, size_t axis, DType stash) {
   Emitter& emit = op.emit();
   const Attributes axes = {{"axes", DimsBetween(AllAxes(op.dims(0).size()), axis)}};
-  const ValueId x = emit.Cast(op.in(0), DType::kFloat32);
+  const ValueId x = emit.Cast(op.in(0), ComputeTypeFor(stash));
   const ValueId mean = op.Op("ReduceMean", {x}, axes);
   const ValueId centered = op.Op("Sub", {x, mean});
   const ValueId variance = op.Op("ReduceMean", {op.Op("Mul", {centered, centered})}, axes);
-  const ValueId epsilon = emit.Scalar(op.Float("epsilon", 1e-5F), DType::kFloat32);
-  return {mean, op.Op("Reciprocal", {op.Op("Sqrt", {op.Op("Add", {variance, epsilon})})})};
+  const ValueId epsilon = emit.Scalar(op.Float("epsilon", 1e-5F), emit.dtype(x));
+  const ValueId deviation = op.Op("Sqrt", {op.Op("Add", {variance, epsilon})});
+  return {emit.Cast(mean, stash), emit.Cast(op.Op("Reciprocal", {deviation}), stash)};
 }
 
 Status LayerNormalization(OpContext& op) {
   GR_TRY(op.RequireFloat());
   GR_TRY(op.RequireSameType());
-  if (op.Int("stash_type", 1) != 1) return Unsupported("only stash_type 1 is supported");
+  GR_ASSIGN(const DType stash, TypeAttribute(op, "stash_type", DType::kFloat32));
+  GR_REQUIRE(IsFloat(stash), "stash_type is {}", NameOf(stash));
   Emitter& emit = op.emit();
   const Dims dims = op.dims(0);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", -1), dims.size()));
@@ -67,51 +71,100 @@ Status LayerNormalization(OpContext& op) {
     outputs.push_back(op.Op("Add", {op.Op("Mul", {Normalize(op, axis), op.in(1)}), bias}));
   }
   if (op.output_count() > 1) {
-    for (const ValueId value : Statistics(op, axis)) outputs.push_back(value);
+    for (const ValueId value : Statistics(op, axis, stash)) outputs.push_back(value);
   }
   return op.Return(outputs);
 }
 
-// Checks that every input after the first has one value for each channel.
-Status RequireChannelVectors(const OpContext& op) {
+// Checks that every input after the first has the shape `channels`.
+Status RequireForEachChannel(const OpContext& op, const Dims& channels) {
   GR_TRY(op.RequireFloat());
-  const Dims dims = op.dims(0);
-  GR_REQUIRE(dims.size() >= 2, "the input {} has no channel axis", ToString(dims));
   for (size_t i = 1; i < op.inputs().size(); ++i) {
-    GR_REQUIRE(op.dims(i) == Dims{dims[1]} && IsFloat(op.dtype(i)),
-               "input {} is {} for {} channels", i, op.type(i).ToString(), dims[1]);
+    GR_REQUIRE(op.dims(i) == channels && IsFloat(op.dtype(i)), "input {} is {} for {} channels", i,
+               op.type(i).ToString(), ElementCount(channels));
   }
   return {};
 }
 
-// x * scale + shift along the channel axis.
-Status ReturnScaled(OpContext& op, ValueId x, ValueId scale, ValueId shift) {
+// x * scale + shift along axis 1, in the type of input 0.
+ValueId Scaled(OpContext& op, ValueId x, ValueId scale, ValueId shift) {
   Emitter& emit = op.emit();
-  const Dims shape = Concatenated({op.dims(0)[1]}, Dims(op.dims(0).size() - 2, 1));
+  if (!emit.status().ok()) return {};
+  const Dims dims = emit.dims(x);
+  const Dims shape = Concatenated({dims[1]}, Dims(dims.size() - 2, 1));
   const auto spread = [&](ValueId vector) {
     return emit.Reshape(emit.Cast(vector, ComputeTypeFor(op.dtype(0))), shape);
   };
   const ValueId scaled = op.Op("Mul", {emit.Unrounded(x), spread(scale)});
-  return op.Return(emit.Cast(op.Op("Add", {scaled, spread(shift)}), op.dtype(0)));
+  return emit.Cast(op.Op("Add", {scaled, spread(shift)}), op.dtype(0));
+}
+
+// BatchNormalization's input `i`, as a vector in the type that it computes in.
+ValueId ChannelVector(OpContext& op, size_t i) {
+  Emitter& emit = op.emit();
+  return emit.Reshape(emit.Cast(op.in(i), ComputeTypeFor(op.dtype(0))), {ElementCount(op.dims(i))});
+}
+
+// Gives y, the running mean and variance, and for opsets before 14 the batch's mean and reciprocal
+// deviation.
+Status NormalizeByBatch(OpContext& op, ValueId x, float epsilon, double momentum) {
+  Emitter& emit = op.emit();
+  const std::shared_ptr<const OpDef> def = FindOp(OwnOpName(kernel_op::kBatchNormTraining));
+  GR_ASSIGN(const std::vector<ValueId> batch,
+            op.Call({.def = def.get(),
+                     .inputs = {x, ChannelVector(op, 1), ChannelVector(op, 2)},
+                     .attributes = {{"epsilon", epsilon}},
+                     .output_count = 4}));
+  const auto like = [&](size_t i, ValueId vector) {
+    return emit.Reshape(emit.Cast(vector, op.dtype(i)), op.dims(i));
+  };
+  const auto running = [&](size_t i, ValueId now) {
+    const DType wide = emit.dtype(now);
+    const ValueId kept = op.Op("Mul", {ChannelVector(op, i), emit.Scalar(momentum, wide)});
+    return like(i, op.Op("Add", {kept, op.Op("Mul", {now, emit.Scalar(1 - momentum, wide)})}));
+  };
+  return op.Return({emit.Reshape(batch[0], op.dims(0)), running(3, batch[1]), running(4, batch[3]),
+                    like(3, batch[1]), like(4, batch[2])});
 }
 
 Status BatchNormalization(OpContext& op) {
-  op.Ignore("momentum");
-  if (op.Int("training_mode", 0) != 0 || op.Int("spatial", 1) != 1) {
-    return Unsupported("only spatial inference is supported");
-  }
-  GR_TRY(RequireChannelVectors(op));
   Emitter& emit = op.emit();
-  const DType wide = ComputeTypeFor(op.dtype(0));
-  const auto in = [&](size_t i) { return emit.Cast(op.in(i), wide); };
-  const ValueId variance = op.Op("Add", {in(4), emit.Scalar(op.Float("epsilon", 1e-5F), wide)});
+  Dims dims = op.dims(0);
+  GR_REQUIRE(!dims.empty(), "the input is a scalar");
+  if (dims.size() == 1) dims.push_back(1);
+  const bool spatial = op.Int("spatial", 1) != 0;
+  GR_TRY(RequireForEachChannel(op, DimsBetween(dims, 1, spatial ? 2 : kMaxRank)));
+  const ValueId x = emit.Reshape(op.in(0), spatial ? dims : MergedFrom(dims, 1));
+  const float epsilon = op.Float("epsilon", 1e-5F);
+  const float momentum = op.Float("momentum", 0.9F);
+  if (op.Int("training_mode", 0) != 0 || (op.opset() < 14 && op.output_count() > 1))
+    return NormalizeByBatch(op, x, epsilon, momentum);
+
+  const auto in = [&](size_t i) { return ChannelVector(op, i); };
+  const ValueId variance = op.Op("Add", {in(4), emit.Scalar(epsilon, ComputeTypeFor(op.dtype(0)))});
   const ValueId scale = op.Op("Div", {in(1), op.Op("Sqrt", {variance})});
-  return ReturnScaled(op, op.in(0), scale, op.Op("Sub", {in(2), op.Op("Mul", {in(3), scale})}));
+  const ValueId shift = op.Op("Sub", {in(2), op.Op("Mul", {in(3), scale})});
+  return op.Return(emit.Reshape(Scaled(op, x, scale, shift), op.dims(0)));
 }
 
 Status InstanceNormalization(OpContext& op) {
-  GR_TRY(RequireChannelVectors(op));
-  return ReturnScaled(op, Normalize(op, 2), op.in(1), op.in(2));
+  const Dims dims = op.dims(0);
+  GR_REQUIRE(dims.size() >= 2, "the input {} has no channel axis", ToString(dims));
+  GR_TRY(RequireForEachChannel(op, {dims[1]}));
+  return op.Return(Scaled(op, Normalize(op, 2), op.in(1), op.in(2)));
+}
+
+Status LpNormalization(OpContext& op) {
+  GR_TRY(op.RequireFloat());
+  const std::int64_t p = op.Int("p", 2);
+  GR_REQUIRE(p == 1 || p == 2, "p is {}, and must be 1 or 2", p);
+  Emitter& emit = op.emit();
+  const ValueId x = emit.Unrounded(op.in(0));
+  const ValueId norm =
+      op.Op(p == 1 ? "ReduceL1" : "ReduceL2", {x}, {{"axes", Dims{op.Int("axis", -1)}}});
+  const ValueId zero = emit.Scalar(0, emit.dtype(x));
+  const ValueId y = op.Op("Where", {op.Op("Equal", {norm, zero}), zero, op.Op("Div", {x, norm})});
+  return op.Return(emit.Cast(y, op.dtype(0)));
 }
 
 }  // namespace
@@ -123,6 +176,7 @@ std::vector<OpDef> NormalizationOps() {
       {"LayerNormalization", 2, 3, LayerNormalization},
       {"BatchNormalization", 5, 5, BatchNormalization},
       {"InstanceNormalization", 3, 3, InstanceNormalization},
+      {"LpNormalization", 1, 1, LpNormalization},
   };
 }
 

@@ -7,6 +7,7 @@
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/signal_ops.h"
 
 namespace greenroom {
 namespace {
@@ -124,7 +125,7 @@ OpDef ArgReduce(std::string name, Reduction reduction) {
           }};
 }
 
-Status CumSum(OpContext& op) {
+Status Accumulate(OpContext& op, std::string_view kernel) {
   Emitter& emit = op.emit();
   const Dims dims = op.dims(0);
   GR_ASSIGN(const Dims asked, op.StaticInts(1));
@@ -135,7 +136,7 @@ Status CumSum(OpContext& op) {
     return reverse ? emit.Slice(x, axis, dims[axis] - 1, dims[axis], -1) : x;
   };
   return op.Return(
-      directed(emit.Kernel(kernel_op::kCumSum, {directed(op.in(0))},
+      directed(emit.Kernel(kernel, {directed(op.in(0))},
                            {{"axis", axis}, {"exclusive", op.Int("exclusive", 0)}}, op.type(0))));
 }
 
@@ -157,7 +158,8 @@ std::vector<OpDef> ReduceOps() {
       GlobalPool("GlobalMaxPool", Reduction::kMax),
       ArgReduce("ArgMax", Reduction::kMax),
       ArgReduce("ArgMin", Reduction::kMin),
-      {"CumSum", 2, 2, CumSum, 1},
+      {"CumSum", 2, 2, [](OpContext& op) { return Accumulate(op, kernel_op::kCumSum); }, 1},
+      {"CumProd", 2, 2, [](OpContext& op) { return Accumulate(op, kernel_op::kCumProd); }, 1},
   };
 }
 

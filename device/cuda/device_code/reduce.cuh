@@ -35,23 +35,25 @@ struct Candidate {
   std::int64_t place;  // Negative if there is none yet.
 };
 
-// As a scan from the start that keeps the best so far would: a NaN is chosen only if it is first.
+// NaN beats every number, and is level with itself.
 template <class T>
 __device__ __forceinline__ void ArgReduce(const ArgReduceParameters& p) {
   const LineOperands& operands = p.operands;
   const auto better = [largest = p.largest, last = p.last_among_equals](Candidate<T> a,
                                                                         Candidate<T> b) {
     if (a.place < 0 || b.place < 0) return Select(a.place < 0, b, a);
-    if (a.value == b.value) return Select((a.place > b.place) == last, a, b);
     if (a.value < b.value) return Select(largest, b, a);
     if (b.value < a.value) return Select(largest, a, b);
-    return Select(a.place == 0, a, b);
+    // NOLINTBEGIN(misc-redundant-expression): only NaN differs from itself.
+    const bool a_is_nan = a.value != a.value;
+    const bool b_is_nan = b.value != b.value;
+    // NOLINTEND(misc-redundant-expression)
+    return Select(a_is_nan == b_is_nan ? (a.place > b.place) == last : a_is_nan, a, b);
   };
   ForEachLine(operands.teams, [&](const Line& line) {
     Candidate<T> best{0, -1};
     Share<T>(operands, line).ForEachElement([&](T value, std::int64_t place) {
-      // NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself.
-      if (place == 0 || value == value) best = better(best, {value, place});
+      best = better(best, {value, place});
     });
     best = AcrossTeam(operands.teams, best, better);
     if (line.leads()) Store(static_cast<std::int64_t*>(operands.output) + line.index, best.place);

@@ -51,15 +51,10 @@ lowers(aten.all)(_quantifier("Min", of_nothing=True))
 
 
 def position_of(kind: str, x: Value, dim: int | None) -> Value:
-    """Of the first Max or Min, with the axis kept. PyTorch prefers a NaN to either."""
+    """Of the first Max or Min, with the axis kept. A NaN is preferred to either."""
     x = _numeric(x.flat() if dim is None else x.with_axis())
     axis = x.axis(dim or 0)
-    result = {"shape": x.shape_with(axis, 1), "dtype": torch.int64, "axis": axis}
-    best = x.op(f"Arg{kind}", **result)
-    if not x.dtype.is_floating_point:
-        return best
-    is_nan = x.map("IsNaN").to(torch.float32)
-    return (is_nan.reduce("Max", [axis]) > 0).select(is_nan.op("ArgMax", **result), best)
+    return x.op(f"Arg{kind}", shape=x.shape_with(axis, 1), dtype=torch.int64, axis=axis)
 
 
 def _lower_extreme(kind: str, position: Any, with_position: Any) -> None:

@@ -1,0 +1,82 @@
+// TfIdfVectorizer, for tokens that are integers.
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "graph/op_context.h"
+#include "graph/ops/families.h"
+#include "graph/signal_ops.h"
+
+namespace greenroom {
+namespace {
+
+// The kernel's attributes: those n-grams of the pool whose size counts.
+Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns) {
+  const std::int64_t shortest = op.Int("min_gram_length", 0);
+  const std::int64_t longest = op.Int("max_gram_length", 0);
+  const std::int64_t skips = op.Int("max_skip_count", 0);
+  GR_REQUIRE(shortest >= 1 && shortest <= longest && skips >= 0,
+             "n-grams cannot have {} to {} items and skip up to {}", shortest, longest, skips);
+  const Dims pool = op.Ints("pool_int64s", {});
+  const Dims starts = Concatenated(op.Ints("ngram_counts", {}), {std::ssize(pool)});
+  GR_REQUIRE(starts[0] >= 0 && std::ranges::is_sorted(starts),
+             "ngram_counts must ascend within the pool's {} items", pool.size());
+  Dims items;
+  Dims sizes;
+  Dims columns;
+  size_t ngram = 0;
+  for (std::int64_t size = 1; size < std::ssize(starts); ++size) {
+    GR_REQUIRE((starts[size] - starts[size - 1]) % size == 0,
+               "the pool's {} items from {} on are not whole {}-grams",
+               starts[size] - starts[size - 1], starts[size - 1], size);
+    for (std::int64_t first = starts[size - 1]; first < starts[size]; first += size, ++ngram) {
+      GR_REQUIRE(ngram < all_columns.size(), "the pool has more n-grams than the {} ngram_indexes",
+                 all_columns.size());
+      if (size < shortest || size > longest) continue;
+      items.insert(items.end(), pool.begin() + first, pool.begin() + first + size);
+      sizes.push_back(size);
+      columns.push_back(all_columns[ngram]);
+    }
+  }
+  return Attributes{
+      {"items", items}, {"sizes", sizes}, {"columns", columns}, {"max_skip_count", skips}};
+}
+
+Status TfIdfVectorizer(OpContext& op) {
+  if (op.Find<std::string>("pool_strings")) return Unsupported("strings are not supported");
+  const Dims dims = op.dims(0);
+  GR_REQUIRE(IsInteger(op.dtype(0)) && (dims.size() == 1 || dims.size() == 2),
+             "the input is {}, not a row or a matrix of integers", op.type(0).ToString());
+  const std::string mode = op.String("mode", "");
+  GR_REQUIRE(mode == "TF" || mode == "IDF" || mode == "TFIDF", "mode is {}", Quoted(mode));
+  const Dims columns = op.Ints("ngram_indexes", {});
+  GR_REQUIRE(!columns.empty() && std::ranges::min(columns) >= 0 &&
+                 std::ranges::max(columns) < std::int64_t{1} << 40,
+             "ngram_indexes must be a list of positions");
+  GR_ASSIGN(Attributes attributes, ReadPool(op, columns));
+
+  Emitter& emit = op.emit();
+  const std::int64_t width = std::ranges::max(columns) + 1;
+  const TensorType type{DType::kFloat32, {dims.size() == 2 ? dims[0] : 1, width}};
+  const ValueId rows =
+      emit.Reshape(emit.Cast(op.in(0), DType::kInt64), {type.dims[0], dims.back()});
+  ValueId y = dims.back() == 0
+                  ? emit.Fill(0, type)
+                  : emit.Kernel(kernel_op::kCountNgrams, {rows}, std::move(attributes), type);
+  if (mode == "IDF") y = op.Op("Sign", {y});
+  // ONNX's reference and ONNX Runtime both take a weight for each column, not for each n-gram.
+  if (const auto weights = op.Find<std::vector<float>>("weights"); weights && mode != "TF") {
+    GR_REQUIRE(std::ssize(*weights) >= width, "it has {} weights for {} columns", weights->size(),
+               width);
+    const ValueId all = emit.Constant(Tensor::From({std::ssize(*weights)}, *weights));
+    y = op.Op("Mul", {y, emit.Slice(all, 0, 0, width)});
+  }
+  return op.Return(emit.Reshape(y, Concatenated(DimsBetween(dims, 0, dims.size() - 1), {width})));
+}
+
+}  // namespace
+
+std::vector<OpDef> NgramOps() { return {{"TfIdfVectorizer", 1, 1, TfIdfVectorizer}}; }
+
+}  // namespace greenroom

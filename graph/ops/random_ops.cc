@@ -1,0 +1,140 @@
+// ONNX's random ops. Each node takes a new key for every run, and the rest is a pure function of
+// that key, which any device computes alike and a budget may compute again.
+
+#include <atomic>
+#include <bit>
+#include <memory>
+#include <numbers>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "graph/custom_op.h"
+#include "graph/op_context.h"
+#include "graph/ops/families.h"
+#include "graph/ops/operands.h"
+#include "graph/training_ops.h"
+
+namespace greenroom {
+namespace {
+
+// A seed, and the number of runs before this one.
+ValueId NewKey(OpContext& op) {
+  std::uint64_t seed = 0;
+  if (const std::optional<float> given = op.Find<float>("seed")) {
+    seed = std::bit_cast<std::uint32_t>(*given);
+  } else {
+    std::random_device entropy;
+    seed = std::uint64_t{entropy()} << 32 | entropy();
+  }
+  const auto launch =
+      [seed, runs = std::make_shared<std::atomic<std::uint64_t>>()](const CustomLaunch& call) {
+        const std::uint64_t run = runs->fetch_add(1, std::memory_order_relaxed);
+        auto* const key = static_cast<std::uint64_t*>(call.outputs[0]);
+        key[0] = seed ^ (run >> 32 << 32);  // The generator counts with the low half alone.
+        key[1] = run;
+        return Status();
+      };
+  const CustomKernel kernel{.outputs = {{DType::kInt64, {2}}}, .launch = launch};
+  return op.emit().Custom("random key", {},
+                          std::make_shared<BoundCustomKernel>("cpu", false, kernel))[0];
+}
+
+// The `index`-th draws from [0, 1) of `key`: 24 bits each, or 48 for float64.
+ValueId Draws(OpContext& op, ValueId key, std::int64_t index, const TensorType& type) {
+  Emitter& emit = op.emit();
+  const auto bits = [&](std::int64_t stream) {
+    return emit.Kernel(kernel_op::kRandomUniform, {key}, {{"stream", stream}},
+                       {DType::kFloat32, type.dims});
+  };
+  if (type.dtype != DType::kFloat64) return bits(2 * index);
+  const ValueId low =
+      op.Op("Mul", {emit.Cast(bits(2 * index + 1), type.dtype), emit.Scalar(0x1p-24, type.dtype)});
+  return op.Op("Add", {emit.Cast(bits(2 * index), type.dtype), low});
+}
+
+// x * factor + shift
+ValueId Scaled(OpContext& op, ValueId x, double factor, double shift) {
+  Emitter& emit = op.emit();
+  if (factor != 1) x = op.Op("Mul", {x, emit.Scalar(factor, emit.dtype(x))});
+  return shift == 0 ? x : op.Op("Add", {x, emit.Scalar(shift, emit.dtype(x))});
+}
+
+ValueId Uniform(OpContext& op, const TensorType& type) {
+  const double low = op.Float("low", 0);
+  return Scaled(op, Draws(op, NewKey(op), 0, type), op.Float("high", 1) - low, low);
+}
+
+// By Box and Muller's transform.
+ValueId Normal(OpContext& op, const TensorType& type) {
+  const ValueId key = NewKey(op);
+  const ValueId log = op.Op("Log", {Scaled(op, Draws(op, key, 0, type), -1, 1)});
+  const ValueId radius = op.Op("Sqrt", {Scaled(op, log, -2, 0)});
+  const ValueId angle = Scaled(op, Draws(op, key, 1, type), 2 * std::numbers::pi, 0);
+  return Scaled(op, op.Op("Mul", {radius, op.Op("Cos", {angle})}), op.Float("scale", 1),
+                op.Float("mean", 0));
+}
+
+using Distribution = ValueId (*)(OpContext& op, const TensorType& type);
+
+Status Sample(OpContext& op, Distribution distribution) {
+  const std::optional<Dims> dims = op.has(0) ? op.dims(0) : op.Find<Dims>("shape");
+  GR_REQUIRE(dims, "it needs a shape");
+  GR_ASSIGN(const DType dtype, TypeAttribute(op, "dtype", op.dtype(0)));
+  GR_REQUIRE(IsFloat(dtype), "it gives floating-point numbers, not {}", NameOf(dtype));
+  return op.Return(op.emit().Cast(distribution(op, {dtype, *dims}), dtype));
+}
+
+// ONNX's cases for Bernoulli spell it with this attribute and expect one draw of NumPy's generator,
+// which is not ours. They are refused rather than answered otherwise.
+Status RandomUniformLike(OpContext& op) {
+  if (op.Find<std::int64_t>("dtype")) {
+    return Unsupported("the attribute \"dtype\" is not supported; cast the input instead");
+  }
+  return Sample(op, Uniform);
+}
+
+Status Multinomial(OpContext& op) {
+  GR_TRY(op.RequireFloat());
+  const Dims dims = op.dims(0);
+  GR_REQUIRE(dims.size() == 2 && dims[1] > 0, "the input is {}, not [batch, classes]",
+             ToString(dims));
+  GR_ASSIGN(const DType dtype, TypeAttribute(op, "dtype", DType::kInt32));
+  GR_REQUIRE(dtype == DType::kInt32 || dtype == DType::kInt64, "it gives int32 or int64, not {}",
+             NameOf(dtype));
+  Emitter& emit = op.emit();
+  const std::int64_t classes = dims[1];
+  const Dims shape = {dims[0], op.Int("sample_size", 1)};
+  const ValueId chances = op.Op("Softmax", {emit.Cast(op.in(0), DType::kFloat64)});
+  const ValueId sums = op.Op("CumSum", {chances, IntegerScalar(op, 1)});
+  const ValueId targets = op.Op("Mul", {Draws(op, NewKey(op), 0, {DType::kFloat64, shape}),
+                                        emit.Slice(sums, 1, classes - 1, 1)});
+  // A binary search for the number of sums that each target reaches. None reaches the last.
+  ValueId reached = emit.Fill(0, {DType::kInt64, shape});
+  for (auto step = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(classes)));
+       step > 0; step /= 2) {
+    const ValueId ahead = op.Op("Add", {reached, IntegerScalar(op, step - 1)});
+    const ValueId probe = op.Op("Min", {ahead, IntegerScalar(op, classes - 1)});
+    const ValueId sum = op.Op("GatherElements", {sums, probe}, {{"axis", 1}});
+    reached = op.Op("Where", {op.Op("LessOrEqual", {sum, targets}),
+                              op.Op("Add", {probe, IntegerScalar(op, 1)}), reached});
+  }
+  return op.Return(emit.Cast(reached, dtype));
+}
+
+}  // namespace
+
+std::vector<OpDef> RandomOps() {
+  const auto normal = [](OpContext& op) { return Sample(op, Normal); };
+  std::vector<OpDef> defs = {
+      {"RandomNormal", 0, 0, normal},
+      {"RandomNormalLike", 1, 1, normal},
+      {"RandomUniform", 0, 0, [](OpContext& op) { return Sample(op, Uniform); }},
+      {"RandomUniformLike", 1, 1, RandomUniformLike},
+      {"Multinomial", 1, 1, Multinomial},
+  };
+  for (OpDef& def : defs) def.kind = OpDef::Kind::kOpaque;
+  return defs;
+}
+
+}  // namespace greenroom
