@@ -115,7 +115,7 @@ TEST_CASE("a convolution and its gradients agree with plain loops and difference
   }
 }
 
-TEST_CASE("Winograd's method agrees with oneDNN over several slabs, with a bias and an epilogue") {
+TEST_CASE("Winograd's method over several slabs agrees with packed weights, with an epilogue") {
   OpTrial trial;
   const auto noise = [&](const Dims& dims) {
     const Array array = trial.Noise(dims);
@@ -131,7 +131,7 @@ TEST_CASE("Winograd's method agrees with oneDNN over several slabs, with a bias 
   for (const bool constant : {false, true}) {
     const auto y =
         g.Op("Conv", {x, constant ? g.Constant(fed[1]) : w, bias}, {{"pads", Dims(4, 1)}});
-    g.Output(constant ? "direct" : "tiled", g.Op("Relu", {g.Op("Add", {y, residual})}));
+    g.Output(constant ? "packed" : "tiled", g.Op("Relu", {g.Op("Add", {y, residual})}));
   }
   Session session = Ok(trial.engine().Compile(Ok(g.Build())));
   CHECK(session.Describe().find("winograd") != std::string::npos);

@@ -1,9 +1,12 @@
-// Convolutions and the gradients of their inputs: float32 on oneDNN, and a plain loop for float64.
-// Activations are channels last from one layer to the next.
+// Convolutions and the gradients of their inputs: the choice of a kernel, oneDNN's for float32
+// where none of ours suits, and a plain loop for float64. Activations are channels last from one
+// layer to the next.
 
 #include <numeric>
 
 #include "base/errors.h"
+#include "device/cpu/epilogue.h"
+#include "device/cpu/packed_convolution.h"
 #include "device/cpu/primitive_builder.h"
 #include "device/cpu/window_axes.h"
 #include "device/cpu/winograd.h"
@@ -17,7 +20,7 @@ bool Supports(const Graph& graph, const Node& node) {
   const TensorType& input = graph.type(node.inputs[0]);
   if (input.dims.size() > 5) return false;
   if (input.dtype == DType::kFloat64) return node.expression.code.empty();
-  return input.dtype == DType::kFloat32 && SupportsEpilogue(graph, node);
+  return input.dtype == DType::kFloat32 && Epilogue<float>::Supports(node);
 }
 
 // Whether each input element spreads over a window of the output.
@@ -148,17 +151,21 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
       });
 }
 
+Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+  const bool single = request.output().dtype == DType::kFloat32;
+  if (request.constant(1) == nullptr) {
+    if (SuitsWinograd(request)) return BuildWinograd(request, context);
+  } else if (single && request.node.op == kernel_op::kConv) {
+    if (SuitsDepthwise(request)) return BuildDepthwise(request, context);
+    if (SuitsWinograd(request)) return BuildPackedWinograd(request, context);
+    if (request.node.Int("group") == 1) return BuildPackedConvolution(request, context);
+  }
+  if (!single) return BuildLoop(request, context);
+  return BuildPrimitive(request, context);
+}
+
 }  // namespace
 
-KernelDef ConvolutionKernel() {
-  return {Supports,
-          [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
-            // Constant weights are better packed once, by oneDNN.
-            if (request.constant(1) == nullptr && SuitsWinograd(request))
-              return BuildWinograd(request, context);
-            if (request.output().dtype == DType::kFloat64) return BuildLoop(request, context);
-            return BuildPrimitive(request, context);
-          }};
-}
+KernelDef ConvolutionKernel() { return {Supports, Build}; }
 
 }  // namespace greenroom::cpu

@@ -4,12 +4,14 @@
 
 #include "base/errors.h"
 #include "device/cpu/cpu_stream.h"
+#include "device/cpu/fused_attention.h"
 #include "device/cpu/host_memory.h"
 #include "device/cpu/image_kernels.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/signal_kernels.h"
 #include "device/cpu/storage_type_kernels.h"
 #include "device/cpu/vector_math.h"
+#include "graph/fused_ops.h"
 #include "graph/image_ops.h"
 #include "graph/kernel_ops.h"
 #include "graph/signal_ops.h"
@@ -108,6 +110,7 @@ class CpuDevice final : public Device {
       {kernel_op::kLayerNormTraining, LayerNormTrainingKernel()},
       {kernel_op::kLayerNormGrad, LayerNormGradKernel()},
       {kernel_op::kAttention, AttentionKernel()},
+      {kernel_op::kFusedAttention, FusedAttentionKernel()},
       {kernel_op::kAttentionGrad, AttentionGradKernel()},
       {kernel_op::kCrossEntropy, CrossEntropyKernel()},
       {kernel_op::kCrossEntropyGrad, CrossEntropyKernel()},

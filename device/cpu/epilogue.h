@@ -19,7 +19,9 @@ class Epilogue {
     return std::ranges::count(Epilogue(node).functions_, nullptr) == 0;
   }
 
-  explicit Epilogue(const Node& node) : expression_(node.expression) {
+  // The kernel itself applies the first `skipped` instructions.
+  explicit Epilogue(const Node& node, size_t skipped = 0) : expression_(node.expression) {
+    expression_.code.erase(expression_.code.begin(), expression_.code.begin() + skipped);
     for (const Instruction& instruction : expression_.code) {
       functions_.push_back(FindElementFunction<T>(instruction.opcode));
     }

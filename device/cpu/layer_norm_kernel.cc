@@ -1,37 +1,38 @@
-#include "device/cpu/primitive_builder.h"
+#include "device/cpu/kernels.h"
+#include "device/cpu/norm_loops.h"
 
 namespace greenroom::cpu {
 namespace {
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
-  const Dims& dims = request.output().dims;
-  const std::int64_t count = ElementCount(dims);
-  PrimitiveBuilder builder(request, context, 0.4 * static_cast<double>(count));
+template <class T>
+BuiltKernel Build(const KernelRequest& request, const Context& context) {
   // Rows are independent, so they may lie in any order.
-  const Slabs slabs = Slabs::Around(request.layouts[0], {std::ssize(dims) - 1}, /*innermost=*/true);
-  const dnnl::memory::desc rows = Describe(Layout::Dense({slabs.outer, slabs.length}));
-  builder.Read(DNNL_ARG_SRC, 0, slabs.layout, rows);
-  builder.Write(DNNL_ARG_DST, slabs.layout, rows);
-  builder.AllowInPlace();
-  auto flags = dnnl::normalization_flags::none;
-  if (request.has(1)) {
-    const Layout vector = Layout::Dense({slabs.length});
-    builder.Read(DNNL_ARG_SCALE, 1, vector, Describe(vector));
-    builder.Read(DNNL_ARG_SHIFT, 2, vector, Describe(vector));
-    flags = dnnl::normalization_flags::use_scale | dnnl::normalization_flags::use_shift;
-  }
-  return builder.Finish(dnnl::layer_normalization_forward::primitive_desc(
-      builder.engine(), dnnl::prop_kind::forward_inference, rows, rows,
-      request.node.Float("epsilon"), flags, builder.attributes()));
+  const Slabs slabs = Slabs::Around(request.layouts[0], {std::ssize(request.output().dims) - 1},
+                                    /*innermost=*/true);
+  KernelPlan plan = DensePlan(request, "highway");
+  plan.inputs[0] = plan.outputs[0] = slabs.layout;
+  plan.reuses = {{0, 0}};
+  const std::int64_t length = slabs.length;
+  const WorkSplit split(context, slabs.outer,
+                        static_cast<double>(slabs.outer) * (30 + 0.4 * static_cast<double>(length)),
+                        plan);
+  return MakeKernel(std::move(plan),
+                    [=, normalize = NormLoops<T>::Get().normalize,
+                     epsilon = request.node.Float("epsilon")](const LaunchArgs& args) {
+                      split.Run([&](std::int64_t begin, std::int64_t end) {
+                        T mean = 0;
+                        T rstd = 0;
+                        for (std::int64_t row = begin; row < end; ++row) {
+                          normalize(args.in<T>(0) + row * length, args.in<T>(1), args.in<T>(2),
+                                    epsilon, length, args.out<T>() + row * length, mean, rstd);
+                        }
+                      });
+                      return Status();
+                    });
 }
 
 }  // namespace
 
-KernelDef LayerNormKernel() {
-  return {[](const Graph& graph, const Node& node) {
-            return InputType(graph, node) == DType::kFloat32;
-          },
-          Build};
-}
+KernelDef LayerNormKernel() { return {TakesWideFloat, BuildFloat<Build<float>, Build<double>>}; }
 
 }  // namespace greenroom::cpu

@@ -1,21 +1,17 @@
-// Matrix products: the choice between oneDNN and our own tiles, and a plain loop for integers.
+// Matrix products: the choice between packed weights, tiles and oneDNN, and a plain loop for
+// integers.
 
 #include "base/errors.h"
 #include "device/cpu/epilogue.h"
+#include "device/cpu/packed_product.h"
 #include "device/cpu/primitive_builder.h"
 #include "device/cpu/tiled_matmul.h"
 
 namespace greenroom::cpu {
 namespace {
 
-// Whether oneDNN can pack the right-hand side once, at compile time.
-bool HasFixedWeights(const Graph& graph, const Node& node) {
-  const Tensor* const b = graph.constant(node.inputs[1]);
-  return b != nullptr && b->dtype() == DType::kFloat32 && b->dims().size() == 2;
-}
-
 bool Supports(const Graph& graph, const Node& node) {
-  if (InputType(graph, node) == DType::kFloat32) return SupportsEpilogue(graph, node);
+  if (InputType(graph, node) == DType::kFloat32) return Epilogue<float>::Supports(node);
   if (InputType(graph, node) == DType::kFloat64) return Epilogue<double>::Supports(node);
   return IsComputeType(InputType(graph, node)) && !node.inputs[2].valid() &&
          node.expression.code.empty();
@@ -77,9 +73,8 @@ Result<BuiltKernel> BuildPrimitive(const KernelRequest& request, const Context& 
     builder.Read(argument, input, std::move(layout), memory);
     return memory;
   };
-  const bool packs = HasFixedWeights(request.graph, request.node);
   const dnnl::memory::desc a = read(DNNL_ARG_SRC, 0);
-  const dnnl::memory::desc b = packs ? AnyFormat(request.input(1).dims) : read(DNNL_ARG_WEIGHTS, 1);
+  const dnnl::memory::desc b = read(DNNL_ARG_WEIGHTS, 1);
   const dnnl::memory::desc product = Describe(Layout::Dense(out_shape));
   builder.Write(DNNL_ARG_DST, Layout::Dense(out), product);
   builder.AddEpilogue(Layout::Dense(out), product);
@@ -97,8 +92,6 @@ Result<BuiltKernel> BuildPrimitive(const KernelRequest& request, const Context& 
   if (!primitive || (strided && std::string_view(primitive.impl_info_str()).starts_with("ref"))) {
     return Unsupported("oneDNN has no product of this shape");
   }
-  if (packs)
-    builder.ReadWeights([](const Layout& layout) { return layout; }, primitive.weights_desc());
   return builder.Finish(primitive);
 }
 
@@ -135,7 +128,6 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
 }
 
 bool PrefersOnednn(const KernelRequest& request) {
-  if (HasFixedWeights(request.graph, request.node)) return true;
   const Dims shape = OnednnShape(request, request.output().dims);
   // Our tiles would be mostly padding for a large product with a vector.
   const bool thin = shape.back() < 8 || shape[shape.size() - 2] < 4;
@@ -144,6 +136,10 @@ bool PrefersOnednn(const KernelRequest& request) {
 
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
   if (!IsFloat(request.output().dtype)) return BuildLoop(request, context);
+  if (request.output().dtype == DType::kFloat32 && request.constant(1) != nullptr &&
+      request.input(1).dims.size() == 2) {
+    return BuildPackedMatMul(request, context);
+  }
   if (PrefersOnednn(request)) {
     for (const bool strided : {true, false}) {
       Result<BuiltKernel> built = BuildPrimitive(request, context, strided);

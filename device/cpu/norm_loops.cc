@@ -110,7 +110,8 @@ void Normalize(const T* x, const T* scale, const T* bias, T epsilon, std::int64_
   const T factor = 1 / std::sqrt(hn::ReduceSum(tag, squares) / count + epsilon);
   ForEachVector<T>(length, [&](auto place) HWY_ATTR {
     const Vector<T> normal = (place.Load(x) - Splat(center)) * Splat(factor);
-    place.Store(hn::MulAdd(normal, place.Load(scale), place.Load(bias)), y);
+    place.Store(scale != nullptr ? hn::MulAdd(normal, place.Load(scale), place.Load(bias)) : normal,
+                y);
   });
   mean = center;
   rstd = factor;

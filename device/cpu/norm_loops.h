@@ -42,7 +42,8 @@ struct NormLoops {
   void (*add_moments)(const Moments<T>& moments, std::int64_t count);
   void (*map)(const ChannelMap<T>& map, std::int64_t count);
 
-  // On one row of a layer norm. The gradient adds to dscale and dbias.
+  // On one row of a layer norm, whose scale and bias may both be null. The gradient adds to dscale
+  // and dbias.
   void (*normalize)(const T* x, const T* scale, const T* bias, T epsilon, std::int64_t length, T* y,
                     T& mean, T& rstd);
   void (*normalize_gradient)(const T* dy, const T* x, const T* scale, T mean, T rstd,

@@ -156,11 +156,6 @@ Dims Gaps(Dims dilations) {
   return dilations;
 }
 
-bool SupportsEpilogue(const Graph& graph, const Node& node) {
-  return HasConstantWeights(graph, node) ? FitsPostOps(graph, node)
-                                         : Epilogue<float>::Supports(node);
-}
-
 class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
  public:
   PrimitiveKernel(const Context& context, bool parallel)

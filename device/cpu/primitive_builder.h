@@ -17,9 +17,6 @@ dnnl::memory::desc DescribeChannelsLast(const Dims& dims);
 // oneDNN counts the gaps in a dilated window, and ONNX the steps.
 Dims Gaps(Dims dilations);
 
-// Whether AddEpilogue can take that of the float32 product `node`, and it is worth it.
-bool SupportsEpilogue(const Graph& graph, const Node& node);
-
 // Makes a kernel of one oneDNN primitive. While it lives, the primitives that this thread creates
 // are made for the kernel's thread count. oneDNN's exceptions pass through it.
 class PrimitiveBuilder {
@@ -39,9 +36,6 @@ class PrimitiveBuilder {
   // Adds the node's epilogue to attributes(), or runs it after the primitive. Its operands lie as
   // the output does.
   void AddEpilogue(const Layout& layout, const dnnl::memory::desc& memory);
-
-  // Lets the output take the memory of input 0.
-  void AllowInPlace() { plan_.reuses = {{0, 0}}; }
 
   // Binds input 1, which `arrange` views as oneDNN's weights, in the format `packed`. Constant
   // weights are packed once, and others on each launch.

@@ -146,6 +146,15 @@ void Copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, st
         place.Store(place.Load(from.From(r, 0).data), to + r * stride);
       }
     }
+    // Only AVX-512 stores a part of a vector quickly on every processor.
+    if (HWY_TARGET <= HWY_AVX3 && done_columns < columns) {
+      const auto left = hn::FirstN(Tag<T>(), columns - done_columns);
+      for (std::int64_t r = 0; r < rows; ++r) {
+        hn::BlendedStore(hn::MaskedLoad(left, Tag<T>(), from.From(r, done_columns).data), left,
+                         Tag<T>(), to + r * stride + done_columns);
+      }
+      return;
+    }
   } else if constexpr (std::is_same_v<T, float>) {
     if (from.row_stride == 1) {
       done_rows = rows / 4 * 4;

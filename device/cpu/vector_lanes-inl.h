@@ -27,6 +27,11 @@ HWY_INLINE Vector<T> Splat(T value) {
   return hn::Set(Tag<T>(), value);
 }
 
+// It keeps NaN, because x86's minimum and maximum give their second operand if either is NaN.
+HWY_INLINE Vector<float> Clamped(Vector<float> x, float low, float high) {
+  return hn::Min(Splat(high), hn::Max(Splat(low), x));
+}
+
 // A place in a loop over arrays: a whole vector of elements from `at` on.
 template <class D>
 struct Whole {

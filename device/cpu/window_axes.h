@@ -34,6 +34,9 @@ struct WindowAxis {
   // The windows in which one tap does.
   Range WindowsInside(std::int64_t tap) const { return Inside(InputAt(0, tap), stride, output); }
 
+  // The windows in which all do. `end` may lie before `begin`.
+  Range WholeWindows() const { return {WindowsInside(0).begin, WindowsInside(taps - 1).end}; }
+
   // Which of `count` places, `step` apart from `first` on, are inside the input.
   Range Inside(std::int64_t first, std::int64_t step, std::int64_t count) const {
     const auto steps = [&](std::int64_t distance) {

@@ -1,0 +1,214 @@
+#include "device/cpu/packed_product.h"
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include "device/cpu/panel_format.h"
+#include "device/cpu/split_epilogue.h"
+#include "device/cpu/task_split.h"
+
+namespace greenroom::cpu {
+namespace {
+
+constexpr std::int64_t kStrip = PanelFormat::kStrip;
+constexpr std::int64_t kRowUnit = 6;
+
+double Nanoseconds(const ProductProblem& p) {
+  // A weight takes as long to come from memory as to meet several rows.
+  return 100 + static_cast<double>(p.rows + 8) * static_cast<double>(PaddedColumns(p.columns)) *
+                   static_cast<double>(p.depth + 8) / 45;
+}
+
+// A block of rows stays in the cache while the groups of columns pass by. A task takes one group,
+// and all the block or a piece of it.
+class Tasks {
+ public:
+  struct Task {
+    std::int64_t block_row;
+    std::int64_t block_rows;
+    std::int64_t row;
+    std::int64_t rows;
+    std::int64_t column;
+    std::int64_t columns;
+  };
+
+  Tasks(const ProductProblem& p, const PanelFormat& format, int threads)
+      : groups_(Cut::AtMost(p.columns, std::min(format.cached_columns(), 8 * kStrip), kStrip)),
+        blocks_(Cut::AtMost(p.rows, MostRows(p), kRowUnit)) {
+    // Small tasks at the end even out cores of unequal speed.
+    const std::int64_t wanted = threads > 1 ? 12 * threads : 1;
+    if (p.depth * p.columns <= kCachedWeights) {
+      while (count() < wanted && blocks_.size > 4 * kRowUnit) blocks_ = blocks_.Finer(kRowUnit);
+    }
+    if (count() < wanted) groups_ = Cut::AtMost(p.columns, kStrip, kStrip);
+    if (p.gather) {
+      blocks_ = blocks_.SharedBy(threads, groups_.count, kRowUnit, 4 * kRowUnit);
+    } else {
+      pieces_ =
+          std::clamp<std::int64_t>(blocks_.size / (4 * kRowUnit), 1, CeilDiv(wanted, count()));
+    }
+  }
+
+  std::int64_t count() const { return blocks_.count * groups_.count * pieces_; }
+  std::int64_t block_rows() const { return std::min(blocks_.size, blocks_.total); }
+
+  Task operator[](std::int64_t task) const {
+    const std::int64_t block = task / pieces_ / groups_.count;
+    const std::int64_t group = task / pieces_ % groups_.count;
+    const std::int64_t rows = blocks_.SizeOf(block);
+    const auto start = [&](std::int64_t piece) {
+      return std::min(rows, CeilDiv(rows, kRowUnit) * piece / pieces_ * kRowUnit);
+    };
+    const std::int64_t first = start(task % pieces_);
+    return {block * blocks_.size,         rows,
+            block * blocks_.size + first, start(task % pieces_ + 1) - first,
+            group * groups_.size,         groups_.SizeOf(group)};
+  }
+
+ private:
+  // In elements. So few weights stay in the second-level cache from one block to the next.
+  static constexpr std::int64_t kCachedWeights = 80 << 10;
+
+  static std::int64_t MostRows(const ProductProblem& p) {
+    if (p.depth * p.columns <= kCachedWeights) {
+      return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24, 192);
+    }
+    // Each block reads all the weights again, but a gathered one takes memory.
+    const std::int64_t least =
+        p.gather ? std::clamp<std::int64_t>((256 << 10) / p.depth, 1, 54) : 132;
+    return std::clamp<std::int64_t>(((p.gather ? 96 : 160) << 10) / p.depth, least, 264);
+  }
+
+  Cut groups_;
+  Cut blocks_;
+  std::int64_t pieces_ = 1;
+};
+
+class PackedProduct final : public Kernel {
+ public:
+  PackedProduct(const KernelRequest& request, const Context& context, ProductProblem problem,
+                KernelPlan& plan)
+      : p_(std::move(problem)),
+        workers_(context.workers),
+        format_(p_.depth),
+        biased_(request.has(2)),
+        epilogue_(request.node, /*can_add=*/true),
+        tasks_(p_, format_, ThreadsFor(Nanoseconds(p_), workers_)),
+        split_(context, tasks_.count(), Nanoseconds(p_), plan),
+        stride_(p_.gather ? CopiedStride(p_.depth) : p_.row_stride) {
+    plan.packings = {{1, Bytes(format_.SizeOf(p_.columns) * sizeof(float)),
+                      p_.arrangement + " in " + format_.Name()}};
+    if (p_.gather) {
+      plan.workspace = Bytes(split_.parts() * tasks_.block_rows() * stride_ * sizeof(float));
+    }
+    if (epilogue_.adds()) plan.reuses = {{0, kernel_op::kFirstEpilogueInput}};
+  }
+
+  Status Launch(const LaunchArgs& args) const override {
+    split_.Run([&](const TaskSplit::Turn& turn) { Run(args, turn); });
+    return {};
+  }
+
+  Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
+    // The last two axes make matrices, which lie one below the other.
+    Layout starts = p_.arrange_weights({constant.dims(), constant.layout().strides});
+    if (std::optional<Layout> flat = starts.Reshaped({p_.depth, p_.columns})) starts = *flat;
+    const size_t axis = starts.rank() - 2;
+    const std::int64_t rows = starts.dims[axis];
+    const MatrixView<float> first{constant.data<float>(), starts.strides[axis],
+                                  starts.strides[axis + 1]};
+    starts.dims.resize(axis);
+    starts.strides.resize(axis);
+    // A thread takes whole pages of the result, and several cache lines of each row of the source.
+    const Cut pieces =
+        Cut::AtMost(p_.columns, first.column_stride == 1 ? 4 * kStrip : kStrip, kStrip);
+    const int parts = ThreadsFor(static_cast<double>(p_.depth * p_.columns), workers_);
+    workers_.ParallelFor(parts, [&](int part) {
+      for (std::int64_t i = pieces.count * part / parts; i < pieces.count * (part + 1) / parts;
+           ++i) {
+        for (std::int64_t row = 0; row < p_.depth; row += rows) {
+          MatrixView<float> from = first.From(0, i * pieces.size);
+          from.data += starts.PositionOf(row / rows);
+          format_.Fill(from, row, rows, pieces.SizeOf(i),
+                       static_cast<float*>(to) + format_.SizeOf(i * pieces.size));
+        }
+      }
+    });
+    return {};
+  }
+
+ private:
+  std::span<const float> Weights(const LaunchArgs& args, const Tasks::Task& task) const {
+    return {args.in<float>(1) + format_.SizeOf(task.column),
+            static_cast<size_t>(format_.SizeOf(task.columns))};
+  }
+
+  // The task's first row.
+  const float* Rows(const LaunchArgs& args, const TaskSplit::Turn& turn,
+                    const Tasks::Task& task) const {
+    if (!p_.gather) return args.in<float>(0) + task.row * stride_;
+    float* const block =
+        static_cast<float*>(args.workspace) + turn.part * tasks_.block_rows() * stride_;
+    if (turn.previous == TaskSplit::kNone || tasks_[turn.previous].block_row != task.block_row) {
+      p_.gather(args, task.block_row, task.block_rows, block, stride_);
+    }
+    return block + (task.row - task.block_row) * stride_;
+  }
+
+  void Run(const LaunchArgs& args, const TaskSplit::Turn& turn) const {
+    const Tasks::Task task = tasks_[turn.task];
+    if (task.rows == 0) return;
+    const std::int64_t at = task.row * p_.columns + task.column;
+    format_.Multiply({.rows = task.rows,
+                      .columns = task.columns,
+                      .depth = p_.depth,
+                      .a = Rows(args, turn, task),
+                      .a_stride = stride_,
+                      .b = Weights(args, task).data(),
+                      .c = args.out<float>() + at,
+                      .c_stride = p_.columns,
+                      .bias = biased_ ? args.in<float>(2) + task.column : nullptr,
+                      .addend = epilogue_.addend(args, at),
+                      .clamp = epilogue_.clamp(),
+                      .upcoming = turn.next != TaskSplit::kNone ? Weights(args, tasks_[turn.next])
+                                                                : std::span<const float>()});
+    epilogue_.Finish(args, at, task.rows, task.columns, p_.columns);
+  }
+
+  const ProductProblem p_;
+  WorkerPool& workers_;
+  const PanelFormat format_;
+  const bool biased_;
+  const SplitEpilogue epilogue_;
+  const Tasks tasks_;
+  const TaskSplit split_;
+  const std::int64_t stride_;  // Of the rows that the product reads.
+};
+
+}  // namespace
+
+BuiltKernel BuildPackedProduct(const KernelRequest& request, const Context& context,
+                               ProductProblem problem, KernelPlan plan) {
+  auto kernel = std::make_unique<PackedProduct>(request, context, std::move(problem), plan);
+  return {std::move(kernel), std::move(plan)};
+}
+
+BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& context) {
+  const Dims& weights = request.input(1).dims;
+  ProductProblem problem{.rows = ElementCount(request.output().dims) / weights[1],
+                         .depth = weights[0],
+                         .columns = weights[1],
+                         .arrange_weights = [](const Layout& layout) { return layout; },
+                         .arrangement = "matrix",
+                         .row_stride = weights[0]};
+  KernelPlan plan = DensePlan(request, "highway packed");
+  const std::optional<Layout> flat = request.layouts[0].Reshaped({problem.rows, problem.depth});
+  if (flat && (flat->strides[1] == 1 || problem.depth == 1)) {
+    plan.inputs[0] = request.layouts[0];
+    problem.row_stride = flat->strides[0];
+  }
+  return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
+}
+
+}  // namespace greenroom::cpu

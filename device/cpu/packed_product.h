@@ -1,0 +1,39 @@
+// Float32 products with constant weights, which are packed once, in a format that suits every
+// number of rows. Building one generates no code, so it costs about a microsecond.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "device/cpu/kernels.h"
+
+namespace greenroom::cpu {
+
+// A node's work as a matrix of rows x depth times one of depth x columns. The product, and each
+// operand of the epilogue, is a dense matrix.
+struct ProductProblem {
+  std::int64_t rows;
+  std::int64_t depth;
+  std::int64_t columns;
+
+  // Views the weights with the columns last, and the other axes in the order of the depth.
+  std::function<Layout(const Layout&)> arrange_weights;
+  std::string arrangement;  // Tells that order from others.
+
+  // The rows lie in input 0, this far apart, unless `gather` is set. That writes `count` of them,
+  // from `first` on, `stride` apart.
+  std::int64_t row_stride = 0;
+  std::function<void(const LaunchArgs& args, std::int64_t first, std::int64_t count, float* to,
+                     std::int64_t stride)>
+      gather;
+};
+
+// `plan` has the layouts.
+BuiltKernel BuildPackedProduct(const KernelRequest& request, const Context& context,
+                               ProductProblem problem, KernelPlan plan);
+
+// For a MatMul whose right side is a constant matrix.
+BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& context);
+
+}  // namespace greenroom::cpu

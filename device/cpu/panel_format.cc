@@ -1,0 +1,70 @@
+#include "device/cpu/panel_format.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+
+namespace greenroom::cpu {
+namespace {
+
+// In elements. Two of them fill a small second-level cache.
+constexpr std::int64_t kBlockSize = 32 << 10;
+
+}  // namespace
+
+PanelFormat::PanelFormat(std::int64_t depth)
+    : depth_(Cut::AtMost(depth, kBlockSize / kStrip, 16)) {}
+
+std::int64_t PanelFormat::cached_columns() const {
+  return std::max<std::int64_t>(1, kBlockSize / kStrip / depth_.total) * kStrip;
+}
+
+std::string PanelFormat::Name() const { return Format("panels of {}", panels_.width); }
+
+void PanelFormat::Fill(MatrixView<float> from, std::int64_t first, std::int64_t rows,
+                       std::int64_t columns, float* packed) const {
+  constexpr float kZero = 0;
+  for (std::int64_t row = first; row < first + rows;) {
+    const std::int64_t block = row / depth_.size;
+    const std::int64_t top = block * depth_.size;
+    const std::int64_t height = depth_.SizeOf(block);
+    // Few enough for a transposition to stay in the first-level cache.
+    const std::int64_t count = std::min({top + height - row, first + rows - row, kStrip});
+    for (std::int64_t column = 0; column < columns; column += panels_.width) {
+      const std::int64_t strip = column / kStrip * kStrip;
+      const std::int64_t used = std::min(panels_.width, columns - column);
+      const std::int64_t width = Padded(used);
+      float* const to = packed + SizeOf(strip) + top * Padded(std::min(kStrip, columns - strip)) +
+                        (column - strip) * height + (row - top) * width;
+      copies_.copy(from.From(row - first, column), count, used, to, width);
+      if (used < width) copies_.copy({&kZero, 0, 0}, count, width - used, to + used, width);
+    }
+    row += count;
+  }
+}
+
+void PanelFormat::Multiply(const PanelProduct& product) const {
+  const std::int64_t group = cached_columns();
+  const float* const end = product.b + SizeOf(product.columns);
+  PanelProduct part = product;
+  for (std::int64_t column = 0; column < product.columns; column += group) {
+    part.columns = std::min(group, product.columns - column);
+    part.c = product.c + column;
+    part.bias = product.bias != nullptr ? product.bias + column : nullptr;
+    part.addend = product.addend != nullptr ? product.addend + column : nullptr;
+    for (std::int64_t block = 0; block < depth_.count; ++block) {
+      part.a = product.a + block * depth_.size;
+      part.depth = depth_.SizeOf(block);
+      part.clamp = block + 1 == depth_.count ? product.clamp : nullptr;
+      const float* const next = part.b + part.depth * Padded(part.columns);
+      const std::span<const float> rest = next < end ? std::span(next, end) : product.upcoming;
+      part.upcoming = rest.first(std::min<size_t>(rest.size(), depth_.size * group));
+      panels_.multiply(part);
+      part.b = next;
+      part.bias = nullptr;
+      part.addend = part.c;
+    }
+  }
+}
+
+}  // namespace greenroom::cpu
