@@ -97,6 +97,8 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
   if (const size_t scatters = ScatterInPlace(graph, supports); scatters > 0)
     Note("scatter in place", Format("{} write into their variables", scatters));
   if (options_.fusion) {
+    Note("recognise functions", Format("{} recognised", RecognizeFunctions(graph, supports)));
+    Note("fuse attention", Format("{} fused", FuseAttention(graph, supports)));
     GR_ASSIGN(const size_t folded, FoldChannelScales(graph));
     Note("fold channel scales", Format("{} folded into weights", folded));
     Note("fuse epilogues", Format("{} fused into products", FuseEpilogues(graph, supports)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "graph/kernel_ops.h"
 #include "graph/passes/passes.h"
@@ -19,6 +20,45 @@ struct Follower {
   ValueId other;    // The other operand, if there is one.
 };
 
+// Whether the view `node` keeps the row-major order of the elements.
+bool KeepsOrder(const Graph& graph, const Node& node) {
+  if (node.op != kernel_op::kTranspose) return node.op == kernel_op::kReshape;
+  return Layout::Dense(graph.type(node.inputs[0]).dims).Transposed(node.Ints("perm")).IsDense();
+}
+
+// If `value` only regroups the rows of a product with one matrix, regroups those of its left
+// operand instead, so that the product computes `value` itself.
+void HoistRegrouping(Graph& graph, const IdVector<ValueId, NodeId>& producers,
+                     const IdVector<ValueId, std::uint32_t>& uses, ValueId value) {
+  constexpr int kMostViews = 4;
+  ValueId source = value;
+  for (int views = 0; views < kMostViews && producers[source].valid(); ++views) {
+    const Node& view = graph.nodes[producers[source]];
+    if (!view.after.empty() || !KeepsOrder(graph, view) || uses[view.inputs[0]] != 1) break;
+    source = view.inputs[0];
+  }
+  if (source == value || !producers[source].valid()) return;
+  Node& product = graph.nodes[producers[source]];
+  if (product.op != kernel_op::kMatMul || product.inputs.size() > kernel_op::kFirstEpilogueInput) {
+    return;
+  }
+  const Dims& weights = graph.type(product.inputs[1]).dims;
+  Dims rows = graph.type(value).dims;
+  if (graph.constant(product.inputs[0]) != nullptr || weights.size() != 2 || rows.size() < 2 ||
+      rows.back() != weights[1])
+    return;
+  rows.back() = weights[0];
+  // `source` becomes the regrouped operand, and the views between are dead.
+  graph.values[source].type.dims = std::move(rows);
+  Node& moved = graph.nodes[producers[value]];
+  moved = std::exchange(product, {.name = product.name,
+                                  .op = std::string(kernel_op::kReshape),
+                                  .inputs = {product.inputs[0]},
+                                  .outputs = {source}});
+  moved.inputs[0] = source;
+  moved.outputs = {value};
+}
+
 // Calls `absorb` on each Follower, and replaces the pair with the node that it returns, if any.
 // That node stands where the follower did, after everything that it reads.
 size_t AbsorbFollowers(Graph& graph, FunctionRef<std::optional<Node>(const Follower&)> absorb) {
@@ -33,6 +73,7 @@ size_t AbsorbFollowers(Graph& graph, FunctionRef<std::optional<Node>(const Follo
     for (size_t position = 0; position < node.inputs.size(); ++position) {
       const ValueId input = node.inputs[position];
       if (!producers[input].valid() || uses[input] != 1) continue;
+      HoistRegrouping(graph, producers, uses, input);
       Node& product = graph.nodes[producers[input]];
       if (!IsProduct(product) || graph.type(input) != graph.type(node.outputs[0])) continue;
       const ValueId other = node.inputs.size() == 2 ? node.inputs[1 - position] : ValueId();
