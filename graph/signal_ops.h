@@ -32,8 +32,9 @@ inline constexpr std::string_view kCumProd = "CumProd";  // As kCumSum.
 // (float64 [..., n, n]) -> [...]
 inline constexpr std::string_view kDeterminant = "Determinant";
 
-// (int64 [rows, length]) -> float32 [rows, columns], how often each n-gram occurs: items, the
-// n-grams end to end; sizes and columns, with one entry for each n-gram; max_skip_count.
+// (int64 [rows, length]) -> float32 [rows, columns]. Each time that an n-gram occurs, or with
+// `once` if it does at all, its weight goes to its column: items, the n-grams end to end; sizes,
+// columns and weights, with one entry for each n-gram; max_skip_count; once.
 inline constexpr std::string_view kCountNgrams = "CountNgrams";
 
 }  // namespace kernel_op

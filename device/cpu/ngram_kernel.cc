@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "device/cpu/signal_kernels.h"
 
@@ -13,17 +14,18 @@ namespace {
 // The pool as a tree of prefixes. Prefix 0 is the empty one.
 class NgramTree {
  public:
-  explicit NgramTree(const Node& node) {
+  explicit NgramTree(const Node& node) : once_(node.Int("once") != 0) {
     const std::int64_t* item = node.Ints("items").data();
     const Dims& sizes = node.Ints("sizes");
     const Dims& columns = node.Ints("columns");
+    const auto& weights = std::get<std::vector<float>>(node.attributes.find("weights")->second);
     for (size_t ngram = 0; ngram < sizes.size(); ++ngram) {
       size_t prefix = 0;
       for (std::int64_t i = 0; i < sizes[ngram]; ++i) {
         prefix = longer_.try_emplace({prefix, *item++}, longer_.size() + 1).first->second;
       }
-      columns_.resize(longer_.size() + 1, kNoColumn);
-      columns_[prefix] = columns[ngram];
+      entries_.resize(longer_.size() + 1);
+      entries_[prefix] = {columns[ngram], weights[ngram]};
     }
   }
 
@@ -36,17 +38,22 @@ class NgramTree {
         const auto found = longer_.find({prefix, row[at]});
         if (found == longer_.end()) break;
         prefix = found->second;
-        if (columns_[prefix] != kNoColumn && (at > start || distance == 1))
-          ++counts[columns_[prefix]];
+        const auto [column, weight] = entries_[prefix];
+        if (column >= 0 && (at > start || distance == 1))
+          counts[column] = once_ ? weight : counts[column] + weight;
       }
     }
   }
 
  private:
-  static constexpr std::int64_t kNoColumn = -1;
+  struct Entry {
+    std::int64_t column = -1;  // None, for a prefix that is no n-gram.
+    float weight = 0;
+  };
 
+  bool once_;
   std::map<std::pair<size_t, std::int64_t>, size_t> longer_;  // By a prefix and the next item.
-  Dims columns_;                                              // By prefix.
+  std::vector<Entry> entries_;                                // By prefix.
 };
 
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {

@@ -12,7 +12,7 @@ namespace greenroom {
 namespace {
 
 // The kernel's attributes: those n-grams of the pool whose size counts.
-Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns) {
+Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns, const std::string& mode) {
   const std::int64_t shortest = op.Int("min_gram_length", 0);
   const std::int64_t longest = op.Int("max_gram_length", 0);
   const std::int64_t skips = op.Int("max_skip_count", 0);
@@ -22,6 +22,11 @@ Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns) {
   const Dims starts = Concatenated(op.Ints("ngram_counts", {}), {std::ssize(pool)});
   GR_REQUIRE(starts[0] >= 0 && std::ranges::is_sorted(starts),
              "ngram_counts must ascend within the pool's {} items", pool.size());
+  using Floats = std::vector<float>;
+  const Floats given = op.Find<Floats>("weights").value_or(Floats(all_columns.size(), 1));
+  GR_REQUIRE(given.size() == all_columns.size(), "it has {} weights for {} ngram_indexes",
+             given.size(), all_columns.size());
+  Floats weights;
   Dims items;
   Dims sizes;
   Dims columns;
@@ -37,10 +42,12 @@ Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns) {
       items.insert(items.end(), pool.begin() + first, pool.begin() + first + size);
       sizes.push_back(size);
       columns.push_back(all_columns[ngram]);
+      weights.push_back(mode == "TF" ? 1 : given[ngram]);
     }
   }
-  return Attributes{
-      {"items", items}, {"sizes", sizes}, {"columns", columns}, {"max_skip_count", skips}};
+  return Attributes{{"items", items},          {"sizes", sizes},
+                    {"columns", columns},      {"weights", weights},
+                    {"max_skip_count", skips}, {"once", static_cast<std::int64_t>(mode == "IDF")}};
 }
 
 Status TfIdfVectorizer(OpContext& op) {
@@ -54,24 +61,16 @@ Status TfIdfVectorizer(OpContext& op) {
   GR_REQUIRE(!columns.empty() && std::ranges::min(columns) >= 0 &&
                  std::ranges::max(columns) < std::int64_t{1} << 40,
              "ngram_indexes must be a list of positions");
-  GR_ASSIGN(Attributes attributes, ReadPool(op, columns));
+  GR_ASSIGN(Attributes attributes, ReadPool(op, columns, mode));
 
   Emitter& emit = op.emit();
   const std::int64_t width = std::ranges::max(columns) + 1;
   const TensorType type{DType::kFloat32, {dims.size() == 2 ? dims[0] : 1, width}};
   const ValueId rows =
       emit.Reshape(emit.Cast(op.in(0), DType::kInt64), {type.dims[0], dims.back()});
-  ValueId y = dims.back() == 0
-                  ? emit.Fill(0, type)
-                  : emit.Kernel(kernel_op::kCountNgrams, {rows}, std::move(attributes), type);
-  if (mode == "IDF") y = op.Op("Sign", {y});
-  // ONNX's reference and ONNX Runtime both take a weight for each column, not for each n-gram.
-  if (const auto weights = op.Find<std::vector<float>>("weights"); weights && mode != "TF") {
-    GR_REQUIRE(std::ssize(*weights) >= width, "it has {} weights for {} columns", weights->size(),
-               width);
-    const ValueId all = emit.Constant(Tensor::From({std::ssize(*weights)}, *weights));
-    y = op.Op("Mul", {y, emit.Slice(all, 0, 0, width)});
-  }
+  const ValueId y = dims.back() == 0
+                        ? emit.Fill(0, type)
+                        : emit.Kernel(kernel_op::kCountNgrams, {rows}, std::move(attributes), type);
   return op.Return(emit.Reshape(y, Concatenated(DimsBetween(dims, 0, dims.size() - 1), {width})));
 }
 
