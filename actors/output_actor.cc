@@ -4,24 +4,9 @@
 
 #include "actors/executor.h"
 #include "base/errors.h"
-#include "graph/strided_copy.h"
+#include "graph/copy_elements.h"
 
 namespace greenroom {
-namespace {
-
-// `from` is dense. `to` may have any strides and alignment.
-void CopyInto(const Tensor& to, const Tensor& from) {
-  const auto as_bytes = [&](Layout layout) {
-    const auto element = static_cast<std::int64_t>(SizeOf(to.dtype()));
-    for (std::int64_t& stride : layout.strides) stride *= element;
-    layout.dims.push_back(element);
-    layout.strides.push_back(1);
-    return Layout{layout.dims, layout.strides};
-  };
-  StridedCopy(as_bytes(from.layout()), as_bytes(to.layout()), 1).Run(from.data(), to.data());
-}
-
-}  // namespace
 
 void OutputActor::Receive(const Message& /*message*/) {
   Run& run = *step_.run;
@@ -68,7 +53,7 @@ Status OutputActor::Deliver() {
       GR_ASSIGN(run.outputs[i], run.outputs[i].Clone());
     }
   }
-  for (const size_t i : astray) CopyInto(buffers[i], run.outputs[i]);
+  for (const size_t i : astray) CopyElements(buffers[i], run.outputs[i]);
   run.outputs = buffers;
   return {};
 }

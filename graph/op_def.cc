@@ -14,12 +14,12 @@ using OpTable = std::map<std::string, std::shared_ptr<const OpDef>, std::less<>>
 const OpTable& Table() {
   static const OpTable* const kTable = [] {
     auto* table = new OpTable;
-    for (const auto family : {ElementwiseOps, CastOps,      QuantizeOps,      QuantizedProductOps,
-                              ViewOps,        GeneratorOps, IndexOps,         ResizeOps,
-                              ImageOps,       SamplingOps,  SelectionOps,     ReduceOps,
-                              MatrixOps,      WindowOps,    NormalizationOps, ScatterOps,
-                              TrainingOps,    EinsumOps,    RecurrentOps,     SignalOps,
-                              RandomOps,      PositionOps,  NgramOps}) {
+    for (const auto family :
+         {ElementwiseOps,   FlowOps,      CastOps,     QuantizeOps, QuantizedProductOps,
+          ViewOps,          GeneratorOps, IndexOps,    ResizeOps,   ImageOps,
+          SamplingOps,      SelectionOps, ReduceOps,   MatrixOps,   WindowOps,
+          NormalizationOps, ScatterOps,   TrainingOps, EinsumOps,   RecurrentOps,
+          SignalOps,        RandomOps,    PositionOps, NgramOps}) {
       for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
     }
     return table;

@@ -55,7 +55,7 @@ Status CheckSources(const Graph& graph, const IdVector<ValueId, NodeId>& produce
     }
   }
   for (const Graph::Output& output : graph.outputs) {
-    if (dangles(output.value)) {
+    if (!output.value.valid() || dangles(output.value)) {
       return InvalidArgument("nothing provides the output {}", Quoted(output.name));
     }
   }

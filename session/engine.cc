@@ -83,7 +83,7 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
 }
 
 Result<Session> Engine::Compile(const Model& model, const CompileOptions& options) const {
-  return Session::State::Compile(state_, nullptr, model, options);
+  return Session::State::Create(state_, nullptr, model, options);
 }
 
 Result<std::vector<OpTensor>> Engine::RunOp(std::string_view op, std::vector<OpTensor> inputs,

@@ -95,9 +95,9 @@ class Engine {
   // devices, and returns how much.
   Bytes Trim() const;
 
-  // Lets the runs on the device finish (those that read a queue are ended), saves its sessions'
-  // variables on the host, and frees its memory. Those sessions can run no more; compiling for the
-  // device opens it again.
+  // Lets the runs on the device finish (those that read a queue or have several stages are ended),
+  // saves its sessions' variables on the host, and frees its memory. Those sessions can run no
+  // more; compiling for the device opens it again.
   Status ReleaseDevice(const std::string& device) const;
   Status ReleaseAllDevices() const;
 

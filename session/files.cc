@@ -91,6 +91,14 @@ Result<Tensor> LoadTensor(const std::string& path) {
   return CatchExceptions([&] { return npy ? ReadNpy(path) : ReadOnnxTensor(path); });
 }
 
+Result<RunValue> LoadValue(const std::string& path, const InputSpec& spec) {
+  GR_ASSIGN(const bool npy, IsNpy(path));
+  if (!npy && (spec.is_sequence || spec.is_optional))
+    return CatchExceptions([&] { return ReadOnnxValue(path, spec); });
+  GR_ASSIGN(Tensor tensor, LoadTensor(path));
+  return spec.is_sequence ? RunValue(Sequence{std::move(tensor)}) : RunValue(std::move(tensor));
+}
+
 Status SaveTensor(const std::string& path, const Tensor& tensor, const std::string& name) {
   GR_ASSIGN(const bool npy, IsNpy(path));
   return CatchExceptions([&] {

@@ -1,6 +1,9 @@
 #include "session/session.h"
 
+#include <malloc.h>
+
 #include "base/errors.h"
+#include "session/dynamic/dynamic_graph.h"
 #include "session/state.h"
 
 namespace greenroom {
@@ -11,6 +14,32 @@ std::vector<TensorInfo> Infos(const std::vector<Program::Port>& ports) {
   infos.reserve(ports.size());
   for (const Program::Port& port : ports) infos.push_back({port.name, port.type});
   return infos;
+}
+
+// A session that is not dynamic has tensors alone.
+std::shared_ptr<Run> RunOnValues(bool dynamic, std::vector<RunValue> inputs, RunOptions options) {
+  auto run = std::make_shared<Run>(std::vector<Tensor>(), nullptr, std::move(options));
+  for (size_t i = 0; !dynamic && i < inputs.size(); ++i) {
+    auto* const tensor = std::get_if<Tensor>(&inputs[i]);
+    if (tensor == nullptr) run->Fail(InvalidArgument("input {} must be a tensor", i));
+    run->inputs.push_back(tensor != nullptr ? std::move(*tensor) : Tensor());
+  }
+  if (dynamic) run->values = std::move(inputs);
+  return run;
+}
+
+std::vector<RunValue> OutputValues(const Run& run) {
+  return run.values ? *run.values : std::vector<RunValue>(run.outputs.begin(), run.outputs.end());
+}
+
+void Count(const CompiledGraph& graph, SessionStats& stats) {
+  const Program& program = graph.executor->program();
+  stats.kernels += program.launches.size();
+  stats.actors += program.actor_count();
+  stats.planned_bytes = std::max(stats.planned_bytes, graph.report.memory.front().peak());
+  stats.planned_slowdown = std::max(stats.planned_slowdown, graph.report.slowdown);
+  for (const CompileReport::Stage& stage : graph.report.stages)
+    stats.compile_ms += stage.milliseconds;
 }
 
 }  // namespace
@@ -30,6 +59,11 @@ Result<std::vector<Tensor>> RunHandle::Wait() const {
   return run_->outputs;
 }
 
+Result<std::vector<RunValue>> RunHandle::WaitForValues() const {
+  GR_TRY(Wait().status());
+  return OutputValues(*run_);
+}
+
 Status RunHandle::WaitUntilQueued() const {
   GR_TRY(witness_.Check());
   workers_->WorkUntil(run_->queued, run_.get(), [] {});
@@ -46,26 +80,41 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 std::vector<TensorInfo> Session::inputs() const {
-  return Infos(state_->executor->program().inputs);
+  if (state_->dynamic == nullptr) return Infos(state_->executor->program().inputs);
+  std::vector<TensorInfo> infos;
+  for (const InputSpec& spec : state_->dynamic->executor.inputs())
+    infos.push_back(
+        {spec.name, {spec.dtype, spec.has_rank ? spec.dims : Dims{InputSpec::kUnknown}}});
+  return infos;
 }
 std::vector<TensorInfo> Session::outputs() const {
-  return Infos(state_->executor->program().outputs);
+  return state_->dynamic ? state_->dynamic->outputs : Infos(state_->executor->program().outputs);
 }
 std::vector<TensorInfo> Session::variables() const {
-  return Infos(state_->executor->program().variables);
+  return state_->dynamic ? state_->dynamic->variables
+                         : Infos(state_->executor->program().variables);
 }
 
+bool Session::is_dynamic() const { return state_->dynamic != nullptr; }
+
 Result<std::vector<Tensor>> Session::Run(std::vector<Tensor> inputs, RunOptions options) {
-  GR_TRY(state_->engine->DrainOps());
   const auto run = std::make_shared<greenroom::Run>(std::move(inputs), nullptr, std::move(options));
-  // Submitted from inside the pool, so that the first message wakes no other thread.
-  Await(*state_->engine->runtime.workers(), *run, [&] { state_->executor->Submit(run); });
-  GR_TRY(run->outcome);
+  GR_TRY(state_->RunToEnd(run));
   return std::move(run->outputs);
 }
 
 RunHandle Session::RunAsync(std::vector<Tensor> inputs, RunOptions options) {
   return Submit(std::make_shared<greenroom::Run>(std::move(inputs), nullptr, std::move(options)));
+}
+
+Result<std::vector<RunValue>> Session::RunValues(std::vector<RunValue> inputs, RunOptions options) {
+  const auto run = RunOnValues(is_dynamic(), std::move(inputs), std::move(options));
+  GR_TRY(state_->RunToEnd(run));
+  return OutputValues(*run);
+}
+
+RunHandle Session::RunValuesAsync(std::vector<RunValue> inputs, RunOptions options) {
+  return Submit(RunOnValues(is_dynamic(), std::move(inputs), std::move(options)));
 }
 
 RunHandle Session::RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options) {
@@ -79,60 +128,85 @@ RunHandle Session::RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions opti
 RunHandle Session::Submit(std::shared_ptr<greenroom::Run> run) {
   EngineState& engine = *state_->engine;
   run->Fail(engine.DrainOps());
-  if (!engine.witness.forked()) state_->executor->Submit(run);
+  if (!engine.witness.forked()) state_->Submit(run);
   return {engine.witness, std::move(run), engine.runtime.workers()};
 }
 
 Result<Tensor> Session::ReadVariable(const std::string& name) {
   GR_TRY(state_->engine->DrainOps());
-  return CatchExceptions([&] { return state_->executor->variables().Read(name); });
+  return CatchExceptions([&] { return state_->family->variables.Read(name); });
 }
 
 Status Session::WriteVariable(const std::string& name, const Tensor& value) {
   GR_TRY(state_->engine->DrainOps());
-  return CatchExceptions([&] { return state_->executor->variables().Write(name, value); });
+  return CatchExceptions([&] { return state_->family->variables.Write(name, value); });
 }
 
 Result<Tensor> Session::ViewVariable(const std::string& name) {
   GR_TRY(state_->engine->DrainOps());
-  return CatchExceptions([&] { return state_->executor->variables().View(name); });
+  return CatchExceptions([&] { return state_->family->variables.View(name); });
 }
 
 Result<Session> Session::AddGraph(const Model& model, const CompileOptions& options) {
-  return State::Compile(state_->engine, state_->executor->family(), model, options);
+  return State::Create(state_->engine, state_->family, model, options);
 }
 
 const CompileReport& Session::report() const { return state_->report; }
 
+Status Session::Prepare(const std::vector<Tensor>& inputs) {
+  if (!is_dynamic()) return {};
+  return state_->engine->Guarded([&] { return state_->dynamic->CompileFirstStage(inputs); });
+}
+
+Bytes Session::Trim() {
+  Bytes released;
+  if (state_->engine->witness.forked()) return released;
+  if (state_->dynamic != nullptr) state_->dynamic->cache.Shrink(1);
+  for (const auto& pool : state_->pools) released += pool->Trim();
+  malloc_trim(0);  // The programs themselves were on the heap.
+  return released;
+}
+
 SessionStats Session::stats() const {
-  const Program& program = state_->executor->program();
-  const MemoryStats memory = state_->engine->witness.forked()
-                                 ? MemoryStats()
-                                 : program.devices.front()->allocator()->stats();
-  SessionStats stats{.kernels = program.launches.size(),
-                     .actors = program.actor_count(),
-                     .peak_bytes = memory.peak_in_use,
-                     .transient_bytes = memory.peak_transient,
-                     .planned_bytes = state_->report.memory.front().peak(),
-                     .planned_slowdown = state_->report.slowdown};
-  for (const CompileReport::Stage& stage : state_->report.stages)
-    stats.compile_ms += stage.milliseconds;
+  const bool forked = state_->engine->witness.forked();
+  const MemoryStats memory = forked ? MemoryStats() : state_->pools.front()->stats();
+  SessionStats stats{.peak_bytes = memory.peak_in_use, .transient_bytes = memory.peak_transient};
+  if (state_->dynamic == nullptr) {
+    Count(*state_, stats);
+  } else if (!forked) {
+    for (const auto& stage : state_->dynamic->cache.Latest()) Count(stage->compiled, stats);
+  }
   return stats;
 }
 
 std::string Session::Describe() const {
-  return DescribeAsText(state_->executor->program(), state_->report);
+  if (state_->dynamic == nullptr)
+    return DescribeAsText(state_->executor->program(), state_->report);
+  return state_->engine->witness.forked() ? "" : state_->dynamic->Describe();
 }
 
 std::string Session::DescribeAsDot() const {
-  return greenroom::DescribeAsDot(state_->executor->program());
+  if (state_->dynamic == nullptr) return greenroom::DescribeAsDot(state_->executor->program());
+  std::string graphs;
+  if (state_->engine->witness.forked()) return graphs;
+  for (const auto& stage : state_->dynamic->cache.Latest())
+    graphs += greenroom::DescribeAsDot(stage->executor->program());
+  return graphs;
 }
 
 Result<std::string> Session::TraceJson() const {
-  const Trace* const trace = state_->executor->trace();
-  if (trace == nullptr) return InvalidArgument("the session was compiled without record_trace");
-  return state_->engine->Guarded(
-      [&]() -> Result<std::string> { return trace->ToJson(state_->executor->program()); });
+  if (!state_->records_trace)
+    return InvalidArgument("the session was compiled without record_trace");
+  return state_->engine->Guarded([&]() -> Result<std::string> {
+    if (state_->dynamic == nullptr)
+      return state_->executor->trace()->ToJson(state_->executor->program());
+    const auto stages = state_->dynamic->cache.All();
+    std::vector<std::pair<const Trace*, const Program*>> traces;
+    traces.reserve(stages.size());
+    for (const auto& stage : stages)
+      traces.emplace_back(stage->executor->trace(), &stage->executor->program());
+    return Trace::ToJson(traces);
+  });
 }
 
 }  // namespace greenroom

@@ -65,7 +65,8 @@ class RunHandle {
 // It is one program for one set of input shapes, unless it is dynamic: see
 // CompileOptions::dynamic_shapes, which control flow, sequences, optionals and ops whose sizes
 // depend on data imply. A dynamic session reads the model's constants for as long as it lives, and
-// lists its ports as the model declares them, with InputSpec::kUnknown for what is open.
+// lists its ports as the model declares them, with InputSpec::kUnknown for what is open. Beside
+// DeviceInterop::outputs it takes RunOptions::outputs as those buffers' types, and checks them.
 //
 // Inputs are read in place and must not change until the run ends. Outputs stay valid for as long
 // as the caller keeps them, and count against the memory budget until then.
@@ -78,14 +79,21 @@ class Session {
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
   std::vector<TensorInfo> variables() const;
+  bool is_dynamic() const;
 
   // `inputs` are in the order of inputs(). These return the last step's outputs.
   Result<std::vector<Tensor>> Run(std::vector<Tensor> inputs, RunOptions options = {});
   RunHandle RunAsync(std::vector<Tensor> inputs, RunOptions options = {});
-  // For a model that takes or gives sequences or optionals.
+  // For a model that takes or gives sequences or optionals. Where outputs are listed as tensors, an
+  // empty one stands for each of those.
+  Result<std::vector<RunValue>> RunValues(std::vector<RunValue> inputs, RunOptions options = {});
   RunHandle RunValuesAsync(std::vector<RunValue> inputs, RunOptions options = {});
   // Runs a step on each batch of `queue`, in the background.
   RunHandle RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options = {});
+
+  // Compiles now what a dynamic session's run on `inputs`, which are on the host, would compile
+  // first. So the run's deadline need not allow for that.
+  Status Prepare(const std::vector<Tensor>& inputs);
 
   // Compiles another graph for this session's device, whatever `options` name. A variable that one
   // of the session's graphs has under the same name is shared, with its present value; so is an
@@ -110,7 +118,8 @@ class Session {
   // What compilation did, as text and for Graphviz. They are for people; their form may change.
   std::string Describe() const;
   std::string DescribeAsDot() const;
-  // Everything since compilation, in Chrome's trace format. Needs CompileOptions::record_trace.
+  // Everything since compilation, in Chrome's trace format; of a dynamic session, what the programs
+  // that it still keeps did. Needs CompileOptions::record_trace.
   Result<std::string> TraceJson() const;
 
   // For the runner and tests. It is not part of the public API, and may change.

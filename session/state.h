@@ -47,26 +47,44 @@ struct EngineState {
   std::shared_ptr<Device> swap_files;  // Null without a swap directory.
 };
 
-struct Session::State {
-  explicit State(std::shared_ptr<EngineState> owner)
-      : engine(std::move(owner)), graph(engine->registry.NewGraphId()) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() {
-    executor.reset();
-    const Status cleared = engine->registry.ClearGraph(graph);
-    if (!cleared.ok()) engine->logger.Warning(cleared.message());
-  }
+class DynamicGraph;
+class GraphScheduler;
 
-  // A null `family` starts a new one, on the device of `options`.
-  static Result<Session> Compile(const std::shared_ptr<EngineState>& engine,
-                                 std::shared_ptr<Family> family, const Model& model,
-                                 const CompileOptions& options);
+// One program, with its memory on the engine's devices.
+struct CompiledGraph {
+  explicit CompiledGraph(std::shared_ptr<EngineState> owner)
+      : engine(std::move(owner)), graph(engine->registry.NewGraphId()) {}
+  CompiledGraph(const CompiledGraph&) = delete;
+  CompiledGraph& operator=(const CompiledGraph&) = delete;
+  ~CompiledGraph();
+
+  // Sets `executor` to what `compile` makes with a scheduler for the family's device.
+  Status Compile(const std::shared_ptr<Family>& family, const CompileOptions& options,
+                 FunctionRef<Result<std::unique_ptr<Executor>>(GraphScheduler&)> compile);
 
   const std::shared_ptr<EngineState> engine;
   const GraphId graph;
   std::unique_ptr<Executor> executor;
   CompileReport report;
+};
+
+struct Session::State : CompiledGraph {
+  explicit State(std::shared_ptr<EngineState> owner);
+  ~State();
+
+  // A null `family` starts a new one, on the device of `options`.
+  static Result<Session> Create(const std::shared_ptr<EngineState>& engine,
+                                std::shared_ptr<Family> family, const Model& model,
+                                const CompileOptions& options);
+
+  void Submit(const std::shared_ptr<greenroom::Run>& run) const;
+  Status RunToEnd(const std::shared_ptr<greenroom::Run>& run) const;
+
+  bool records_trace = false;
+  std::shared_ptr<Family> family;
+  std::vector<std::shared_ptr<Allocator>> pools;  // The chosen device's comes first.
+  // In the place of `executor`. The report is then that of the first stage, if it was compiled.
+  std::unique_ptr<DynamicGraph> dynamic;
 };
 
 }  // namespace greenroom

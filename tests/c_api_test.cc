@@ -44,8 +44,8 @@ GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget)
        88, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80);
 GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40, 8, 16, 24, 32);
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
-                          GR_AT(donated_input_count), GR_AT(no_fusion)),
-       48, 8, 16, 24, 32, 40);
+                          GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes), GR_AT(cached_shapes)),
+       64, 8, 16, 24, 32, 40, 48, 56);
 GR_PIN(GrRunOptions, (GR_AT(steps), GR_AT(timeout_ns), GR_AT(outputs), GR_AT(output_count),
                       GR_AT(after_stream)),
        48, 8, 16, 24, 32, 40);

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "examples/graph_runner/commands.h"
 #include "examples/graph_runner/prepare.h"
+#include "graph/graph.h"
 
 namespace greenroom::runner {
 namespace {
@@ -61,18 +62,37 @@ Status Compare(const Tensor& actual, const Tensor& expected, const Options& opti
   });
 }
 
+Status CompareValues(const RunValue& actual, const RunValue& expected, const Options& options) {
+  constexpr const char* kKinds[] = {"an empty optional", "a tensor", "a sequence"};
+  if (actual.index() != expected.index())
+    return Failed("it is {}, and {} was expected", kKinds[actual.index()],
+                  kKinds[expected.index()]);
+  if (const auto* const tensor = std::get_if<Tensor>(&actual))
+    return Compare(*tensor, std::get<Tensor>(expected), options);
+  if (actual.index() == 0) return {};
+  const auto& ours = std::get<Sequence>(actual);
+  const auto& theirs = std::get<Sequence>(expected);
+  if (ours.size() != theirs.size())
+    return Failed("it has {} tensors, and {} were expected", ours.size(), theirs.size());
+  for (size_t i = 0; i < ours.size(); ++i)
+    GR_TRY(Compare(ours[i], theirs[i], options).In(Format("tensor {}", i)));
+  return {};
+}
+
 Status CheckDataSet(const Engine& engine, const Model& model, const fs::path& folder,
                     const Options& options) {
-  GR_ASSIGN(const NamedTensors given, LoadInputFolder(model, folder));
+  GR_ASSIGN(const NamedValues given, LoadInputFolder(model, folder));
   GR_ASSIGN(Session session, CompileFor(engine, model, options.compile, given));
-  GR_ASSIGN(const std::vector<Tensor> inputs, InputsInOrder(session, given, /*fill=*/false));
-  GR_ASSIGN(const std::vector<Tensor> outputs, session.Run(inputs));
+  GR_ASSIGN(const std::vector<RunValue> inputs, InputsInOrder(session, given, /*fill=*/false));
+  GR_ASSIGN(const std::vector<RunValue> outputs, session.RunValues(inputs));
   const auto expected_path = [&](size_t i) { return folder / Format("output_{}.pb", i); };
   if (Exists(expected_path(outputs.size())))
     return Failed("more outputs are expected than the model's {}", outputs.size());
   for (size_t i = 0; const std::string& name : model.output_names()) {
-    GR_ASSIGN(const Tensor expected, LoadTensor(expected_path(i).string()));
-    GR_TRY(Compare(outputs[i++], expected, options).In("output " + Quoted(name)));
+    const InputSpec declared = model.graph().output_specs[i].value_or(
+        InputSpec{.is_sequence = std::holds_alternative<Sequence>(outputs[i])});
+    GR_ASSIGN(const RunValue expected, LoadValue(expected_path(i).string(), declared));
+    GR_TRY(CompareValues(outputs[i++], expected, options).In("output " + Quoted(name)));
   }
   return {};
 }

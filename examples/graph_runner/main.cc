@@ -16,7 +16,12 @@ Status InspectCommand(const Options& options) {
   GR_TRY(CheckWritable(options.dot_file));
   GR_TRY(CheckWritable(options.html_file));
   GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
-  GR_ASSIGN(const Prepared prepared, Prepare(engine, options));
+  GR_ASSIGN(Prepared prepared, Prepare(engine, options));
+  // Only a run finds the shapes of a dynamic session's later stages.
+  if (prepared.session.is_dynamic()) {
+    const auto inputs = InputsInOrder(prepared.session, prepared.given, options.random_inputs);
+    if (inputs.ok()) GR_TRY(prepared.session.RunValues(*inputs).status());
+  }
   if (!options.dot_file.empty())
     GR_TRY(WriteFile(options.dot_file, prepared.session.DescribeAsDot()));
   if (!options.html_file.empty()) {

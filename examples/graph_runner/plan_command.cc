@@ -142,6 +142,7 @@ void Report(const Options& options, const std::vector<PlanPicture>& arenas, Seco
 Result<std::vector<PlanPicture>> ArenasOf(const Session& session, const Options& options) {
   if (options.compile.granularity == Granularity::kKernel)
     return InvalidArgument("--granularity kernel takes each tensor from the pool, and has no plan");
+  if (session.is_dynamic()) Remark("the model runs in stages, and this is the plan of the first");
   std::vector<PlanPicture> arenas = session.report().arenas;
   if (arenas.empty()) arenas.push_back({.title = options.compile.device});
   const std::string file = std::filesystem::path(options.model).filename().string();

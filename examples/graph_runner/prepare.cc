@@ -95,12 +95,12 @@ Result<NamedFiles> ListGiven(const Model& model, const Options& options) {
 
 // Only a model with variables takes batches: of any other's, all outputs but the last would be
 // lost.
-Result<NamedTensors> LoadGiven(const Model& model, const NamedFiles& files,
-                               const CompileOptions& options, Batches& batches) {
+Result<NamedValues> LoadGiven(const Model& model, const NamedFiles& files,
+                              const CompileOptions& options, Batches& batches) {
   const bool trains =
       std::ranges::count(model.graph().values, ValueKind::kVariable, &Value::kind) > 0;
-  NamedTensors given;
-  NamedTensors fixed;
+  NamedValues given;
+  std::map<std::string, Tensor> fixed;
   for (const InputSpec& spec : model.inputs()) {
     const auto file = files.find(spec.name);
     if (file == files.end()) continue;
@@ -110,25 +110,36 @@ Result<NamedTensors> LoadGiven(const Model& model, const NamedFiles& files,
     }
     if (batch) {
       given[spec.name] = *batch;
+    } else if (spec.is_sequence || spec.is_optional) {
+      GR_ASSIGN(given[spec.name], LoadValue(file->second, spec));
     } else {
       GR_ASSIGN(fixed[spec.name], LoadTensor(file->second));
     }
   }
   for (const auto& [name, tensor] : fixed) GR_TRY(batches.CheckBeside(name, tensor));
-  given.merge(fixed);
+  given.insert(fixed.begin(), fixed.end());
   return given;
 }
 
+// An input that decides shapes and is larger than any list of sizes is data, such as an image,
+// which is better computed with than folded.
+bool IsData(const Dims& dims) {
+  return dims.size() > 1 || (!dims.empty() && dims[0] > std::int64_t{8 * kMaxRank});
+}
+
 // Adds the flag that would supply what the library found missing.
-Status RequireShapes(const Model& model, const CompileOptions& options, const NamedTensors& given) {
+Status RequireShapes(const Model& model, const CompileOptions& options, const NamedValues& given) {
   std::vector<std::string> known;
   for (const InputSpec& spec : model.inputs()) {
     if (given.contains(spec.name))
       known.insert(known.end(), spec.dim_names.begin(), spec.dim_names.end());
   }
   for (const InputSpec& spec : model.inputs()) {
-    if (given.contains(spec.name)) continue;
-    if (spec.decides_shapes) {
+    if (given.contains(spec.name) || spec.is_optional) continue;
+    if (spec.is_sequence)
+      return InvalidArgument("input {} is a sequence; give it with --input, as a .pb file",
+                             Quoted(spec.name));
+    if (spec.decides_shapes && !IsData(spec.has_rank ? spec.dims : Dims())) {
       return InvalidArgument("the values of input {} decide shapes; give them with --input",
                              Quoted(spec.name));
     }
@@ -157,25 +168,28 @@ Result<Tensor> Noise(const TensorType& type, std::mt19937& random) {
 
 }  // namespace
 
-Result<NamedTensors> LoadInputFolder(const Model& model, const fs::path& folder) {
+Result<NamedValues> LoadInputFolder(const Model& model, const fs::path& folder) {
   GR_ASSIGN(const NamedFiles files, ListInputFolder(model, folder));
-  NamedTensors given;
-  for (const auto& [name, path] : files) {
-    GR_ASSIGN(given[name], LoadTensor(path));
+  NamedValues given;
+  for (const InputSpec& spec : model.inputs()) {
+    if (!files.contains(spec.name)) continue;
+    GR_ASSIGN(given[spec.name], LoadValue(files.at(spec.name), spec));
   }
   return given;
 }
 
 Result<Session> CompileFor(const Engine& engine, const Model& model, CompileOptions options,
-                           const NamedTensors& given) {
+                           const NamedValues& given) {
   GR_TRY(RequireShapes(model, options, given));
   for (const InputSpec& spec : model.inputs()) {
     const auto found = given.find(spec.name);
-    if (found == given.end()) continue;
-    if (spec.decides_shapes) {
-      options.constant_inputs[spec.name] = found->second;
+    const Tensor* const tensor =
+        found == given.end() || spec.is_optional ? nullptr : std::get_if<Tensor>(&found->second);
+    if (tensor != nullptr && spec.decides_shapes && !IsData(tensor->dims())) {
+      options.constant_inputs[spec.name] = *tensor;
     } else {
-      options.input_shapes[spec.name] = found->second.dims();
+      options.dynamic_shapes |= spec.decides_shapes;
+      if (tensor != nullptr) options.input_shapes[spec.name] = tensor->dims();
     }
   }
   return engine.Compile(model, options);
@@ -187,20 +201,23 @@ Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   GR_ASSIGN(const Model model, LoadModel(options.model, {}, options.engine.swap_directory));
   GR_ASSIGN(const NamedFiles files, ListGiven(model, options));
   Batches batches;
-  GR_ASSIGN(NamedTensors given, LoadGiven(model, files, compile, batches));
+  GR_ASSIGN(NamedValues given, LoadGiven(model, files, compile, batches));
   GR_ASSIGN(Session session, CompileFor(engine, model, std::move(compile), given));
+  for (const InputSpec& spec : model.inputs()) {
+    if (spec.is_optional) given.try_emplace(spec.name);
+  }
   return Prepared{std::move(session), std::move(given), std::move(batches)};
 }
 
-Result<std::vector<Tensor>> InputsInOrder(const Session& session, const NamedTensors& given,
-                                          bool fill) {
+Result<std::vector<RunValue>> InputsInOrder(const Session& session, const NamedValues& given,
+                                            bool fill) {
   std::mt19937 random(0);
-  std::vector<Tensor> inputs;
+  std::vector<RunValue> inputs;
   std::vector<std::string> missing;
   for (const auto& [name, type] : session.inputs()) {
     if (const auto found = given.find(name); found != given.end()) {
       inputs.push_back(found->second);
-    } else if (fill) {
+    } else if (fill && std::ranges::count(type.dims, InputSpec::kUnknown) == 0) {
       GR_ASSIGN(inputs.emplace_back(), Noise(type, random));
     } else {
       missing.push_back(Format("{} ({})", Quoted(name), type.ToString()));

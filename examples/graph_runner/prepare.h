@@ -11,27 +11,27 @@
 
 namespace greenroom::runner {
 
-using NamedTensors = std::map<std::string, Tensor>;
+using NamedValues = std::map<std::string, RunValue>;
 
 struct Prepared {
   Session session;
-  NamedTensors given;  // With the first batch of each of `batches`.
+  NamedValues given;  // With the first batch of each of `batches`.
   Batches batches;
 };
 
 // Loads the model and the inputs that `options` name, and compiles for them.
 Result<Prepared> Prepare(const Engine& engine, const Options& options);
 
-// Compiles for the shapes of `given`, and for the values of those that decide shapes.
+// Compiles for the shapes of `given`, and for the values of the small ones that decide shapes.
 Result<Session> CompileFor(const Engine& engine, const Model& model, CompileOptions options,
-                           const NamedTensors& given);
+                           const NamedValues& given);
 
 // The files input_<i> of `folder`, under the names of the model's inputs.
-Result<NamedTensors> LoadInputFolder(const Model& model, const std::filesystem::path& folder);
+Result<NamedValues> LoadInputFolder(const Model& model, const std::filesystem::path& folder);
 
 // The session's inputs in order. With `fill`, those that were not given are seeded noise.
-Result<std::vector<Tensor>> InputsInOrder(const Session& session, const NamedTensors& given,
-                                          bool fill);
+Result<std::vector<RunValue>> InputsInOrder(const Session& session, const NamedValues& given,
+                                            bool fill);
 
 // Refuses, before any work is done, a path that no file could be written to. An empty one passes.
 Status CheckWritable(const std::string& path);

@@ -16,7 +16,7 @@ namespace greenroom::runner {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Tensors = std::vector<Tensor>;
+using Values = std::vector<RunValue>;
 
 // The times of the steps: of the latest million, in a longer run.
 class StepTimes {
@@ -47,7 +47,7 @@ class StepTimes {
 
 struct Outcome {
   std::int64_t steps = 0;
-  Tensors outputs;
+  Values outputs;
   std::vector<double> milliseconds;  // Sorted.
 
   double Quantile(double fraction) const {
@@ -61,41 +61,45 @@ struct Outcome {
 };
 
 // One run of the steps from `first` up to `end`, which the LoopCountActor repeats.
-Result<Outcome> RunSteps(Prepared& prepared, const Tensors& inputs, RunOptions options,
+Result<Outcome> RunSteps(Prepared& prepared, const Values& inputs, RunOptions options,
                          Training& training, std::int64_t first, std::int64_t end) {
   if (first == end) return Outcome();
   Session& session = prepared.session;
   StepTimes times(training.prints_steps() ? 0 : end - first);
   options.steps = end - first;
-  options.on_step = [&](std::int64_t step, const Tensors& outputs) {
+  options.on_step = [&](std::int64_t step, const std::vector<Tensor>& outputs) {
     times.End();
     Status status = training.AfterStep(first + step + 1, outputs);
     times.Begin();
     return status;
   };
   std::optional<BatchFeeder> feeder;
-  if (prepared.batches.count() > 0)
-    feeder.emplace(prepared.batches, session.inputs(), inputs, first, end);
+  if (prepared.batches.count() > 0) {
+    std::vector<Tensor> tensors;  // A model with variables has nothing else.
+    for (const RunValue& input : inputs) tensors.push_back(std::get<Tensor>(input));
+    feeder.emplace(prepared.batches, session.inputs(), std::move(tensors), first, end);
+  }
   times.Begin();
-  GR_ASSIGN(Tensors outputs, feeder ? session.RunOnQueue(feeder->queue(), std::move(options)).Wait()
-                                    : session.Run(inputs, std::move(options)));
+  GR_ASSIGN(Values outputs,
+            feeder ? session.RunOnQueue(feeder->queue(), std::move(options)).WaitForValues()
+                   : session.RunValues(inputs, std::move(options)));
   return Outcome{end - first, std::move(outputs), std::move(times).Sorted()};
 }
 
-// A call of Session::Run for each step, as a host would make.
-Result<Outcome> Benchmark(Session& session, const Tensors& inputs, const RunOptions& options,
+// A call for each step, as a host would make.
+Result<Outcome> Benchmark(Session& session, const Values& inputs, const RunOptions& options,
                           std::int64_t steps) {
   const Clock::time_point start = Clock::now();
   for (int i = 0; i < 3 || (i < 1000 && Clock::now() - start < std::chrono::milliseconds(200));
        ++i) {
-    GR_TRY(session.Run(inputs, options).status());
+    GR_TRY(session.RunValues(inputs, options).status());
   }
   StepTimes times(steps);
-  Tensors outputs;
+  Values outputs;
   for (std::int64_t i = 0; i < steps; ++i) {
     times.Begin();
     outputs.clear();
-    GR_ASSIGN(outputs, session.Run(inputs, options));
+    GR_ASSIGN(outputs, session.RunValues(inputs, options));
     times.End();
   }
   return Outcome{steps, std::move(outputs), std::move(times).Sorted()};
@@ -118,12 +122,36 @@ std::string Preview(const Tensor& tensor) {
   return Join(parts, " ");
 }
 
+// An output, or a tensor of one that is a sequence.
+struct ListedOutput {
+  std::string name;
+  std::string file;  // Without its extension.
+  TensorType type;
+  const Tensor* tensor;  // Null if no step ran.
+};
+
+std::vector<ListedOutput> ListOutputs(const Session& session, const Outcome& outcome) {
+  std::vector<ListedOutput> listed;
+  for (size_t i = 0; const auto& [name, type] : session.outputs()) {
+    const std::string file = Format("output_{}", i);
+    const RunValue* const value = outcome.steps > 0 ? &outcome.outputs[i] : nullptr;
+    if (value == nullptr) listed.push_back({name, file, type, nullptr});
+    if (const auto* const tensor = std::get_if<Tensor>(value))
+      listed.push_back({name, file, tensor->type(), tensor});
+    const auto* const sequence = std::get_if<Sequence>(value);
+    for (size_t j = 0; sequence != nullptr && j < sequence->size(); ++j)
+      listed.push_back({Format("{}[{}]", name, j), Format("{}_{}", file, j), (*sequence)[j].type(),
+                        &(*sequence)[j]});
+    ++i;
+  }
+  return listed;
+}
+
 void ReportAsText(const Session& session, const Outcome& outcome, bool with_values) {
   if (outcome.steps == 0) return Print("no steps are left to run\n");
-  for (size_t i = 0; const auto& [name, type] : session.outputs()) {
+  for (const auto& [name, file, type, tensor] : ListOutputs(session, outcome)) {
     if (with_values)
-      Print(
-          Format("{}  {}  {}\n", Printable(name), type.ToString(), Preview(outcome.outputs[i++])));
+      Print(Format("{}  {}  {}\n", Printable(name), type.ToString(), Preview(*tensor)));
   }
   const SessionStats stats = session.stats();
   Print(outcome.steps == 1
@@ -158,18 +186,17 @@ void ReportAsJson(const Engine& engine, const Session& session, const Options& o
                          {"planned_bytes", stats.planned_bytes.count()},
                          {"planned_slowdown", stats.planned_slowdown},
                          {"outputs", nlohmann::json::array()}};
-  for (size_t i = 0; const auto& [name, type] : session.outputs()) {
+  for (const auto& [name, file, type, tensor] : ListOutputs(session, outcome)) {
     json["outputs"].push_back(
         {{"name", name}, {"dtype", NameOf(type.dtype)}, {"shape", type.dims}});
-    if (name == "loss" && ElementCount(type.dims) == 1 && outcome.steps > 0)
-      json["loss"] = outcome.outputs[i].ToDoubles()[0];
-    ++i;
+    if (name == "loss" && tensor != nullptr && tensor->size() == 1)
+      json["loss"] = tensor->ToDoubles()[0];
   }
   PrintJson(json);
 }
 
-std::string OutputPath(const Options& options, size_t index) {
-  return Format("{}/output_{}.{}", options.output_folder, index, options.output_format);
+std::string OutputPath(const Options& options, std::string_view file) {
+  return Format("{}/{}.{}", options.output_folder, file, options.output_format);
 }
 
 Status PrepareOutputFolder(const Session& session, const Options& options) {
@@ -186,7 +213,7 @@ Status PrepareOutputFolder(const Session& session, const Options& options) {
   if (error)
     return InvalidArgument("cannot create the folder {}: {}", Quoted(options.output_folder),
                            error.message());
-  return CheckWritable(OutputPath(options, 0));
+  return CheckWritable(OutputPath(options, "output_0"));
 }
 
 }  // namespace
@@ -204,7 +231,7 @@ Status RunCommand(const Options& options) {
   Session& session = prepared.session;
   const bool noise = options.random_inputs || (bench && prepared.given.empty());
   if (noise && !options.random_inputs && !session.inputs().empty()) Remark("using random inputs");
-  GR_ASSIGN(const Tensors inputs, InputsInOrder(session, prepared.given, noise));
+  GR_ASSIGN(const Values inputs, InputsInOrder(session, prepared.given, noise));
   GR_TRY(PrepareOutputFolder(session, options));
   GR_TRY(CheckWritable(options.trace_file));
 
@@ -224,10 +251,10 @@ Status RunCommand(const Options& options) {
   const Result<Outcome> outcome = bench ? Benchmark(session, inputs, run, steps)
                                         : RunSteps(prepared, inputs, run, training, done, steps);
   Status status = outcome.status();
-  for (size_t i = 0; const TensorInfo& output : session.outputs()) {
-    if (!status.ok() || options.output_folder.empty() || outcome->steps == 0) break;
-    status = SaveTensor(OutputPath(options, i), outcome->outputs[i], output.name);
-    ++i;
+  if (status.ok() && !options.output_folder.empty() && outcome->steps > 0) {
+    for (const auto& [name, file, type, tensor] : ListOutputs(session, *outcome)) {
+      if (status.ok()) status = SaveTensor(OutputPath(options, file), *tensor, name);
+    }
   }
   if (outcome.ok() && outcome->steps > 0) status.Update(training.Finish());
   // The trace of a run that failed is the one most wanted.

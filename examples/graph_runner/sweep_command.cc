@@ -23,19 +23,23 @@ Result<Point> Measure(Options options, Bytes budget) {
   options.engine.memory_budget = budget;
   GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
   GR_ASSIGN(Prepared prepared, Prepare(engine, options));
-  GR_ASSIGN(const std::vector<Tensor> inputs,
+  GR_ASSIGN(const std::vector<RunValue> inputs,
             InputsInOrder(prepared.session, prepared.given, true));
-  GR_TRY(prepared.session.Run(inputs).status());
+  GR_TRY(prepared.session.RunValues(inputs).status());
   std::vector<double> times;
   while (std::ssize(times) < options.steps.value_or(5)) {
     const auto start = std::chrono::steady_clock::now();
-    GR_TRY(prepared.session.Run(inputs).status());
+    GR_TRY(prepared.session.RunValues(inputs).status());
     times.push_back(
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
             .count());
   }
   std::ranges::sort(times);
-  if (budget == Bytes::Unlimited()) budget = prepared.session.report().memory.front().footprint();
+  if (budget == Bytes::Unlimited()) {
+    const Session& session = prepared.session;
+    budget = session.is_dynamic() ? session.stats().peak_bytes
+                                  : session.report().memory.front().footprint();
+  }
   return Point{budget, prepared.session.stats(), times[times.size() / 2]};
 }
 

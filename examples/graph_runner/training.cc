@@ -14,7 +14,8 @@ Training::Training(const Options& options, Session& session, std::int64_t total_
     : options_(options), session_(session), total_steps_(total_steps) {
   if (options.json || options.command != "run" || session.variables().empty()) return;
   for (size_t i = 0; const auto& [name, type] : session.outputs()) {
-    if (ElementCount(type.dims) == 1) shown_.emplace_back(i, Printable(name));
+    if (std::ranges::count(type.dims, 1) == std::ssize(type.dims))
+      shown_.emplace_back(i, Printable(name));
     ++i;
   }
 }
@@ -61,8 +62,10 @@ Status Training::AfterStep(std::int64_t done, const std::vector<Tensor>& outputs
   if (prints_steps() &&
       (due(options_.log_every, round || now >= next_line_) || done == total_steps_)) {
     std::string line = Format("step {}", done);
-    for (const auto& [index, name] : shown_)
-      line += Format("  {} {:.7g}", name, outputs[index].ToDoubles()[0]);
+    for (const auto& [index, name] : shown_) {
+      if (outputs[index].size() == 1)
+        line += Format("  {} {:.7g}", name, outputs[index].ToDoubles()[0]);
+    }
     Print(line + "\n");
     std::fflush(stdout);
     next_line_ = now + std::chrono::seconds(10);

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "graph/custom_op.h"
 #include "graph/model.h"
+#include "graph/run_value.h"
 #include "graph/tensor.h"
 
 namespace greenroom {
@@ -21,6 +22,8 @@ Status WriteOnnxModel(const std::string& path, const Model& model,
                       FunctionRef<std::vector<InputSpec>()> output_specs);
 
 Result<Tensor> ReadOnnxTensor(const std::string& path);
+// For a `spec` that is a sequence or an optional.
+Result<RunValue> ReadOnnxValue(const std::string& path, const InputSpec& spec);
 Result<std::string> EncodeOnnxTensor(const Tensor& tensor, const std::string& name);
 
 // The ops that have no definition here, and run through their ONNX function bodies.

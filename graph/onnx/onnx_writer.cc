@@ -56,11 +56,18 @@ void Declare(const InputSpec& spec, onnx::ValueInfoProto& proto) {
 Status RequireBuiltInOps(const Graph& graph) {
   std::set<std::string> others;
   for (const Node& node : graph.nodes) {
-    if (node.def != FindOp(node.op)) others.insert(Printable(node.op));
+    if (node.def != FindOp(node.op) || node.def->kind == OpDef::Kind::kFlow ||
+        node.opset != graph.nodes.front().opset)
+      others.insert(Printable(node.op));
+  }
+  for (const InputSpec& input : graph.input_specs) {
+    if (input.is_sequence || input.is_optional) others.insert("the input " + Quoted(input.name));
   }
   if (others.empty()) return {};
-  return Unsupported("a file cannot hold custom ops or inlined functions, and the model has {}",
-                     Join(std::vector(others.begin(), others.end())));
+  return Unsupported(
+      "a file cannot hold custom ops, inlined functions, control flow or sequences, and the model "
+      "has {}",
+      Join(std::vector(others.begin(), others.end())));
 }
 
 class Exporter {

@@ -56,12 +56,17 @@ Result<onnx::FunctionProto> LibraryBody(const onnx::OpSchema& schema, const onnx
   return body;
 }
 
-// `node`, a part of `body`, with its references to the attributes of `call` replaced.
+}  // namespace
+
 onnx::NodeProto BindAttributes(onnx::NodeProto node, const onnx::NodeProto& call,
                                const onnx::FunctionProto& body) {
   google::protobuf::RepeatedPtrField<onnx::AttributeProto> written;
   written.Swap(node.mutable_attribute());
-  for (const onnx::AttributeProto& attribute : written) {
+  for (onnx::AttributeProto& attribute : written) {
+    for (int i = 0; attribute.has_g() && i < attribute.g().node_size(); ++i) {
+      onnx::NodeProto& inner = *attribute.mutable_g()->mutable_node(i);
+      inner = BindAttributes(std::move(inner), call, body);
+    }
     const onnx::AttributeProto* value = attribute.ref_attr_name().empty() ? &attribute : nullptr;
     for (const auto* candidates : {&call.attribute(), &body.attribute_proto()}) {
       for (const onnx::AttributeProto& candidate : *candidates) {
@@ -72,8 +77,6 @@ onnx::NodeProto BindAttributes(onnx::NodeProto node, const onnx::NodeProto& call
   }
   return node;
 }
-
-}  // namespace
 
 int DefaultOpset(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
                  int otherwise) {
@@ -96,7 +99,7 @@ class OpResolver::Survey {
   Result<size_t> Visit(const google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, int opset,
                        int depth = 0) {
     GR_REQUIRE(depth <= OpContext::kMaxNesting,
-               "functions call themselves, or nest deeper than the limit of {}",
+               "functions call themselves, or they and subgraphs nest deeper than the limit of {}",
                OpContext::kMaxNesting);
     size_t total = 0;
     for (const onnx::NodeProto& node : nodes) {
@@ -108,23 +111,33 @@ class OpResolver::Survey {
   }
 
   Result<size_t> Visit(const onnx::NodeProto& node, int opset, int depth) {
+    size_t own = 1;
     for (const onnx::AttributeProto& attribute : node.attribute()) {
-      if (attribute.has_g()) GR_TRY(Visit(attribute.g().node(), opset, depth + 1).status());
+      if (!attribute.has_g()) continue;
+      // It would be copied to wherever the function refers to it, past all limits.
+      if (resolver_.LocalFunction(node) != nullptr)
+        return Unsupported("the function {} takes a graph as an attribute",
+                           Printable(OpName(node)));
+      GR_ASSIGN(const size_t inner, Visit(attribute.g().node(), opset, depth + 1));
+      own += inner;
     }
-    if (resolver_.HostOp(node) != nullptr) return 1;
+    if (resolver_.HostOp(node) != nullptr) return own;
     if (const onnx::FunctionProto* const function = resolver_.LocalFunction(node)) {
-      if (!sizes_.contains(function)) {
+      // By depth too, because a function may be called again from further down.
+      const std::pair key(function, depth);
+      if (!sizes_.contains(key)) {
         const int inner_opset = DefaultOpset(function->opset_import(), opset);
         GR_ASSIGN(const size_t size, Visit(function->node(), inner_opset, depth + 1));
-        sizes_[function] = size + 1;
+        // Each call copies the body's tensors and names, of which a KiB counts as a node.
+        sizes_[key] = size + 1 + function->ByteSizeLong() / 1024;
       }
-      return sizes_[function];
+      return sizes_[key];
     }
     const std::string name = OpName(node);
     if (FindOp(name) == nullptr && !HasRunnableBody(node, opset, depth)) {
       unsupported_.insert(Printable(name));
     }
-    return 1;
+    return own;
   }
 
  private:
@@ -145,7 +158,7 @@ class OpResolver::Survey {
 
   const OpResolver& resolver_;
   std::set<std::string> unsupported_;
-  std::map<const onnx::FunctionProto*, size_t> sizes_;
+  std::map<std::pair<const onnx::FunctionProto*, int>, size_t> sizes_;
 };
 
 OpResolver::OpResolver(onnx::ModelProto& model, int opset, std::string file,
@@ -167,7 +180,7 @@ std::shared_ptr<const OpDef> OpResolver::HostOp(const onnx::NodeProto& node) con
 }
 
 const onnx::FunctionProto* OpResolver::LocalFunction(const onnx::NodeProto& node) const {
-  if (functions_.empty()) return nullptr;
+  if (functions_.empty() || HostOp(node) != nullptr) return nullptr;
   const auto found = functions_.find(OpName(node) + ":" + node.overload());
   return found == functions_.end() ? nullptr : &found->second;
 }
@@ -198,8 +211,7 @@ bool OpResolver::RunsThroughFunctionBody(const std::string& op) const {
 Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) const {
   node.op = OpName(proto);
   node.opset = opset;
-  const onnx::FunctionProto* const local = LocalFunction(proto);
-  const onnx::OpSchema* const schema = local == nullptr ? SchemaOf(proto, opset) : nullptr;
+  const onnx::OpSchema* const schema = SchemaOf(proto, opset);
   if (schema != nullptr) {
     const Status verified = CatchExceptions([&] {
       schema->Verify(proto);
@@ -208,16 +220,15 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     GR_REQUIRE(verified.ok(), "{}", verified.message());
   }
   node.def = HostOp(proto);
-  if (node.def == nullptr && local == nullptr) node.def = FindOp(node.op);
+  if (node.def == nullptr) node.def = FindOp(node.op);
   if (node.def != nullptr) {
-    GR_ASSIGN(node.attributes, ImportAttributes(proto, file_));
+    GR_ASSIGN(node.attributes, ImportAttributes(proto, file_, /*skips_graphs=*/node.def->kind ==
+                                                                  OpDef::Kind::kFlow));
     return {};
   }
-  if (local == nullptr && schema == nullptr)
-    return Unsupported("unsupported op: {}", Printable(node.op));
+  if (schema == nullptr) return Unsupported("unsupported op: {}", Printable(node.op));
 
-  auto lower = [self = shared_from_this(), proto, local, schema](OpContext& op) -> Status {
-    if (local != nullptr) return self->Inline(op, proto, *local, op.opset());
+  auto lower = [self = shared_from_this(), proto, schema](OpContext& op) -> Status {
     std::vector<TensorType> types;
     types.reserve(op.inputs().size());
     for (size_t i = 0; i < op.inputs().size(); ++i) types.push_back(op.type(i));

@@ -27,10 +27,12 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
   // Refuses a graph with ops that cannot run, and names them all.
   Status CheckSupport(const onnx::GraphProto& graph) const;
 
-  // Checks `proto` against its schema, and fills in `node`'s op, def, opset and attributes.
-  Status Resolve(const onnx::NodeProto& proto, Node& node) const {
-    return Resolve(proto, opset_, node);
-  }
+  // The model's function that `node` calls, if any. The importer inlines those.
+  const onnx::FunctionProto* LocalFunction(const onnx::NodeProto& node) const;
+
+  // Checks any other `proto` against its schema, and fills in `node`'s op, def, opset and
+  // attributes.
+  Status Resolve(const onnx::NodeProto& proto, int opset, Node& node) const;
 
   // Whether ONNX's function body for `op`, in the default domain, uses only ops that can run.
   bool RunsThroughFunctionBody(const std::string& op) const;
@@ -38,9 +40,7 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
  private:
   class Survey;
 
-  Status Resolve(const onnx::NodeProto& proto, int opset, Node& node) const;
   std::shared_ptr<const OpDef> HostOp(const onnx::NodeProto& node) const;
-  const onnx::FunctionProto* LocalFunction(const onnx::NodeProto& node) const;
   Status Inline(OpContext& op, const onnx::NodeProto& call, const onnx::FunctionProto& body,
                 int opset) const;
 
@@ -49,6 +49,10 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
   std::map<std::string, onnx::FunctionProto> functions_;
   std::map<std::string, std::shared_ptr<const OpDef>> host_ops_;
 };
+
+// `node`, a part of `body`, with its references to the attributes of `call` replaced.
+onnx::NodeProto BindAttributes(onnx::NodeProto node, const onnx::NodeProto& call,
+                               const onnx::FunctionProto& body);
 
 // The version of the default domain among `imports`, or `otherwise`.
 int DefaultOpset(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,

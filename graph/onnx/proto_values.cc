@@ -1,5 +1,8 @@
 #include "graph/onnx/proto_values.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -10,6 +13,7 @@
 #include "base/file.h"
 #include "graph/onnx/packed_elements.h"
 #include "graph/onnx/streamed_weights.h"
+#include "graph/op_context.h"
 
 namespace greenroom {
 namespace {
@@ -152,14 +156,22 @@ Status ParseProtoFile(const std::string& path, std::string_view what,
     return InvalidArgument("{} is over 2 GiB, the most that an {} can be without external data",
                            Quoted(path), what);
   }
-  if (message.ParseFromFileDescriptor(file.descriptor())) return {};
+  google::protobuf::io::FileInputStream bytes(file.descriptor());
+  google::protobuf::io::CodedInputStream input(&bytes);
+  // A subgraph lies three messages deep. The margin lets the importer name a lesser excess.
+  input.SetRecursionLimit(3 * 2 * OpContext::kMaxNesting);
+  if (message.ParseFromCodedStream(&input) && input.ConsumedEntireMessage() &&
+      bytes.GetErrno() == 0)
+    return {};
   constexpr std::string_view kLfsPointer = "version https://git-lfs";
   std::string start(kLfsPointer.size(), ' ');
   if (file.Read(0, std::as_writable_bytes(std::span(start))).ok() && start == kLfsPointer) {
     return InvalidArgument("{} is a Git LFS pointer; fetch the file with git lfs pull",
                            Quoted(path));
   }
-  return InvalidArgument("{} is truncated, damaged or not an {}", Quoted(path), what);
+  return InvalidArgument(
+      "{} is truncated, damaged or not an {}, or nests deeper than the limit of {}", Quoted(path),
+      what, OpContext::kMaxNesting);
 }
 
 Result<DType> ImportDType(int number) {
@@ -183,9 +195,11 @@ Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& f
   return Unpacked(*packed, type);
 }
 
-Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file) {
+Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file,
+                                    bool skips_graphs) {
   Attributes attributes;
   for (const onnx::AttributeProto& proto : node.attribute()) {
+    if (skips_graphs && (proto.has_g() || proto.has_tp())) continue;
     Result<Attribute> value = ImportAttribute(proto, file);
     if (!value.ok()) return value.status().In("attribute " + Quoted(proto.name()));
     attributes.emplace(proto.name(), *std::move(value));

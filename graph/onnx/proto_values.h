@@ -20,6 +20,8 @@ Result<DType> ImportDType(int number);
 // `swap_directory`, large external data goes into a file there instead of memory.
 Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file,
                             const std::string& swap_directory = "");
-Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file);
+// With `skips_graphs`, it leaves out those that are graphs or types.
+Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file,
+                                    bool skips_graphs);
 
 }  // namespace greenroom

@@ -36,5 +36,6 @@ std::vector<OpDef> NormalizationOps();
 std::vector<OpDef> ScatterOps();
 std::vector<OpDef> TrainingOps();
 std::vector<OpDef> CollectiveOps();
+std::vector<OpDef> FlowOps();
 
 }  // namespace greenroom

@@ -4,6 +4,8 @@
 #include <future>
 
 #include "base/errors.h"
+#include "base/function_ref.h"
+#include "graph/graph.h"
 #include "python/binding/exceptions.h"
 
 namespace greenroom::python {
@@ -20,23 +22,25 @@ void* ToPointer(std::uintptr_t address) {
   return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-Result<std::vector<Tensor>> RunWatchingSignals(Session& session, std::vector<Tensor> inputs,
-                                               RunOptions options) {
+// `start` begins a run with the options that it is given. This returns once the run is done.
+RunHandle RunWatchingSignals(FunctionRef<RunHandle(RunOptions)> start, RunOptions options) {
   std::promise<void> last_step;
   const std::future<void> ending = last_step.get_future();
   options.on_step = [&, steps = options.steps.value_or(1)](std::int64_t step, const auto&) {
     if (step + 1 == steps) last_step.set_value();
     return Status();
   };
-  const RunHandle run =
-      WithoutGil([&] { return session.RunAsync(std::move(inputs), std::move(options)); });
+  RunHandle run = WithoutGil([&] { return start(std::move(options)); });
   // A run that fails reaches no last step.
   const auto ends_soon = [&] {
     return run.done() || ending.wait_for(kSignalInterval) == std::future_status::ready;
   };
   bool interrupted = false;
   while (!interrupted && !WithoutGil(ends_soon)) interrupted = PyErr_CheckSignals() != 0;
-  if (!interrupted) return WithoutGil([&] { return run.Wait(); });
+  if (!interrupted) {
+    WithoutGil([&] { std::ignore = run.Wait(); });
+    return run;
+  }
 
   const nb::python_error interruption;
   WithoutGil([&] {
@@ -44,6 +48,41 @@ Result<std::vector<Tensor>> RunWatchingSignals(Session& session, std::vector<Ten
     std::ignore = run.Wait();
   });
   throw nb::python_error(interruption);
+}
+
+bool Loops(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.op == "Loop" || std::ranges::any_of(node.subgraphs, [](const Subgraph& body) {
+             return Loops(*body.graph);
+           });
+  });
+}
+
+RunOptions WithTimeout(RunOptions options, std::optional<double> timeout) {
+  if (!timeout) return options;
+  if (!(*timeout >= 0)) Raise(InvalidArgument("the timeout is {} seconds", *timeout));
+  const std::chrono::duration<double> limit(std::min(*timeout, 1e9));
+  options.deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(limit);
+  return options;
+}
+
+// `arrays` keeps what the value borrows.
+Result<RunValue> ImportValue(nb::handle source, std::vector<Array>& arrays) {
+  const auto borrow = [&](nb::handle item) -> Result<Tensor> {
+    GR_ASSIGN(arrays.emplace_back(), Import(item));
+    if (!arrays.back().on_host()) return InvalidArgument("it must be on the host");
+    return arrays.back().tensor;
+  };
+  if (source.is_none()) return RunValue();
+  if (!nb::isinstance<nb::list>(source)) {
+    GR_ASSIGN(Tensor tensor, borrow(source));
+    return RunValue(std::move(tensor));
+  }
+  Sequence sequence;
+  for (const nb::handle item : nb::tuple(source)) {
+    GR_ASSIGN(sequence.emplace_back(), borrow(item));
+  }
+  return RunValue(std::move(sequence));
 }
 
 void CheckCount(size_t given, const std::vector<TensorInfo>& ports, const char* kind) {
@@ -65,9 +104,10 @@ void FollowProducers(const std::vector<Array>& arrays, std::optional<void*>& str
   }
 }
 
-Status CheckOutput(const Array& array, const TensorType& type) {
+// A dynamic session checks the type of a buffer on the host when it knows it.
+Status CheckOutput(const Array& array, const TensorType& type, bool dynamic) {
   if (array.read_only) return InvalidArgument("it is read-only");
-  if (array.tensor.type() != type)
+  if (!dynamic && array.tensor.type() != type)
     return InvalidArgument("it is {}, not {}", array.tensor.type().ToString(), type.ToString());
   if (!array.on_host() && !array.tensor.IsDense())
     return InvalidArgument("it is on the device, so it must be dense");
@@ -104,13 +144,14 @@ void DeliverTo(std::vector<Tensor> outputs, bool on_device, RunOptions& options)
 
 }  // namespace
 
-BoundSession::BoundSession(Session session, std::string device, PythonKernels python_kernels)
-    : kernels(std::move(python_kernels)),
+BoundSession::BoundSession(Session session, std::string device, const BoundModel& model)
+    : kernels(model.kernels),
       session_(DestroyedWithoutGil(std::move(session))),
       device_(std::move(device)),
       memory_(MemoryOf(device_)),
       inputs_(session_->inputs()),
-      outputs_(session_->outputs()) {}
+      outputs_(session_->outputs()),
+      loops_(Loops(model.model.graph())) {}
 
 std::shared_ptr<Session> BoundSession::Get() const {
   if (session_ == nullptr) Raise(Unavailable("the session is closed"));
@@ -118,6 +159,36 @@ std::shared_ptr<Session> BoundSession::Get() const {
 }
 
 void BoundSession::Close() { session_.reset(); }
+
+template <class Input>
+std::vector<Input> BoundSession::Execute(std::vector<Input> inputs, RunOptions options) {
+  const std::shared_ptr<Session> session = Get();
+  const auto steps = static_cast<double>(options.steps.value_or(1));
+  const bool sees_signals = OnMainThread();
+  if (!sees_signals) options.cancellation = ExitToken();
+  const bool watches = sees_signals && (loops_ || !step_time_ || *step_time_ * steps > kLongRun);
+  const auto run = [&](auto at_once, auto in_background, auto wait) {
+    if (!watches)
+      return WithoutGil(
+          [&] { return ((*session).*at_once)(std::move(inputs), std::move(options)); });
+    const auto start = [&](RunOptions given) {
+      return ((*session).*in_background)(std::move(inputs), std::move(given));
+    };
+    return (RunWatchingSignals(start, std::move(options)).*wait)();
+  };
+
+  const Clock::time_point start = Clock::now();
+  Result<std::vector<Input>> results = [&] {
+    if constexpr (std::is_same_v<Input, Tensor>) {
+      return run(&Session::Run, &Session::RunAsync, &RunHandle::Wait);
+    } else {
+      return run(&Session::RunValues, &Session::RunValuesAsync, &RunHandle::WaitForValues);
+    }
+  }();
+  if (!results.ok()) kernels.Raise(results.status());
+  if (steps > 0) step_time_ = (Clock::now() - start) / steps;
+  return *std::move(results);
+}
 
 std::vector<Array> BoundSession::ImportAll(nb::handle sources, const std::vector<TensorInfo>& ports,
                                            const char* kind) const {
@@ -149,30 +220,60 @@ nb::list BoundSession::Run(nb::handle inputs, nb::handle outputs,
   std::vector<Array> buffers;
   if (!outputs.is_none()) buffers = ImportAll(outputs, outputs_, "output");
   for (size_t i = 0; i < buffers.size(); ++i) {
-    if (const Status status = CheckOutput(buffers[i], outputs_[i].type); !status.ok())
+    if (const Status status = CheckOutput(buffers[i], outputs_[i].type, Get()->is_dynamic());
+        !status.ok())
       Raise(status.In("output " + Quoted(outputs_[i].name)));
   }
 
-  RunOptions options{.steps = steps};
-  if (timeout) {
-    if (!(*timeout >= 0)) Raise(InvalidArgument("the timeout is {} seconds", *timeout));
-    const std::chrono::duration<double> limit(std::min(*timeout, 1e9));
-    options.deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(limit);
+  const bool from_device = OnDevice(given);
+  if (timeout && !from_device) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(given.size());
+    for (const Array& array : given) tensors.push_back(array.tensor);
+    Check(WithoutGil([&, session = Get()] { return session->Prepare(tensors); }));
   }
+  RunOptions options = WithTimeout({.steps = steps}, timeout);
   if (!stream) {
     FollowProducers(given, options.interop.stream);
     FollowProducers(buffers, options.interop.stream);
   } else if (memory_.device_type != kDLCPU) {
     options.interop.stream = ToPointer(*stream);
   }
-  options.interop.inputs_on_device = OnDevice(given);
-  DeliverTo(TakeTensors(buffers), OnDevice(buffers), options);
-  return Execute(TakeTensors(given), std::move(options));
+  options.interop.inputs_on_device = from_device;
+  const bool returns_outputs = buffers.empty();
+  const bool to_device = OnDevice(buffers);
+  std::vector<Tensor> targets = TakeTensors(buffers);
+  // A dynamic session learns the types of its outputs in the run, and checks these against them.
+  if (to_device && Get()->is_dynamic()) options.outputs = targets;
+  DeliverTo(std::move(targets), to_device, options);
+  std::vector<Tensor> results = Execute(TakeTensors(given), std::move(options));
+  return returns_outputs ? Export(std::move(results)) : nb::list();
+}
+
+nb::list BoundSession::RunValues(nb::handle inputs, std::optional<double> timeout) {
+  const nb::tuple items(inputs);
+  CheckCount(items.size(), inputs_, "input");
+  std::vector<Array> arrays;
+  std::vector<RunValue> values;
+  for (const nb::handle item : items) {
+    Result<RunValue> value = ImportValue(item, arrays);
+    if (!value.ok()) Raise(value.status().In("input " + Quoted(inputs_[values.size()].name)));
+    values.push_back(*std::move(value));
+  }
+  nb::list results;
+  for (RunValue& value : Execute(std::move(values), WithTimeout({}, timeout))) {
+    if (auto* const tensor = std::get_if<Tensor>(&value)) results.append(Array{std::move(*tensor)});
+    if (auto* const sequence = std::get_if<Sequence>(&value))
+      results.append(Export(std::move(*sequence)));
+    if (value.index() == 0) results.append(nb::none());
+  }
+  return results;
 }
 
 nb::list BoundSession::RunRaw(const std::vector<std::uintptr_t>& inputs,
                               const std::optional<std::vector<std::uintptr_t>>& outputs,
                               bool on_device, std::optional<std::uintptr_t> stream) {
+  if (Get()->is_dynamic()) Raise(InvalidArgument("addresses need a session with fixed shapes"));
   CheckCount(inputs.size(), inputs_, "input");
   RunOptions options;
   options.interop.inputs_on_device = on_device;
@@ -181,24 +282,8 @@ nb::list BoundSession::RunRaw(const std::vector<std::uintptr_t>& inputs,
     CheckCount(outputs->size(), outputs_, "output");
     DeliverTo(BorrowAll(*outputs, outputs_), on_device, options);
   }
-  return Execute(BorrowAll(inputs, inputs_), std::move(options));
-}
-
-nb::list BoundSession::Execute(std::vector<Tensor> inputs, RunOptions options) {
-  const std::shared_ptr<Session> session = Get();
-  const auto steps = static_cast<double>(options.steps.value_or(1));
-  const bool returns_outputs = options.outputs.empty();
-  const bool sees_signals = OnMainThread();
-  if (!sees_signals) options.cancellation = ExitToken();
-
-  const Clock::time_point start = Clock::now();
-  Result<std::vector<Tensor>> results =
-      sees_signals && (!step_time_ || *step_time_ * steps > kLongRun)
-          ? RunWatchingSignals(*session, std::move(inputs), std::move(options))
-          : WithoutGil([&] { return session->Run(std::move(inputs), std::move(options)); });
-  if (!results.ok()) kernels.Raise(results.status());
-  if (steps > 0) step_time_ = (Clock::now() - start) / steps;
-  return returns_outputs ? Export(*std::move(results)) : nb::list();
+  std::vector<Tensor> results = Execute(BorrowAll(inputs, inputs_), std::move(options));
+  return outputs ? nb::list() : Export(std::move(results));
 }
 
 }  // namespace greenroom::python

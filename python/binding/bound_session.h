@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "python/binding/array.h"
+#include "python/binding/graph_binding.h"
 #include "python/binding/python_kernels.h"
 #include "session/session.h"
 
@@ -14,7 +15,7 @@ namespace greenroom::python {
 // Python's `Session`. Any thread that holds the GIL may call it; runs release the GIL.
 class BoundSession {
  public:
-  BoundSession(Session session, std::string device, PythonKernels python_kernels);
+  BoundSession(Session session, std::string device, const BoundModel& model);
 
   const std::string& device() const { return device_; }
   // Raises after Close. Keep the pointer for as long as the GIL is released.
@@ -23,6 +24,8 @@ class BoundSession {
 
   nb::list Run(nb::handle inputs, nb::handle outputs, std::optional<std::uintptr_t> stream,
                std::int64_t steps, std::optional<double> timeout);
+  // Each input and result is a tensor on the host, a list of them, or None.
+  nb::list RunValues(nb::handle inputs, std::optional<double> timeout);
   nb::list RunRaw(const std::vector<std::uintptr_t>& inputs,
                   const std::optional<std::vector<std::uintptr_t>>& outputs, bool on_device,
                   std::optional<std::uintptr_t> stream);
@@ -32,13 +35,15 @@ class BoundSession {
  private:
   std::vector<Array> ImportAll(nb::handle sources, const std::vector<TensorInfo>& ports,
                                const char* kind) const;
-  nb::list Execute(std::vector<Tensor> inputs, RunOptions options);
+  template <class Input>
+  std::vector<Input> Execute(std::vector<Input> inputs, RunOptions options);
 
   std::shared_ptr<Session> session_;
   std::string device_;
   DLDevice memory_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
+  bool loops_;  // So one run's time says nothing of the next's.
   // Of the last run that succeeded.
   std::optional<std::chrono::duration<double>> step_time_;
 };

@@ -28,6 +28,7 @@ def extension(name, python, tags = []):
             ":nanobind_" + name,
             "//base",
             "//graph",
+            "//graph/flow",
             "//session",
             "@conda//:dlpack",
         ],

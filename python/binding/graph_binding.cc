@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "graph/flow/plan.h"
 #include "graph/graph_builder.h"
 #include "python/binding/array.h"
 #include "python/binding/bindings.h"
@@ -50,6 +51,18 @@ Result<Attribute> ToAttribute(nb::handle value) {
   GR_ASSIGN(const Tensor tensor, ImportToKeep(value));
   GR_ASSIGN(Tensor copy, tensor.Clone());
   return copy;
+}
+
+// Whether no port can be a sequence or an optional. An output may have no declared type.
+bool HasOnlyTensors(const Graph& graph) {
+  const auto is_tensor = [](const InputSpec& spec) {
+    return !spec.is_sequence && !spec.is_optional;
+  };
+  const bool flows = HasFlow(graph);
+  return std::ranges::all_of(graph.input_specs, is_tensor) &&
+         std::ranges::all_of(graph.output_specs, [&](const auto& spec) {
+           return !flows || (spec && is_tensor(*spec));
+         });
 }
 
 nb::object ShapeOf(const InputSpec& input) {
@@ -165,11 +178,15 @@ void BindGraphs(nb::module_& module) {
       .def_prop_ro("dtype", [](const InputSpec& self) { return NameOf(self.dtype); })
       .def_prop_ro("shape", ShapeOf)
       .def_ro("decides_shapes", &InputSpec::decides_shapes)
+      .def_ro("is_sequence", &InputSpec::is_sequence)
+      .def_ro("is_optional", &InputSpec::is_optional)
       .def("__repr__", [](const InputSpec& self) {
         return Format("<{}: {}{}>", Quoted(self.name), NameOf(self.dtype), self.ShapeToString());
       });
   nb::class_<BoundModel>(module, "Model", VisibleToGarbageCollector<BoundModel>())
       .def_prop_ro("inputs", [](const BoundModel& self) { return self.model.inputs(); })
+      .def_prop_ro("has_only_tensors",
+                   [](const BoundModel& self) { return HasOnlyTensors(self.model.graph()); })
       .def_prop_ro("output_names",
                    [](const BoundModel& self) { return self.model.output_names(); });
   BindBuilder(module);

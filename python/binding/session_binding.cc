@@ -51,6 +51,10 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
       options.fusion = As<bool>(value, name);
     } else if (name == "record_trace") {
       options.record_trace = As<bool>(value, name);
+    } else if (name == "dynamic_shapes") {
+      options.dynamic_shapes = As<bool>(value, name);
+    } else if (name == "cached_shapes") {
+      options.cached_shapes = As<size_t>(value, name);
     } else if (name == "dims") {
       options.dims = ToMap<std::int64_t>(
           value, [](nb::handle size) { return As<std::int64_t>(size, "a dimension"); });
@@ -92,7 +96,7 @@ void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget,
 BoundSession Compile(const BoundEngine& self, const BoundModel& model, const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(WithoutGil([&] { return self.engine->Compile(model.model, options); })),
-          options.device, model.kernels};
+          options.device, model};
 }
 
 // Calls `body` on the session, without the GIL.
@@ -106,7 +110,7 @@ BoundSession AddGraph(const BoundSession& self, const BoundModel& model,
                       const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(Call(self, [&](Session& s) { return s.AddGraph(model.model, options); })),
-          self.device(), model.kernels};
+          self.device(), model};
 }
 
 Array ViewVariable(const BoundSession& self, const std::string& name) {
@@ -174,6 +178,11 @@ void BindSession(nb::module_& module) {
       .def_prop_ro("variables", [](Self self) { return self.Get()->variables(); })
       .def("run", &BoundSession::Run, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
            "stream"_a = nb::none(), "steps"_a = 1, "timeout"_a = nb::none())
+      .def_prop_ro("is_dynamic", [](Self self) { return self.Get()->is_dynamic(); })
+      .def("run_values", &BoundSession::RunValues, "inputs"_a, nb::kw_only(),
+           "timeout"_a = nb::none())
+      .def("trim",
+           [](Self self) { return Call(self, [](Session& s) { return s.Trim().count(); }); })
       .def("run_raw", &BoundSession::RunRaw, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
            "on_device"_a = false, "stream"_a = nb::none())
       .def("add_graph", AddGraph, "model"_a, "options"_a)

@@ -74,6 +74,10 @@ class InputSpec:
     def shape(self) -> tuple[int | str | None, ...] | None:
         """A dimension is a size, a name or unknown. None if the rank is unknown too."""
     @property
+    def is_sequence(self) -> bool: ...
+    @property
+    def is_optional(self) -> bool: ...
+    @property
     def decides_shapes(self) -> bool: ...
 
 @final
@@ -99,6 +103,8 @@ class Stats:
 class Model:
     @property
     def inputs(self) -> list[InputSpec]: ...
+    @property
+    def has_only_tensors(self) -> bool: ...
     @property
     def output_names(self) -> list[str]: ...
 
@@ -153,10 +159,16 @@ class _CompileOptions(TypedDict, total=False):
     constant_inputs: Mapping[str, _TensorLike]
     donated_inputs: Iterable[str]
     record_trace: bool
+    dynamic_shapes: bool
+    cached_shapes: int
 
 @final
 class Session:
-    """A model compiled for one device and one set of shapes. Thread-safe."""
+    """A model compiled for one device. Thread-safe."""
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it compiles as runs bring shapes. Its ports then have -1 for an open size."""
 
     @property
     def inputs(self) -> list[TensorInfo]: ...
@@ -179,6 +191,15 @@ class Session:
         Without `outputs` the results are on the host. The step starts after the work that is
         queued on `stream`, a cudaStream_t.
         """
+    def run_values(
+        self,
+        inputs: Sequence[_TensorLike | list[_TensorLike] | None],
+        *,
+        timeout: float | None = None,
+    ) -> list[Tensor | list[Tensor] | None]:
+        """`run` on the host, with a list for a sequence and None for an empty optional."""
+    def trim(self) -> int:
+        """Drops cached programs and idle memory, and returns the bytes that the pools gave up."""
     def run_raw(
         self,
         inputs: Sequence[int],

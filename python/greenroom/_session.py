@@ -9,7 +9,6 @@ import numpy as np
 import numpy.typing as npt
 
 from greenroom import _core
-from greenroom._shape_cache import ShapeCache
 
 Tensors: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
@@ -67,10 +66,23 @@ def _from_numbers(numbers: Any, spec: _core.InputSpec) -> npt.NDArray[Any]:
         ) from None
 
 
-def _is_fixed(spec: _core.InputSpec, dims: Mapping[str, int]) -> bool:
-    if spec.shape is None or spec.decides_shapes:
-        return False
-    return all(isinstance(dim, int) or dim in dims for dim in spec.shape)
+def _as_tensor(value: Any, spec: _core.InputSpec) -> Any:
+    if type(value) in (int, float, bool, list, tuple):
+        return _from_numbers(value, spec)
+    # A PyTorch view may have a pending negation, which DLPack drops.
+    return value.resolve_neg() if hasattr(value, "resolve_neg") else value
+
+
+def _as_value(value: Any, spec: _core.InputSpec) -> Any:
+    if spec.is_sequence and isinstance(value, list | tuple):
+        return [_as_tensor(item, spec) for item in value]
+    return _as_tensor(value, spec)
+
+
+def _to_numpy(value: _core.Tensor | list[_core.Tensor] | None) -> Any:
+    if isinstance(value, list):
+        return [tensor.numpy() for tensor in value]
+    return None if value is None else value.numpy()
 
 
 class Session:
@@ -121,22 +133,18 @@ class Session:
         self._specs = loaded.inputs
         self._input_names = [spec.name for spec in self._specs]
         self._output_names = loaded.output_names
-        options: dict[str, Any] = {
-            "device": device,
-            "dims": dict(dims or {}),
-            "granularity": granularity,
-            "fusion": fusion,
-            "record_trace": record_trace,
-        }
-        self._compiled: _core.Session | ShapeCache | None
-        if all(_is_fixed(spec, options["dims"]) for spec in self._specs):
-            self._compiled = engine.compile(loaded, **options)
-        else:
-            # An empty graph finds a bad device or option now.
-            empty = _core.GraphBuilder()
-            empty.output("y", empty.constant(np.zeros(0, np.float32)))
-            engine.compile(empty.build(), **{**options, "dims": {}})
-            self._compiled = ShapeCache(engine, loaded, options, cached_shapes)
+        self._optional = {spec.name: None for spec in self._specs if spec.is_optional}
+        self._has_only_tensors = loaded.has_only_tensors
+        self._compiled: _core.Session | None = engine.compile(
+            loaded,
+            device=device,
+            dims=dict(dims or {}),
+            granularity=granularity,
+            fusion=fusion,
+            record_trace=record_trace,
+            dynamic_shapes=True,
+            cached_shapes=cached_shapes,
+        )
 
     @property
     def inputs(self) -> list[_core.InputSpec]:
@@ -159,49 +167,52 @@ class Session:
 
         Args:
             inputs: by name or in order. NumPy arrays and DLPack tensors are read in place, and must
-                not change during the run. Numbers and lists of them take the input's type.
+                not change during the run. Numbers and lists of them take the input's type. A
+                sequence is a list, and an empty optional is None; so are such outputs.
             outputs: arrays or tensors to write into. They are then what is returned.
-            timeout: seconds until `DeadlineExceededError`. Compilation does not count.
+            timeout: seconds until `DeadlineExceededError`. Compiling for the inputs' shapes does
+                not count; compiling for shapes that depend on data does.
             stream: the cudaStream_t that produces the tensors, if it is not their library's
                 current one.
         """
-        arguments = _in_order(inputs, self._input_names, "inputs")
-        for index, value in enumerate(arguments):
-            if type(value) in (int, float, bool, list, tuple):
-                arguments[index] = _from_numbers(value, self._specs[index])
-            elif hasattr(value, "resolve_neg"):
-                # A PyTorch view may have a pending negation, which DLPack drops.
-                arguments[index] = value.resolve_neg()
-        buffers = None if outputs is None else _in_order(outputs, self._output_names, "outputs")
+        if self._optional and isinstance(inputs, Mapping):
+            inputs = {**self._optional, **inputs}
+        given = _in_order(inputs, self._input_names, "inputs")
+        arguments = list(map(_as_value, given, self._specs))
         session = self._open()
-        if isinstance(session, ShapeCache):
-            session, arguments = session.find(arguments)
+        if outputs is None and not self._has_only_tensors:
+            return [_to_numpy(value) for value in session.run_values(arguments, timeout=timeout)]
+        buffers = None if outputs is None else _in_order(outputs, self._output_names, "outputs")
         results = session.run(arguments, buffers, stream=stream, timeout=timeout)
         return [result.numpy() for result in results] if buffers is None else buffers
+
+    def trim(self) -> int:
+        """Gives back idle memory and the programs of earlier shapes. Returns the pool's bytes."""
+        return self._open().trim()
 
     @property
     def variable_names(self) -> list[str]:
         """What the model keeps from step to step, as a saved training step does."""
-        return [variable.name for variable in self._latest().variables]
+        return [variable.name for variable in self._open().variables]
 
     def read_variable(self, name: str) -> npt.NDArray[Any]:
         """A copy, taken between two steps."""
-        return self._latest().read_variable(name).numpy()
+        return self._open().read_variable(name).numpy()
 
     def write_variable(self, name: str, value: Any) -> None:
-        self._latest().write_variable(name, value)
+        self._open().write_variable(name, value)
 
     def stats(self) -> _core.Stats:
         """Memory over all runs so far, and the compilation that was used last."""
-        return self._latest().stats()
+        return self._open().stats()
 
     def describe(self) -> str:
         """What compilation did. It is for people, and its form may change."""
-        return self._latest().describe()
+        return self._open().describe()
 
     def trace_json(self) -> str:
         """The runs so far, in Chrome's trace format. It needs `record_trace`."""
-        return self._latest().trace_json()
+        return self._open().trace_json()
 
     def close(self) -> None:
         """Frees threads and memory once the runs in progress end. Outputs stay valid."""
@@ -213,12 +224,8 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open(self) -> _core.Session | ShapeCache:
+    def _open(self) -> _core.Session:
         compiled = self._compiled
         if compiled is None:
             raise _core.UnavailableError("the session is closed")
         return compiled
-
-    def _latest(self) -> _core.Session:
-        compiled = self._open()
-        return compiled.latest() if isinstance(compiled, ShapeCache) else compiled

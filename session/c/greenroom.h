@@ -211,6 +211,10 @@ typedef struct GrCompileOptions {
   const char* const* donated_inputs;
   size_t donated_input_count;
   uint64_t no_fusion;
+  /* Lets runs bring the shapes that the bindings leave open, which the ports then list as -1. It
+   * keeps the programs of the last `cached_shapes`, by default 16. */
+  uint64_t dynamic_shapes;
+  size_t cached_shapes;
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */

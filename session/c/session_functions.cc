@@ -19,6 +19,8 @@ namespace {
 Result<CompileOptions> ReadOptions(const GrCompileOptions* from) {
   GR_ASSIGN(const GrCompileOptions given, ReadStruct(from, "GrCompileOptions"));
   CompileOptions options{.fusion = given.no_fusion == 0};
+  options.dynamic_shapes = given.dynamic_shapes != 0;
+  if (given.cached_shapes > 0) options.cached_shapes = given.cached_shapes;
   if (given.device != nullptr) options.device = given.device;
   GR_ASSIGN(const Attributes bindings, ReadAttributes(given.bindings));
   for (const auto& [name, binding] : bindings) {

@@ -200,7 +200,7 @@ Result<EmbeddingCache> EmbeddingCache::Create(
     Session& session, std::map<std::string, std::shared_ptr<RowStore>> stores) {
   const std::shared_ptr<EngineState>& engine = session.state_->engine;
   return engine->Guarded([&]() -> Result<EmbeddingCache> {
-    const std::shared_ptr<Family>& family = session.state_->executor->family();
+    const std::shared_ptr<Family>& family = session.state_->family;
     if (stores.empty()) return InvalidArgument("an embedding cache needs a table");
     std::vector<CachedTable> tables;
     std::vector<std::string> names;

@@ -1,0 +1,177 @@
+#include "actors/flow/block_actor.h"
+
+#include <algorithm>
+
+#include "actors/executor.h"
+#include "actors/flow/control_actors.h"
+#include "actors/flow/value_ops.h"
+#include "base/errors.h"
+
+namespace greenroom {
+
+namespace {
+
+Status CheckDeviceOutputs(const Program& program, const std::vector<Tensor>& described) {
+  for (size_t i = 0; i < std::min(described.size(), program.outputs.size()); ++i) {
+    const Program::Port& output = program.outputs[i];
+    if (described[i].type() == output.type) continue;
+    return InvalidArgument("output {} is {}, and its buffer is {}", Quoted(output.name),
+                           output.type.ToString(), described[i].type().ToString());
+  }
+  return {};
+}
+
+}  // namespace
+
+void BlockActor::Assign(const StepBlock& block, bool direct) {
+  block_ = &block;
+  direct_ = direct;
+}
+
+Status BlockActor::OnCall() {
+  registers_.resize(block_->registers);
+  Store(block_->inputs, std::move(values));
+  next_ = 0;
+  return Advance();
+}
+
+Status BlockActor::OnReturn() {
+  FlowValues results;
+  if (child_ != nullptr) {
+    results = std::move(std::exchange(child_, nullptr)->values);
+  } else {
+    flow().SetPart(nullptr);
+    const std::shared_ptr<Run> part = std::move(part_);
+    GR_TRY(part->outcome);
+    // Outputs that went to the device are no tensors.
+    if (direct_ && !part->options.interop.outputs.empty()) return Answer({});
+    results = StageResults(std::move(part->outputs));
+  }
+  choice_ = {};
+  Store(block_->steps[next_++].outputs, std::move(results));
+  return Advance();
+}
+
+void BlockActor::Clear() {
+  if (part_ != nullptr) {
+    flow().SetPart(nullptr);
+    part_->outputs.clear();  // Its executor may hold it for a moment longer.
+  }
+  if (child_ != nullptr) child_->values.clear();
+  part_ = nullptr;
+  child_ = nullptr;
+  choice_ = {};
+  registers_.clear();
+}
+
+Status BlockActor::Advance() {
+  for (; next_ < block_->steps.size(); ++next_) {
+    const BlockStep& step = block_->steps[next_];
+    FlowValues arguments = Gather(step.inputs);
+    if (step.kind == BlockStep::Kind::kStage) {
+      GR_ASSIGN(const bool waits, StartStage(step, std::move(arguments)));
+      if (waits) return {};
+      Store(step.outputs, StageResults({}));
+      choice_ = {};
+    } else if (step.kind == BlockStep::Kind::kValueOp) {
+      Result<FlowValue> result = RunValueOp(step, std::move(arguments), flow().host);
+      if (!result.ok()) return result.status().In(step.node.Describe());
+      if (step.outputs[0].valid()) registers_[step.outputs[0]] = *std::move(result);
+    } else {
+      ControlActor*& actor = control_actors_[static_cast<size_t>(step.kind)];
+      if (actor == nullptr) actor = SpawnControlActor(flow(), step.kind);
+      actor->Assign(step);
+      Call(*(child_ = actor), std::move(arguments));
+      return {};
+    }
+    GR_TRY(flow().run->status());
+  }
+  return Answer(Gather(block_->outputs));
+}
+
+Result<bool> BlockActor::StartStage(const BlockStep& step, FlowValues arguments) {
+  const std::vector<InputSpec>& specs = step.stage->input_specs;
+  const RunOptions& options = flow().run->options;
+  const bool on_device = direct_ && options.interop.inputs_on_device;
+  std::vector<Tensor> inputs;
+  inputs.reserve(arguments.size());
+  for (FlowValue& argument : arguments) {
+    const InputSpec& spec = specs[inputs.size()];
+    if (on_device && spec.decides_shapes)
+      return InvalidArgument("input {} decides shapes, so it must be on the host",
+                             Quoted(spec.name));
+    Result<Tensor> tensor = AsTensor(std::move(argument));
+    if (tensor.ok() && !on_device) tensor = flow().host.Dense(*std::move(tensor));
+    if (!tensor.ok()) return tensor.status().In("the value " + Quoted(spec.name));
+    inputs.push_back(*std::move(tensor));
+  }
+  flow().runtime.workers()->ShareBacklog();
+  GR_ASSIGN(choice_, flow().programs.Find(*step.stage, inputs, /*whole=*/direct_));
+  if (choice_.parts != nullptr) {
+    if (parts_actor_ == nullptr) parts_actor_ = flow().Spawn<BlockActor>();
+    parts_actor_->Assign(*choice_.parts);
+    Call(*(child_ = parts_actor_),
+         {std::make_move_iterator(inputs.begin()), std::make_move_iterator(inputs.end())});
+    return true;
+  }
+  if (choice_.program->executor == nullptr) return false;
+  if (direct_ && !options.interop.outputs.empty())
+    GR_TRY(CheckDeviceOutputs(choice_.program->executor->program(), options.outputs));
+  std::vector<Tensor> taken;
+  taken.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!specs[i].decides_shapes) taken.push_back(std::move(inputs[i]));
+  }
+  Submit(std::move(taken));
+  return true;
+}
+
+void BlockActor::Submit(std::vector<Tensor> inputs) {
+  const Run& run = *flow().run;
+  RunOptions options;
+  if (direct_) {
+    options.interop = run.options.interop;
+    if (options.interop.outputs.empty()) options.outputs = run.options.outputs;
+  }
+  part_ = std::make_shared<Run>(std::move(inputs), nullptr, std::move(options));
+  part_->owner = run.owner;
+  // The flow may be gone before the sending is through, so it holds its own reference.
+  part_->on_done = [actor = self(), owner = run.owner] {
+    actor.Send({Message::Kind::kCompleted}, owner);
+  };
+  flow().SetPart(part_);
+  choice_.program->executor->Submit(part_);
+}
+
+FlowValues BlockActor::StageResults(std::vector<Tensor> computed) {
+  FlowValues results;
+  results.reserve(choice_.program->constants.size());
+  auto next = computed.begin();
+  for (const std::optional<Tensor>& constant : choice_.program->constants) {
+    if (constant) {
+      results.emplace_back(*constant);
+    } else {
+      results.emplace_back(std::move(*next++));
+    }
+  }
+  return results;
+}
+
+FlowValues BlockActor::Gather(const std::vector<Source>& sources) {
+  FlowValues gathered(sources.size());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const auto& [place, is_last_use, constant] = sources[i];
+    if (constant) gathered[i] = *constant;
+    if (!place.valid()) continue;
+    gathered[i] = is_last_use ? std::exchange(registers_[place], {}) : registers_[place];
+  }
+  return gathered;
+}
+
+void BlockActor::Store(const std::vector<RegisterId>& places, FlowValues results) {
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (places[i].valid()) registers_[places[i]] = std::move(results[i]);
+  }
+}
+
+}  // namespace greenroom

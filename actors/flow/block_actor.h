@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "actors/flow/flow.h"
+
+namespace greenroom {
+
+class ControlActor;
+
+// Runs a block's steps in order. A value is dropped at its last use, so its memory is back in the
+// pool before the next step asks for any.
+class BlockActor final : public FlowActor {
+ public:
+  using FlowActor::FlowActor;
+
+  // What the next call runs. With `direct`, the block is one stage, whose program gets the run's
+  // own output buffers and device handles.
+  void Assign(const StepBlock& block, bool direct = false);
+
+ private:
+  Status OnCall() override;
+  Status OnReturn() override;
+  void Clear() override;
+  std::string Describe() const override { return ""; }
+
+  Status Advance();
+  // Returns whether it has to wait.
+  Result<bool> StartStage(const BlockStep& step, FlowValues arguments);
+  void Submit(std::vector<Tensor> inputs);
+  FlowValues StageResults(std::vector<Tensor> computed);
+  FlowValues Gather(const std::vector<Source>& sources);
+  void Store(const std::vector<RegisterId>& places, FlowValues results);
+
+  const StepBlock* block_ = nullptr;
+  bool direct_ = false;
+  size_t next_ = 0;
+  IdVector<RegisterId, FlowValue> registers_;
+
+  // What it is waiting for: a child, or a run of a program.
+  FlowActor* child_ = nullptr;
+  StagePrograms::Choice choice_;
+  std::shared_ptr<Run> part_;
+
+  BlockActor* parts_actor_ = nullptr;
+  std::array<ControlActor*, BlockStep::kKinds> control_actors_{};
+};
+
+}  // namespace greenroom

@@ -1,0 +1,57 @@
+// The tensors that control flow itself makes. They come from the host's pool, and so count against
+// its budget.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "graph/copy_elements.h"
+#include "graph/model.h"
+#include "graph/tensor.h"
+#include "memory/allocator.h"
+
+namespace greenroom {
+
+// Thread-safe.
+class HostTensors {
+ public:
+  explicit HostTensors(std::shared_ptr<Allocator> pool) : pool_(std::move(pool)) {}
+
+  Result<Tensor> Allocate(const TensorType& type) const;
+  Result<Tensor> Clone(const Tensor& tensor) const;
+  Result<Tensor> Dense(Tensor tensor) const;
+
+ private:
+  std::shared_ptr<Allocator> pool_;
+};
+
+// Tensors of one type along a new first axis, in a buffer that doubles as it fills. Not
+// thread-safe.
+class TensorStack {
+ public:
+  // It takes room for `least` tensors at once, and never for more than `most`.
+  TensorStack(const HostTensors& host, std::int64_t least, std::int64_t most)
+      : host_(&host), least_(least), most_(most) {}
+
+  Status Push(const Tensor& tensor);
+  void PushZeros(std::int64_t count) { zeros_ += count; }
+  // With no tensor pushed, their type is `declared`, with 0 for what that leaves open.
+  Result<Tensor> Take(const std::optional<InputSpec>& declared) &&;
+
+ private:
+  // Makes room for the zeros and `more` tensors, and writes the zeros.
+  Status Grow(std::int64_t more);
+  Tensor Filled() const;
+
+  const HostTensors* host_;
+  std::int64_t least_;
+  std::int64_t most_;
+  std::optional<TensorType> item_;
+  Tensor buffer_;
+  std::int64_t capacity_ = -1;
+  std::int64_t count_ = 0;
+  std::int64_t zeros_ = 0;  // They follow the first `count_`.
+};
+
+}  // namespace greenroom

@@ -1,0 +1,171 @@
+#include "graph/flow/plan.h"
+
+#include <algorithm>
+
+#include "graph/flow/check_steps.h"
+#include "graph/flow/cut.h"
+#include "graph/flow/prepare.h"
+#include "graph/op_context.h"
+#include "graph/validate.h"
+
+namespace greenroom {
+namespace {
+
+bool HasVariables(const Graph& graph) {
+  return std::ranges::count(graph.values, ValueKind::kVariable, &Value::kind) > 0;
+}
+
+// When a value is there, counted in stages that are over.
+struct Arrival {
+  size_t for_kernels = 0;
+  size_t for_host = 0;
+  // It follows from constants and shapes, so that compilation has it as soon as kernels would.
+  bool folds = false;
+
+  size_t for_compilation() const { return folds ? for_kernels : for_host; }
+};
+
+// Each node goes as early as it can. Stage i is at position 2i + 1, and the host's steps between.
+IdVector<NodeId, size_t> EarliestPositions(const Graph& graph) {
+  IdVector<ValueId, Arrival> arrivals(graph.values.size());
+  for (const ValueId id : graph.values.ids()) arrivals[id].folds = graph.constant(id) != nullptr;
+  IdVector<NodeId, size_t> positions;
+  positions.reserve(graph.nodes.size());
+  size_t last_effect = 0;
+  for (const Node& node : graph.nodes) {
+    const OpDef& def = *node.def;
+    const bool on_host = def.kind == OpDef::Kind::kFlow;
+    const bool has_effects = HasEffects(node);
+    size_t stage = has_effects ? (last_effect + (on_host ? 1 : 0)) / 2 : 0;
+    bool folds = def.kind == OpDef::Kind::kPure;
+    for (const ValueId value : node.after)
+      stage = std::max(stage, on_host ? arrivals[value].for_host : arrivals[value].for_kernels);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.inputs[i].valid()) continue;
+      const Arrival& input = arrivals[node.inputs[i]];
+      if (on_host) {
+        stage = std::max(stage, input.for_host);
+      } else if (def.IsStatic(i)) {
+        stage = std::max(stage, input.for_compilation());
+      } else {
+        stage = std::max(stage, input.for_kernels);
+        folds &= input.folds || def.reads_only_shapes;
+      }
+    }
+    for (const ValueId output : node.outputs) {
+      if (output.valid()) arrivals[output] = {stage, on_host ? stage : stage + 1, folds};
+    }
+    positions.Add(2 * stage + (on_host ? 0 : 1));
+    if (has_effects) last_effect = positions.back();
+  }
+  return positions;
+}
+
+StepBlock AsOneStage(Graph graph) {
+  MarkInputsThatDecideShapes(graph);
+  StepBlock block{
+      .input_specs = graph.input_specs, .output_specs = graph.output_specs, .is_one_stage = true};
+  block.output_specs.resize(graph.outputs.size());
+  BlockStep& step = block.steps.emplace_back();
+  while (block.inputs.size() < graph.inputs.size()) {
+    block.inputs.emplace_back(block.registers++);
+    step.inputs.push_back({block.inputs.back(), true});
+  }
+  while (block.outputs.size() < graph.outputs.size()) {
+    step.outputs.emplace_back(block.registers++);
+    block.outputs.push_back({step.outputs.back(), true});
+  }
+  step.stage = std::make_shared<Graph>(std::move(graph));
+  return block;
+}
+
+void MakeConstant(Graph& graph, ValueId input, const Tensor& data) {
+  Value& value = graph.values[input];
+  value = {value.name, ValueKind::kConstant, data.type(), data};
+}
+
+Status Prepare(Graph& graph, const Evaluator& evaluator) {
+  BypassIdentities(graph);
+  DropUnusedNodes(graph);
+  GR_TRY(SplitMeasuredNodes(graph));
+  FoldConstantNodes(graph, evaluator);
+  DropUnusedNodes(graph);
+  return {};
+}
+
+Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, const Evaluator& evaluator);
+
+// The constants that it captures move inside, where kernels can pack them.
+Result<BlockStep::Body> PlanBody(const Subgraph& body, std::vector<Source>& inputs,
+                                 const Evaluator& evaluator) {
+  Graph graph = *body.graph;
+  if (HasVariables(graph)) return Unsupported("a subgraph cannot have variables");
+  for (size_t i = 0; i < body.captures; ++i) {
+    std::optional<Tensor>& constant = inputs[body.first_capture + i].constant;
+    if (!constant) continue;
+    MakeConstant(graph, graph.inputs[graph.inputs.size() - body.captures + i], *constant);
+    constant.reset();
+  }
+  GR_TRY(Prepare(graph, evaluator));
+  GR_ASSIGN(auto block, WithBodies(CutAt(graph, EarliestPositions(graph)), evaluator));
+  return BlockStep::Body{std::move(block), body.first_capture, body.captures};
+}
+
+Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, const Evaluator& evaluator) {
+  const auto complete = [&](BlockStep& step) -> Status {
+    for (const Subgraph& body : std::exchange(step.node.subgraphs, {})) {
+      GR_ASSIGN(step.bodies.emplace_back(), PlanBody(body, step.inputs, evaluator));
+    }
+    return CheckStep(step);
+  };
+  for (BlockStep& step : block.steps) {
+    if (step.kind == BlockStep::Kind::kStage) continue;
+    if (const Status status = complete(step); !status.ok()) return status.In(step.node.Describe());
+  }
+  return std::make_shared<const StepBlock>(std::move(block));
+}
+
+}  // namespace
+
+bool HasFlow(const Graph& model) {
+  const auto holds_tensors = [](const std::optional<InputSpec>& spec) {
+    return spec && (spec->is_sequence || spec->is_optional);
+  };
+  return std::ranges::any_of(model.input_specs, holds_tensors) ||
+         std::ranges::any_of(model.nodes, [](const Node& node) {
+           return node.def->kind == OpDef::Kind::kFlow || node.def->measure;
+         });
+}
+
+Result<std::shared_ptr<const StepBlock>> PlanBlocks(const Graph& model,
+                                                    const std::map<std::string, Tensor>& constants,
+                                                    const Evaluator& evaluator) {
+  Graph graph = model;
+  graph.inputs.clear();
+  graph.input_specs.clear();
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    if (const auto found = constants.find(model.input_specs[i].name); found != constants.end()) {
+      GR_ASSIGN(const Tensor copy, found->second.Clone());
+      MakeConstant(graph, model.inputs[i], copy);
+    } else {
+      graph.inputs.push_back(model.inputs[i]);
+      graph.input_specs.push_back(model.input_specs[i]);
+    }
+  }
+  if (HasVariables(graph)) {
+    // A failure between two stages would leave a step half done, with no word of it.
+    if (HasFlow(graph)) {
+      return Unsupported(
+          "a model with variables cannot have control flow, sequences, optionals, or ops whose "
+          "sizes depend on data");
+    }
+    return std::make_shared<const StepBlock>(AsOneStage(std::move(graph)));
+  }
+  GR_TRY(Prepare(graph, evaluator));
+  const IdVector<NodeId, size_t> positions = EarliestPositions(graph);
+  if (!HasFlow(graph) && std::ranges::all_of(positions, [](size_t at) { return at == 1; }))
+    return std::make_shared<const StepBlock>(AsOneStage(std::move(graph)));
+  return WithBodies(CutAt(graph, positions), evaluator);
+}
+
+}  // namespace greenroom

@@ -1,0 +1,108 @@
+#include "graph/flow/prepare.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "graph/flow/cut.h"
+#include "graph/op_context.h"
+#include "graph/passes/specialize.h"
+
+namespace greenroom {
+
+void FoldConstantNodes(Graph& graph, const Evaluator& evaluator) {
+  IdVector<ValueId, bool> fixed(graph.values.size());
+  for (const ValueId id : graph.values.ids()) fixed[id] = graph.constant(id) != nullptr;
+  IdVector<ValueId, bool> wanted(graph.values.size());
+  std::vector<NodeId> nodes;
+  for (const NodeId id : graph.nodes.ids()) {
+    const Node& node = graph.nodes[id];
+    if (node.def->kind == OpDef::Kind::kPure && node.after.empty() &&
+        std::ranges::all_of(node.inputs, [&](ValueId v) { return !v.valid() || fixed[v]; })) {
+      nodes.push_back(id);
+      for (const ValueId output : node.outputs) {
+        if (output.valid()) fixed[output] = true;
+      }
+    } else {
+      Node::ForEachDependency(node, [&](ValueId value) { wanted[value] = true; });
+    }
+  }
+  if (nodes.empty()) return;
+  for (const Graph::Output& output : graph.outputs) wanted[output.value] = true;
+  const Excerpt excerpt = TakeExcerpt(graph, nodes, wanted);
+  const Result<Graph> folded = SpecializeFor(excerpt.graph, {}, evaluator);
+  if (!folded.ok()) return;
+  for (size_t i = 0; i < excerpt.outputs.size(); ++i) {
+    const Tensor* const data = folded->constant(folded->outputs[i].value);
+    if (data == nullptr) continue;
+    Value& value = graph.values[excerpt.outputs[i]];
+    value = {value.name, ValueKind::kConstant, data->type(), *data};
+  }
+  for (const NodeId id : nodes) {
+    for (ValueId& output : graph.nodes[id].outputs) {
+      if (graph.constant(output) != nullptr) output = {};
+    }
+  }
+}
+
+void BypassIdentities(Graph& graph) {
+  IdVector<ValueId, ValueId> original(graph.values.size());
+  const auto follow = [&](ValueId& value) {
+    if (original[value].valid()) value = original[value];
+  };
+  for (Node& node : graph.nodes) {
+    Node::ForEachDependency(node, follow);
+    if (node.op == "Identity" && node.after.empty() && node.attributes.empty() &&
+        node.inputs.size() == 1 && node.outputs.size() == 1 && node.outputs[0].valid())
+      original[node.outputs[0]] = node.inputs[0];
+  }
+  for (Graph::Output& output : graph.outputs) follow(output.value);
+}
+
+Status SplitMeasuredNodes(Graph& graph) {
+  IdVector<NodeId, Node> nodes;
+  nodes.reserve(graph.nodes.size());
+  for (Node& node : graph.nodes) {
+    if (const std::shared_ptr<const OpDef> def = node.def; def->measure) {
+      GR_REQUIRE(node.inputs.size() <= def->max_inputs, "{}: it has {} inputs and takes at most {}",
+                 node.Describe(), node.inputs.size(), def->max_inputs);
+      Node first = node;
+      std::tie(first.def, node.def) = SplitAtMeasure(*def);
+      first.outputs.clear();
+      node.inputs.resize(def->max_inputs);
+      for (size_t i = 0; i < def->measures; ++i) {
+        first.outputs.push_back(graph.AddComputed(Format("{}.measure{}", node.name, i)));
+        node.inputs.push_back(first.outputs.back());
+      }
+      nodes.Add(std::move(first));
+    }
+    nodes.Add(std::move(node));
+  }
+  graph.nodes = std::move(nodes);
+  return {};
+}
+
+void DropUnusedNodes(Graph& graph) {
+  IdVector<ValueId, bool> live(graph.values.size());
+  for (const Graph::Output& output : graph.outputs) live[output.value] = true;
+  for (Node& node : graph.nodes | std::views::reverse) {
+    if (HasEffects(node) ||
+        std::ranges::any_of(node.outputs, [&](ValueId v) { return v.valid() && live[v]; })) {
+      Node::ForEachDependency(node, [&](ValueId value) { live[value] = true; });
+    } else {
+      node.def = nullptr;
+    }
+  }
+  std::erase_if(graph.nodes, [](const Node& node) { return node.def == nullptr; });
+  for (const ValueId id : graph.values.ids()) {
+    if (!live[id] && graph.constant(id) != nullptr) graph.values[id].data.reset();
+  }
+}
+
+bool HasEffects(const Node& node) {
+  return node.def->kind == OpDef::Kind::kOrdered ||
+         std::ranges::any_of(node.subgraphs, [](const Subgraph& body) {
+           return std::ranges::any_of(body.graph->nodes, HasEffects);
+         });
+}
+
+}  // namespace greenroom

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <string>
+
+#include "graph/graph.h"
+#include "graph/onnx/op_resolver.h"
+
+namespace greenroom {
+
+struct ImportSettings {
+  const OpResolver& resolver;
+  const std::string& file;
+  const std::string& swap_directory;
+};
+
+// A Model's graph, not yet validated, with its subgraphs and with the model's functions inlined.
+// `proto` has passed OpResolver::CheckSupport, which bounds its size and depth. Its initializers
+// are emptied on the way, so that the weights are never held twice.
+Result<Graph> ImportGraph(onnx::GraphProto& proto, int opset, const ImportSettings& settings);
+
+}  // namespace greenroom

@@ -1,0 +1,128 @@
+#include "session/dynamic/dynamic_graph.h"
+
+#include <algorithm>
+
+#include "graph/flow/plan.h"
+#include "scheduler/evaluator.h"
+
+namespace greenroom {
+namespace {
+
+// The inputs that are left to runs.
+Result<std::vector<InputSpec>> OpenInputs(const Model& model, const CompileOptions& options) {
+  GR_ASSIGN(
+      std::vector<InputSpec> inputs,
+      NarrowInputs(model.inputs(), {options.dims, options.input_shapes, options.constant_inputs}));
+  for (const InputSpec& input : inputs) {
+    if (input.is_sequence && options.constant_inputs.contains(input.name))
+      return InvalidArgument("input {} is a sequence, and cannot be a constant",
+                             Quoted(input.name));
+  }
+  std::erase_if(
+      inputs, [&](const InputSpec& input) { return options.constant_inputs.contains(input.name); });
+  return inputs;
+}
+
+bool HasFixedShape(const InputSpec& spec) {
+  return spec.has_rank && !spec.is_sequence && !spec.is_optional &&
+         std::ranges::count(spec.dims, InputSpec::kUnknown) == 0;
+}
+
+// Parts cannot recompute or swap together, and pass their tensors through the host.
+bool MayIsolate(const Devices& devices) {
+  return devices.size() == 1 && devices.front()->allocator()->stats().limit == Bytes::Unlimited();
+}
+
+void DescribeSteps(const StepBlock& block, const std::string& indent, std::string& text) {
+  for (const BlockStep& step : block.steps) {
+    text += indent +
+            (step.stage == nullptr ? step.node.Describe()
+                                   : Format("a stage of {} nodes", step.stage->nodes.size())) +
+            "\n";
+    for (const BlockStep::Body& body : step.bodies) {
+      if (&body != step.bodies.data()) text += indent + "else\n";
+      DescribeSteps(*body.block, indent + "  ", text);
+    }
+  }
+}
+
+}  // namespace
+
+Result<bool> DynamicGraph::IsNeeded(const Model& model, const CompileOptions& options) {
+  if (options.cached_shapes == 0) return InvalidArgument("cached_shapes must be at least 1");
+  if (HasFlow(model.graph())) return true;
+  if (!options.dynamic_shapes) return false;
+  GR_ASSIGN(const std::vector<InputSpec> inputs, OpenInputs(model, options));
+  return std::ranges::any_of(
+      inputs, [](const InputSpec& spec) { return spec.decides_shapes || !HasFixedShape(spec); });
+}
+
+Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
+    const std::shared_ptr<EngineState>& engine, const std::shared_ptr<Family>& family,
+    const Devices& devices, const Model& model, const CompileOptions& options) {
+  GR_ASSIGN(std::vector<InputSpec> inputs, OpenInputs(model, options));
+  CompileOptions for_stages = options;
+  // A later stage may still need the input, and a run need not overwrite what it is given.
+  for (const std::string& name : std::exchange(for_stages.donated_inputs, {})) {
+    if (std::ranges::count(inputs, name, &InputSpec::name) == 0)
+      return InvalidArgument("there is no input {} to donate", Quoted(name));
+  }
+  GR_ASSIGN(const Evaluator evaluator, MakeEvaluator(devices.back()->device()));
+  GR_ASSIGN(auto block, PlanBlocks(model.graph(), options.constant_inputs, evaluator));
+  auto graph = std::make_unique<DynamicGraph>(engine, family, devices, std::move(block),
+                                              std::move(inputs), for_stages);
+  for (size_t i = 0; const std::string& name : model.output_names()) {
+    const InputSpec spec = graph->block->output_specs[i++].value_or(InputSpec{.has_rank = false});
+    graph->outputs.push_back(
+        {name, {spec.dtype, spec.has_rank ? spec.dims : Dims{InputSpec::kUnknown}}});
+  }
+  for (const Value& value : model.graph().values) {
+    if (value.kind == ValueKind::kVariable) graph->variables.push_back({value.name, value.type});
+  }
+  GR_TRY(graph->executor.Link());
+  std::vector<Tensor> types;
+  for (const InputSpec& spec : graph->executor.inputs()) {
+    if (!HasFixedShape(spec)) return graph;
+    GR_TRY(CheckInputType(spec, {spec.dtype, spec.dims}));
+    types.emplace_back(spec.dtype, Layout::Dense(spec.dims), nullptr);
+  }
+  GR_TRY(graph->CompileFirstStage(types));
+  return graph;
+}
+
+DynamicGraph::DynamicGraph(const std::shared_ptr<EngineState>& engine,
+                           const std::shared_ptr<Family>& family, const Devices& devices,
+                           std::shared_ptr<const StepBlock> block, std::vector<InputSpec> inputs,
+                           const CompileOptions& options)
+    : block(std::move(block)),
+      cache(engine, family, options, *this->block, MayIsolate(devices)),
+      executor(engine->runtime, this->block, std::move(inputs), cache, devices) {}
+
+Status DynamicGraph::CompileFirstStage(const std::vector<Tensor>& inputs) {
+  GR_TRY(CheckInputCount(executor.inputs(), inputs.size()));
+  if (block->steps.empty() || block->steps.front().stage == nullptr) return {};
+  const BlockStep& step = block->steps.front();
+  IdVector<RegisterId, size_t> ports(block->registers);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (block->inputs[i].valid()) ports[block->inputs[i]] = i;
+  }
+  std::vector<Tensor> taken;
+  for (const Source& source : step.inputs) {
+    const size_t port = ports[source.place];
+    const bool is_read = step.stage->input_specs[taken.size()].decides_shapes;
+    if (is_read && inputs[port].data() == nullptr) return {};
+    GR_TRY(CheckInputType(executor.inputs()[port], inputs[port].type()));
+    GR_ASSIGN(taken.emplace_back(), is_read ? inputs[port].Dense() : inputs[port]);
+  }
+  return cache.Find(*step.stage, taken, /*whole=*/false).status();
+}
+
+std::string DynamicGraph::Describe() const {
+  std::string text = "steps, of which each stage is compiled for the shapes that it meets:\n";
+  DescribeSteps(*block, "  ", text);
+  for (const auto& program : cache.Latest())
+    text += "\n" + DescribeAsText(program->executor->program(), program->compiled.report);
+  return text;
+}
+
+}  // namespace greenroom

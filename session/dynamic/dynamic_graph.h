@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "actors/flow/flow_executor.h"
+#include "session/dynamic/stage_cache.h"
+
+namespace greenroom {
+
+// What a dynamic session has in the place of one program. Thread-safe.
+class DynamicGraph {
+ public:
+  // Whether the model, with what `options` fix, cannot be one program.
+  static Result<bool> IsNeeded(const Model& model, const CompileOptions& options);
+
+  // It compiles the first stage if the inputs' shapes are fixed, so that its errors come now.
+  static Result<std::unique_ptr<DynamicGraph>> Create(const std::shared_ptr<EngineState>& engine,
+                                                      const std::shared_ptr<Family>& family,
+                                                      const Devices& devices, const Model& model,
+                                                      const CompileOptions& options);
+
+  DynamicGraph(const std::shared_ptr<EngineState>& engine, const std::shared_ptr<Family>& family,
+               const Devices& devices, std::shared_ptr<const StepBlock> block,
+               std::vector<InputSpec> inputs, const CompileOptions& options);
+
+  // An input needs storage only if it decides shapes, and without that nothing is compiled.
+  Status CompileFirstStage(const std::vector<Tensor>& inputs);
+
+  // The steps, and the last program of each stage.
+  std::string Describe() const;
+
+  const std::shared_ptr<const StepBlock> block;
+  StageCache cache;
+  FlowExecutor executor;
+  std::vector<TensorInfo> outputs;
+  std::vector<TensorInfo> variables;
+};
+
+}  // namespace greenroom
