@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "actors/bindings.h"
+#include "actors/collective_actor.h"
 #include "actors/copy_actor.h"
 #include "actors/data_source_actor.h"
 #include "actors/interop.h"
@@ -50,7 +51,7 @@ Executor::Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
       family_(std::move(family)),
       program_(std::move(program)),
       trace_(record_trace ? std::make_unique<Trace>() : nullptr),
-      queue_(program_->variables.empty() ? own_queue_ : family_->turns) {
+      queue_(program_->takes_turns() ? family_->turns : own_queue_) {
   for (const auto& device : program_->devices) {
     memory_managers_.push_back(runtime.MemoryManagerFor(device->allocator()));
   }
@@ -83,9 +84,12 @@ Executor::~Executor() {
 Status Executor::AddStepLocked() {
   const Program& program = *program_;
   auto step = std::make_unique<Step>(program, *this, *runtime_.workers(), trace_.get());
-  for (const DeviceId device : program.streams) {
-    GR_ASSIGN(std::unique_ptr<Stream> stream, program.devices[device]->device().CreateStream());
-    step->streams.Add(std::move(stream));
+  const auto collective = std::ranges::find(program.segments, true, &Segment::collective);
+  for (const StreamId id : program.streams.ids()) {
+    GR_ASSIGN(step->streams.emplace_back(),
+              collective != program.segments.end() && collective->stream == id
+                  ? CollectiveActor::MakeStream(program, *collective)
+                  : program.devices[program.streams[id]]->device().CreateStream());
   }
   if (program.accelerated) {
     GR_ASSIGN(step->side_stream, program.devices.front()->device().CreateStream());
@@ -103,6 +107,10 @@ Status Executor::AddStepLocked() {
   step->output = spawn(std::make_unique<OutputActor>(*step));
   step->loop_count = spawn(std::make_unique<LoopCountActor>(*step));
   for (const SegmentId id : program.segments.ids()) {
+    if (program.segments[id].collective) {
+      step->segments.Add(spawn(std::make_unique<CollectiveActor>(*step, id)));
+      continue;
+    }
     const std::optional<Transfer>& transfer = program.segments[id].transfer;
     step->segments.Add(transfer ? spawn(std::make_unique<CopyActor>(*step, id, *transfer))
                                 : spawn(std::make_unique<KernelActor>(*step, id)));
@@ -115,7 +123,7 @@ Status Executor::AddStepLocked() {
 
 // Null if the run has to wait its turn.
 Result<Step*> Executor::TakeStepLocked() {
-  if (queue_.running >= (program_->variables.empty() ? kMostOverlappingRuns : 1)) return nullptr;
+  if (queue_.running >= (program_->takes_turns() ? 1 : kMostOverlappingRuns)) return nullptr;
   if (idle_.empty()) GR_TRY(CatchExceptions([&] { return AddStepLocked(); }));
   ++queue_.running;
   Step* const step = idle_.back();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "device/collective/host_exchange.h"
 
 namespace greenroom {
 namespace {
@@ -74,7 +75,12 @@ void MemoryManagerActor::OnFree(Step& step, const Segment::Claim& release) {
     if (!last) continue;
     step.releases_seen[slot] = 0;
     const Block block = std::exchange(step.blocks[slot], {});
-    if (block.data != nullptr) step.run->Fail(allocator_->Free(block));
+    if (block.data == nullptr) continue;
+    if (step.scratch_forfeited) {
+      KeepForever(allocator_);  // Or the block would go back to the device with the pool.
+    } else {
+      step.run->Fail(allocator_->Free(block));
+    }
   }
   if (--step.frees_left[release.device] == 0) {
     std::erase(holders_, &step);

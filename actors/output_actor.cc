@@ -10,6 +10,7 @@ namespace greenroom {
 
 void OutputActor::Receive(const Message& /*message*/) {
   Run& run = *step_.run;
+  if (run.failed()) step_.scratch_forfeited = false;
   if (!step_.program.variables.empty()) {
     step_.executor.variables().EndStep();
     run.Annotate(step_.updated.exchange(false) ? "the step had begun to update its variables"

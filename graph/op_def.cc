@@ -18,7 +18,7 @@ const OpTable& Table() {
          {ElementwiseOps,   FlowOps,      CastOps,     QuantizeOps, QuantizedProductOps,
           ViewOps,          GeneratorOps, IndexOps,    ResizeOps,   ImageOps,
           SamplingOps,      SelectionOps, ReduceOps,   MatrixOps,   WindowOps,
-          NormalizationOps, ScatterOps,   TrainingOps, EinsumOps,   RecurrentOps,
+          NormalizationOps, ScatterOps,   TrainingOps, CollectiveOps, EinsumOps,   RecurrentOps,
           SignalOps,        RandomOps,    PositionOps, NgramOps}) {
       for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
     }

@@ -24,7 +24,7 @@ class DominatorTree {
       const TreeNode& far = nodes_[above.jump];
       const bool doubles = above.depth - far.depth == far.depth - nodes_[far.jump].depth;
       nodes_.push_back({parent, doubles ? far.jump : parent, above.depth + 1, 1,
-                        task.uses_all_threads ? 0 : task.nanoseconds});
+                        task.uses_all_threads || task.collective ? 0 : task.nanoseconds});
     }
     for (size_t node = nodes_.size(); node-- > 1;) {
       nodes_[nodes_[node].parent].size += nodes_[node].size;
@@ -92,9 +92,11 @@ class DominatorTree {
 constexpr size_t kUploads = 0;
 constexpr size_t kDownloads = 1;
 constexpr size_t kHostKernels = 2;
-constexpr size_t kFirstCompute = 3;
+constexpr size_t kCollectives = 3;
+constexpr size_t kFirstCompute = 4;
 
 StreamId FixedStream(const Task& task) {
+  if (task.collective) return StreamId(kCollectives);
   if (task.transfer)
     return StreamId(task.transfer->direction == CopyDirection::kHostToDevice ? kUploads
                                                                              : kDownloads);

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "device/custom_kernel.h"
+#include "graph/collective_ops.h"
 #include "graph/custom_op.h"
 #include "graph/kernel_ops.h"
 #include "scheduler/kernel_builder.h"
@@ -26,6 +27,7 @@ Result<TaskGraph> KernelBuilder::Build() {
 Status KernelBuilder::AddNode(const Node& node) {
   if (IsView(node)) return AddView(node);
   const DeviceId device = DeviceFor(devices_, graph_, node);
+  if (IsCollective(node)) return AddCollective(node, device);
   const std::optional<Dims> order =
       node.op == kernel_op::kConcat ? OrderWithoutCopy(node, device) : std::nullopt;
   return order ? AddConcat(node, device, *order) : AddKernel(node, device);
@@ -235,6 +237,11 @@ Result<BufferId> KernelBuilder::OutputBuffer(ValueId value) {
 }
 
 DeviceId DeviceFor(const Devices& devices, const Graph& graph, const Node& node) {
+  if (IsCollective(node)) {
+    const auto& backend = std::get<std::string>(node.attributes.at("backend"));
+    return backend == devices.front()->name().backend ? kPrimaryDevice
+                                                      : DeviceId(devices.size() - 1);
+  }
   for (const DeviceId id : devices.ids()) {
     if (node.custom != nullptr ? node.custom->backend == devices[id]->name().backend
                                : devices[id]->device().Supports(graph, node)) {

@@ -40,7 +40,7 @@ class PlanApplier {
       task.predecessors.insert(task.predecessors.end(), unawaited.begin(), unawaited.end());
       if (last_kernel.valid()) task.predecessors.push_back(last_kernel);
       task.SortPredecessors();
-      if (task.device == kPrimaryDevice && !task.transfer) {
+      if (task.device == kPrimaryDevice && !task.transfer && !task.collective) {
         last_kernel = Next();
         unawaited.clear();
       }

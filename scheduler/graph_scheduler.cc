@@ -4,7 +4,11 @@
 #include <set>
 
 #include "base/errors.h"
+#include "device/collective/communicator.h"
+#include "graph/collective_ops.h"
+#include "graph/digest.h"
 #include "graph/kernel_ops.h"
+#include "graph/passes/data_parallel.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/specialize.h"
 #include "scheduler/build_kernels.h"
@@ -13,11 +17,19 @@
 #include "scheduler/link.h"
 #include "scheduler/order_tasks.h"
 #include "scheduler/other_memory.h"
+#include "scheduler/overlap_collectives.h"
 #include "scheduler/picture.h"
 #include "scheduler/share_weights.h"
 #include "scheduler/verify_memory.h"
 
 namespace greenroom {
+namespace {
+
+int Ranks(const CompileOptions& options) {
+  return options.communicator != nullptr ? std::max(options.communicator->ranks(), 1) : 1;
+}
+
+}  // namespace
 
 Result<std::unique_ptr<Executor>> GraphScheduler::Compile(const Model& model) {
   GR_ASSIGN(Graph graph, Lower(model));
@@ -27,7 +39,8 @@ Result<std::unique_ptr<Executor>> GraphScheduler::Compile(const Model& model) {
 Result<Graph> GraphScheduler::SpecializeStage(const Graph& stage, std::span<const Tensor> inputs,
                                               IdVector<ValueId, ValueFacts>* facts) {
   GR_ASSIGN(Evaluator evaluator, MakeEvaluator(devices_.back()->device()));
-  GR_ASSIGN(Graph graph, SpecializeFor(stage, inputs, std::move(evaluator), facts));
+  GR_ASSIGN(Graph graph,
+            SpecializeFor(stage, inputs, std::move(evaluator), facts, Ranks(options_)));
   NoteLowering(stage, graph);
   return graph;
 }
@@ -55,7 +68,10 @@ Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Mode
 
 Result<TaskGraph> GraphScheduler::MakeTasks(Graph graph) {
   Note("dead code", Format("{} removed", RemoveDeadCode(graph)));
+  // Before equal constants are merged, since each rank may have its own.
+  if (Ranks(options_) > 1) graph_digest_ = DigestOf(graph);
   Note("common subexpressions", Format("{} merged", MergeCommonSubexpressions(graph)));
+  GR_TRY(Distribute(graph));
   GR_TRY(SelectKernels(graph));
   GR_TRY(OptimizeForDevice(graph));
   GR_ASSIGN(TaskGraph tasks, BuildTasks(std::move(graph)));
@@ -68,7 +84,7 @@ Result<Graph> GraphScheduler::Lower(const Model& model) {
   GR_ASSIGN(
       Graph graph,
       Specialize(model.graph(), {options_.dims, options_.input_shapes, options_.constant_inputs},
-                 std::move(evaluator)));
+                 std::move(evaluator), Ranks(options_)));
   NoteLowering(model.graph(), graph);
   return graph;
 }
@@ -77,6 +93,31 @@ void GraphScheduler::NoteLowering(const Graph& model, const Graph& graph) {
   const auto views = static_cast<size_t>(std::ranges::count_if(graph.nodes, IsView));
   Note("infer shapes and fold", Format("{} nodes became {} kernel ops and {} views",
                                        model.nodes.size(), graph.nodes.size() - views, views));
+}
+
+Status GraphScheduler::Distribute(Graph& graph) {
+  if (options_.data_parallel && options_.communicator == nullptr)
+    return InvalidArgument("data_parallel needs a communicator");
+  if (!options_.data_parallel && (options_.shard_optimizer || !options_.averaged_outputs.empty()))
+    return InvalidArgument("shard_optimizer and averaged_outputs need data_parallel");
+  if (options_.communicator == nullptr) return {};
+  const Communicator::Membership& group = options_.communicator->membership();
+  GR_TRY(group.Check());
+  if (group.ranks == 1) return {};
+  if (options_.data_parallel) {
+    report_.replicas = options_.communicator;
+    DrawApart(graph, group.rank);
+    GR_TRY(KeepReplicasEqual(graph, options_.averaged_outputs));
+  }
+  if (options_.shard_optimizer) {
+    GR_ASSIGN(report_.sharded, ShardOptimizer(graph, group.rank, group.ranks));
+    Note("shard the optimizer", Format("{} variables", report_.sharded.size()));
+  }
+  const auto tensors = std::ranges::count_if(graph.nodes, IsCollective);
+  const size_t buckets = BucketCollectives(graph, options_.bucket_size, group.backend);
+  Note("bucket collectives",
+       Format("{} tensors in {} buckets, among {} ranks", tensors, buckets, group.ranks));
+  return {};
 }
 
 Status GraphScheduler::SelectKernels(Graph& graph) {
@@ -135,6 +176,9 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
   const auto [before, after] = OrderTasks(tasks);
   Note("order kernels",
        Format("live tensors peak at {}, from {}", after.ToString(), before.ToString()));
+  // A budget is better spent on tensors than on buckets that have long arrived.
+  const bool has_budget = devices_.front()->allocator()->stats().limit != Bytes::Unlimited();
+  OverlapCollectives(tasks, has_budget ? 1 : tasks.tasks.size());
   GR_ASSIGN(const size_t fills, ClearAccumulators(devices_, tasks));
   if (fills > 0) Note("clear accumulators", Format("{} fills", fills));
   if (!trusts_sources_) {
@@ -186,6 +230,10 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
 Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph tasks, Fitted fitted) {
   GR_ASSIGN(std::unique_ptr<Program> program,
             LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan));
+  if (std::ranges::any_of(program->segments, &Segment::collective)) {
+    program->communicator = options_.communicator;
+    program->graph_digest = graph_digest_;
+  }
   program->spill_memory = spill_.value_or(SwapStore()).memory;
   program->spill_copier = spill_.value_or(SwapStore()).copier;
   const DeviceMemory& memory = fitted.plan.devices[kPrimaryDevice];

@@ -83,6 +83,13 @@ class KernelBuilder {
   // the kernel reads lies there.
   std::vector<Reuse> UsableReuses(const Node& node, const KernelPlan& plan, const Task& task) const;
 
+  // In collective_tasks.cc.
+
+  // Whether one node alone reads the value's memory, through whatever view.
+  bool HasOneReader(ValueId value);
+  // Its inputs are computed straight into a bucket, and reduced where they lie.
+  Status AddCollective(const Node& node, DeviceId device);
+
   const Devices& devices_;
   const DeviceId host_;
   const DeviceId ports_;  // Where the inputs and outputs are.
@@ -93,6 +100,11 @@ class KernelBuilder {
   std::unordered_map<ValueId, std::vector<ValueId>> copies_;
   std::unordered_map<BufferId, std::vector<TaskId>>
       readers_;  // Of a variable, since its last update.
+
+  // These are filled for the first collective.
+  IdVector<ValueId, std::uint32_t> uses_;
+  IdVector<ValueId, NodeId> producers_;
+  TaskId last_collective_;
 };
 
 }  // namespace greenroom

@@ -7,7 +7,8 @@ namespace {
 
 std::string ActorTitle(const Program& program, SegmentId id) {
   const Segment& segment = program.segments[id];
-  const char* const kind = !segment.transfer         ? "KernelActor"
+  const char* const kind = segment.collective        ? "CollectiveActor"
+                           : !segment.transfer       ? "KernelActor"
                            : segment.transfer->swaps ? "CopyActor for a swap"
                                                      : "CopyActor";
   return Format("{} {} on {}, stream {}", kind, id.index(),

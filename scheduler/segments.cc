@@ -40,7 +40,9 @@ Schedule CutSegments(const TaskGraph& graph, const StreamAssignment& assignment,
   IdVector<TaskId, bool> ends_segment(graph.tasks.size());
   for (const TaskId id : graph.tasks.ids()) {
     for (const TaskId awaited : waits[id]) ends_segment[awaited] = true;
-    if (granularity == Granularity::kKernel || graph.tasks[id].transfer) ends_segment[id] = true;
+    const Task& task = graph.tasks[id];
+    if (granularity == Granularity::kKernel || task.transfer || task.collective)
+      ends_segment[id] = true;
   }
 
   Schedule schedule{.streams = assignment.streams};
@@ -52,7 +54,9 @@ Schedule CutSegments(const TaskGraph& graph, const StreamAssignment& assignment,
     SegmentId& current = latest[assignment.stream_of[id]];
     if (!current.valid() || ends_segment[members[current].back()] || task.transfer ||
         !waits[id].empty()) {
-      Segment segment{.stream = assignment.stream_of[id], .transfer = task.transfer};
+      Segment segment{.stream = assignment.stream_of[id],
+                      .transfer = task.transfer,
+                      .collective = task.collective};
       if (current.valid()) segment.predecessors.push_back(current);
       for (const TaskId awaited : waits[id]) segment.predecessors.push_back(segment_of[awaited]);
       current = members.Add({});

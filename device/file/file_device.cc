@@ -1,87 +1,26 @@
 #include "device/file/file_device.h"
 
-#include <condition_variable>
-#include <deque>
 #include <filesystem>
-#include <future>
-#include <thread>
 
 #include "base/errors.h"
 #include "device/file/swap_files.h"
+#include "device/thread_stream.h"
 #include "memory/caching_pool.h"
 
 namespace greenroom {
 namespace {
 
-class IoEvent final : public Event {
- public:
-  explicit IoEvent(std::shared_future<Status> outcome) : outcome_(std::move(outcome)) {}
-  bool IsComplete() const override {
-    return outcome_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  }
-  Status Wait() const override { return outcome_.get(); }
-
- private:
-  std::shared_future<Status> outcome_;
-};
-
-// An error passes through events to the streams that wait for them, so that nobody takes for good
-// what was read back after a write that failed.
-class IoStream final : public Stream {
+class IoStream final : public ThreadStream {
  public:
   explicit IoStream(const SwapFiles& files) : files_(files) {}
-  ~IoStream() override { Queue(nullptr); }
 
-  bool synchronous() const override { return false; }
   Status Copy(void* to, const void* from, Bytes size, CopyDirection /*direction*/) override {
-    Queue([=, this] { return error_.ok() ? files_.Copy(to, from, size) : Status(); });
+    Post([=, &files = files_] { return files.Copy(to, from, size); });
     return {};
-  }
-  Result<std::shared_ptr<Event>> Record() override {
-    const auto outcome = std::make_shared<std::promise<Status>>();
-    auto event = std::make_shared<IoEvent>(outcome->get_future());
-    Queue([this, outcome] {
-      outcome->set_value(error_);
-      return Status();
-    });
-    return event;
-  }
-  Status Wait(const std::shared_ptr<Event>& event) override {
-    Queue([event] { return event->Wait(); });
-    return {};
-  }
-  void WhenComplete(std::function<void(Status)> done) override {
-    Queue([this, done = std::move(done)] {
-      done(std::exchange(error_, {}));
-      return Status();
-    });
   }
 
  private:
-  void Queue(std::function<Status()> work) {
-    const std::scoped_lock lock(mutex_);
-    queue_.push_back(std::move(work));
-    queued_.notify_one();
-  }
-
-  void Serve() {
-    while (true) {
-      std::unique_lock lock(mutex_);
-      queued_.wait(lock, [&] { return !queue_.empty(); });
-      const std::function<Status()> work = std::move(queue_.front());
-      queue_.pop_front();
-      lock.unlock();
-      if (!work) return;
-      error_.Update(CatchExceptions(work));
-    }
-  }
-
   const SwapFiles& files_;
-  std::mutex mutex_;
-  std::condition_variable queued_;
-  std::deque<std::function<Status()>> queue_;
-  Status error_;  // The thread's.
-  std::jthread thread_{[this] { Serve(); }};
 };
 
 class FileDevice final : public Device {

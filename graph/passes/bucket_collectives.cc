@@ -1,0 +1,125 @@
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "base/text.h"
+#include "graph/collective_ops.h"
+#include "graph/digest.h"
+#include "graph/kernel_ops.h"
+#include "graph/passes/data_parallel.h"
+
+namespace greenroom {
+namespace {
+
+// A level's nodes have equally many collectives on their longest path from the inputs, so none of
+// them depends on one of the level's collectives.
+std::vector<std::vector<Node>> TakeLevels(Graph& graph) {
+  IdVector<ValueId, size_t> depth(graph.values.size());
+  std::vector<std::vector<Node>> levels;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    size_t level = 0;
+    Node::ForEachDependency(node, [&](ValueId value) { level = std::max(level, depth[value]); });
+    for (const ValueId output : node.outputs) depth[output] = level + (IsCollective(node) ? 1 : 0);
+    levels.resize(std::max(levels.size(), level + 1));
+    levels[level].push_back(std::move(node));
+  }
+  return levels;
+}
+
+class Bucketer {
+ public:
+  Bucketer(Graph& graph, Bytes size) : graph_(graph), size_(size), ready_(graph.values.size()) {}
+
+  // Returns the buckets' nodes.
+  std::vector<NodeId> Run() {
+    for (std::vector<Node>& level : TakeLevels(graph_)) {
+      std::vector<Node> collectives;
+      for (Node& node : level) {
+        if (IsCollective(node)) {
+          collectives.push_back(std::move(node));
+        } else {
+          Append(std::move(node));
+        }
+      }
+      std::ranges::stable_sort(collectives, {}, [&](const Node& node) { return ReadyAt(node); });
+      for (Bucket& bucket : Fill(std::move(collectives))) {
+        bucket.node.attributes["members"] = static_cast<std::int64_t>(bucket.members.value());
+        buckets_.emplace_back(graph_.nodes.size());
+        Append(std::move(bucket.node));
+      }
+    }
+    return std::move(buckets_);
+  }
+
+ private:
+  // The last bucket that a value waits for, counted from 1, and the node that computes it.
+  using Time = std::pair<size_t, size_t>;
+
+  struct Bucket {
+    Node node;
+    Bytes size;
+    Digest members;
+    size_t last = 0;  // The place of its last member among the level's collectives.
+  };
+
+  Time ReadyAt(const Node& node) const {
+    Time latest;
+    Node::ForEachDependency(node, [&](ValueId value) { latest = std::max(latest, ready_[value]); });
+    return latest;
+  }
+
+  void Append(Node node) {
+    Time time = ReadyAt(node);
+    if (!IsView(node)) time.second = graph_.nodes.size();
+    if (IsCollective(node)) time.first = buckets_.size();
+    for (const ValueId output : node.outputs) ready_[output] = time;
+    graph_.nodes.Add(std::move(node));
+  }
+
+  // Gives the buckets in the order in which they become complete.
+  std::vector<Bucket> Fill(std::vector<Node> collectives) const {
+    std::vector<Bucket> buckets;
+    std::map<std::tuple<std::string, DType, std::int64_t, std::int64_t>, size_t> open;
+    for (size_t place = 0; Node& node : collectives) {
+      const TensorType& type = graph_.type(node.outputs[0]);
+      const auto [entry, is_first] =
+          open.try_emplace({node.op, type.dtype, node.Int("reduction"), node.Int("root")});
+      // The parts of several tensors for one rank would not lie together.
+      if (is_first || node.op == kernel_op::kReduceScatter ||
+          buckets[entry->second].size + type.bytes() > size_) {
+        entry->second = buckets.size();
+        buckets.push_back({{.name = node.name, .op = node.op, .attributes = node.attributes}});
+      }
+      Bucket& bucket = buckets[entry->second];
+      bucket.node.inputs.push_back(node.inputs[0]);
+      bucket.node.outputs.push_back(node.outputs[0]);
+      bucket.node.after.insert(bucket.node.after.end(), node.after.begin(), node.after.end());
+      bucket.size += type.bytes();
+      bucket.members.Add(node.name);
+      bucket.last = place++;
+    }
+    std::ranges::sort(buckets, {}, &Bucket::last);
+    return buckets;
+  }
+
+  Graph& graph_;
+  const Bytes size_;
+  IdVector<ValueId, Time> ready_;
+  std::vector<NodeId> buckets_;
+};
+
+}  // namespace
+
+size_t BucketCollectives(Graph& graph, Bytes size, const std::string& backend) {
+  const std::vector<NodeId> buckets = Bucketer(graph, size).Run();
+  for (size_t number = 0; const NodeId id : buckets) {
+    Node& node = graph.nodes[id];
+    const size_t others = node.inputs.size() - 1;
+    node.name = Format("bucket {} of {}: {}{}", ++number, buckets.size(), node.name,
+                       others > 0 ? Format(" and {} more", others) : "");
+    node.attributes["backend"] = backend;
+  }
+  return buckets.size();
+}
+
+}  // namespace greenroom

@@ -1,0 +1,31 @@
+// Rewrites of a kernel graph for several ranks, in the order in which they apply.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "base/bytes.h"
+#include "base/status.h"
+#include "graph/graph.h"
+
+namespace greenroom {
+
+// Gives the rank random numbers of its own from the key that all ranks share.
+void DrawApart(Graph& graph, int rank);
+
+// Adds a collective wherever an update would read what differs between ranks, unless the graph has
+// one there: the mean of a gradient or of an assigned value, or rank 0's if it is not
+// floating-point. The graph's outputs in `outputs` become means too.
+Status KeepReplicasEqual(Graph& graph, const std::set<std::string>& outputs);
+
+// Cuts the state of each optimizer update down to the rank's Shard. The rank updates that part of
+// the weight, and gathers the rest. Returns the whole shapes of the variables that it has cut.
+Result<std::map<std::string, Dims>> ShardOptimizer(Graph& graph, int rank, int ranks);
+
+// Merges independent collectives of one kind, in the order in which their inputs are computed, up
+// to `size`. That order becomes the nodes'. Each gets two more attributes: `backend`, which says
+// where it runs, and `members`, a digest of the merged nodes' names. Returns how many remain.
+size_t BucketCollectives(Graph& graph, Bytes size, const std::string& backend);
+
+}  // namespace greenroom

@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/errors.h"
+#include "graph/collective_ops.h"
+#include "graph/kernel_ops.h"
+#include "graph/passes/data_parallel.h"
+
+namespace greenroom {
+namespace {
+
+bool Draws(const Node& node) { return node.attributes.contains("stream"); }
+
+class Equalizer {
+ public:
+  explicit Equalizer(Graph& graph) : graph_(graph), differs_(graph.values.size()) {
+    for (const ValueId input : graph.inputs) differs_[input] = true;
+  }
+
+  Status Run(const std::set<std::string>& outputs) {
+    for (Node& node : std::exchange(graph_.nodes, {})) {
+      GR_TRY(Visit(node).In(node.Describe()));
+      graph_.nodes.Add(std::move(node));
+    }
+    for (const std::string& name : outputs) {
+      const auto output = std::ranges::find(graph_.outputs, name, &Graph::Output::name);
+      if (output == graph_.outputs.end() || !IsFloat(graph_.type(output->value).dtype))
+        return InvalidArgument("there is no floating-point output {} to average", Quoted(name));
+      if (differs_[output->value]) output->value = Equalized(output->value, name);
+    }
+    return {};
+  }
+
+ private:
+  Status Visit(Node& node) {
+    if (node.in_place == 0) {
+      const bool reads = std::ranges::any_of(
+          node.inputs, [&](ValueId input) { return input.valid() && differs_[input]; });
+      const bool differs = IsCollective(node) ? node.op == kernel_op::kReduceScatter
+                                              : reads || Draws(node) || node.custom != nullptr;
+      for (const ValueId output : node.outputs) differs_[output] = differs;
+      return {};
+    }
+    // The first input after the variables is the gradient, or the value to assign.
+    for (size_t i = node.in_place; i < node.inputs.size(); ++i) {
+      if (!node.inputs[i].valid() || !differs_[node.inputs[i]]) continue;
+      if (i > node.in_place) {
+        return Unsupported(
+            "its rates depend on the rank's own batch, as with clipping. Pass each gradient "
+            "through ai.greenroom.AllReduce first; TrainStep.save does so");
+      }
+      node.inputs[i] = Equalized(node.inputs[i], graph_.values[node.inputs[0]].name);
+    }
+    return {};
+  }
+
+  ValueId Equalized(ValueId value, const std::string& subject) {
+    const bool averages = IsFloat(graph_.type(value).dtype);
+    const std::string name = "exchange for " + subject;
+    const ValueId output = graph_.AddComputed(name, graph_.type(value));
+    differs_.resize(graph_.values.size());
+    graph_.nodes.Add({.name = name,
+                      .op = std::string(averages ? kernel_op::kAllReduce : kernel_op::kBroadcast),
+                      .inputs = {value},
+                      .outputs = {output},
+                      .attributes = {{"reduction", static_cast<std::int64_t>(Reduction::kMean)},
+                                     {"root", std::int64_t{0}}}});
+    return output;
+  }
+
+  Graph& graph_;
+  IdVector<ValueId, bool> differs_;
+};
+
+// An update that needs no collective, such as a step count's, waits for one all the same. So ranks
+// that refuse each other, or lose one early in the step, have changed nothing.
+void HoldLocalUpdatesBack(Graph& graph) {
+  const IdVector<ValueId, std::uint32_t> uses = graph.UseCounts();
+  IdVector<ValueId, bool> waits(graph.values.size());
+  ValueId first;
+  std::vector<Node> held;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    bool waiting = IsCollective(node);
+    if (waiting && !first.valid()) first = node.outputs[0];
+    Node::ForEachDependency(node, [&](ValueId value) { waiting |= waits[value]; });
+    for (const ValueId output : node.outputs) waits[output] = waiting;
+    const bool unread = std::ranges::all_of(node.outputs, [&](ValueId v) { return uses[v] == 0; });
+    if (node.in_place > 0 && unread && !waiting) {
+      held.push_back(std::move(node));
+    } else {
+      graph.nodes.Add(std::move(node));
+    }
+  }
+  for (Node& node : held) {
+    if (first.valid()) node.after.push_back(first);
+    graph.nodes.Add(std::move(node));
+  }
+}
+
+}  // namespace
+
+void DrawApart(Graph& graph, int rank) {
+  // Graphs number their streams from 0, and multiples of this lie far from those and each other.
+  constexpr std::uint32_t kSpacing = 0x9e3779b9;
+  for (Node& node : graph.nodes) {
+    if (!Draws(node)) continue;
+    const std::uint32_t stream = static_cast<std::uint32_t>(node.Int("stream")) +
+                                 static_cast<std::uint32_t>(rank) * kSpacing;
+    node.attributes["stream"] = std::int64_t{stream};
+  }
+}
+
+Status KeepReplicasEqual(Graph& graph, const std::set<std::string>& outputs) {
+  GR_TRY(Equalizer(graph).Run(outputs));
+  HoldLocalUpdatesBack(graph);
+  return {};
+}
+
+}  // namespace greenroom
