@@ -1,6 +1,6 @@
 // The kernel ops that exchange tensors between ranks. Each output belongs to the input at its
-// index, and all have one element type; BucketCollectives gives a node more than one. Each has the
-// attributes `reduction`, a Reduction, and `root`.
+// index; BucketCollectives gives a node more than one, of one element type but for a Broadcast.
+// Each has the attributes `reduction`, a Reduction, and `root`.
 #pragma once
 
 #include <string_view>

@@ -15,11 +15,11 @@ const OpTable& Table() {
   static const OpTable* const kTable = [] {
     auto* table = new OpTable;
     for (const auto family :
-         {ElementwiseOps,   FlowOps,      CastOps,     QuantizeOps, QuantizedProductOps,
-          ViewOps,          GeneratorOps, IndexOps,    ResizeOps,   ImageOps,
-          SamplingOps,      SelectionOps, ReduceOps,   MatrixOps,   WindowOps,
-          NormalizationOps, ScatterOps,   TrainingOps, CollectiveOps, EinsumOps,   RecurrentOps,
-          SignalOps,        RandomOps,    PositionOps, NgramOps}) {
+         {ElementwiseOps,   FlowOps,      CastOps,     QuantizeOps,   QuantizedProductOps,
+          ViewOps,          GeneratorOps, IndexOps,    ResizeOps,     ImageOps,
+          SamplingOps,      SelectionOps, ReduceOps,   MatrixOps,     WindowOps,
+          NormalizationOps, ScatterOps,   TrainingOps, CollectiveOps, EinsumOps,
+          RecurrentOps,     SignalOps,    RandomOps,   PositionOps,   NgramOps}) {
       for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
     }
     return table;

@@ -46,6 +46,7 @@ Result<Graph> GraphScheduler::SpecializeStage(const Graph& stage, std::span<cons
 }
 
 Result<std::unique_ptr<Executor>> GraphScheduler::CompileStage(Graph specialized) {
+  if (options_.shard_optimizer) return Unsupported("a dynamic session cannot shard its optimizer");
   trusts_sources_ = true;
   return CompileLowered(std::move(specialized));
 }

@@ -9,9 +9,7 @@
 #include "graph/npy.h"
 #include "graph/onnx/onnx_file.h"
 #include "graph/op_def.h"
-#include "graph/safetensors/checkpoint_file.h"
 #include "session/output_specs.h"
-#include "session/session.h"
 
 namespace greenroom {
 namespace {
@@ -21,29 +19,6 @@ Result<bool> IsNpy(const std::string& path) {
   if (strcasecmp(extension.c_str(), ".npy") == 0) return true;
   if (strcasecmp(extension.c_str(), ".pb") == 0) return false;
   return InvalidArgument("{} is neither a .npy nor a .pb file", Quoted(path));
-}
-
-std::map<std::string, TensorType> VariableTypes(const Session& session) {
-  std::map<std::string, TensorType> types;
-  for (const auto& [name, type] : session.variables()) types[name] = type;
-  return types;
-}
-
-Status RequireSameVariables(const Checkpoint& checkpoint, const Session& session) {
-  const std::map<std::string, TensorType> types = VariableTypes(session);
-  for (const auto& [name, type] : types) {
-    const auto saved = checkpoint.variables.find(name);
-    if (saved == checkpoint.variables.end())
-      return InvalidArgument("it lacks the variable {}", Quoted(name));
-    if (saved->second.type() != type) {
-      return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name),
-                             saved->second.type().ToString(), type.ToString());
-    }
-  }
-  for (const auto& [name, value] : checkpoint.variables) {
-    if (!types.contains(name)) return InvalidArgument("this one has no variable {}", Quoted(name));
-  }
-  return {};
 }
 
 }  // namespace
@@ -58,32 +33,6 @@ Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& cu
 Status SaveModel(const std::string& path, const Model& model) {
   return CatchExceptions(
       [&] { return WriteOnnxModel(path, model, [&] { return OutputSpecs(model); }); });
-}
-
-Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t step) {
-  return CatchExceptions([&] {
-    return WriteCheckpointFile(path, step, VariableTypes(session),
-                               [&](const std::string& name) { return session.ReadVariable(name); });
-  });
-}
-
-Result<Checkpoint> ReadCheckpoint(const std::string& path) {
-  return CatchExceptions([&]() -> Result<Checkpoint> {
-    Checkpoint checkpoint;
-    GR_ASSIGN(checkpoint.step, ReadCheckpointFile(path, checkpoint.variables));
-    return checkpoint;
-  });
-}
-
-Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session) {
-  return CatchExceptions([&]() -> Result<std::int64_t> {
-    GR_ASSIGN(const Checkpoint checkpoint, ReadCheckpoint(path));
-    GR_TRY(RequireSameVariables(checkpoint, session)
-               .In(Format("the checkpoint {} is of another model", Quoted(path))));
-    for (const auto& [name, value] : checkpoint.variables)
-      GR_TRY(session.WriteVariable(name, value));
-    return checkpoint.step;
-  });
 }
 
 Result<Tensor> LoadTensor(const std::string& path) {

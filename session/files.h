@@ -32,16 +32,25 @@ Status SaveModel(const std::string& path, const Model& model);
 struct Checkpoint {
   std::int64_t step = 0;
   std::map<std::string, Tensor> variables;
+  std::int64_t batches = 0;  // As in TrainingPosition.
+};
+
+struct TrainingPosition {
+  std::int64_t step = 0;
+  std::int64_t batches = 0;  // What the steps so far have taken, on all ranks together.
 };
 
 // Writes the session's variables and `step` as safetensors, and replaces the file whole or not at
 // all. Call it between runs or from RunOptions::on_step, so that all values are of one step.
+// With a sharded optimizer every rank must call it, and rank 0 writes the whole state.
 Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t step = 0);
+Status SaveCheckpoint(const std::string& path, Session& session, const TrainingPosition& position);
 // Refuses a file in which any byte has changed.
 Result<Checkpoint> ReadCheckpoint(const std::string& path);
 // Sets every variable and returns the step. A file that is damaged, or whose names and types are
-// not exactly the session's, changes nothing.
+// not exactly the session's, changes nothing. A rank takes its part of what is sharded.
 Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session);
+Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& session);
 
 // The extension picks the format: .npy for NumPy's, .pb for an ONNX TensorProto. Saving replaces
 // the file whole or not at all; `name` goes into a .pb file.

@@ -82,8 +82,9 @@ class Bucketer {
     std::map<std::tuple<std::string, DType, std::int64_t, std::int64_t>, size_t> open;
     for (size_t place = 0; Node& node : collectives) {
       const TensorType& type = graph_.type(node.outputs[0]);
+      const DType carried = node.op == kernel_op::kBroadcast ? DType::kUint8 : type.dtype;
       const auto [entry, is_first] =
-          open.try_emplace({node.op, type.dtype, node.Int("reduction"), node.Int("root")});
+          open.try_emplace({node.op, carried, node.Int("reduction"), node.Int("root")});
       // The parts of several tensors for one rank would not lie together.
       if (is_first || node.op == kernel_op::kReduceScatter ||
           buckets[entry->second].size + type.bytes() > size_) {

@@ -102,7 +102,8 @@ class Reader {
                : "";
   }
 
-  Result<std::int64_t> ReadRest(std::map<std::string, Tensor>& tensors) const {
+  Result<std::int64_t> ReadRest(std::map<std::string, Tensor>& tensors,
+                                std::int64_t& batches) const {
     if (!text_.starts_with(kHeaderStart) || text_.size() < kCovered)
       return InvalidArgument("its header does not start with a checksum");
     GR_ASSIGN(const std::vector<Entry> entries, Entries());
@@ -116,15 +117,21 @@ class Reader {
     }
     if (Digits(checksum) != Metadata("crc32c"))
       return InvalidArgument("its checksum does not match its contents");
-    const std::string text = Metadata("step");
-    std::int64_t step = -1;
-    const char* const end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, step).ptr != end || step < 0)
-      return InvalidArgument("its step is {}", Quoted(text));
+    GR_ASSIGN(const std::int64_t step, Count("step"));
+    GR_ASSIGN(batches, Metadata("batches").empty() ? step : Count("batches"));
     return step;
   }
 
  private:
+  Result<std::int64_t> Count(const std::string& key) const {
+    const std::string text = Metadata(key);
+    std::int64_t count = -1;
+    const char* const end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, count).ptr != end || count < 0)
+      return InvalidArgument("its {} is {}", key, Quoted(text));
+    return count;
+  }
+
   // In the order of their data, which they must cover exactly.
   Result<std::vector<Entry>> Entries() const {
     std::vector<Entry> entries;
@@ -150,17 +157,19 @@ class Reader {
 
 }  // namespace
 
-Status WriteCheckpointFile(const std::string& path, std::int64_t step,
+Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int64_t batches,
                            const std::map<std::string, TensorType>& types,
                            FunctionRef<Result<Tensor>(const std::string& name)> value_of) {
   if (step < 0) return InvalidArgument("the step of a checkpoint cannot be {}", step);
+  if (batches < 0) return InvalidArgument("a checkpoint cannot be after {} batches", batches);
   std::vector<Entry> entries;
   for (const auto& [name, type] : types) entries.push_back({name, type});
   // Wider elements first, so that every tensor is aligned for readers that map the file.
   std::ranges::stable_sort(entries, std::greater(),
                            [](const Entry& entry) { return SizeOf(entry.type.dtype); });
-  std::string header = Format(R"({}{}","greenroom.version":"{}","greenroom.step":"{}"}})",
-                              kHeaderStart, Digits({}), kVersion, step);
+  std::string header = Format(
+      R"({}{}","greenroom.version":"{}","greenroom.step":"{}"{}}})", kHeaderStart, Digits({}),
+      kVersion, step, batches == step ? "" : Format(R"(,"greenroom.batches":"{}")", batches));
   for (std::uint64_t end = 0; Entry& entry : entries) {
     entry.begin = end;
     entry.end = end += entry.type.bytes().count();
@@ -187,7 +196,8 @@ Status WriteCheckpointFile(const std::string& path, std::int64_t step,
 }
 
 Result<std::int64_t> ReadCheckpointFile(const std::string& path,
-                                        std::map<std::string, Tensor>& tensors) {
+                                        std::map<std::string, Tensor>& tensors,
+                                        std::int64_t& batches) {
   GR_ASSIGN(const InputFile file, InputFile::Open(path));
   const auto damaged = [&](const Status& cause) {
     if (cause.code() == StatusCode::kOutOfMemory) return cause;
@@ -204,7 +214,7 @@ Result<std::int64_t> ReadCheckpointFile(const std::string& path,
     return Unsupported("the checkpoint {} is damaged or too new: its version is {}, not {}",
                        Quoted(path), Quoted(version), kVersion);
   }
-  Result<std::int64_t> step = reader.ReadRest(tensors);
+  Result<std::int64_t> step = reader.ReadRest(tensors, batches);
   if (!step.ok()) return damaged(step.status());
   return step;
 }

@@ -12,12 +12,14 @@
 namespace greenroom {
 
 // Asks `value_of` for one tensor at a time, so that only one has to be in host memory.
-Status WriteCheckpointFile(const std::string& path, std::int64_t step,
+Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int64_t batches,
                            const std::map<std::string, TensorType>& types,
                            FunctionRef<Result<Tensor>(const std::string& name)> value_of);
 
-// Fills `tensors` and returns the step. Refuses a file in which any byte has changed.
+// Fills `tensors` and `batches`, and returns the step. Refuses a file in which any byte has
+// changed.
 Result<std::int64_t> ReadCheckpointFile(const std::string& path,
-                                        std::map<std::string, Tensor>& tensors);
+                                        std::map<std::string, Tensor>& tensors,
+                                        std::int64_t& batches);
 
 }  // namespace greenroom

@@ -10,5 +10,6 @@ NB_MODULE(_core, module) {
   python::BindExceptions(module);
   python::BindTensor(module);
   python::BindGraphs(module);
+  python::BindCommunicators(module);
   python::BindSessions(module);
 }

@@ -8,6 +8,7 @@
 #include "python/binding/bindings.h"
 #include "python/binding/bound_engine.h"
 #include "python/binding/bound_session.h"
+#include "python/binding/communicator_binding.h"
 #include "python/binding/exceptions.h"
 #include "python/binding/graph_binding.h"
 #include "session/files.h"
@@ -39,6 +40,13 @@ Granularity ToGranularity(const std::string& name) {
   Raise(InvalidArgument("granularity is \"segment\" or \"kernel\", not {}", Quoted(name)));
 }
 
+Bytes ToBytes(nb::handle size, std::string_view name) {
+  if (!nb::isinstance<nb::str>(size)) return Bytes(As<std::uint64_t>(size, name));
+  const Result<Bytes> bytes = Bytes::Parse(As<std::string>(size, name));
+  Check(bytes.status().In(name));
+  return *bytes;
+}
+
 CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
   CompileOptions options;
   for (const auto& [key, value] : keywords) {
@@ -67,6 +75,14 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
     } else if (name == "donated_inputs") {
       for (const nb::handle input : value)
         options.donated_inputs.insert(As<std::string>(input, "a name"));
+    } else if (name == "communicator") {
+      options.communicator = As<BoundCommunicator>(value, name).communicator;
+    } else if (name == "bucket_size") {
+      options.bucket_size = ToBytes(value, name);
+    } else if (name == "data_parallel") {
+      options.data_parallel = As<bool>(value, name);
+    } else if (name == "shard_optimizer") {
+      options.shard_optimizer = As<bool>(value, name);
     } else {
       throw nb::type_error(Format("there is no option {}", Quoted(name)).c_str());
     }
@@ -74,19 +90,12 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
   return options;
 }
 
-Bytes ToBudget(nb::handle budget) {
-  if (budget.is_none()) return Bytes::Unlimited();
-  if (!nb::isinstance<nb::str>(budget)) return Bytes(As<std::uint64_t>(budget, "memory_budget"));
-  const Result<Bytes> bytes = Bytes::Parse(As<std::string>(budget, "memory_budget"));
-  Check(bytes.status().In("memory_budget"));
-  return *bytes;
-}
-
 void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget,
                   nb::handle swap_directory, bool allow_tf32) {
   const EngineOptions options{
       .threads = threads,
-      .memory_budget = ToBudget(memory_budget),
+      .memory_budget =
+          memory_budget.is_none() ? Bytes::Unlimited() : ToBytes(memory_budget, "memory_budget"),
       .allow_tf32 = allow_tf32,
       .swap_directory = swap_directory.is_none() ? "" : ToPath(swap_directory)};
   new (self)

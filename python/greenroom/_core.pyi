@@ -8,7 +8,7 @@ Every call that computes or waits releases the GIL.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack, final
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final
 
 import numpy.typing as npt
 
@@ -150,6 +150,31 @@ class GraphBuilder:
     def output(self, name: str, value: Ref) -> None: ...
     def build(self) -> Model: ...
 
+class _Transport(Protocol):
+    """A library that makes one collective at a time. Any thread calls it."""
+
+    def start(self, kind: str, source: Tensor, target: Tensor, operation: str, root: int) -> None:
+        """The tensors are vectors on the host, valid until it is over or `abort` says True."""
+    def wait(self, seconds: float) -> bool: ...
+    def abort(self) -> bool: ...
+
+@final
+class Communicator:
+    """All ranks make the same calls, except `shard_of`. `name` is for errors."""
+
+    def __init__(self, transport: _Transport, rank: int, ranks: int, timeout: float) -> None: ...
+    @property
+    def rank(self) -> int: ...
+    @property
+    def ranks(self) -> int: ...
+    def with_nccl(self) -> Communicator: ...
+    def agree(self, name: str, what: str, size: int) -> None:
+        """Raises unless `what` is the same on all ranks. It comes before the next two."""
+    def take_from_first(self, name: str, value: _TensorLike) -> Tensor: ...
+    def gather_shards(self, name: str, value: _TensorLike, whole: Sequence[int]) -> Tensor: ...
+    def shard_of(self, whole: Sequence[int]) -> tuple[int, int, int] | None:
+        """This rank's axis, start and count, if a tensor of that shape is split."""
+
 class _CompileOptions(TypedDict, total=False):
     device: str  # "cpu", "cuda:0"
     granularity: Literal["segment", "kernel"]
@@ -158,6 +183,10 @@ class _CompileOptions(TypedDict, total=False):
     input_shapes: Mapping[str, Sequence[int]]
     constant_inputs: Mapping[str, _TensorLike]
     donated_inputs: Iterable[str]
+    communicator: Communicator
+    bucket_size: int | str
+    data_parallel: bool
+    shard_optimizer: bool
     record_trace: bool
     dynamic_shapes: bool
     cached_shapes: int

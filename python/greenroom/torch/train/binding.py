@@ -90,6 +90,7 @@ class Binding:
         Call it under no_grad.
         """
         self._check_state_shapes()
+        self._cut_whole_state()
         places = self._places()
         moves = []
         for place, view in places:
@@ -145,14 +146,37 @@ class Binding:
         return places
 
     def _check_state_shapes(self) -> None:
-        for each in self._layout.optimized:
+        layout = self._layout
+        owner = self._optimizer.param_groups[0].get(names.SHARD_ENTRY)
+        for each in layout.optimized:
             for entry in each.entries:
                 value = self._optimizer.state.get(each.weight, {}).get(entry)
-                if value is not None and value.shape != each.weight.shape:
+                if value is None or value.shape == each.weight.shape:
+                    continue
+                if owner != layout.shard_owner and owner is not None:
+                    raise ValueError(
+                        f"the optimizer holds the part of its state that rank {owner[0]} of "
+                        f"{owner[1]} had; save all of it with TrainStep.optimizer_state_dict()"
+                    )
+                part = layout.types.get(names.state_variable(each.name, entry), each.weight)
+                if owner is None or value.shape != part.shape:
                     raise ValueError(
                         f"the optimizer's {entry} for {each.name} has the shape "
                         f"{list(value.shape)}, and the parameter {list(each.weight.shape)}"
                     )
+
+    def _cut_whole_state(self) -> None:
+        layout = self._layout
+        if not layout.shards:
+            return
+        self._optimizer.param_groups[0][names.SHARD_ENTRY] = layout.shard_owner
+        for each in layout.optimized:
+            state = self._optimizer.state.get(each.weight, {})
+            for entry in each.entries:
+                shard = layout.shards.get(names.state_variable(each.name, entry))
+                value = state.get(entry)
+                if shard is not None and value is not None and value.shape == each.weight.shape:
+                    state[entry] = shard.of(value)
 
     def _mark_started_velocities(self) -> None:
         """SGD keeps no step count; its first step is the one that finds no velocity."""

@@ -27,12 +27,18 @@ class StepGraph(NamedTuple):
 
 def untouched_zeros(layout: Layout) -> dict[str, torch.Tensor]:
     """Initial values that take no memory, since their pages are never written."""
-    largest = max(like.nbytes for like in layout.types.values())
+    types = layout.declared_types()
+    largest = max(like.nbytes for like in types.values())
     zeros = torch.from_numpy(np.zeros(largest // 8 + 1, np.int64))
     return {
         name: zeros.view(like.dtype).as_strided(like.shape, like.stride())
-        for name, like in layout.types.items()
+        for name, like in types.items()
     }
+
+
+def _exchanged(op: str, value: Value, **attributes: str) -> Value:
+    types = [(value.dtype, value.shape)]
+    return value.emit.ops(f"ai.greenroom.{op}", [value], types, **attributes)[0]
 
 
 def build_graph(
@@ -41,11 +47,13 @@ def build_graph(
     layout: Layout,
     options: GradientOptions,
     initial: Mapping[str, torch.Tensor],
+    data_parallel: bool = False,
 ) -> StepGraph:
+    """The graph always has the collectives of data-parallel training, which one rank leaves out."""
     emit = Emitter(GraphBuilder())
     variables = {
-        name: Value(emit, emit.builder.variable(name, initial[name]), like.dtype, like.shape)
-        for name, like in layout.types.items()
+        name: Value(emit, emit.builder.variable(name, value), value.dtype, value.shape)
+        for name, value in initial.items()
     }
     inputs = [
         variables.get(name) if tensor.numel() else emit.constant(tensor)
@@ -76,8 +84,16 @@ def build_graph(
     updates = Updates(layout, variables, results[0])
     for name, value in zip(joint.mutated, outputs, strict=True):
         if name in variables:
-            updates.assign(name, value)
-    updates.apply({name: gradients[name] for name in layout.trained}, rates, options)
+            emit.name = f"new {name}"
+            first = _exchanged("Broadcast", value)
+            if data_parallel:  # So that a bad batch fails the step before the ranks have met.
+                emit.builder.run_after(first.ref, results[0].ref)
+            updates.assign(name, first)
+    means = {}
+    for name in layout.trained:
+        emit.name = f"gradient of {name}"
+        means[name] = _exchanged("AllReduce", gradients[name], reduction="mean")
+    updates.apply(means, rates, options)
     if lowered.uses_key:
         updates.advance_key()
     return StepGraph(emit.builder.build(), lowered.fallback_ops, lowered.uses_key)

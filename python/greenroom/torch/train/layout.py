@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from greenroom._core import Communicator
 from greenroom.torch.train import optimizers
-from greenroom.torch.train.refusal import check_disjoint, check_tensor
+from greenroom.torch.train.refusal import UnsupportedStepError, check_disjoint, check_tensor
 from greenroom.torch.train.trace import Joint, dense_like
 
 STEPS = "optimizer.steps"  # How often each of the optimizer's parameters was updated.
@@ -21,6 +22,7 @@ ACCUMULATOR = "greenroom.gradient."  # Before a weight's name.
 
 # The random key's entry in the first parameter group, from where it reaches ordinary checkpoints.
 KEY_ENTRY = "greenroom_random_key"
+SHARD_ENTRY = "greenroom_shard"  # Beside it: whose part the state is, as [rank, ranks].
 
 
 def state_variable(weight: str, entry: str) -> str:
@@ -63,11 +65,28 @@ class Optimized:
     has_state: bool  # It is trained now, or was earlier.
 
 
+class Shard(NamedTuple):
+    """A rank's part of a tensor that is like `whole`."""
+
+    whole: torch.Tensor
+    axis: int
+    start: int
+    length: int
+
+    def of(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.narrow(self.axis, self.start, self.length)
+
+
 class Layout:
-    """The variables of one graph."""
+    """The variables of one graph. The optimizer's state is split among the ranks of `sharding`."""
 
     def __init__(
-        self, joint: Joint, owned: set[str], optimizer: torch.optim.Optimizer, accumulate: int
+        self,
+        joint: Joint,
+        owned: set[str],
+        optimizer: torch.optim.Optimizer,
+        accumulate: int,
+        sharding: Communicator | None = None,
     ) -> None:
         used = joint.used()
         written = {*joint.trained, *joint.mutated}
@@ -104,9 +123,17 @@ class Layout:
 
         # Meta tensors, by variable.
         self.types = {name: dense_like(tensor) for name, tensor in tensors.items()}
+        self.shards: dict[str, Shard] = {}
+        self.shard_owner = [sharding.rank, sharding.ranks] if sharding else None
         for each in self.optimized:
+            if sharding and each.entries == optimizers.AMSGRAD_MOMENTS:
+                raise UnsupportedStepError("the state of amsgrad=True cannot be sharded")
             for entry in each.entries if each.has_state else ():
-                self.types[state_variable(each.name, entry)] = self.types[each.name]
+                name, like = state_variable(each.name, entry), self.types[each.name]
+                if sharding and (place := sharding.shard_of(list(like.shape))):
+                    self.shards[name] = Shard(like, *place)
+                    like = dense_like(self.shards[name].of(like))
+                self.types[name] = like
         for name in self.accumulators:
             self.types[name] = self.types[name.removeprefix(ACCUMULATOR)]
         if self.accumulators:
@@ -115,6 +142,17 @@ class Layout:
         self.types[RATES] = meta(torch.float64, len(optimizer.param_groups), columns)
         self.types[STEPS] = meta(torch.float32, len(self.optimized))
         self.types[KEY] = meta(torch.int64, 2)
+
+    def declared_types(self) -> dict[str, torch.Tensor]:
+        """As a graph declares them: the engine itself cuts down the state that it updates."""
+        trained = set(self.trained)
+        updated = (
+            state_variable(each.name, entry)
+            for each in self.optimized
+            if each.name in trained
+            for entry in each.entries
+        )
+        return self.types | {n: self.shards[n].whole for n in updated if n in self.shards}
 
     def fits(self, device: torch.device) -> bool:
         """Whether the tensors still have the types and memory orders of their variables."""

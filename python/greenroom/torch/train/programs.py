@@ -73,6 +73,8 @@ class Programs:
     new_engine: Callable[..., _core.Engine]
     compile_options: dict[str, Any]
     capacity: int
+    ranks: _core.Communicator | None = None
+    shard_optimizer: bool = False
 
     def __post_init__(self) -> None:
         self.family = self._new_family()
@@ -171,15 +173,22 @@ class Programs:
         optimizers.check_optimizer(self.optimizer)
         owned = self.owned_tensors()
         joint, state = self._trace(call, owned)
-        layout = names.Layout(joint, set(owned), self.optimizer, self.options.accumulate)
+        sharding = self.ranks if self.shard_optimizer else None
+        layout = names.Layout(joint, set(owned), self.optimizer, self.options.accumulate, sharding)
         self._check_accumulation(layout)
-        graph = build_graph(joint, call, layout, self.options, untouched_zeros(layout))
+        zeros = untouched_zeros(layout)
+        graph = build_graph(joint, call, layout, self.options, zeros, self.ranks is not None)
+        options = dict(self.compile_options)
+        if self.ranks is not None:
+            options.update(
+                communicator=self.ranks, data_parallel=True, shard_optimizer=self.shard_optimizer
+            )
 
         family = self.family
         if not family.admits(layout, device):
             # The old variables live on as the tensors' memory, until binding has copied them.
             family = self._new_family()
-        session = family.compile(graph.model, **self.compile_options)
+        session = family.compile(graph.model, **options)
         fallback.warn_about(graph.fallback_ops)
         self.family = family
         family.types |= layout.types

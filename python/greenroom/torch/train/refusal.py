@@ -28,7 +28,11 @@ def check_modules(modules: Mapping[str, torch.nn.Module]) -> None:
     if any(global_hooks()):
         raise UnsupportedStepError("a global module hook is registered, and would not be called")
     for label, module in modules.items():
-        if isinstance(module, torch.jit.ScriptModule | torch.nn.parallel.DistributedDataParallel):
+        if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+            raise UnsupportedStepError(
+                f"{label} is a {type(module).__name__}; pass a plain module, and process_group"
+            )
+        if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedStepError(f"{label} is a {type(module).__name__}; pass a plain module")
         if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.sparse:
             raise UnsupportedStepError(f"{label} has sparse gradients; set sparse=False")

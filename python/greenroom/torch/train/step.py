@@ -6,12 +6,14 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import torch
 
 from greenroom import _core
-from greenroom.torch.train import batch, checkpoint, optimizers, refusal
+from greenroom.torch import distributed
+from greenroom.torch.train import batch, checkpoint, optimizers, refusal, replicas
 from greenroom.torch.train.graph import build_graph
 from greenroom.torch.train.programs import Program, Programs
 from greenroom.torch.train.refusal import UnsupportedStepError
@@ -58,6 +60,9 @@ class TrainStep:
     clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
     threads: by default as many as PyTorch uses.
     cache_size: how many graphs to keep, for other shapes and modes.
+    process_group: trains on all its ranks, each with its own batch; see docs/data-parallel.md.
+    shard_optimizer: each of those ranks keeps only its part of the optimizer's state.
+    collective_timeout: how long to wait for other ranks, in seconds; by default the group's.
     compile_options: go to the engine's compiler, as those of a `greenroom.Session` do.
     """
 
@@ -74,6 +79,9 @@ class TrainStep:
         clip_grad_value: float | None = None,
         threads: int | None = None,
         cache_size: int = 8,
+        process_group: torch.distributed.ProcessGroup | None = None,
+        shard_optimizer: bool = False,
+        collective_timeout: float | timedelta | None = None,
         **compile_options: Any,
     ) -> None:
         if not isinstance(model, torch.nn.Module):
@@ -88,6 +96,8 @@ class TrainStep:
         for name, limit in limits.items():
             if limit is not None and not limit > 0:
                 raise ValueError(f"{name} must be positive, not {limit!r}")
+        if process_group is None and (shard_optimizer or collective_timeout is not None):
+            raise ValueError("shard_optimizer and collective_timeout need a process_group")
         threads = torch.get_num_threads() if threads is None else threads
         self._optimizer = optimizer
         self._programs = Programs(
@@ -104,6 +114,11 @@ class TrainStep:
             compile_options,
             cache_size,
         )
+        if process_group is not None:
+            ranks = distributed.connect(process_group, self._programs.device(), collective_timeout)
+            if ranks.ranks > 1:
+                replicas.start_alike(ranks, self._programs.owned_tensors(), optimizer)
+                self._programs.ranks, self._programs.shard_optimizer = ranks, shard_optimizer
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Returns what `loss_fn` does: the loss, or a tuple that starts with it."""
@@ -152,7 +167,10 @@ class TrainStep:
         return self._latest().session.trace_json()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the step for the usual batch shape, with the present weights, state and rates."""
+        """Writes the step for the usual batch shape, with the present weights, state and rates.
+
+        With a sharded optimizer every rank must call it, and rank 0 writes the file.
+        """
         self._latest()
         program = self._programs.prepare_usual()
         if program.fallback_ops:
@@ -161,9 +179,20 @@ class TrainStep:
             )
         layout, options = program.layout, self._programs.options
         values = {name: program.binding.view(name).cpu() for name in layout.types}
+        if (ranks := self._programs.ranks) is not None and layout.shards:
+            wholes = {name: shard.whole for name, shard in layout.shards.items()}
+            values |= replicas.gather(ranks, {name: values[name] for name in wholes}, wholes)
+            if ranks.rank != 0:
+                return
         _core.save_model(
             path, build_graph(program.joint, program.call, layout, options, values).model
         )
+
+    def optimizer_state_dict(self) -> dict[str, Any]:
+        """`optimizer.state_dict()`, whole even if it is sharded. Every rank must then call it."""
+        if self._programs.ranks is None or not self._programs.shard_optimizer:
+            return self._optimizer.state_dict()
+        return replicas.whole_state_dict(self._programs.ranks, self._optimizer)
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Loads the runner's checkpoint of a saved step into the model and the optimizer."""

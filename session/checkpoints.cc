@@ -1,0 +1,152 @@
+// The functions of files.h for checkpoints.
+
+#include <iterator>
+
+#include "base/errors.h"
+#include "device/collective/host_exchange.h"
+#include "graph/digest.h"
+#include "graph/safetensors/checkpoint_file.h"
+#include "graph/shard.h"
+#include "scheduler/report.h"
+#include "session/files.h"
+#include "session/session.h"
+
+namespace greenroom {
+namespace {
+
+using Types = std::map<std::string, TensorType>;
+
+// As a checkpoint has them: whole.
+Types VariableTypes(const Session& session) {
+  Types types;
+  for (const auto& [name, type] : session.variables()) types[name] = type;
+  for (const auto& [name, whole] : session.report().sharded) types[name].dims = whole;
+  return types;
+}
+
+Status RequireSameVariables(const Checkpoint& checkpoint, const Session& session) {
+  const Types types = VariableTypes(session);
+  for (const auto& [name, type] : types) {
+    const auto saved = checkpoint.variables.find(name);
+    if (saved == checkpoint.variables.end())
+      return InvalidArgument("it lacks the variable {}", Quoted(name));
+    if (saved->second.type() != type) {
+      return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name),
+                             saved->second.type().ToString(), type.ToString());
+    }
+  }
+  for (const auto& [name, value] : checkpoint.variables) {
+    if (!types.contains(name)) return InvalidArgument("this one has no variable {}", Quoted(name));
+  }
+  return {};
+}
+
+// Rank 0 writes the file. It calls for one sharded variable after the other, and then says how the
+// writing went.
+class ShardedWriter {
+ public:
+  explicit ShardedWriter(Session& session)
+      : session_(session), ranks_(*session.report().replicas), wholes_(session.report().sharded) {}
+
+  Status Write(const std::string& path, const TrainingPosition& position) {
+    const Types types = VariableTypes(session_);
+    Digest digest;
+    digest.Add(kName);
+    for (const auto& [name, whole] : wholes_) digest.Add(name).Add(types.at(name));
+    GR_TRY(Agree(ranks_, kName, {.exchanges = digest.value()}));
+    if (ranks_.rank() != 0) return Serve();
+
+    Status status = CatchExceptions([&] {
+      return WriteCheckpointFile(path, position.step, position.batches, types,
+                                 [&](const std::string& name) { return ValueOf(name); });
+    });
+    status.Update(Call(status.ok() ? kWritten : kNotWritten).status());
+    return status;
+  }
+
+ private:
+  static constexpr std::string_view kName = "saving a checkpoint";
+  static constexpr std::int64_t kWritten = -1;
+  static constexpr std::int64_t kNotWritten = -2;
+
+  Result<std::int64_t> Call(std::int64_t request) {
+    GR_ASSIGN(const Tensor own, Tensor::From<std::int64_t>({}, {request}));
+    GR_ASSIGN(const Tensor first, TakeFromFirst(ranks_, kName, own));
+    return first.ToIntegers()[0];
+  }
+
+  Result<Tensor> Gather(const std::string& name, const Dims& whole) {
+    const Result<Tensor> own = session_.ReadVariable(name);
+    Result<Tensor> joined = own.ok() ? GatherShards(ranks_, kName, *own, whole) : own;
+    if (!joined.ok()) ranks_.Break(joined.status());
+    return joined;
+  }
+
+  Result<Tensor> ValueOf(const std::string& name) {
+    const auto sharded = wholes_.find(name);
+    if (sharded == wholes_.end()) return session_.ReadVariable(name);
+    GR_TRY(Call(std::distance(wholes_.begin(), sharded)).status());
+    return Gather(name, sharded->second);
+  }
+
+  Status Serve() {
+    while (true) {
+      GR_ASSIGN(const std::int64_t request, Call(0));
+      if (request == kWritten) return {};
+      if (request < 0 || request >= std::ssize(wholes_))
+        return Failed("rank 0 could not write the checkpoint");
+      const auto& [name, whole] = *std::next(wholes_.begin(), request);
+      GR_TRY(Gather(name, whole).status());
+    }
+  }
+
+  Session& session_;
+  Communicator& ranks_;
+  const std::map<std::string, Dims>& wholes_;
+};
+
+Tensor OwnPart(const CompileReport& report, const std::string& name, const Tensor& whole) {
+  if (!report.sharded.contains(name)) return whole;
+  const auto shard = ShardOf(whole.dims(), report.replicas->rank(), report.replicas->ranks());
+  return shard ? whole.View(shard->Within(whole.layout())) : whole;
+}
+
+}  // namespace
+
+Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t step) {
+  return SaveCheckpoint(path, session, TrainingPosition{step, step});
+}
+
+Status SaveCheckpoint(const std::string& path, Session& session, const TrainingPosition& position) {
+  return CatchExceptions([&] {
+    if (!session.report().sharded.empty()) return ShardedWriter(session).Write(path, position);
+    return WriteCheckpointFile(path, position.step, position.batches, VariableTypes(session),
+                               [&](const std::string& name) { return session.ReadVariable(name); });
+  });
+}
+
+Result<Checkpoint> ReadCheckpoint(const std::string& path) {
+  return CatchExceptions([&]() -> Result<Checkpoint> {
+    Checkpoint checkpoint;
+    GR_ASSIGN(checkpoint.step, ReadCheckpointFile(path, checkpoint.variables, checkpoint.batches));
+    return checkpoint;
+  });
+}
+
+Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session) {
+  GR_ASSIGN(const TrainingPosition position, ResumeFromCheckpoint(path, session));
+  return position.step;
+}
+
+Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& session) {
+  return CatchExceptions([&]() -> Result<TrainingPosition> {
+    GR_ASSIGN(const Checkpoint checkpoint, ReadCheckpoint(path));
+    GR_TRY(RequireSameVariables(checkpoint, session)
+               .In(Format("the checkpoint {} is of another model", Quoted(path))));
+    for (const auto& [name, value] : checkpoint.variables)
+      GR_TRY(session.WriteVariable(name, OwnPart(session.report(), name, value)));
+    return TrainingPosition{checkpoint.step, checkpoint.batches};
+  });
+}
+
+}  // namespace greenroom
