@@ -15,47 +15,87 @@ import onnxruntime
 import reference_models
 import synthetic_graphs
 import torch
-from contenders import ROOT, Pair, run_for_json, runner
+from contenders import ROOT, RUNNER, Pair, run_for_json, runner
+from flop_count import product_flops
 from tables import Table, processor_name
 
 MOST_ERROR = 1e-4
-MOST_MODEL_RATIO = 1.25
+LEAST_MEAN_SPEEDUP = 1.25
+LEAST_SHARES = {"bert": 0.8, "gpt2": 0.8, "vit_b_16": 0.8}
+REFERENCE_MODELS = list(reference_models.REFERENCE_MODELS)
 MOST_ARENA_RATIO = 1.01
 CHAIN_NODES = 1000
 LARGE_GRAPH_NODES = 100_000
 
 
+def exported(name: str, exporter: str, options: argparse.Namespace) -> Path:
+    suffix = f"-batch{options.batch}" if options.batch > 1 else ""
+    folder: Path = options.cache / f"{name}-{exporter}{suffix}"
+    if not any(folder.glob("*.npy")):
+        reference_models.export(reference_models.build(name, options.batch), exporter, folder)
+    return folder
+
+
 def measure_models(options: argparse.Namespace) -> bool:
+    ceiling = run_for_json(ROOT / "bazel-bin/benchmarks/ceiling", str(options.threads))["flops"]
+    print(f"The multiply-add ceiling is {ceiling / 1e9:.0f} GFLOP/s")
     table = Table(
         "model",
         "exporter",
         "Greenroom, ms",
         "ONNX Runtime, ms",
-        "ratio",
-        "error, segment",
-        "error, kernel",
+        "speed-up",
+        "shares of the ceiling",
+        "error",
         "arena over bound",
     )
+    speedups = []
     for name in options.models:
-        for exporter in reference_models.EXPORTERS:
-            folder = options.cache / f"{name}-{exporter}"
-            if not any(folder.glob("*.npy")):
-                reference_models.export(reference_models.build(name), exporter, folder)
+        for exporter in options.exporters:
+            folder = exported(name, exporter, options)
             pair = Pair(folder, options.threads)
             errors = [pair.error(granularity) for granularity in ("segment", "kernel")]
             ours, theirs = pair.time(options.rounds)
+            least_ms = 1000 * product_flops(folder) / ceiling
             arena, as_predicted = pair.plan()
+            speedups.append(theirs / ours)
             table.add(
                 name,
                 exporter,
-                *(f"{figure:.2f}" for figure in (ours, theirs, ours / theirs)),
-                *(f"{error:.1e}" for error in errors),
+                *(f"{figure:.2f}" for figure in (ours, theirs, theirs / ours)),
+                f"{least_ms / ours:.0%}, {least_ms / theirs:.0%}",
+                f"{max(errors):.1e}",
                 f"{arena:.4f}",
-                met=ours <= MOST_MODEL_RATIO * theirs
+                met=ours <= theirs
+                and least_ms / ours >= LEAST_SHARES.get(name, 0)
                 and all(e <= MOST_ERROR for e in errors)
                 and arena <= MOST_ARENA_RATIO
                 and as_predicted,
             )
+    mean = statistics.geometric_mean(speedups)
+    least = LEAST_MEAN_SPEEDUP if options.models == REFERENCE_MODELS and options.batch == 1 else 1
+    table.add("geometric mean", "", "", "", f"{mean:.2f}", "", "", "", met=mean >= least)
+    return table.all_met
+
+
+def measure_loading(options: argparse.Namespace) -> bool:
+    engines = ("Greenroom", "ONNX Runtime")
+    columns = (f"{engine}, {unit}" for unit in ("ms", "MiB") for engine in engines)
+    table = Table("model", "exporter", *columns)
+    script = Path(__file__).with_name("first_result.py")
+    for name in options.models:
+        for exporter in options.exporters:
+            command = (sys.executable, script, exported(name, exporter, options))
+            rounds = [
+                [run_for_json(*command, str(options.threads), *own) for own in ([RUNNER], [])]
+                for _ in range(options.rounds)
+            ]
+            figures = [
+                [statistics.median(turns[i][key] for turns in rounds) for i in range(2)]
+                for key in ("ms", "mib")
+            ]
+            cells = (f"{figure:.0f}" for pair in figures for figure in pair)
+            table.add(name, exporter, *cells, met=all(ours < theirs for ours, theirs in figures))
     return table.all_met
 
 
@@ -109,15 +149,21 @@ def main() -> int:
     parser.add_argument(
         "--models",
         nargs="*",
-        default=list(reference_models.REFERENCE_MODELS),
+        default=REFERENCE_MODELS,
         help="reference models, or any of torchvision's classifiers",
     )
-    parser.add_argument("--no-overheads", action="store_true", help="measure the models alone")
+    exporters = reference_models.EXPORTERS
+    parser.add_argument("--exporters", nargs="+", choices=exporters, default=exporters)
+    parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--no-loading", action="store_true", help="skip the first results")
+    parser.add_argument("--no-overheads", action="store_true", help="skip the overheads")
     parser.add_argument("--cache", type=Path, default=ROOT / ".deps/models", help="for the exports")
     options = parser.parse_args()
 
     print(f"{processor_name()}, {options.threads} threads, ONNX Runtime {onnxruntime.__version__}")
     met = not options.models or measure_models(options)
+    if options.models and not options.no_loading:
+        met &= measure_loading(options)
     if not options.no_overheads:
         with tempfile.TemporaryDirectory() as scratch:
             met &= measure_overheads(options, Path(scratch))

@@ -34,7 +34,7 @@ class TextModel(torch.nn.Module):
         return output
 
 
-def vision(model: torch.nn.Module, size: int = 224) -> Workload:
+def vision(model: torch.nn.Module, size: int = 224, batch: int = 1) -> Workload:
     """Brings a classifier's output to life; torchvision's initialisation gives about zero."""
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
@@ -43,24 +43,25 @@ def vision(model: torch.nn.Module, size: int = 224) -> Workload:
             module.momentum = 1.0
     with torch.no_grad():
         model.train()(torch.randn(4, 3, size, size))
-    return Workload(model.eval(), {"image": torch.randn(1, 3, size, size)})
+    return Workload(model.eval(), {"image": torch.randn(batch, 3, size, size)})
 
 
-def text(model: torch.nn.Module, tokens: int = 128) -> Workload:
-    mask = torch.ones(1, tokens, dtype=torch.int64)
+def text(model: torch.nn.Module, tokens: int = 128, batch: int = 1) -> Workload:
+    mask = torch.ones(batch, tokens, dtype=torch.int64)
     mask[:, -2:] = 0
-    ids = torch.randint(model.config.vocab_size, (1, tokens))
+    ids = torch.randint(model.config.vocab_size, (batch, tokens))
     return Workload(TextModel(model).eval(), {"input_ids": ids, "attention_mask": mask})
 
 
-def build(name: str) -> Workload:
+def build(name: str, batch: int = 1) -> Workload:
     """`name` is one of REFERENCE_MODELS, or any of torchvision's classifiers."""
     torch.manual_seed(0)
     if name == "bert":
-        return text(transformers.BertModel(transformers.BertConfig()))
+        return text(transformers.BertModel(transformers.BertConfig()), batch=batch)
     if name == "gpt2":
-        return text(transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)))
-    return vision(torchvision.models.get_model(name, weights=None))
+        config = transformers.GPT2Config(use_cache=False)
+        return text(transformers.GPT2LMHeadModel(config), batch=batch)
+    return vision(torchvision.models.get_model(name, weights=None), batch=batch)
 
 
 def export(workload: Workload, exporter: str, folder: Path) -> None:
