@@ -31,8 +31,9 @@ int Ranks(const CompileOptions& options) {
 
 }  // namespace
 
-Result<std::unique_ptr<Executor>> GraphScheduler::Compile(const Model& model) {
-  GR_ASSIGN(Graph graph, Lower(model));
+Result<std::unique_ptr<Executor>> GraphScheduler::Compile(Model model) {
+  // The model ends here, so that a weight that nobody else holds is freed once it is packed.
+  GR_ASSIGN(Graph graph, Lower(Model(std::move(model))));
   return CompileLowered(std::move(graph));
 }
 

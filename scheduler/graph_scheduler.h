@@ -29,7 +29,7 @@ class GraphScheduler {
         family_(std::move(family)),
         options_(options) {}
 
-  Result<std::unique_ptr<Executor>> Compile(const Model& model);
+  Result<std::unique_ptr<Executor>> Compile(Model model);
   // For a caller that launches the kernels itself. The inputs and outputs are on the first device,
   // and the model must have no variables.
   Result<std::unique_ptr<Program>> CompileWithoutActors(const Model& model);

@@ -82,8 +82,8 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
   });
 }
 
-Result<Session> Engine::Compile(const Model& model, const CompileOptions& options) const {
-  return Session::State::Create(state_, nullptr, model, options);
+Result<Session> Engine::Compile(Model model, const CompileOptions& options) const {
+  return Session::State::Create(state_, nullptr, std::move(model), options);
 }
 
 Result<std::vector<OpTensor>> Engine::RunOp(std::string_view op, std::vector<OpTensor> inputs,

@@ -69,8 +69,9 @@ class Engine {
  public:
   static Result<Engine> Create(const EngineOptions& options = {});
 
-  // Fails with kOutOfMemory, before anything runs, if a step cannot fit the budget.
-  Result<Session> Compile(const Model& model, const CompileOptions& options = {}) const;
+  // Fails with kOutOfMemory, before anything runs, if a step cannot fit the budget. Move the model
+  // in if it is no longer needed: each weight is then freed as soon as the session has packed it.
+  Result<Session> Compile(Model model, const CompileOptions& options = {}) const;
 
   // Queues one op, named as for GraphBuilder::Op, behind the earlier ones. It is compiled unless
   // the cache has it for these attributes, types and shapes. Wrong arguments fail here; a kernel's

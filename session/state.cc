@@ -55,7 +55,7 @@ Session::State::State(std::shared_ptr<EngineState> owner) : CompiledGraph(std::m
 Session::State::~State() = default;
 
 Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engine,
-                                       std::shared_ptr<Family> family, const Model& model,
+                                       std::shared_ptr<Family> family, Model model,
                                        const CompileOptions& options) {
   return engine->Guarded([&]() -> Result<Session> {
     auto session = std::make_unique<State>(engine);
@@ -77,8 +77,9 @@ Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engin
       for (const auto& first : session->dynamic->cache.Latest())
         session->report = first->compiled.report;
     } else {
-      GR_TRY(session->Compile(family, options,
-                              [&](GraphScheduler& scheduler) { return scheduler.Compile(model); }));
+      GR_TRY(session->Compile(family, options, [&](GraphScheduler& scheduler) {
+        return scheduler.Compile(std::move(model));
+      }));
       WarnOfFallbacks(engine->logger, devices.front()->name(), session->report);
     }
     return Session(std::move(session));

@@ -74,7 +74,7 @@ struct Session::State : CompiledGraph {
 
   // A null `family` starts a new one, on the device of `options`.
   static Result<Session> Create(const std::shared_ptr<EngineState>& engine,
-                                std::shared_ptr<Family> family, const Model& model,
+                                std::shared_ptr<Family> family, Model model,
                                 const CompileOptions& options);
 
   void Submit(const std::shared_ptr<greenroom::Run>& run) const;

@@ -178,7 +178,7 @@ Result<NamedValues> LoadInputFolder(const Model& model, const fs::path& folder) 
   return given;
 }
 
-Result<Session> CompileFor(const Engine& engine, const Model& model, CompileOptions options,
+Result<Session> CompileFor(const Engine& engine, Model model, CompileOptions options,
                            const NamedValues& given) {
   GR_TRY(RequireShapes(model, options, given));
   for (const InputSpec& spec : model.inputs()) {
@@ -192,18 +192,19 @@ Result<Session> CompileFor(const Engine& engine, const Model& model, CompileOpti
       if (tensor != nullptr) options.input_shapes[spec.name] = tensor->dims();
     }
   }
-  return engine.Compile(model, options);
+  return engine.Compile(std::move(model), options);
 }
 
 Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   CompileOptions compile = options.compile;
   for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile.dims));
-  GR_ASSIGN(const Model model, LoadModel(options.model, {}, options.engine.swap_directory));
+  GR_ASSIGN(Model model, LoadModel(options.model, {}, options.engine.swap_directory));
   GR_ASSIGN(const NamedFiles files, ListGiven(model, options));
   Batches batches;
   GR_ASSIGN(NamedValues given, LoadGiven(model, files, compile, batches));
-  GR_ASSIGN(Session session, CompileFor(engine, model, std::move(compile), given));
-  for (const InputSpec& spec : model.inputs()) {
+  const std::vector<InputSpec> inputs = model.inputs();
+  GR_ASSIGN(Session session, CompileFor(engine, std::move(model), std::move(compile), given));
+  for (const InputSpec& spec : inputs) {
     if (spec.is_optional) given.try_emplace(spec.name);
   }
   return Prepared{std::move(session), std::move(given), std::move(batches)};

@@ -23,7 +23,7 @@ struct Prepared {
 Result<Prepared> Prepare(const Engine& engine, const Options& options);
 
 // Compiles for the shapes of `given`, and for the values of the small ones that decide shapes.
-Result<Session> CompileFor(const Engine& engine, const Model& model, CompileOptions options,
+Result<Session> CompileFor(const Engine& engine, Model model, CompileOptions options,
                            const NamedValues& given);
 
 // The files input_<i> of `folder`, under the names of the model's inputs.

@@ -68,8 +68,7 @@ Result<RunValue> ImportOptional(const onnx::OptionalProto& proto, const std::str
 Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
                             const std::string& swap_directory) {
   onnx::ModelProto proto;
-  if (swap_directory.empty() || !ParseWithoutWeights(path, proto))
-    GR_TRY(ParseProtoFile(path, "ONNX model", proto));
+  if (!ParseWithoutWeights(path, proto)) GR_TRY(ParseProtoFile(path, "ONNX model", proto));
   Result<Model> model = ImportModel(proto, path, custom_ops, swap_directory);
   return model.ok() ? model : model.status().In(Quoted(path));
 }

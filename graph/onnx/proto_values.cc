@@ -85,9 +85,7 @@ Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& ty
   }
   if (!swap_directory.empty() && type.bytes() >= kSmallestStreamedWeight)
     return StreamTensor(source, data.offset, type, swap_directory);
-  GR_ASSIGN(Tensor tensor, Tensor::Allocate(type));
-  GR_TRY(source.Read(data.offset, {tensor.data<std::byte>(), size}));
-  return tensor;
+  return ReadTensor(source, data.offset, type);
 }
 
 // Each of `values` holds one element in its low bytes.

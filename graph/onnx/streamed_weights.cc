@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/wire_format_lite.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +11,7 @@
 #include <limits>
 #include <vector>
 
+#include "base/errors.h"
 #include "base/scratch/scratch_file.h"
 
 namespace greenroom {
@@ -18,6 +20,7 @@ namespace {
 namespace io = google::protobuf::io;
 using Wire = google::protobuf::internal::WireFormatLite;
 
+constexpr Bytes kSmallestMappedWeight = Bytes::MiB(1);
 constexpr std::array<int, 3> kPathToWeights = {onnx::ModelProto::kGraphFieldNumber,
                                                onnx::GraphProto::kInitializerFieldNumber,
                                                onnx::TensorProto::kRawDataFieldNumber};
@@ -66,6 +69,16 @@ bool CopyMessage(io::CodedInputStream& input, size_t depth, const std::string& f
   return input.BytesUntilLimit() == 0;
 }
 
+Result<Tensor> InOwnPages(const TensorType& type) {
+  const size_t size = type.bytes().count();
+  void* const memory =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return Tensor::Allocate(type);
+  madvise(memory, size, MADV_HUGEPAGE);
+  return Tensor(type.dtype, Layout::Dense(type.dims),
+                std::shared_ptr<void>(memory, [size](void* pages) { munmap(pages, size); }));
+}
+
 }  // namespace
 
 bool ParseWithoutWeights(const std::string& path, onnx::ModelProto& model) {
@@ -78,6 +91,14 @@ bool ParseWithoutWeights(const std::string& path, onnx::ModelProto& model) {
   std::string rest;
   return CopyMessage(input, 0, std::filesystem::path(path).filename(), rest) &&
          model.ParseFromString(rest);
+}
+
+Result<Tensor> ReadTensor(const InputFile& source, std::uint64_t offset, const TensorType& type) {
+  const size_t size = type.bytes().count();
+  GR_ASSIGN(Tensor tensor,
+            type.bytes() < kSmallestMappedWeight ? Tensor::Allocate(type) : InOwnPages(type));
+  GR_TRY(source.Read(offset, {tensor.data<std::byte>(), size}));
+  return tensor;
 }
 
 Result<Tensor> StreamTensor(const InputFile& source, std::uint64_t offset, const TensorType& type,

@@ -1,4 +1,4 @@
-// Loading a model whose weights must not all be in memory at once.
+// Loading a model's weights straight from its file, to memory or to swap files.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -15,6 +15,10 @@ inline constexpr Bytes kSmallestStreamedWeight = Bytes::KiB(64);
 // Parses a model, but skips its large initializers, which become external data in the file itself.
 // False if the file is not a sound message.
 bool ParseWithoutWeights(const std::string& path, onnx::ModelProto& model);
+
+// A large tensor gets pages of its own, which are huge and so quick to fill, and which go back to
+// the system as soon as it has been packed.
+Result<Tensor> ReadTensor(const InputFile& source, std::uint64_t offset, const TensorType& type);
 
 // Copies a tensor piece by piece into a swap file in `folder`, and maps that. A mapping of `source`
 // would be misaligned, and would raise a signal if someone shortened the file.

@@ -50,14 +50,6 @@ RunHandle RunWatchingSignals(FunctionRef<RunHandle(RunOptions)> start, RunOption
   throw nb::python_error(interruption);
 }
 
-bool Loops(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.op == "Loop" || std::ranges::any_of(node.subgraphs, [](const Subgraph& body) {
-             return Loops(*body.graph);
-           });
-  });
-}
-
 RunOptions WithTimeout(RunOptions options, std::optional<double> timeout) {
   if (!timeout) return options;
   if (!(*timeout >= 0)) Raise(InvalidArgument("the timeout is {} seconds", *timeout));
@@ -144,14 +136,23 @@ void DeliverTo(std::vector<Tensor> outputs, bool on_device, RunOptions& options)
 
 }  // namespace
 
-BoundSession::BoundSession(Session session, std::string device, const BoundModel& model)
-    : kernels(model.kernels),
+bool Loops(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.op == "Loop" || std::ranges::any_of(node.subgraphs, [](const Subgraph& body) {
+             return Loops(*body.graph);
+           });
+  });
+}
+
+BoundSession::BoundSession(Session session, std::string device, PythonKernels python_kernels,
+                           bool loops)
+    : kernels(std::move(python_kernels)),
       session_(DestroyedWithoutGil(std::move(session))),
       device_(std::move(device)),
       memory_(MemoryOf(device_)),
       inputs_(session_->inputs()),
       outputs_(session_->outputs()),
-      loops_(Loops(model.model.graph())) {}
+      loops_(loops) {}
 
 std::shared_ptr<Session> BoundSession::Get() const {
   if (session_ == nullptr) Raise(Unavailable("the session is closed"));

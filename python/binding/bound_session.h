@@ -12,10 +12,13 @@
 
 namespace greenroom::python {
 
+// Whether a run may go on for as long as its data says.
+bool Loops(const Graph& graph);
+
 // Python's `Session`. Any thread that holds the GIL may call it; runs release the GIL.
 class BoundSession {
  public:
-  BoundSession(Session session, std::string device, const BoundModel& model);
+  BoundSession(Session session, std::string device, PythonKernels python_kernels, bool loops);
 
   const std::string& device() const { return device_; }
   // Raises after Close. Keep the pointer for as long as the GIL is released.

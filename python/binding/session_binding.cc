@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/errors.h"
+#include "graph/graph.h"
 #include "python/binding/bindings.h"
 #include "python/binding/bound_engine.h"
 #include "python/binding/bound_session.h"
@@ -105,7 +106,18 @@ void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget,
 BoundSession Compile(const BoundEngine& self, const BoundModel& model, const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(WithoutGil([&] { return self.engine->Compile(model.model, options); })),
-          options.device, model};
+          options.device, model.kernels, Loops(model.model.graph())};
+}
+
+// Leaves an empty model behind, so that each weight is freed as soon as it is packed.
+BoundSession Consume(const BoundEngine& self, BoundModel& model, const nb::kwargs& keywords) {
+  const CompileOptions options = ToCompileOptions(keywords);
+  Graph empty;
+  empty.outputs.push_back({"nothing", empty.AddConstant("nothing", Tensor::Scalar(0))});
+  Model taken = std::exchange(model.model, Check(Model::FromGraph(std::move(empty))));
+  const bool loops = Loops(taken.graph());
+  return {Check(WithoutGil([&] { return self.engine->Compile(std::move(taken), options); })),
+          options.device, model.kernels, loops};
 }
 
 // Calls `body` on the session, without the GIL.
@@ -119,7 +131,7 @@ BoundSession AddGraph(const BoundSession& self, const BoundModel& model,
                       const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(Call(self, [&](Session& s) { return s.AddGraph(model.model, options); })),
-          self.device(), model};
+          self.device(), model.kernels, Loops(model.model.graph())};
 }
 
 Array ViewVariable(const BoundSession& self, const std::string& name) {
@@ -217,6 +229,7 @@ void BindEngine(nb::module_& module) {
            "swap_directory"_a = nb::none(), "allow_tf32"_a = false)
       .def_prop_ro("threads", [](Self self) { return self.engine->threads(); })
       .def("compile", Compile, "model"_a, "options"_a)
+      .def("consume", Consume, "model"_a, "options"_a)
       .def("devices",
            [](Self self) {
              nb::dict devices;

@@ -284,6 +284,8 @@ class Engine:
     @property
     def threads(self) -> int: ...
     def compile(self, model: Model, **options: Unpack[_CompileOptions]) -> Session: ...
+    def consume(self, model: Model, **options: Unpack[_CompileOptions]) -> Session:
+        """Compiles `model` and empties it, so that its weights are freed as they are packed."""
     def devices(self) -> dict[str, str]:
         """Descriptions, by name."""
     def run_op(

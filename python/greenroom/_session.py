@@ -135,7 +135,7 @@ class Session:
         self._output_names = loaded.output_names
         self._optional = {spec.name: None for spec in self._specs if spec.is_optional}
         self._has_only_tensors = loaded.has_only_tensors
-        self._compiled: _core.Session | None = engine.compile(
+        self._compiled: _core.Session | None = engine.consume(
             loaded,
             device=device,
             dims=dict(dims or {}),
