@@ -48,7 +48,7 @@ class ScanActor final : public ControlActor {
   Status AddScanned(const Tensor& tensor) {
     const size_t rank = tensor.dims().size();
     const size_t leading = batched_ ? 2 : 1;
-    GR_REQUIRE(rank >= leading, "{} cannot be scanned", tensor.type().ToString());
+    GR_REQUIRE(rank >= leading, "a tensor of {} cannot be scanned", ToString(tensor.dims()));
     GR_ASSIGN(const std::int64_t axis,
               NormalizeAxis(step().node.Ints("scan_input_axes")[scanned_.size()], rank));
     Dims order = AllAxes(rank);

@@ -142,12 +142,13 @@ Status MeasureSuppression(OpContext& op) {
   if (const Tensor* const known = emit.constant(limit)) {
     most = std::clamp<std::int64_t>(known->ToIntegers()[0], 0, most);
   }
-  const TensorType kept{DType::kInt64, {scores[0] * scores[1] * most}};
-  if (kept.dims[0] == 0) return op.Return({Integer(op, 0), emit.Fill(0, kept)});
+  const std::int64_t kept = scores[0] * scores[1] * most;
+  if (kept == 0) return op.Return({Integer(op, 0), emit.Fill(0, {DType::kInt64, {0}})});
   return op.Return(emit.Kernels(kernel_op::kNonMaxSuppression,
                                 {emit.Cast(op.in(0), DType::kFloat32),
                                  emit.Cast(op.in(1), DType::kFloat32), limit, overlap, least_score},
-                                {{"center_point_box", centres}}, {{DType::kInt64, {}}, kept}));
+                                {{"center_point_box", centres}},
+                                {{DType::kInt64, {}}, {DType::kInt64, {kept}}}));
 }
 
 Status NonMaxSuppression(OpContext& op) {
