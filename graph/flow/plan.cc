@@ -165,7 +165,15 @@ Result<std::shared_ptr<const StepBlock>> PlanBlocks(const Graph& model,
   const IdVector<NodeId, size_t> positions = EarliestPositions(graph);
   if (!HasFlow(graph) && std::ranges::all_of(positions, [](size_t at) { return at == 1; }))
     return std::make_shared<const StepBlock>(AsOneStage(std::move(graph)));
-  return WithBodies(CutAt(graph, positions), evaluator);
+  // Each subgraph has the limits of a graph on folding, and all of them together have this one.
+  Bytes left = Bytes::MiB(1024);
+  return WithBodies(CutAt(graph, positions),
+                    [&](const Graph& body, const Node& node) -> Result<std::vector<Tensor>> {
+                      const Bytes size = body.type(node.outputs[0]).bytes();
+                      if (size > left) return Unsupported("it is left for the stage's compilation");
+                      left -= size;
+                      return evaluator(body, node);
+                    });
 }
 
 }  // namespace greenroom
