@@ -1,31 +1,26 @@
-"""Part of ONNX's own back end suite. tests/runner runs all of its operator cases."""
+"""The back end interface, under ONNX's own test runner and by itself."""
 
-import re
-import warnings
+import json
+import subprocess
+import sys
+from pathlib import Path
 
 import greenroom
 import numpy as np
-import onnx.backend.test
+import onnx
 from small_models import affine, parse
 
-# Among them: several outputs, inputs that decide shapes, scalars, empty tensors and booleans.
-CHOSEN = re.compile(
-    r"test_(add|and|clip|concat|conv|expand|gather|layer_normalization_2d|matmul|reduce_sum"
-    r"|relu|reshape|slice|softmax|split_equal_parts|transpose|where|Conv2d|Linear)(_\w+)?_cpu"
-)
-
-with warnings.catch_warnings(action="ignore"):
-    suites = onnx.backend.test.BackendTest(greenroom.backend, __name__).test_cases
-for suite in suites.values():
-    for name in [name for name in vars(suite) if name.startswith("test_")]:
-        if not CHOSEN.fullmatch(name):
-            delattr(suite, name)
-globals().update(suites)
-del suite
+ROOT = Path(__file__).resolve().parents[2]
 
 
-def test_the_choice_is_not_empty():
-    assert sum(name.startswith("test_") for each in suites.values() for name in vars(each)) > 100
+def test_the_listed_node_cases_pass_under_onnxs_runner():
+    command = [sys.executable, ROOT / "benchmarks/conformance.py", "--json"]
+    outcomes = json.loads(subprocess.check_output(command))
+    listed = (ROOT / "tests/runner/passing_cases.txt").read_text().split()
+    assert {name for name, outcome in outcomes.items() if outcome == "passed"} == set(listed)
+    # tests/runner/agreement_test.py says why these differ.
+    others = {name for name, outcome in outcomes.items() if outcome in ("wrong", "crashed")}
+    assert others == {f"qlinearmatmul_{r}D_int8_float{bits}" for r in (2, 3) for bits in (16, 32)}
 
 
 def test_a_node_and_a_model_run_directly():
@@ -39,4 +34,5 @@ def test_it_says_what_it_supports():
     assert greenroom.backend.supports_device("CPU")
     assert not greenroom.backend.supports_device("CUDA:99")
     assert greenroom.backend.is_compatible(affine())
-    assert not greenroom.backend.is_compatible(parse("(float[2, 2] x) => (float y) { y = Det(x) }"))
+    decoder = parse("(uint8[9] x) => (uint8[h, w, 3] y) { y = ImageDecoder(x) }")
+    assert not greenroom.backend.is_compatible(decoder)
