@@ -204,9 +204,13 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   if (options_.granularity == Granularity::kKernel &&
       devices_.front()->allocator()->stats().limit != Bytes::Unlimited())
     spill_ = open_store();
-  GR_ASSIGN(Fitted fitted,
-            FitTasks(tasks, devices_, options_,
-                     {std::max(offered, threads), threads, open_store, family_->LargestStep()}));
+  // It walks all of the family's programs, so without a budget only now and then, to forget the
+  // dead.
+  const bool looks = devices_.front()->allocator()->stats().limit != Bytes::Unlimited() ||
+                     family_->steps.size() <= 64 || family_->steps.size() % 1024 == 0;
+  const Bytes other_step = looks ? family_->LargestStep() : Bytes();
+  GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
+                                    {std::max(offered, threads), threads, open_store, other_step}));
   const auto& [schedule, plan, slowdown] = fitted;
   report_.slowdown = slowdown;
   if (slowdown > 1) Note("fit the budget", DescribeEvictions(tasks, slowdown));

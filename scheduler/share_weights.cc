@@ -77,7 +77,6 @@ Status AdoptVariableLayouts(Family& family, Graph& graph) {
 }
 
 Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph) {
-  std::erase_if(family.constants, [](const auto& entry) { return entry.second.memory.expired(); });
   Bytes shared;
   for (Buffer& buffer : graph.buffers) {
     if (buffer.kind == Buffer::Kind::kVariable) {
@@ -98,6 +97,7 @@ Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGra
 }
 
 Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Family& family) {
+  const size_t known = family.constants.size();
   for (const Buffer& buffer : graph.buffers) {
     if (buffer.kind != Buffer::Kind::kConstant || buffer.size < kSmallestShared ||
         buffer.resident == nullptr)
@@ -110,6 +110,9 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Fami
       family.constants.emplace(key, SharedConstant{buffer.resident, devices[buffer.device],
                                                    buffer.streamed, buffer.source, buffer.form});
   }
+  if (family.constants.size() > known)
+    std::erase_if(family.constants,
+                  [](const auto& entry) { return entry.second.memory.expired(); });
   // Inside the residence, so that a release of the device either finds them or refuses the graph.
   GR_TRY(devices.front()->Enter());
   const Status added = CatchExceptions([&] {

@@ -6,6 +6,7 @@
 #include "actors/flow/control_actors.h"
 #include "actors/flow/value_ops.h"
 #include "base/errors.h"
+#include "graph/flow/prepare.h"
 
 namespace greenroom {
 
@@ -42,6 +43,13 @@ Status BlockActor::OnReturn() {
   } else {
     flow().SetPart(nullptr);
     const std::shared_ptr<Run> part = std::move(part_);
+    // Programs for other shapes may hold what is missing, which compilation could not foresee.
+    if (part->outcome.code() == StatusCode::kOutOfMemory && spare_inputs_ &&
+        flow().programs.Shrink(1)) {
+      Submit(*std::exchange(spare_inputs_, std::nullopt));
+      return {};
+    }
+    spare_inputs_.reset();
     GR_TRY(part->outcome);
     // Outputs that went to the device are no tensors.
     if (direct_ && !part->options.interop.outputs.empty()) return Answer({});
@@ -56,9 +64,16 @@ void BlockActor::Clear() {
   if (part_ != nullptr) {
     flow().SetPart(nullptr);
     part_->outputs.clear();  // Its executor may hold it for a moment longer.
+    // It was aborted with the run's error, and may have added what became of the variables.
+    const Status error = flow().run->status();
+    const std::string_view message = part_->outcome.message();
+    if (const size_t at = error.message().size() + 2;
+        message.starts_with(error.message()) && message.size() > at)
+      flow().run->Annotate(message.substr(at, message.size() - at - 1));
   }
   if (child_ != nullptr) child_->values.clear();
   part_ = nullptr;
+  spare_inputs_.reset();
   child_ = nullptr;
   choice_ = {};
   registers_.clear();
@@ -122,6 +137,9 @@ Result<bool> BlockActor::StartStage(const BlockStep& step, FlowValues arguments)
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!specs[i].decides_shapes) taken.push_back(std::move(inputs[i]));
   }
+  const auto& nodes = step.stage->nodes;
+  if (flow().host.is_limited() && !block_->is_one_stage && std::ranges::none_of(nodes, HasEffects))
+    spare_inputs_ = taken;
   Submit(std::move(taken));
   return true;
 }

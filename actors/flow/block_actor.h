@@ -2,6 +2,8 @@
 
 #include <array>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "actors/flow/flow.h"
 
@@ -42,6 +44,7 @@ class BlockActor final : public FlowActor {
   FlowActor* child_ = nullptr;
   StagePrograms::Choice choice_;
   std::shared_ptr<Run> part_;
+  std::optional<std::vector<Tensor>> spare_inputs_;  // If it may be tried again.
 
   BlockActor* parts_actor_ = nullptr;
   std::array<ControlActor*, BlockStep::kKinds> control_actors_{};

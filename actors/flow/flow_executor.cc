@@ -39,7 +39,8 @@ FlowExecutor::FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const StepBloc
       inputs_(std::move(inputs)),
       programs_(programs),
       devices_(std::move(devices)),
-      host_(std::make_unique<HostTensors>(devices_.back()->allocator())) {}
+      host_(std::make_unique<HostTensors>(devices_.back()->allocator(),
+                                          [&programs] { return programs.Shrink(1); })) {}
 
 Status FlowExecutor::Link() {
   for (const auto& device : devices_) {

@@ -14,8 +14,12 @@ Result<Tensor> HostTensors::Allocate(const TensorType& type) const {
   const Bytes size = type.bytes();
   if (size.empty()) return Tensor::Allocate(type);
   Block block;
-  GR_TRY(pool_->Allocate({&size, 1}, Lifetime::kTransient, StreamId(0), {&block, 1})
-             .In(type.ToString()));
+  const auto allocate = [&] {
+    return pool_->Allocate({&size, 1}, Lifetime::kTransient, StreamId(0), {&block, 1});
+  };
+  Status granted = allocate();
+  if (granted.code() == StatusCode::kOutOfMemory && make_room_()) granted = allocate();
+  if (!granted.ok()) return granted.In(type.ToString());
   return Tensor(type.dtype, Layout::Dense(type.dims), OwnBlock(pool_, block));
 }
 

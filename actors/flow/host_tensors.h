@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -16,7 +17,13 @@ namespace greenroom {
 // Thread-safe.
 class HostTensors {
  public:
-  explicit HostTensors(std::shared_ptr<Allocator> pool) : pool_(std::move(pool)) {}
+  // `make_room` is called when the pool is full, and returns whether it freed anything.
+  HostTensors(std::shared_ptr<Allocator> pool, std::function<bool()> make_room)
+      : pool_(std::move(pool)),
+        make_room_(std::move(make_room)),
+        is_limited_(pool_->stats().limit != Bytes::Unlimited()) {}
+
+  bool is_limited() const { return is_limited_; }
 
   Result<Tensor> Allocate(const TensorType& type) const;
   Result<Tensor> Clone(const Tensor& tensor) const;
@@ -24,6 +31,8 @@ class HostTensors {
 
  private:
   std::shared_ptr<Allocator> pool_;
+  std::function<bool()> make_room_;
+  bool is_limited_;
 };
 
 // Tensors of one type along a new first axis, in a buffer that doubles as it fills. Not

@@ -32,6 +32,8 @@ class StagePrograms {
 
   // It may compile. With `whole`, the choice is a program.
   virtual Result<Choice> Find(const Graph& stage, std::span<const Tensor> inputs, bool whole) = 0;
+  // Drops all but the last `kept` programs of each stage, and returns whether there were any.
+  virtual bool Shrink(size_t kept) = 0;
 };
 
 }  // namespace greenroom

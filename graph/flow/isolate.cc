@@ -82,6 +82,8 @@ std::string KeyOf(const Graph& part) {
   }
   for (const Node& node : part.nodes) {
     key.Add(reinterpret_cast<std::uintptr_t>(node.def.get()));
+    // A random node's draws are its own.
+    if (node.def->kind != OpDef::Kind::kPure) key.Add(reinterpret_cast<std::uintptr_t>(&node));
     key.Add(node.opset);
     key.Add(node.inputs);
     key.Add(node.outputs);

@@ -25,10 +25,19 @@ struct Arrival {
   size_t for_compilation() const { return folds ? for_kernels : for_host; }
 };
 
+// Arithmetic on such an input is folded, so that it need not be a stage of its own.
+bool HoldsSizes(const InputSpec& spec) {
+  if (!spec.decides_shapes || !spec.has_rank || spec.dims.size() > 1) return false;
+  return spec.dims.empty() ||
+         (IsInteger(spec.dtype) && spec.dims[0] >= 0 && spec.dims[0] <= std::int64_t{2 * kMaxRank});
+}
+
 // Each node goes as early as it can. Stage i is at position 2i + 1, and the host's steps between.
-IdVector<NodeId, size_t> EarliestPositions(const Graph& graph) {
+IdVector<NodeId, size_t> EarliestPositions(const Graph& graph, bool is_model) {
   IdVector<ValueId, Arrival> arrivals(graph.values.size());
   for (const ValueId id : graph.values.ids()) arrivals[id].folds = graph.constant(id) != nullptr;
+  for (size_t i = 0; is_model && i < graph.inputs.size(); ++i)
+    arrivals[graph.inputs[i]].folds = HoldsSizes(graph.input_specs[i]);
   IdVector<NodeId, size_t> positions;
   positions.reserve(graph.nodes.size());
   size_t last_effect = 0;
@@ -84,20 +93,26 @@ void MakeConstant(Graph& graph, ValueId input, const Tensor& data) {
   value = {value.name, ValueKind::kConstant, data.type(), data};
 }
 
-Status Prepare(Graph& graph, const Evaluator& evaluator) {
+struct Folding {
+  const Evaluator& evaluator;
+  Bytes allowance = Bytes::Unlimited();
+};
+
+Status Prepare(Graph& graph, Folding& folding) {
+  AddRunCounters(graph);
   BypassIdentities(graph);
   DropUnusedNodes(graph);
   GR_TRY(SplitMeasuredNodes(graph));
-  FoldConstantNodes(graph, evaluator);
+  FoldConstantNodes(graph, folding.evaluator, folding.allowance);
   DropUnusedNodes(graph);
   return {};
 }
 
-Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, const Evaluator& evaluator);
+Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, Folding& folding);
 
 // The constants that it captures move inside, where kernels can pack them.
 Result<BlockStep::Body> PlanBody(const Subgraph& body, std::vector<Source>& inputs,
-                                 const Evaluator& evaluator) {
+                                 Folding& folding) {
   Graph graph = *body.graph;
   if (HasVariables(graph)) return Unsupported("a subgraph cannot have variables");
   for (size_t i = 0; i < body.captures; ++i) {
@@ -106,15 +121,16 @@ Result<BlockStep::Body> PlanBody(const Subgraph& body, std::vector<Source>& inpu
     MakeConstant(graph, graph.inputs[graph.inputs.size() - body.captures + i], *constant);
     constant.reset();
   }
-  GR_TRY(Prepare(graph, evaluator));
-  GR_ASSIGN(auto block, WithBodies(CutAt(graph, EarliestPositions(graph)), evaluator));
+  GR_TRY(Prepare(graph, folding));
+  GR_ASSIGN(auto block,
+            WithBodies(CutAt(graph, EarliestPositions(graph, /*is_model=*/false)), folding));
   return BlockStep::Body{std::move(block), body.first_capture, body.captures};
 }
 
-Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, const Evaluator& evaluator) {
+Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, Folding& folding) {
   const auto complete = [&](BlockStep& step) -> Status {
     for (const Subgraph& body : std::exchange(step.node.subgraphs, {})) {
-      GR_ASSIGN(step.bodies.emplace_back(), PlanBody(body, step.inputs, evaluator));
+      GR_ASSIGN(step.bodies.emplace_back(), PlanBody(body, step.inputs, folding));
     }
     return CheckStep(step);
   };
@@ -159,21 +175,17 @@ Result<std::shared_ptr<const StepBlock>> PlanBlocks(const Graph& model,
           "a model with variables cannot have control flow, sequences, optionals, or ops whose "
           "sizes depend on data");
     }
+    AddRunCounters(graph);
     return std::make_shared<const StepBlock>(AsOneStage(std::move(graph)));
   }
-  GR_TRY(Prepare(graph, evaluator));
-  const IdVector<NodeId, size_t> positions = EarliestPositions(graph);
+  Folding folding{evaluator};
+  GR_TRY(Prepare(graph, folding));
+  const IdVector<NodeId, size_t> positions = EarliestPositions(graph, /*is_model=*/true);
   if (!HasFlow(graph) && std::ranges::all_of(positions, [](size_t at) { return at == 1; }))
     return std::make_shared<const StepBlock>(AsOneStage(std::move(graph)));
   // Each subgraph has the limits of a graph on folding, and all of them together have this one.
-  Bytes left = Bytes::MiB(1024);
-  return WithBodies(CutAt(graph, positions),
-                    [&](const Graph& body, const Node& node) -> Result<std::vector<Tensor>> {
-                      const Bytes size = body.type(node.outputs[0]).bytes();
-                      if (size > left) return Unsupported("it is left for the stage's compilation");
-                      left -= size;
-                      return evaluator(body, node);
-                    });
+  folding.allowance = Bytes::MiB(1024);
+  return WithBodies(CutAt(graph, positions), folding);
 }
 
 }  // namespace greenroom

@@ -1,15 +1,18 @@
 #include "graph/flow/prepare.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
+#include <set>
 
 #include "graph/flow/cut.h"
 #include "graph/op_context.h"
 #include "graph/passes/specialize.h"
+#include "graph/run_counter.h"
 
 namespace greenroom {
 
-void FoldConstantNodes(Graph& graph, const Evaluator& evaluator) {
+void FoldConstantNodes(Graph& graph, const Evaluator& evaluator, Bytes& allowance) {
   IdVector<ValueId, bool> fixed(graph.values.size());
   for (const ValueId id : graph.values.ids()) fixed[id] = graph.constant(id) != nullptr;
   IdVector<ValueId, bool> wanted(graph.values.size());
@@ -31,9 +34,29 @@ void FoldConstantNodes(Graph& graph, const Evaluator& evaluator) {
   const Excerpt excerpt = TakeExcerpt(graph, nodes, wanted);
   const Result<Graph> folded = SpecializeFor(excerpt.graph, {}, evaluator);
   if (!folded.ok()) return;
+  std::set<const void*> paid;
+  for (const Value& value : excerpt.graph.values) {
+    if (value.data) paid.insert(value.data->storage().get());
+  }
+  for (const Node& node : excerpt.graph.nodes) {
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* const data = std::get_if<Tensor>(&attribute))
+        paid.insert(data->storage().get());
+    }
+  }
+  // The first constant in each new buffer is the whole of it.
+  std::map<const void*, Bytes> sizes;
+  for (const Value& value : folded->values) {
+    if (value.data) sizes.try_emplace(value.data->storage().get(), value.type.bytes());
+  }
   for (size_t i = 0; i < excerpt.outputs.size(); ++i) {
     const Tensor* const data = folded->constant(folded->outputs[i].value);
     if (data == nullptr) continue;
+    if (const void* const buffer = data->storage().get(); !paid.contains(buffer)) {
+      if (sizes[buffer] > allowance) continue;
+      allowance -= sizes[buffer];
+      paid.insert(buffer);
+    }
     Value& value = graph.values[excerpt.outputs[i]];
     value = {value.name, ValueKind::kConstant, data->type(), *data};
   }
@@ -41,6 +64,14 @@ void FoldConstantNodes(Graph& graph, const Evaluator& evaluator) {
     for (ValueId& output : graph.nodes[id].outputs) {
       if (graph.constant(output) != nullptr) output = {};
     }
+  }
+}
+
+void AddRunCounters(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    if (node.def->kind == OpDef::Kind::kOpaque && node.attributes.contains("seed") &&
+        node.def == FindOp(node.op))
+      node.attributes[kRunCounter] = Tensor::Scalar(0, DType::kUint64);
   }
 }
 

@@ -5,9 +5,13 @@
 
 namespace greenroom {
 
-// Turns what depends on constants alone into constants, as far as the limits on folding allow. A
+// Turns what depends on constants alone into constants, as far as the limits on folding and
+// `allowance`, which new memory is taken from, allow. A
 // node that cannot be folded stays, and reports its error if it ever runs.
-void FoldConstantNodes(Graph& graph, const Evaluator& evaluator);
+void FoldConstantNodes(Graph& graph, const Evaluator& evaluator, Bytes& allowance);
+
+// See kRunCounter.
+void AddRunCounters(Graph& graph);
 
 // Lets readers skip Identity nodes, which may carry sequences.
 void BypassIdentities(Graph& graph);

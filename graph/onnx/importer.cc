@@ -74,8 +74,10 @@ std::optional<InputSpec> DeclaredPort(const onnx::ValueInfoProto& proto) {
 class Scope {
  public:
   // A subgraph sees the names of its `outer` scope. `prefix` goes before the names of nodes.
-  Scope(const ImportSettings& settings, Graph& graph, int opset, Scope* outer, std::string prefix)
+  Scope(const ImportSettings& settings, Bytes& inlined, Graph& graph, int opset, Scope* outer,
+        std::string prefix)
       : settings_(settings),
+        inlined_(inlined),
         graph_(graph),
         opset_(opset),
         outer_(outer),
@@ -178,7 +180,7 @@ class Scope {
           std::ranges::find(attributes, name, [](const auto& a) { return a.name(); });
       if (found == attributes.end()) continue;
       Graph graph;
-      Scope inner(settings_, graph, opset_, this, prefix_);
+      Scope inner(settings_, inlined_, graph, opset_, this, prefix_);
       GR_TRY(inner.Import(*found->mutable_g()).In(name));
       GR_TRY(ValidateAndSort(graph).In(name));
       node.subgraphs.push_back(
@@ -194,12 +196,14 @@ class Scope {
                Quoted(call.name), proto.input_size(), proto.output_size(), Quoted(body.name()),
                body.input_size(), body.output_size());
     // The outermost call alone names the nodes, or names would grow with the depth.
-    Scope inner(settings_, graph_, DefaultOpset(body.opset_import(), opset_), nullptr,
+    Scope inner(settings_, inlined_, graph_, DefaultOpset(body.opset_import(), opset_), nullptr,
                 prefix_.empty() ? call.name.substr(0, kLongestPrefix) + "/" : prefix_);
     for (int i = 0; i < body.input_size(); ++i)
       inner.values_[body.input(i)] = i < proto.input_size() ? call.inputs[i] : ValueId();
     for (const onnx::NodeProto& written : body.node()) {
       onnx::NodeProto bound = BindAttributes(written, proto, body);
+      GR_REQUIRE((inlined_ += Bytes(bound.ByteSizeLong())) <= kMostInlined,
+                 "its functions inline to more than the limit of {}", kMostInlined.ToString());
       GR_TRY(inner.AddNode(bound));
     }
     for (int i = 0; i < proto.output_size(); ++i) {
@@ -216,8 +220,10 @@ class Scope {
   }
 
   static constexpr size_t kLongestPrefix = 128;
+  static constexpr Bytes kMostInlined = Bytes::MiB(1024);
 
   const ImportSettings& settings_;
+  Bytes& inlined_;  // What calls have copied of functions and attributes, in the whole model.
   Graph& graph_;
   const int opset_;
   Scope* const outer_;
@@ -230,7 +236,8 @@ class Scope {
 
 Result<Graph> ImportGraph(onnx::GraphProto& proto, int opset, const ImportSettings& settings) {
   Graph graph;
-  GR_TRY(Scope(settings, graph, opset, nullptr, "").Import(proto));
+  Bytes inlined;
+  GR_TRY(Scope(settings, inlined, graph, opset, nullptr, "").Import(proto));
   return graph;
 }
 

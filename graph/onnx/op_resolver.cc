@@ -114,22 +114,20 @@ class OpResolver::Survey {
     size_t own = 1;
     for (const onnx::AttributeProto& attribute : node.attribute()) {
       if (!attribute.has_g()) continue;
-      // It would be copied to wherever the function refers to it, past all limits.
-      if (resolver_.LocalFunction(node) != nullptr)
-        return Unsupported("the function {} takes a graph as an attribute",
-                           Printable(OpName(node)));
+      if (resolver_.LocalFunction(node) != nullptr) return TakesGraph(node);
       GR_ASSIGN(const size_t inner, Visit(attribute.g().node(), opset, depth + 1));
       own += inner;
     }
     if (resolver_.HostOp(node) != nullptr) return own;
     if (const onnx::FunctionProto* const function = resolver_.LocalFunction(node)) {
+      if (std::ranges::any_of(function->attribute_proto(), &onnx::AttributeProto::has_g))
+        return TakesGraph(node);
       // By depth too, because a function may be called again from further down.
       const std::pair key(function, depth);
       if (!sizes_.contains(key)) {
         const int inner_opset = DefaultOpset(function->opset_import(), opset);
         GR_ASSIGN(const size_t size, Visit(function->node(), inner_opset, depth + 1));
-        // Each call copies the body's tensors and names, of which a KiB counts as a node.
-        sizes_[key] = size + 1 + function->ByteSizeLong() / 1024;
+        sizes_[key] = size + 1 + function->output_size();
       }
       return sizes_[key];
     }
@@ -141,6 +139,11 @@ class OpResolver::Survey {
   }
 
  private:
+  // That would be copied to wherever the function refers to it, past all limits.
+  static Status TakesGraph(const onnx::NodeProto& call) {
+    return Unsupported("the function {} takes a graph as an attribute", Printable(OpName(call)));
+  }
+
   bool HasRunnableBody(const onnx::NodeProto& node, int opset, int depth) const {
     // Its body gives 1 with the probability with which the op should give 0.
     if (node.op_type() == "Bernoulli") return false;

@@ -13,6 +13,7 @@
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
+#include "graph/run_counter.h"
 #include "graph/training_ops.h"
 
 namespace greenroom {
@@ -27,14 +28,17 @@ ValueId NewKey(OpContext& op) {
     std::random_device entropy;
     seed = std::uint64_t{entropy()} << 32 | entropy();
   }
-  const auto launch =
-      [seed, runs = std::make_shared<std::atomic<std::uint64_t>>()](const CustomLaunch& call) {
-        const std::uint64_t run = runs->fetch_add(1, std::memory_order_relaxed);
-        auto* const key = static_cast<std::uint64_t*>(call.outputs[0]);
-        key[0] = seed ^ (run >> 32 << 32);  // The generator counts with the low half alone.
-        key[1] = run;
-        return Status();
-      };
+  const Tensor none = Tensor::Scalar(0, DType::kUint64);
+  Tensor runs = op.Find<Tensor>(kRunCounter).value_or(none);
+  if (runs.type() != none.type() || !runs.IsDense()) runs = none;
+  const auto launch = [seed, runs](const CustomLaunch& call) {
+    const std::uint64_t run =
+        std::atomic_ref(*runs.data<std::uint64_t>()).fetch_add(1, std::memory_order_relaxed);
+    auto* const key = static_cast<std::uint64_t*>(call.outputs[0]);
+    key[0] = seed ^ (run >> 32 << 32);  // The generator counts with the low half alone.
+    key[1] = run;
+    return Status();
+  };
   const CustomKernel kernel{.outputs = {{DType::kInt64, {2}}}, .launch = launch};
   return op.emit().Custom("random key", {},
                           std::make_shared<BoundCustomKernel>("cpu", false, kernel))[0];

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/function_ref.h"
+#include "graph/flow/plan.h"
 #include "graph/graph.h"
 #include "python/binding/exceptions.h"
 
@@ -136,23 +137,19 @@ void DeliverTo(std::vector<Tensor> outputs, bool on_device, RunOptions& options)
 
 }  // namespace
 
-bool Loops(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) {
-    return node.op == "Loop" || std::ranges::any_of(node.subgraphs, [](const Subgraph& body) {
-             return Loops(*body.graph);
-           });
-  });
+bool TimeDependsOnValues(const Model& model) {
+  return HasFlow(model.graph()) || std::ranges::any_of(model.inputs(), &InputSpec::decides_shapes);
 }
 
 BoundSession::BoundSession(Session session, std::string device, PythonKernels python_kernels,
-                           bool loops)
+                           bool unpredictable)
     : kernels(std::move(python_kernels)),
       session_(DestroyedWithoutGil(std::move(session))),
       device_(std::move(device)),
       memory_(MemoryOf(device_)),
       inputs_(session_->inputs()),
       outputs_(session_->outputs()),
-      loops_(loops) {}
+      unpredictable_(unpredictable && session_->is_dynamic()) {}
 
 std::shared_ptr<Session> BoundSession::Get() const {
   if (session_ == nullptr) Raise(Unavailable("the session is closed"));
@@ -167,7 +164,14 @@ std::vector<Input> BoundSession::Execute(std::vector<Input> inputs, RunOptions o
   const auto steps = static_cast<double>(options.steps.value_or(1));
   const bool sees_signals = OnMainThread();
   if (!sees_signals) options.cancellation = ExitToken();
-  const bool watches = sees_signals && (loops_ || !step_time_ || *step_time_ * steps > kLongRun);
+  // Time may grow with the square of the inputs' size, as attention's does.
+  double elements = 1;
+  if constexpr (std::is_same_v<Input, Tensor>) {
+    for (const Tensor& input : inputs) elements += static_cast<double>(input.size());
+  }
+  const double growth = std::max(elements / step_elements_, 1.0);
+  const bool watches = sees_signals && (unpredictable_ || !step_time_ ||
+                                        *step_time_ * steps * growth * growth > kLongRun);
   const auto run = [&](auto at_once, auto in_background, auto wait) {
     if (!watches)
       return WithoutGil(
@@ -187,6 +191,7 @@ std::vector<Input> BoundSession::Execute(std::vector<Input> inputs, RunOptions o
     }
   }();
   if (!results.ok()) kernels.Raise(results.status());
+  step_elements_ = elements;
   if (steps > 0) step_time_ = (Clock::now() - start) / steps;
   return *std::move(results);
 }
@@ -227,7 +232,8 @@ nb::list BoundSession::Run(nb::handle inputs, nb::handle outputs,
   }
 
   const bool from_device = OnDevice(given);
-  if (timeout && !from_device) {
+  // What decides shapes is read, so it must not be on the device.
+  if (timeout && !(from_device && unpredictable_)) {
     std::vector<Tensor> tensors;
     tensors.reserve(given.size());
     for (const Array& array : given) tensors.push_back(array.tensor);

@@ -12,13 +12,14 @@
 
 namespace greenroom::python {
 
-// Whether a run may go on for as long as its data says.
-bool Loops(const Graph& graph);
+// Whether one run's time says nothing of the next's, even on inputs of the same shapes.
+bool TimeDependsOnValues(const Model& model);
 
 // Python's `Session`. Any thread that holds the GIL may call it; runs release the GIL.
 class BoundSession {
  public:
-  BoundSession(Session session, std::string device, PythonKernels python_kernels, bool loops);
+  BoundSession(Session session, std::string device, PythonKernels python_kernels,
+               bool unpredictable);
 
   const std::string& device() const { return device_; }
   // Raises after Close. Keep the pointer for as long as the GIL is released.
@@ -46,9 +47,10 @@ class BoundSession {
   DLDevice memory_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
-  bool loops_;  // So one run's time says nothing of the next's.
+  bool unpredictable_;
   // Of the last run that succeeded.
   std::optional<std::chrono::duration<double>> step_time_;
+  double step_elements_ = 1;
 };
 
 }  // namespace greenroom::python

@@ -106,7 +106,7 @@ void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget,
 BoundSession Compile(const BoundEngine& self, const BoundModel& model, const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(WithoutGil([&] { return self.engine->Compile(model.model, options); })),
-          options.device, model.kernels, Loops(model.model.graph())};
+          options.device, model.kernels, TimeDependsOnValues(model.model)};
 }
 
 // Leaves an empty model behind, so that each weight is freed as soon as it is packed.
@@ -115,9 +115,9 @@ BoundSession Consume(const BoundEngine& self, BoundModel& model, const nb::kwarg
   Graph empty;
   empty.outputs.push_back({"nothing", empty.AddConstant("nothing", Tensor::Scalar(0))});
   Model taken = std::exchange(model.model, Check(Model::FromGraph(std::move(empty))));
-  const bool loops = Loops(taken.graph());
+  const bool unpredictable = TimeDependsOnValues(taken);
   return {Check(WithoutGil([&] { return self.engine->Compile(std::move(taken), options); })),
-          options.device, model.kernels, loops};
+          options.device, model.kernels, unpredictable};
 }
 
 // Calls `body` on the session, without the GIL.
@@ -131,7 +131,7 @@ BoundSession AddGraph(const BoundSession& self, const BoundModel& model,
                       const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(Call(self, [&](Session& s) { return s.AddGraph(model.model, options); })),
-          self.device(), model.kernels, Loops(model.model.graph())};
+          self.device(), model.kernels, TimeDependsOnValues(model.model)};
 }
 
 Array ViewVariable(const BoundSession& self, const std::string& name) {

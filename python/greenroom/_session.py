@@ -170,8 +170,8 @@ class Session:
                 not change during the run. Numbers and lists of them take the input's type. A
                 sequence is a list, and an empty optional is None; so are such outputs.
             outputs: arrays or tensors to write into. They are then what is returned.
-            timeout: seconds until `DeadlineExceededError`. Compiling for the inputs' shapes does
-                not count; compiling for shapes that depend on data does.
+            timeout: seconds until `DeadlineExceededError`. Compiling the model's first stage
+                does not count.
             stream: the cudaStream_t that produces the tensors, if it is not their library's
                 current one.
         """

@@ -31,12 +31,11 @@ class StageCache final : public StagePrograms {
              CompileOptions options, const StepBlock& model, bool isolates);
 
   Result<Choice> Find(const Graph& stage, std::span<const Tensor> inputs, bool whole) override;
+  bool Shrink(size_t kept) override;
 
   // The last program of each stage, in the order of the stages' first uses.
   std::vector<std::shared_ptr<const CompiledStage>> Latest() const;
   std::vector<std::shared_ptr<const CompiledStage>> All() const;
-  // Drops all but the last `kept` of each stage, and returns whether there were any.
-  bool Shrink(size_t kept);
 
  private:
   // The bytes that tell inputs apart, and where each input's end.

@@ -316,3 +316,44 @@ def test_outputs_of_stages_go_into_the_callers_buffers():
     assert_array_equal(buffer, [[1, 3]])
     with pytest.raises(greenroom.InvalidArgumentError, match=r"int64\[1, 1\], and its buffer"):
         session.run([[0, 1]], outputs=[buffer])
+
+
+def test_a_seeded_random_node_draws_anew_for_each_shape():
+    model = parse("(float[n] x) => (float[n] y) { y = RandomUniformLike<seed=1.0>(x) }")
+    sessions = [greenroom.Session(model, cached_shapes=1) for _ in range(2)]
+    one, other = ([s.run([[0] * n])[0][0] for n in (1, 2, 3, 1)] for s in sessions)
+    assert one == other
+    assert len(set(one)) == 4
+
+
+def test_functions_cannot_multiply_graphs_or_attributes_past_the_limits():
+    def calling(*functions, **attributes):
+        model = parse("(bool c) => (float y) { y = local.F0(c) }")
+        model.graph.node[0].attribute.extend(helper.make_attribute(*a) for a in attributes.items())
+        model.opset_import.append(helper.make_opsetid("local", 1))
+        model.functions.extend(functions)
+        return model
+
+    def function(name, nodes, **more):
+        return helper.make_function("local", name, ["c"], ["y"], nodes, [], **more)
+
+    def referring(op, output, kind, *names, domain=""):
+        node = helper.make_node(op, [] if op == "Constant" else ["c"], [output], domain=domain)
+        for name in names:
+            node.attribute.add(name=name, ref_attr_name="a", type=kind)
+        return node
+
+    again = helper.make_attribute("a", calling().graph)
+    branch = referring("If", "y", again.type, "then_branch", "else_branch")
+    with pytest.raises(greenroom.UnsupportedError, match="graph as an attribute"):
+        greenroom.Session(calling(function("F0", [branch], attribute_protos=[again])))
+
+    large = helper.make_tensor("a", TensorProto.UINT8, [1 << 20], bytes(1 << 20), raw=True)
+    kind = helper.make_attribute("a", large).type
+    levels = [
+        function(f"F{i}", [referring(f"F{i + 1}", y, kind, "a", domain="local") for y in "xy"])
+        for i in range(16)
+    ]
+    last = function("F16", [referring("Constant", "y", kind, "value")])
+    with pytest.raises(greenroom.InvalidArgumentError, match="inline to more than"):
+        greenroom.Session(calling(*levels, last, a=large))

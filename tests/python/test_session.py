@@ -232,8 +232,8 @@ def test_errors_have_types(tmp_path):
     assert type(pickle.loads(pickle.dumps(caught.value))) is greenroom.InvalidArgumentError
     with pytest.raises(greenroom.InvalidArgumentError):
         greenroom.Session(b"\xff" * 9)
-    with pytest.raises(greenroom.UnsupportedError, match="Det"):
-        greenroom.Session(parse("(float[2, 2] x) => (float y) { y = Det(x) }"))
+    with pytest.raises(greenroom.UnsupportedError, match="ImageDecoder"):
+        greenroom.Session(parse("(uint8[9] x) => (uint8[h, w, 3] y) { y = ImageDecoder(x) }"))
     with pytest.raises(MemoryError, match="budget"):
         greenroom.Session(long_chain(2, 512), memory_budget="1MiB")
     with pytest.raises(TimeoutError):

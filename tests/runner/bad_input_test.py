@@ -44,9 +44,9 @@ class BadInput(RunnerTest):
         self.refused(make_model([node("Neg", ["x"], ["y"])], X, opset=99), "opset 99")
 
     def test_all_unsupported_ops_are_listed_at_once(self):
-        nodes = [node(op, ["x"], [op]) for op in ("Frob", "Relu", "Det")]
+        nodes = [node(op, ["x"], [op]) for op in ("Frob", "Relu", "ImageDecoder")]
         nodes.append(node("Relu", ["x"], ["y"], domain="com.example"))
-        self.refused(make_model(nodes, X), "unsupported ops: Det, Frob, com.example.Relu")
+        self.refused(make_model(nodes, X), "unsupported ops: Frob, ImageDecoder, com.example.Relu")
 
     def test_sizes_that_overflow_or_cannot_be_had(self):
         negate = [node("Neg", ["x"], ["y"])]
