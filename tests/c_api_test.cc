@@ -1,5 +1,6 @@
 // The C interface, but for its files: tools/test_archive covers those, from outside.
 
+#include <atomic>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstdlib>
 #include <thread>
@@ -44,8 +45,16 @@ GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget)
        88, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80);
 GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40, 8, 16, 24, 32);
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
-                          GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes), GR_AT(cached_shapes)),
-       64, 8, 16, 24, 32, 40, 48, 56);
+                          GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes),
+                          GR_AT(cached_shapes), GR_AT(communicator), GR_AT(bucket_bytes),
+                          GR_AT(data_parallel), GR_AT(shard_optimizer)),
+       88, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84);
+GR_PIN(GrCollective, (GR_AT(kind), GR_AT(operation), GR_AT(dtype), GR_AT(root), GR_AT(count),
+                      GR_AT(input), GR_AT(output), GR_AT(on_device), GR_AT(stream)),
+       64, 8, 12, 16, 20, 24, 32, 40, 48, 56);
+GR_PIN(GrTransport, (GR_AT(rank), GR_AT(ranks), GR_AT(timeout_ns), GR_AT(backend), GR_AT(user),
+                     GR_AT(start), GR_AT(wait), GR_AT(abort), GR_AT(release)),
+       72, 8, 12, 16, 24, 32, 40, 48, 56, 64);
 GR_PIN(GrRunOptions, (GR_AT(steps), GR_AT(timeout_ns), GR_AT(outputs), GR_AT(output_count),
                       GR_AT(after_stream)),
        48, 8, 16, 24, 32, 40);
@@ -170,6 +179,68 @@ TEST_CASE("a C host trains, shares variables with a second graph, and releases t
   CHECK(Take(value) == Numbers{2, 4});
   Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &value, 1), "released", kUnavailable);
   CHECK(value == nullptr);
+}
+
+// Rank 0 of two, whose peer gives ten times as much to a sum, and the same to all else.
+struct Twin {
+  static const char* Start(void* user, const GrCollective* collective) {
+    Twin& twin = *static_cast<Twin*>(user);
+    twin.polls = 0;
+    for (size_t i = 0; collective->kind == GR_ALL_GATHER && i < 2 * collective->count; ++i) {
+      static_cast<char*>(collective->output)[i] =
+          static_cast<const char*>(collective->input)[i % collective->count];
+    }
+    if (collective->kind != GR_ALL_REDUCE) return nullptr;
+    if (collective->operation != GR_SUM || collective->dtype.code != kDLFloat) return "no sum";
+    for (size_t i = 0; i < collective->count; ++i) static_cast<float*>(collective->output)[i] *= 11;
+    return twin.error;
+  }
+
+  GrTransport Transport() {
+    return {.size = sizeof(GrTransport),
+            .ranks = 2,
+            .user = this,
+            .start = Start,
+            .wait = [](void* user, std::uint64_t, std::int32_t* done) -> const char* {
+              *done = ++static_cast<Twin*>(user)->polls == 3 ? 1 : 0;
+              return nullptr;
+            },
+            .abort = [](void*) { return 1; },
+            .release = [](void* user) { static_cast<Twin*>(user)->released = true; }};
+  }
+
+  int polls = 0;
+  const char* error = nullptr;
+  std::atomic<bool> released = false;
+};
+
+TEST_CASE("a C host trains data-parallel on its own transport") {
+  Twin twin;
+  GrTransport transport = twin.Transport();
+  {
+    Rigging rig;
+    Owned<GrCommunicator, GrCommunicatorFree> ranks;
+    Must(GrCommunicatorCreate(&transport, &ranks.handle));
+    std::int32_t count = 0;
+    Must(GrCommunicatorGetRank(ranks, nullptr, &count));
+    CHECK(count == 2);
+    const GrCompileOptions options = {
+        .size = sizeof options, .communicator = ranks, .data_parallel = 1};
+    Must(rig.Compile(rig.Accumulate(), &options));
+    Must(GrSessionBroadcastVariables(rig.session, ranks));
+    GrCommunicatorFree(std::exchange(ranks.handle, nullptr));
+    CHECK(rig.Run() == Numbers{11, 22});
+
+    twin.error = "the cable is out";
+    DLManagedTensorVersioned* output = nullptr;
+    Fails(From(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1)), kFailed,
+          {"AllReduce", "total", "the cable is out", "updated no variable"});
+    CHECK(!twin.released);
+  }
+  CHECK(twin.released);
+  transport.rank = 2;
+  GrCommunicator* refused = nullptr;
+  Refused(GrCommunicatorCreate(&transport, &refused), "no rank 2 of 2");
 }
 
 TEST_CASE("C inputs may be strided and offset, and bindings supply what the model leaves open") {

@@ -81,22 +81,23 @@ Result<Tensor> Batches::File::Read(std::int64_t index) const {
   return batch.View(Layout::Dense(dims));
 }
 
-Status Batches::Read(std::int64_t step, const std::vector<TensorInfo>& ports,
+Status Batches::Read(std::int64_t index, const std::vector<TensorInfo>& ports,
                      std::vector<Tensor>& inputs) const {
   for (const File& file : files_) {
     const auto port = std::ranges::find(ports, file.input, &TensorInfo::name);
-    GR_ASSIGN(inputs[port - ports.begin()], file.Read(step % count()));
+    GR_ASSIGN(inputs[port - ports.begin()], file.Read(index % count()));
   }
   return {};
 }
 
 BatchFeeder::BatchFeeder(const Batches& batches, std::vector<TensorInfo> ports,
-                         std::vector<Tensor> inputs, std::int64_t first, std::int64_t end)
+                         std::vector<Tensor> inputs, std::int64_t first, std::int64_t stride,
+                         std::int64_t count)
     : thread_([=, this, &batches, ports = std::move(ports), inputs = std::move(inputs)] {
         queue_->Close(CatchExceptions([&]() -> Status {
-          for (std::int64_t step = first; step < end; ++step) {
+          for (std::int64_t step = 0; step < count; ++step) {
             std::vector<Tensor> batch = inputs;
-            GR_TRY(batches.Read(step, ports, batch));
+            GR_TRY(batches.Read(first + step * stride, ports, batch));
             GR_TRY(queue_->Push(std::move(batch)));
           }
           return {};

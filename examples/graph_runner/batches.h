@@ -27,8 +27,9 @@ class Batches {
   std::int64_t count() const { return files_.empty() ? 0 : files_.front().count(); }
   std::int64_t rows_left_over() const;
 
-  // Puts the batches of `step` in their places among `inputs`, which `ports` describe.
-  Status Read(std::int64_t step, const std::vector<TensorInfo>& ports,
+  // Puts the batches at `index`, counted round and round, in their places among `inputs`, which
+  // `ports` describe.
+  Status Read(std::int64_t index, const std::vector<TensorInfo>& ports,
               std::vector<Tensor>& inputs) const;
 
  private:
@@ -45,12 +46,12 @@ class Batches {
   std::vector<File> files_;
 };
 
-// Fills a queue, on a thread of its own, with the batches of the steps from `first` up to `end`.
+// Fills a queue, on a thread of its own, with `count` batches: every `stride`-th from `first` on.
 // The other inputs stay as in `inputs`. `batches` must outlive it.
 class BatchFeeder {
  public:
   BatchFeeder(const Batches& batches, std::vector<TensorInfo> ports, std::vector<Tensor> inputs,
-              std::int64_t first, std::int64_t end);
+              std::int64_t first, std::int64_t stride, std::int64_t count);
   BatchFeeder(const BatchFeeder&) = delete;
   BatchFeeder& operator=(const BatchFeeder&) = delete;
   ~BatchFeeder() { queue_->Close(); }

@@ -8,6 +8,7 @@
 #include "examples/graph_runner/commands.h"
 #include "examples/graph_runner/plan/page.h"
 #include "examples/graph_runner/prepare.h"
+#include "examples/graph_runner/ranks.h"
 
 namespace greenroom::runner {
 namespace {
@@ -53,6 +54,7 @@ Status Main(int argc, const char* const* argv) {
   if (options->command == "replay") return ReplayCommand(*options);
   if (options->command == "sweep") return SweepCommand(*options);
   if (options->command == "devices") return DevicesCommand();
+  if (options->compile.data_parallel) return RunAmongRanks(*options);
   if (options->command != "ops") return RunCommand(*options);
   Print(Join(SupportedOps(), "\n") + "\n");
   return {};

@@ -13,6 +13,7 @@ struct Raw {
   std::string granularity = "segment";
   std::optional<std::string> budget;
   std::optional<std::string> capacity;
+  std::optional<std::string> bucket_size;
   bool no_fusion = false;
   bool verbose = false;
   std::int64_t steps = 0;
@@ -103,6 +104,27 @@ void AddTrainingFlags(CLI::App& command, Options& options) {
       ->check(StepCount());
 }
 
+void AddRankFlags(CLI::App& command, Options& options, Raw& raw) {
+  CLI::Option* const parallel =
+      command.add_flag("--data-parallel", options.compile.data_parallel,
+                       "Share the batches among the processes that mpirun started");
+  command
+      .add_flag("--shard-optimizer", options.compile.shard_optimizer,
+                "Keep only this rank's part of the optimizer's state")
+      ->needs(parallel);
+  command
+      .add_option("--bucket-size", raw.bucket_size, "The most to exchange at once (default: 8MiB)")
+      ->type_name("SIZE")
+      ->needs(parallel);
+  command
+      .add_option("--collective-timeout", options.collective_timeout_seconds,
+                  "Fail if another rank keeps this one waiting for longer")
+      ->type_name("SECONDS")
+      ->capture_default_str()
+      ->check(CLI::Range(1e-9, 1e9))
+      ->needs(parallel);
+}
+
 void AddPlanFlags(CLI::App& command, Options& options, Raw& raw) {
   command.get_option("model")->description("An ONNX file, or a CSV file of id,lower,upper,size");
   command.add_option("--capacity", raw.capacity, "Search until the arena fits in this")
@@ -137,6 +159,7 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
                                   options, raw);
   AddRunFlags(run, options, raw);
   AddTrainingFlags(run, options);
+  AddRankFlags(run, options, raw);
   AddRunFlags(AddModelCommand(app, "bench", "Warm up, then time steps", options, raw), options,
               raw);
   CLI::App& inspect = AddModelCommand(
@@ -195,6 +218,8 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
     return InvalidArgument("--time-limit is not a number");
   GR_ASSIGN(const std::optional<Bytes> budget, ParseSize("--memory-budget", raw.budget));
   options.engine.memory_budget = budget.value_or(Bytes::Unlimited());
+  GR_ASSIGN(const std::optional<Bytes> bucket, ParseSize("--bucket-size", raw.bucket_size));
+  options.compile.bucket_size = bucket.value_or(options.compile.bucket_size);
   GR_ASSIGN(options.capacity, ParseSize("--capacity", raw.capacity));
   return options;
 }

@@ -28,6 +28,8 @@ struct Options {
   std::string checkpoint_file;
   std::optional<std::int64_t> checkpoint_every;
   bool resume = false;
+  bool owns_checkpoint = true;  // No earlier rank was given the same file.
+  double collective_timeout_seconds = Communicator::kDefaultTimeout.count();
   std::optional<Bytes> capacity;
   std::optional<double> time_limit_seconds;
   double rtol = 1e-3;
@@ -42,6 +44,9 @@ struct Options {
   std::string svg_file;
   std::string plan_file;
   bool json = false;
+
+  int rank() const { return compile.communicator != nullptr ? compile.communicator->rank() : 0; }
+  int ranks() const { return compile.communicator != nullptr ? compile.communicator->ranks() : 1; }
 };
 
 // Nothing, with success, if the command line asked for help and got it.

@@ -60,12 +60,14 @@ struct Outcome {
   }
 };
 
-// One run of the steps from `first` up to `end`, which the LoopCountActor repeats.
+// One run of the steps that are left, which the LoopCountActor repeats.
 Result<Outcome> RunSteps(Prepared& prepared, const Values& inputs, RunOptions options,
-                         Training& training, std::int64_t first, std::int64_t end) {
+                         Training& training, int rank, int ranks) {
+  const std::int64_t first = training.start().step;
+  const std::int64_t end = training.total_steps();
   if (first == end) return Outcome();
   Session& session = prepared.session;
-  StepTimes times(training.prints_steps() ? 0 : end - first);
+  StepTimes times(training.prints_steps() || rank != 0 ? 0 : end - first);
   options.steps = end - first;
   options.on_step = [&](std::int64_t step, const std::vector<Tensor>& outputs) {
     times.End();
@@ -77,7 +79,8 @@ Result<Outcome> RunSteps(Prepared& prepared, const Values& inputs, RunOptions op
   if (prepared.batches.count() > 0) {
     std::vector<Tensor> tensors;  // A model with variables has nothing else.
     for (const RunValue& input : inputs) tensors.push_back(std::get<Tensor>(input));
-    feeder.emplace(prepared.batches, session.inputs(), std::move(tensors), first, end);
+    feeder.emplace(prepared.batches, session.inputs(), std::move(tensors),
+                   training.start().batches % prepared.batches.count() + rank, ranks, end - first);
   }
   times.Begin();
   GR_ASSIGN(Values outputs,
@@ -174,6 +177,7 @@ void ReportAsJson(const Engine& engine, const Session& session, const Options& o
   const SessionStats stats = session.stats();
   nlohmann::json json = {{"device", options.compile.device},
                          {"threads", engine.threads()},
+                         {"ranks", options.ranks()},
                          {"steps", outcome.steps},
                          {"median_ms", outcome.Quantile(0.5)},
                          {"min_ms", outcome.Quantile(0)},
@@ -236,20 +240,20 @@ Status RunCommand(const Options& options) {
   GR_TRY(CheckWritable(options.trace_file));
 
   constexpr std::int64_t kDefaultBenchSteps = 20;
-  const std::int64_t steps = options.steps.value_or(
-      bench ? kDefaultBenchSteps : std::max<std::int64_t>(prepared.batches.count(), 1));
-  if (const std::int64_t rows = prepared.batches.rows_left_over(); rows > 0 && !bench)
+  if (const std::int64_t rows = prepared.batches.rows_left_over();
+      rows > 0 && !bench && options.rank() == 0)
     Remark(Format("the last {} rows do not fill a batch, and are left out", rows));
-  Training training(options, session, steps);
-  GR_ASSIGN(const std::int64_t done, training.Start());
+  Training training(options, session, prepared.batches.count());
+  GR_TRY(training.Start());
 
   RunOptions run;
   if (options.timeout_seconds) {
     run.deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                       std::chrono::duration<double>(*options.timeout_seconds));
   }
-  const Result<Outcome> outcome = bench ? Benchmark(session, inputs, run, steps)
-                                        : RunSteps(prepared, inputs, run, training, done, steps);
+  const Result<Outcome> outcome =
+      bench ? Benchmark(session, inputs, run, options.steps.value_or(kDefaultBenchSteps))
+            : RunSteps(prepared, inputs, run, training, options.rank(), options.ranks());
   Status status = outcome.status();
   if (status.ok() && !options.output_folder.empty() && outcome->steps > 0) {
     for (const auto& [name, file, type, tensor] : ListOutputs(session, *outcome)) {
@@ -266,7 +270,7 @@ Status RunCommand(const Options& options) {
     status.Update(
         WriteFile(options.allocation_trace_file, FormatAllocationTrace(allocations->trace())));
   }
-  GR_TRY(status);
+  if (!status.ok() || options.rank() != 0) return status;
   if (options.json) {
     ReportAsJson(engine, session, options, *outcome);
   } else {

@@ -8,14 +8,20 @@
 
 namespace greenroom::runner {
 
-// What `run` does around the steps of a model that has variables: it shows the loss and keeps the
-// checkpoint. One thread at a time. `options` and `session` must outlive it.
+// What `run` does around the steps of a model that has variables: it shows the loss, keeps the
+// checkpoint and knows the place in the data. One thread at a time. `options` and `session` must
+// outlive it.
 class Training {
  public:
-  Training(const Options& options, Session& session, std::int64_t total_steps);
+  // The data has `batches` batches, or none.
+  Training(const Options& options, Session& session, std::int64_t batches);
 
-  // Resumes, if the command line says so, and returns how many steps are done already.
-  Result<std::int64_t> Start();
+  // Resumes, if the command line says so, and gives all ranks the same variables.
+  Status Start();
+  // These two are known from then on.
+  const TrainingPosition& start() const { return start_; }
+  std::int64_t total_steps() const { return total_steps_; }
+
   // `done` counts the steps before a resume too.
   Status AfterStep(std::int64_t done, const std::vector<Tensor>& outputs);
   // Saves the last checkpoint. It comes after the outputs are written, so that a run that is killed
@@ -27,11 +33,18 @@ class Training {
  private:
   using Clock = std::chrono::steady_clock;
 
+  Status CheckCheckpointPath() const;
+  Status Resume();
+  Status JoinOtherRanks();
+  Result<bool> IsTimeToSave(Clock::time_point now) const;
   Status Save(std::int64_t done);
 
   const Options& options_;
   Session& session_;
-  const std::int64_t total_steps_;
+  const std::int64_t batches_;
+  const bool sharded_;  // Every rank then takes part in saving and in resuming.
+  TrainingPosition start_;
+  std::int64_t total_steps_ = 0;
   std::vector<std::pair<size_t, std::string>> shown_;  // Outputs of one element, and their names.
   Clock::time_point next_line_;
   Clock::time_point next_save_;

@@ -2,6 +2,7 @@
 // a result crosses into C.
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "base/fork_witness.h"
@@ -18,6 +19,10 @@ struct GrEngine {
 
 struct GrModel {
   greenroom::Model model;
+};
+
+struct GrCommunicator {
+  std::shared_ptr<greenroom::Communicator> communicator;
 };
 
 struct GrSession {

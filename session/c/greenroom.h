@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 #define GR_ABI_VERSION 1  /* In the library's soname. Another version is another interface. */
-#define GR_ABI_REVISION 0 /* Grows with each addition. */
+#define GR_ABI_REVISION 1 /* Grows with each addition. */
 #define GR_MAX_RANK 32
 
 /* The library's GR_ABI_REVISION. */
@@ -195,6 +195,57 @@ GrStatus* GrBuilderOp(GrBuilder* builder, const GrOp* op, const GrValue* inputs,
 GrStatus* GrBuilderOutput(GrBuilder* builder, const char* name, GrValue value);
 GrStatus* GrBuilderBuild(const GrBuilder* builder, GrModel** model);
 
+/* Ranks: the processes that run a graph together; see docs/data-parallel.md */
+
+typedef struct GrCommunicator GrCommunicator;
+
+enum { GR_ALL_REDUCE = 0, GR_ALL_GATHER = 1, GR_REDUCE_SCATTER = 2, GR_BROADCAST = 3 };
+enum { GR_SUM = 0, GR_MAX = 1, GR_MIN = 2, GR_MEAN = 3 /* Only on a device. */ };
+
+/* Valid during the call. Every rank gets the same, but for the addresses. */
+typedef struct GrCollective {
+  size_t size;
+  int32_t kind;
+  int32_t operation;
+  DLDataType dtype; /* uint8 where nothing is reduced. */
+  int32_t root;     /* Of a broadcast. */
+  /* In elements. A gather's output and a scatter's input hold this many for each rank in turn. */
+  uint64_t count;
+  void* input;
+  void* output;       /* The input itself, for GR_ALL_REDUCE and GR_BROADCAST. */
+  uint64_t on_device; /* Otherwise both are in host memory. */
+  void* stream;       /* Where to queue a device's work, as in a GrLaunch. */
+} GrCollective;
+
+/* The host's own library for collectives. It is given one at a time. */
+typedef struct GrTransport {
+  size_t size;
+  int32_t rank;
+  int32_t ranks;
+  uint64_t timeout_ns; /* For each collective; 10 minutes by default. */
+  const char* backend; /* A back end whose memory it reaches, beside the host's. */
+  void* user;
+  /* Begins the collective. Without `wait` it does all of it, and must keep the timeout itself. */
+  const char* (*start)(void* user, const GrCollective* collective);
+  /* Optional. Sets `done` once the collective is over or, on a device, queued. It may return at
+   * once, and must do so after about `patience_ns`. */
+  const char* (*wait)(void* user, uint64_t patience_ns, int32_t* done);
+  /* Optional. Follows an error or a timeout. Not 0 if the library has let go of the collective's
+   * memory, which is otherwise never used again. */
+  int32_t (*abort)(void* user);
+  void (*release)(void* user); /* Optional. Comes when nothing needs the transport any more. */
+} GrTransport;
+
+GrStatus* GrCommunicatorCreate(const GrTransport* transport, GrCommunicator** communicator);
+/* Every rank calls these two. `group` is an MPI_Comm of Open MPI's, or NULL for all ranks. If the
+ * host has not started MPI, it lasts as long as this communicator and its sessions. */
+GrStatus* GrCommunicatorConnectMpi(void* group, uint64_t timeout_ns, GrCommunicator** communicator);
+/* For sessions on CUDA. `host` still carries what is in host memory. */
+GrStatus* GrCommunicatorConnectNccl(GrCommunicator* host, GrCommunicator** communicator);
+/* `rank` and `ranks` may be NULL. */
+GrStatus* GrCommunicatorGetRank(const GrCommunicator* communicator, int32_t* rank, int32_t* ranks);
+void GrCommunicatorFree(GrCommunicator* communicator);
+
 /* Sessions */
 
 typedef struct GrSession GrSession;
@@ -215,6 +266,11 @@ typedef struct GrCompileOptions {
    * keeps the programs of the last `cached_shapes`, by default 16. */
   uint64_t dynamic_shapes;
   size_t cached_shapes;
+  GrCommunicator* communicator; /* The ranks that the graph's collectives reach. */
+  uint64_t bucket_bytes;        /* The most that they exchange at once; 8 MiB by default. */
+  /* Averages over the ranks whatever would make their variables differ. */
+  uint32_t data_parallel;
+  uint32_t shard_optimizer; /* With that, a rank keeps only its part of the optimizer's state. */
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
@@ -268,6 +324,8 @@ GrStatus* GrSessionWriteVariable(GrSession* session, const char* name, const DLT
  * replaced whole or not at all, and a damaged one changes nothing. Loading takes a NULL `step`. */
 GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step);
 GrStatus* GrSessionLoadCheckpoint(GrSession* session, const char* path, int64_t* step);
+/* Gives every rank the variables of rank 0, but for sharded ones. All ranks call it. */
+GrStatus* GrSessionBroadcastVariables(GrSession* session, GrCommunicator* communicator);
 
 typedef struct GrSessionStats {
   size_t size;

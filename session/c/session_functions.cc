@@ -21,6 +21,10 @@ Result<CompileOptions> ReadOptions(const GrCompileOptions* from) {
   CompileOptions options{.fusion = given.no_fusion == 0};
   options.dynamic_shapes = given.dynamic_shapes != 0;
   if (given.cached_shapes > 0) options.cached_shapes = given.cached_shapes;
+  if (given.communicator != nullptr) options.communicator = given.communicator->communicator;
+  if (given.bucket_bytes > 0) options.bucket_size = Bytes(given.bucket_bytes);
+  options.data_parallel = given.data_parallel != 0;
+  options.shard_optimizer = given.shard_optimizer != 0;
   if (given.device != nullptr) options.device = given.device;
   GR_ASSIGN(const Attributes bindings, ReadAttributes(given.bindings));
   for (const auto& [name, binding] : bindings) {

@@ -23,7 +23,7 @@ MODELS = ("resnet50", "mobilenet_v2", "bert", "gpt2", "vit_b_16")
 PACKAGES = ("numpy", "torch", "torchvision", "transformers", "onnx")
 SANITIZERS = ("memcheck", "racecheck")
 # Each part of the suite runs in a process of its own, so that both end in time under a sanitizer.
-SUITE_PARTS = {"conformance": "~[training]", "training": "[training]"}
+SUITE_PARTS = {"conformance": "~[training]~[nccl]", "training": "[training]"}
 # The checks and exports run together first; the timings follow alone.
 CHECK_SECONDS = 200
 TOTAL_SECONDS = 460
@@ -62,6 +62,14 @@ def suite_row(check: str, done: Finished, pattern: str) -> Row:
 def conformance(part: str, logs: Path, deadline: float) -> Row:
     done = run([SUITE, SUITE_PARTS[part]], deadline, native=True, log=logs / f"{part}.log")
     return suite_row(f"{part} suite", done, r"All tests passed.*|test cases:.*")
+
+
+def nccl(logs: Path, deadline: float) -> Row:
+    """The cases for two GPUs skip themselves on one, which the summary shows."""
+    done = run([SUITE, "[nccl]"], deadline, native=True, log=logs / "nccl.log")
+    if "cannot be loaded" in done.stdout and "libnccl" in done.stdout:
+        return Row("NCCL", "MISSING", "it needs libnccl.so.2, which PyTorch's wheels bring")
+    return suite_row("NCCL", done, r"All tests passed.*|test cases:.*")
 
 
 def find_sanitizer() -> str | None:
@@ -127,7 +135,7 @@ def check_all(options: argparse.Namespace, folder: Path) -> list[Row]:
             for model in ([] if lacks else options.models)
         }
         if has_gpu:
-            running = []
+            running = [checks.submit(nccl, options.logs, deadline)]
             for part in SUITE_PARTS:
                 running.append(checks.submit(conformance, part, options.logs, deadline))
                 for tool in SANITIZERS:
@@ -135,6 +143,7 @@ def check_all(options: argparse.Namespace, folder: Path) -> list[Row]:
             rows += [check.result() for check in running]
         else:
             needs = "it needs a GPU" + ("" if find_sanitizer() else ", and compute-sanitizer")
+            rows.append(Row("NCCL", "MISSING", "it needs a GPU"))
             for part in SUITE_PARTS:
                 rows.append(Row(f"{part} suite", "MISSING", "it needs a GPU"))
                 rows += [Row(f"{part} suite under {tool}", "MISSING", needs) for tool in SANITIZERS]

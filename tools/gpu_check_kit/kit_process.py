@@ -33,7 +33,7 @@ class Finished:
 
 
 def native_environment() -> dict[str, str]:
-    """For our programs: the archive's libraries, then the cuBLAS and cuDNN that PyTorch uses."""
+    """For our programs: the archive's libraries, then PyTorch's cuBLAS, cuDNN and NCCL."""
     folders = [KIT / "lib"]
     if (wheels := importlib.util.find_spec("nvidia")) is not None:
         for root in wheels.submodule_search_locations or []:
