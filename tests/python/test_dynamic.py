@@ -52,7 +52,7 @@ class Program:
         return "\n".join(lines), visible[-1]
 
     def arithmetic(self, y, a, b, *_):
-        return f"{y}s = ReduceSum({b}) {y}t = Add({a}, {y}s) {y} = Sin({y}t)"
+        return f"{y}s = ReduceMean({b}) {y}t = Add({a}, {y}s) {y} = Sin({y}t)"
 
     def select(self, y, a, b, *_):
         return (
@@ -131,7 +131,7 @@ def decoder(layers):
     weights, code = {"axis": np.array([1]), "open": np.array([-1])}, ""
     for i in range(layers):
         for name in "qko":
-            weights[f"w{name}{i}"] = rng.standard_normal((256, 256), np.float32) / 16
+            weights[f"w{name}{i}"] = rng.standard_normal((256, 256), np.float32) / 64
         code += f"""
             q{i} = MatMul(x{i}, wq{i}) k{i} = MatMul(x{i}, wk{i})
             c{i} = Concat<axis=0>(p{i}, k{i}) t{i} = Transpose(c{i}) s{i} = MatMul(q{i}, t{i})
