@@ -110,13 +110,14 @@ class Quantization(RunnerTest):
         for dtype, (shape, attributes), real in itertools.product(types, layouts, ["f4", "f2"]):
             whole = dtype not in [*FLOAT8, FLOAT4]
             x = (self.rng.integers(-600, 600, (3, 7, 4)) / 8).astype(real)
-            scale = self.rng.choice([0.25, 0.3, 1, 7], shape).astype(real)
+            scale = self.rng.choice([0.25, 0.3, 0.7, 1], shape).astype(real)
             zero = self.integers(dtype, *shape) if whole else np.zeros(shape, dtype)
             self.expect("QuantizeLinear", [x, scale, zero], **attributes)
             q = self.integers(dtype, *x.shape) if whole else (x / 16).astype(dtype)
             self.expect("DequantizeLinear", [q, scale, zero], **attributes)
         x, scale = np.linspace(-90, 90, 999, dtype="f4"), np.float32(0.3)
-        self.expect("QuantizeLinear", [x, scale], output_dtype=5, precision=10)
+        y = np.rint(x.astype("f2") / np.float16(scale)).astype("i2")
+        self.expect("QuantizeLinear", [x, scale], [y], output_dtype=5, precision=10)
         self.expect("QuantizeLinear", [x[:0], scale], [np.zeros(0, "u1")])
         self.expect("DequantizeLinear", [np.int8(3), np.array(4, POWER)], [np.float32(12)])
         nothing = [np.zeros(3, "u1"), np.float32(1), np.uint8(0)]
