@@ -260,6 +260,9 @@ Status OpResolver::Inline(OpContext& op, const onnx::NodeProto& call,
                  Quoted(name));
       inner.inputs.push_back(values[name]);
     }
+    // ONNX's body adds float32 masks of zeros and infinities to a mask of any floating-point type.
+    if (OpName(call) == "Attention" && node.op == "Add" && inner.inputs.size() == 2)
+      inner.inputs[1] = op.emit().Cast(inner.inputs[1], op.emit().dtype(inner.inputs[0]));
     const Result<std::vector<ValueId>> results = op.Call(inner);
     GR_TRY(results.status().In(Format("{} in its function body", Printable(node.op))));
     for (int i = 0; i < written.output_size(); ++i) {

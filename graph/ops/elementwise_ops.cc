@@ -122,6 +122,44 @@ Status HardSigmoid(OpContext& op) {
                Takes::kFloats);
 }
 
+// Input 0 as floating-point numbers, for the ops that take integers too and truncate their result.
+ValueId AsFloat(OpContext& op) {
+  Emitter& emit = op.emit();
+  return IsFloat(op.dtype(0)) ? emit.Unrounded(op.in(0)) : emit.Cast(op.in(0), DType::kFloat64);
+}
+
+Status Erf(OpContext& op) {
+  if (op.opset() >= 13 || !IsInteger(op.dtype(0))) return Apply(op, {Opcode::kErf}, Takes::kFloats);
+  return op.Return(op.emit().Cast(op.Op("Erf", {AsFloat(op)}), op.dtype(0)));
+}
+
+// ONNX's function body negates lambd in the input's type, which may be unsigned.
+Status Shrink(OpContext& op) {
+  GR_TRY(CheckOperands(op, Takes::kNumbers));
+  Emitter& emit = op.emit();
+  const ValueId x = AsFloat(op);
+  const auto number = [&](float value) { return emit.Scalar(value, emit.dtype(x)); };
+  const float limit = op.Float("lambd", 0.5F);
+  const ValueId bias = number(op.Float("bias", 0));
+  const ValueId upper =
+      op.Op("Where", {op.Op("Greater", {x, number(limit)}), op.Op("Sub", {x, bias}), number(0)});
+  const ValueId y =
+      op.Op("Where", {op.Op("Less", {x, number(-limit)}), op.Op("Add", {x, bias}), upper});
+  return op.Return(emit.Cast(y, op.dtype(0)));
+}
+
+// ONNX's function body turns a scalar into a vector.
+Status Celu(OpContext& op) {
+  GR_TRY(op.RequireFloat());
+  Emitter& emit = op.emit();
+  const ValueId x = AsFloat(op);
+  const ValueId alpha = emit.Scalar(op.Float("alpha", 1), emit.dtype(x));
+  const ValueId curve =
+      op.Op("Mul", {op.Op(OwnOpName("Expm1"), {op.Op("Div", {x, alpha})}), alpha});
+  const ValueId y = op.Op("Where", {op.Op("Less", {x, emit.Scalar(0, emit.dtype(x))}), curve, x});
+  return op.Return(emit.Cast(y, op.dtype(0)));
+}
+
 Status IsInf(OpContext& op) {
   GR_TRY(op.RequireFloat());
   const auto equals = [&](std::string_view attribute, double infinity) {
@@ -172,6 +210,9 @@ std::vector<OpDef> ElementwiseOps() {
        [](OpContext& op) { return Gelu(op, kGeluGrad, kGeluTanhGrad); }},
       {"LeakyRelu", 1, 1, LeakyRelu},
       {"HardSigmoid", 1, 1, HardSigmoid},
+      {"Erf", 1, 1, Erf},
+      {"Shrink", 1, 1, Shrink},
+      {"Celu", 1, 1, Celu},
       {"IsInf", 1, 1, IsInf},
       {"Dropout", 1, 3, Dropout, 1},
       {"ai.greenroom.Assign", 2, 2, Assign},
@@ -189,9 +230,8 @@ std::vector<OpDef> ElementwiseOps() {
     defs.push_back(Plain(opcode, Takes::kIntegers));
   }
   for (const Opcode opcode :
-       {kReciprocal, kSqrt, kExp,   kLog,     kErf,       kTanh,     kSin,  kCos,
-        kFloor,      kCeil, kRound, kSigmoid, kHardSwish, kSoftplus, kTan,  kAsin,
-        kAcos,       kAtan, kSinh,  kCosh,    kAsinh,     kAcosh,    kAtanh}) {
+       {kReciprocal, kSqrt,     kExp, kLog,  kTanh, kSin,  kCos,  kFloor, kCeil,  kRound, kSigmoid,
+        kHardSwish,  kSoftplus, kTan, kAsin, kAcos, kAtan, kSinh, kCosh,  kAsinh, kAcosh, kAtanh}) {
     defs.push_back(Plain(opcode, Takes::kFloats));
   }
   for (const Opcode opcode : {kLog1p, kExpm1, kErfc, kTrunc, kAtan2, kReluGrad}) {

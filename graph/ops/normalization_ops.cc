@@ -154,6 +154,36 @@ Status InstanceNormalization(OpContext& op) {
   return op.Return(Scaled(op, Normalize(op, 2), op.in(1), op.in(2)));
 }
 
+// ONNX's function bodies for the next two subtract the squared mean from the mean square, which
+// loses a small variance beside a large mean.
+Status GroupNormalization(OpContext& op) {
+  Emitter& emit = op.emit();
+  const Dims dims = op.dims(0);
+  const std::int64_t groups = op.Int("num_groups", 0);
+  GR_REQUIRE(dims.size() >= 2 && groups > 0 && dims[1] % groups == 0,
+             "the channels of {} do not make {} groups", ToString(dims), groups);
+  GR_TRY(RequireForEachChannel(op, {dims[1]}));
+  op.Ignore("stash_type");  // The statistics have at least float32's precision.
+  const ValueId rows = emit.Reshape(emit.Unrounded(op.in(0)),
+                                    {dims[0], groups, ElementCount(DimsBetween(dims, 1)) / groups});
+  const ValueId normalized =
+      emit.Kernel(kernel_op::kLayerNorm, {rows, {}, {}}, {{"epsilon", op.Float("epsilon", 1e-5F)}},
+                  emit.type(rows));
+  return op.Return(Scaled(op, emit.Reshape(normalized, dims), op.in(1), op.in(2)));
+}
+
+Status MeanVarianceNormalization(OpContext& op) {
+  GR_TRY(op.RequireFloat());
+  Emitter& emit = op.emit();
+  const Attributes axes = {{"axes", op.Ints("axes", {0, 2, 3})}};
+  const ValueId x = emit.Unrounded(op.in(0));
+  const ValueId centered = op.Op("Sub", {x, op.Op("ReduceMean", {x}, axes)});
+  const ValueId variance = op.Op("ReduceMean", {op.Op("Mul", {centered, centered})}, axes);
+  const ValueId deviation =
+      op.Op("Add", {op.Op("Sqrt", {variance}), emit.Scalar(1e-9, emit.dtype(x))});
+  return op.Return(emit.Cast(op.Op("Div", {centered, deviation}), op.dtype(0)));
+}
+
 Status LpNormalization(OpContext& op) {
   GR_TRY(op.RequireFloat());
   const std::int64_t p = op.Int("p", 2);
@@ -176,6 +206,8 @@ std::vector<OpDef> NormalizationOps() {
       {"LayerNormalization", 2, 3, LayerNormalization},
       {"BatchNormalization", 5, 5, BatchNormalization},
       {"InstanceNormalization", 3, 3, InstanceNormalization},
+      {"GroupNormalization", 3, 3, GroupNormalization},
+      {"MeanVarianceNormalization", 1, 1, MeanVarianceNormalization},
       {"LpNormalization", 1, 1, LpNormalization},
   };
 }

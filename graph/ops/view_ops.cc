@@ -16,20 +16,24 @@ Status Reshape(OpContext& op) {
     return InvalidArgument("{} cannot be reshaped to {}", ToString(input), ToString(asked));
   };
   Dims dims = asked;
+  // An axis that is copied counts as 1 on both sides, so that an empty one hides no other's size.
+  Dims from = input;
+  Dims to = asked;
   std::optional<size_t> inferred;
   for (size_t i = 0; i < dims.size(); ++i) {
     if (dims[i] == 0 && zero_copies) {
       if (i >= input.size()) return mismatch();
       dims[i] = input[i];
+      from[i] = to[i] = 1;
     } else if (dims[i] == -1 && !inferred) {
       inferred = i;
-      dims[i] = 1;
+      dims[i] = to[i] = 1;
     }
   }
   GR_TRY((TensorType{op.dtype(0), dims}.Check()));
   if (inferred) {
-    if (ElementCount(dims) == 0) return mismatch();
-    dims[*inferred] = ElementCount(input) / ElementCount(dims);
+    if (ElementCount(to) == 0 || ElementCount(from) % ElementCount(to) != 0) return mismatch();
+    dims[*inferred] = ElementCount(from) / ElementCount(to);
   }
   if (ElementCount(dims) != ElementCount(input)) return mismatch();
   return op.Return(op.emit().Reshape(op.in(0), dims));
@@ -162,11 +166,16 @@ Status Rearrange(OpContext& op, const Dims& split, const Dims& permutation, cons
       emit.Reshape(emit.Transpose(emit.Reshape(op.in(0), split), permutation), joined));
 }
 
+// A block may exceed an empty axis, as long as no size overflows.
+bool FitsBlocks(std::int64_t size, std::int64_t block) {
+  return block > 0 && size % block == 0 && (size > 0 || block <= 256);
+}
+
 Status DepthToSpace(OpContext& op) {
   const Dims x = op.dims(0);
   const std::int64_t b = op.Int("blocksize", 0);
   const std::string mode = op.String("mode", "DCR");
-  GR_REQUIRE(x.size() == 4 && b > 0 && b <= x[1] && x[1] % b == 0 && x[1] / b % b == 0,
+  GR_REQUIRE(x.size() == 4 && FitsBlocks(x[1], b) && x[1] / b % b == 0,
              "{} cannot be cut into blocks of {}", ToString(x), b);
   GR_REQUIRE(mode == "DCR" || mode == "CRD", "mode is {}", Quoted(mode));
   const std::int64_t c = x[1] / b / b;
@@ -178,7 +187,7 @@ Status DepthToSpace(OpContext& op) {
 Status SpaceToDepth(OpContext& op) {
   const Dims x = op.dims(0);
   const std::int64_t b = op.Int("blocksize", 0);
-  GR_REQUIRE(x.size() == 4 && b > 0 && b <= std::min(x[2], x[3]) && x[2] % b == 0 && x[3] % b == 0,
+  GR_REQUIRE(x.size() == 4 && FitsBlocks(x[2], b) && FitsBlocks(x[3], b),
              "{} cannot be cut into blocks of {}", ToString(x), b);
   return Rearrange(op, {x[0], x[1], x[2] / b, b, x[3] / b, b}, {0, 3, 5, 1, 2, 4},
                    {x[0], x[1] * b * b, x[2] / b, x[3] / b});

@@ -119,6 +119,9 @@ def elementwise():
     use("Swish", t(9), alpha=0.5)
     use("Gelu", t(9), approximate="tanh")
     use("IsInf", t(20, sprinkle=SPECIAL), detect_negative=0)
+    wide = {"low": -(2**62), "high": 2**62}  # More digits than float64 has, wrapped if too many.
+    for op in ("Add", "Mul", "Max", "Less", "BitwiseXor"):
+        use(op, t(9, **wide), t(9, **wide), kinds="iu")
     use("Dropout", t(4), outputs=2, expect=lambda x: [x, np.ones(4, bool)])
     use("Dropout", t(4), ratio=np.float32(0.5), expect=same)
     use("Dropout", t(4), ratio=np.float32(0), training_mode=np.array(True), outputs=2)
@@ -164,6 +167,7 @@ def movement():
     use("Reshape", t(), shape=[1, 1])
     use("Reshape", t(1), shape=ints([]))
     use("Reshape", t(2, 0), shape=[0, 5], allowzero=1)
+    use("Reshape", t(0, 3, 4), shape=[0, -1], expect=zeros(0, 12))
     use("Flatten", t(), axis=0)
     use("Transpose", t())
     use("Expand", t(), shape=[2, 0])
@@ -198,9 +202,11 @@ def indexing():
     use("ScatterND", t(3, 3, 2), places, t(2, 2))
     use("ScatterND", t(3), ints([1]), t())
     use("ScatterND", t(3), np.zeros((0, 1), "i8"), t(0))
-    for reduction in ("add", "mul", "max", "min"):
+    rules = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+    for reduction, rule in rules.items():
         form = {"reduction": reduction, "opsets": range(18, 27)}
-        use("ScatterElements", t(2, 3), ints([[1, 1], [0, 0]]), t(2, 2), axis=1, **form)
+        meeting = ints([[1, 1], [0, 0]])
+        use("ScatterElements", t(2, 3), meeting, t(2, 2), axis=1, expect=scattered(rule), **form)
         use("ScatterND", t(3, 2), ints([[1], [1], [0]]), t(3, 2), **form)
     use("EyeLike", t(3, 4), k=1)
     use("EyeLike", t(3, 2), k=-1, dtype=7)
@@ -217,6 +223,14 @@ def indexing():
     use("TensorScatter", t(2, 5, 3), t(2, 3, 3), ints([4, 8]), mode="circular")
     use("TensorScatter", t(2, 3, 4), t(2, 3, 1), axis=2)
     use("TensorScatter", t(2, 5, 3), t(2, 0, 3), ints([1, 2]))
+
+
+def scattered(rule):
+    def expect(x, columns, updates):
+        rule.at(x, (np.arange(len(x))[:, None], columns), updates)
+        return x
+
+    return expect
 
 
 def one_hot(indices, depth, values, axis=-1):
@@ -369,6 +383,8 @@ def attention():
     use("Attention", q(1), q(1), q(1), past_key=q(0), past_value=q(0), outputs=3)
     use("Attention", q(3), q(5), q(5), t(2, 1, 3, 5), nonpad_kv_seqlen=ints([2, 5]))
     use("Attention", t(2, 3, 8), t(2, 5, 8), t(2, 5, 8), q_num_heads=2, kv_num_heads=2)
+    use("Attention", q(3), q(5), q(5), t(3, 5), is_causal=1)
+    use("Attention", q(3), q(5), q(5), np.tri(3, 5, dtype=bool), is_causal=1)
     use("Attention", q(0), q(5), q(5), expect=same)
     use("RotaryEmbedding", q(3), t(9, 2), t(9, 2), ints([[0, 8, 3], [1, 1, 2]]))
     use("RotaryEmbedding", q(3), t(2, 3, 2), t(2, 3, 2), interleaved=1)

@@ -1,7 +1,11 @@
-"""Every version of each op's schema and every element type that it allows, against a reference."""
+"""Every version of each op's schema and every element type that it allows, against a reference.
+
+With --test_arg=--all, every sample takes every type, which is over five times the work.
+"""
 
 import collections
 import functools
+import sys
 import unittest
 import warnings
 
@@ -47,7 +51,8 @@ def realize(given, dtype, rng):
         return np.asarray(rng.random(given.shape) < 0.5)
     steps = 8 if kind(dtype) == "f" else 1
     low = max(given.low, 0) if kind(dtype) == "u" else given.low
-    values = rng.integers(int(low * steps), int(given.high * steps) + 1, given.shape) / steps
+    values = rng.integers(int(low * steps), int(given.high * steps) + 1, given.shape)
+    values = values / steps if steps > 1 else values
     if given.sprinkle and kind(dtype) == "f":
         values.flat[rng.permutation(values.size)[: len(given.sprinkle)]] = given.sprinkle
     return np.asarray(values).astype(dtype)
@@ -84,8 +89,8 @@ def allowed(schema, parameter):
     return [TYPES[parameter]]
 
 
-def build(sample, opset, schema, dtype, computed_in=None):
-    """A model, and its inputs. They have the same values in each version."""
+def build(sample, opset, schema, dtype, computed_in=None, fed=99):
+    """A model, and its first `fed` inputs; the rest are constants. All versions get the same."""
     inputs, attributes = spell(sample, schema)
     rng = np.random.default_rng(len(sample.op))
     feed = {}
@@ -96,11 +101,12 @@ def build(sample, opset, schema, dtype, computed_in=None):
     names = [f"x{i}" if i in inputs else "" for i in range(max(inputs) + 1)]
     outputs = [f"y{i}" for i in range(sample.outputs)]
     node = helper.make_node(sample.op, names, outputs, **attributes)
-    return make_model([node], feed, outputs, opset=opset), feed
+    constants = {name: feed.pop(name) for name in list(feed)[fed:]}
+    return make_model([node], feed, outputs, constants, opset), feed
 
 
 def reference(sample, opset, schema, dtype):
-    """In float64, or in int64 for the integers that NumPy's functions would leave."""
+    """In float64 for floating-point types and for functions that have no integer form."""
     floats = kind(dtype) == "f" or sample.op in ("ReduceLogSum", "ReduceLogSumExp", "Erf")
     model, feed = build(sample, opset, schema, dtype, "f8" if floats else None)
     with warnings.catch_warnings(action="ignore"):
@@ -110,17 +116,16 @@ def reference(sample, opset, schema, dtype):
     return results if isinstance(results, list) else [results]
 
 
-def typed(results, model):
-    """As ONNX's inference types them."""
+def typed(results, model, dtype):
+    """As ONNX's inference types them, where it does."""
+    arrays = []
     outputs = onnx.shape_inference.infer_shapes(model).graph.output
-    numbers = [
-        output.type.tensor_type.elem_type or model.graph.input[0].type.tensor_type.elem_type
-        for output in outputs
-    ]
-    return [
-        np.asarray(result).astype(helper.tensor_dtype_to_np_dtype(number))
-        for result, number in zip(results, numbers, strict=True)
-    ]
+    for result, output in zip(map(np.asarray, results), outputs, strict=True):
+        if number := output.type.tensor_type.elem_type:
+            arrays.append(result.astype(helper.tensor_dtype_to_np_dtype(number)))
+        else:
+            arrays.append(result.astype(dtype) if result.dtype == np.float64 else result)
+    return arrays
 
 
 def cases(exhaustive=False):
@@ -149,15 +154,17 @@ def cases(exhaustive=False):
             for dtype in types:
                 if dtype not in results:
                     results[dtype] = reference(sample, *versions[0], dtype)
-                model, feed = build(sample, opset, schema, dtype)
+                fed = (99, 99, 1, 0)[turns["constants"] % 4]
+                turns["constants"] += 1
+                model, feed = build(sample, opset, schema, dtype, fed=fed)
                 name = f"{sample.op}-{opset}-{dtype.name}-sample{index}"
-                yield name, dtype, model, feed, typed(results[dtype], model)
+                yield name, dtype, model, feed, typed(results[dtype], model, dtype)
 
 
 class OpSweep(RunnerTest):
     def test_every_version_and_type_matches_the_reference(self):
         counts = collections.Counter()
-        for name, dtype, model, feed, expected in cases():
+        for name, dtype, model, feed, expected in cases(exhaustive="--all" in sys.argv):
             group = dtype.name if dtype.name in TOLERANCES else "other"
             self.save_case(f"{group}/{name}", model, feed.values(), expected)
             counts[group] += 1
@@ -170,4 +177,4 @@ class OpSweep(RunnerTest):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    unittest.main(argv=sys.argv[:1])
