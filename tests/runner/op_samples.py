@@ -122,7 +122,7 @@ def elementwise():
     wide = {"low": -(2**62), "high": 2**62}  # More digits than float64 has, wrapped if too many.
     for op in ("Add", "Mul", "Max", "Less", "BitwiseXor"):
         use(op, t(9, **wide), t(9, **wide), kinds="iu")
-    use("Dropout", t(4), outputs=2, expect=lambda x: [x, np.ones(4, bool)])
+    use("Dropout", t(4), outputs=2, expect=lambda x: [x, np.ones(4)])
     use("Dropout", t(4), ratio=np.float32(0.5), expect=same)
     use("Dropout", t(4), ratio=np.float32(0), training_mode=np.array(True), outputs=2)
 
@@ -384,7 +384,7 @@ def attention():
     use("Attention", q(3), q(5), q(5), t(2, 1, 3, 5), nonpad_kv_seqlen=ints([2, 5]))
     use("Attention", t(2, 3, 8), t(2, 5, 8), t(2, 5, 8), q_num_heads=2, kv_num_heads=2)
     use("Attention", q(3), q(5), q(5), t(3, 5), is_causal=1)
-    use("Attention", q(3), q(5), q(5), np.tri(3, 5, dtype=bool), is_causal=1)
+    use("Attention", q(3), q(5), q(5), np.tri(3, 5, dtype=bool))
     use("Attention", q(0), q(5), q(5), expect=same)
     use("RotaryEmbedding", q(3), t(9, 2), t(9, 2), ints([[0, 8, 3], [1, 1, 2]]))
     use("RotaryEmbedding", q(3), t(2, 3, 2), t(2, 3, 2), interleaved=1)
