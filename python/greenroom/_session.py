@@ -102,6 +102,7 @@ class Session:
         cached_shapes: how many compilations for different shapes are kept.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
         record_trace: keeps what `trace_json` needs.
+        process_group: the group of torch.distributed that the model's collectives reach.
     """
 
     def __init__(
@@ -118,6 +119,7 @@ class Session:
         fusion: bool = True,
         allow_tf32: bool = False,
         record_trace: bool = False,
+        process_group: Any = None,
     ) -> None:
         if cached_shapes < 1:
             raise _core.InvalidArgumentError(
@@ -135,6 +137,11 @@ class Session:
         self._output_names = loaded.output_names
         self._optional = {spec.name: None for spec in self._specs if spec.is_optional}
         self._has_only_tensors = loaded.has_only_tensors
+        ranks: dict[str, Any] = {}
+        if process_group is not None:
+            from greenroom.torch import distributed
+
+            ranks["communicator"] = distributed.connect(process_group, device)
         self._compiled: _core.Session | None = engine.consume(
             loaded,
             device=device,
@@ -144,6 +151,7 @@ class Session:
             record_trace=record_trace,
             dynamic_shapes=True,
             cached_shapes=cached_shapes,
+            **ranks,
         )
 
     @property

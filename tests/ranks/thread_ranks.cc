@@ -78,14 +78,19 @@ class HookedRank final : public Communicator {
       : Communicator(inner->membership()), inner_(std::move(inner)), hook_(std::move(hook)) {}
 
   Status Start(const Collective& collective) override {
-    return hook_(collective, [&] { return inner_->Start(collective); });
+    started_ = false;
+    return hook_(collective, [&] {
+      started_ = true;
+      return inner_->Start(collective);
+    });
   }
   Result<bool> Wait(Seconds patience) override { return inner_->Wait(patience); }
-  bool Abort() override { return inner_->Abort(); }
+  bool Abort() override { return !started_ || inner_->Abort(); }
 
  private:
   const std::shared_ptr<Communicator> inner_;
   const StartHook hook_;
+  bool started_ = false;
 };
 
 }  // namespace

@@ -85,14 +85,15 @@ def _timeout_of(group: Any, device: torch.device) -> timedelta:
 
 
 def connect(
-    group: Any, device: torch.device, timeout: float | timedelta | None = None
+    group: Any, place: str | torch.device, timeout: float | timedelta | None = None
 ) -> _core.Communicator:
-    """For tensors on `device`. Every rank of the group calls it."""
+    """For tensors on the device `place`. Every rank of the group calls it."""
     if not (dist.is_available() and isinstance(group, dist.ProcessGroup)):
         raise TypeError(
             "process_group must be a group that this process is in, such as "
             f"torch.distributed.group.WORLD, not {group!r}"
         )
+    device = torch.device(place if str(place).startswith("cuda") else "cpu")
     kinds = {each.type for each in group._device_types}
     if "cpu" not in kinds and device.type not in kinds:
         raise ValueError(f"the process group has no back end for {device}; use Gloo")

@@ -90,7 +90,7 @@ def check_sharding_and_resuming(folder):
     train_and_compare(sharded, steps=2)
 
 
-def check_collective_ops():
+def check_collective_ops(folder):
     rank, ranks = dist.get_rank(), dist.get_world_size()
     g = _core.GraphBuilder()
     x = g.input("x", "float32", [2 * ranks])
@@ -101,12 +101,12 @@ def check_collective_ops():
         ("Broadcast", {"root": 1}),
     ):
         g.output(op, g.op(f"ai.greenroom.{op}", [x], attributes)[0])
-    communicator = distributed.connect(dist.group.WORLD, torch.device("cpu"))
-    session = _core.Engine(threads=1).compile(g.build(), communicator=communicator)
+    _core.save_model(folder / f"ops{rank}.onnx", g.build())
+    session = greenroom.Session(folder / f"ops{rank}.onnx", process_group=dist.group.WORLD)
     given = np.random.default_rng(0).integers(-9, 9, (ranks, 2 * ranks)).astype(np.float32)
     expected = given.max(0), given.ravel(), given.sum(0).reshape(ranks, 2)[rank], given[1]
     for actual, wanted in zip(session.run([given[rank]]), expected, strict=True):
-        np.testing.assert_array_equal(actual.numpy(), wanted)
+        np.testing.assert_array_equal(actual, wanted)
 
 
 def check_gpt2_and_its_trace():
@@ -208,7 +208,7 @@ def lose_the_last_rank(signal_number, timeout):
 def on_two(rank, ranks, folder):
     check_optimizers_and_clipping()
     check_sharding_and_resuming(folder)
-    check_collective_ops()
+    check_collective_ops(folder)
     check_gpt2_and_its_trace()
     check_buffers_dropout_and_uneven_batches()
     check_refusals()
@@ -219,7 +219,7 @@ def on_two(rank, ranks, folder):
 def on_four(rank, ranks, folder):
     check_optimizers_and_clipping()
     check_sharding_and_resuming(folder)
-    check_collective_ops()
+    check_collective_ops(folder)
     return lose_the_last_rank(signal.SIGKILL, 5)
 
 

@@ -32,7 +32,7 @@ def mpirun():
     script = 'source tools/env/install.sh && install_conda mpi && echo "$deps"'
     found = subprocess.run(["bash", "-ec", script], cwd=ROOT, check=True, stdout=subprocess.PIPE)
     launcher = [Path(found.stdout.decode().strip()) / "mpi/bin/mpirun", "--allow-run-as-root"]
-    launcher += ["--oversubscribe", "--bind-to", "none", "--prtemca", "prte_if_include", "lo"]
+    launcher += ["--oversubscribe", "--bind-to", "none"]
     return [*launcher, "--mca", "pml", "ob1", "--mca", "btl_tcp_if_include", "lo"]
 
 
