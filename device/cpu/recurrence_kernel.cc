@@ -101,7 +101,7 @@ class Recurrence final : public Kernel {
         workers_(context.workers),
         product_threads_(directions_ * rows_.count > 1
                              ? 1
-                             : ThreadsFor(2 * StepNanoseconds(batch_), context.workers)) {
+                             : ThreadsFor(3 * StepNanoseconds(batch_), context.workers)) {
     const auto floats = [&](const char* name) {
       return std::get<std::vector<float>>(request.node.attributes.find(name)->second);
     };
@@ -153,6 +153,8 @@ class Recurrence final : public Kernel {
     T* c;
     T* gates;  // [rows, width]
     T* spare;  // [rows, hidden]
+    // Every other step reads the weights from their end, which the last one left in the cache.
+    bool from_end = false;
   };
 
   bool IsGru() const { return cell_ == Cell::kGru || cell_ == Cell::kGruLinearBeforeReset; }
@@ -206,11 +208,11 @@ class Recurrence final : public Kernel {
     constexpr std::int64_t kTile = 4 * kColumnPadding;
     const Cut cut = Cut::AtMost(columns, CeilDiv(columns, product_threads_), kTile);
     const auto share = [&](int part) {
-      // Several rows pass by each tile's weights while those are near.
-      const std::int64_t end = part * cut.size + cut.SizeOf(part);
-      const std::int64_t step = task.rows > 1 ? kTile : cut.size;
-      for (std::int64_t at = part * cut.size; at < end; at += step)
-        multiply(at, std::min(step, end - at));
+      const Cut tiles{cut.SizeOf(part), kTile, CeilDiv(cut.SizeOf(part), kTile)};
+      for (std::int64_t i = 0; i < tiles.count; ++i) {
+        const std::int64_t tile = task.from_end ? tiles.count - 1 - i : i;
+        multiply(part * cut.size + tile * kTile, tiles.SizeOf(tile));
+      }
     };
     if (cut.count == 1) return share(0);
     workers_.ParallelFor(static_cast<int>(cut.count), share);
@@ -226,7 +228,7 @@ class Recurrence final : public Kernel {
     const std::int64_t first = piece * rows_.size;
     const std::int64_t state = (direction * batch_ + first) * hidden_;
     const T* const extra = args.in<T>(kExtra);
-    const Task task{
+    Task task{
         .rows = rows_.SizeOf(piece),
         .weights = weights + direction * PackedSize(),
         .extra = extra != nullptr ? extra + direction * (IsLstm() ? 3 : 1) * hidden_ : nullptr,
@@ -252,6 +254,7 @@ class Recurrence final : public Kernel {
     const bool backwards = reverse_ && direction + 1 == directions_;
     for (std::int64_t taken = 0; taken < steps_; ++taken) {
       const std::int64_t step = backwards ? steps_ - 1 - taken : taken;
+      task.from_end = taken % 2 == 1;
       const std::int64_t place = (step * batch_ + first) * directions_ + direction;
       const T* const projected = args.in<T>(kProjected) + place * width_;
       if (step < longest) Multiply(task, task.h, 0, projected, directions_ * width_);

@@ -1,5 +1,6 @@
 """Uses of ONNX's ops, each written once for every version and element type of its schema."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,7 @@ class Sample:
 SAMPLES = []
 OLD, NEW = range(7, 13), range(13, 27)
 SPECIAL = (np.nan, np.inf, -np.inf, 0.0)
-UNARY = """Abs Neg Sign Relu Exp Erf Tanh Sin Cos Tan Atan Sinh Cosh Asinh Floor Ceil Round Sigmoid
+UNARY = """Abs Neg Sign Relu Exp Tanh Sin Cos Tan Atan Sinh Cosh Asinh Floor Ceil Round Sigmoid
     HardSwish HardSigmoid Softplus Elu Selu Celu LeakyRelu ThresholdedRelu Mish Swish Gelu Shrink
     IsNaN IsInf Not BitwiseNot Identity Dropout Size Shape"""
 BINARY = """Add Sub Mul Equal Less Greater LessOrEqual GreaterOrEqual And Or Xor BitwiseAnd
@@ -77,7 +78,8 @@ def softmax(x, axis):
 def elementwise():
     for shape in [(3, 5), (), (2, 0)]:
         for op in UNARY.split():
-            use(op, t(*shape), expect=same if 0 in shape and op in ("Erf", "Sigmoid") else None)
+            use(op, t(*shape), expect=same if 0 in shape and op == "Sigmoid" else None)
+        use("Erf", t(*shape, low=-8, high=8), expect=np.vectorize(math.erf, "d"))
         use("Softsign", t(*shape), expect=lambda x: x / (1 + abs(x)))
         for op in ("Sqrt", "Log", "Reciprocal", "Acosh"):
             use(op, positive(*shape))
