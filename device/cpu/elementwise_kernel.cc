@@ -2,6 +2,8 @@
 // writes memory once.
 
 #include <array>
+#include <cmath>
+#include <type_traits>
 
 #include "base/errors.h"
 #include "device/cpu/element_functions.h"
@@ -12,10 +14,24 @@
 namespace greenroom::cpu {
 namespace {
 
+bool FitInt32(const float* values, size_t count) {
+  int fit = 1;
+  for (size_t i = 0; i < count; ++i) fit &= static_cast<int>(std::abs(values[i]) < 0x1p31F);
+  return fit != 0;
+}
+
 template <class From, class To>
 void ConvertRun(const void* from, std::int64_t first, std::int64_t stride, void* to, size_t count) {
   const From* const source = static_cast<const From*>(from) + first;
   To* const target = static_cast<To*>(to);
+  if constexpr (std::is_same_v<From, float> && std::is_integral_v<To> && sizeof(To) <= 4) {
+    // Convert's checks do not vectorise, and quantised values never need them.
+    if (stride == 1 && FitInt32(source, count)) {
+      for (size_t i = 0; i < count; ++i)
+        target[i] = static_cast<To>(static_cast<std::int32_t>(source[i]));
+      return;
+    }
+  }
   if (stride == 0) {
     std::fill_n(target, count, Convert<To>(*source));
   } else if (stride == 1) {

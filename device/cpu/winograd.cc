@@ -234,6 +234,7 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 
 bool SuitsWinograd(const KernelRequest& request) {
   const Node& node = request.node;
+  if (node.attributes.contains("direct")) return false;
   if (node.op == kernel_op::kConvTranspose || node.Int("group") != 1 ||
       node.Ints("kernel_shape") != Dims{3, 3} || node.Ints("strides") != Dims{1, 1} ||
       node.Ints("dilations") != Dims{1, 1}) {

@@ -227,6 +227,8 @@ Result<ValueId> Convolve(OpContext& op, size_t x, size_t x_zero, size_t w, size_
   const ValueId image = Dequantized(emit, op.in(x), image_zero, {}, DType::kFloat32);
   const ValueId filters = Dequantized(emit, op.in(w), filter_zeros, {}, DType::kFloat32);
 
+  Attributes attributes = op.ReadAllAttributes();
+  attributes["direct"] = std::int64_t{1};
   const std::int64_t depth = w_dims[1];
   const auto image_with = [&](const Dims& channels) {
     return Concatenated(Concatenated({x_dims[0]}, channels), DimsBetween(x_dims, 2));
@@ -240,14 +242,10 @@ Result<ValueId> Convolve(OpContext& op, size_t x, size_t x_zero, size_t w, size_
     return op.Op(
         "Conv",
         {emit.Cast(channels, dtype), emit.Cast(emit.Slice(filters, 1, start, count), dtype)},
-        op.ReadAllAttributes());
+        attributes);
   };
-  // Winograd's algorithm, for 3 x 3 weights that come at run time, needs 9 more bits on its way.
-  const Dims window = DimsBetween(w_dims, 2);
-  const bool transformed = window == Dims{3, 3} && group == 1 && emit.constant(filters) == nullptr;
-  const Weights weights{filters, depth, ElementCount(window), /*sums_inner=*/true};
-  const ValueId sums =
-      AddParts(emit, depth, transformed ? std::nullopt : ExactLength(emit, weights), part);
+  const Weights weights{filters, depth, ElementCount(DimsBetween(w_dims, 2)), /*sums_inner=*/true};
+  const ValueId sums = AddParts(emit, depth, ExactLength(emit, weights), part);
   GR_TRY(emit.status());
   return sums;
 }

@@ -63,7 +63,9 @@ Result<Geometry> ConvGeometry(OpContext& op, const Dims& input, const Dims& weig
 }
 
 Status Conv(OpContext& op) {
-  GR_ASSIGN(const Geometry geometry, ConvGeometry(op, op.dims(0), op.dims(1)));
+  GR_ASSIGN(Geometry geometry, ConvGeometry(op, op.dims(0), op.dims(1)));
+  // Not ONNX's: integer convolutions need plain sums of products, which no transform has rounded.
+  if (op.Int("direct", 0) != 0) geometry.attributes["direct"] = std::int64_t{1};
   return EmitConvolution(op, kernel_op::kConv, geometry);
 }
 

@@ -140,7 +140,7 @@ class Quantization(RunnerTest):
         self.expect("MatMulInteger", [b[0].T.copy(), a], [b[0].T.astype("i4") @ a])
         shapes = [(1, 64, (3, 3)), (2, 300, (1, 2)), (4, 1, (3, 3)), (1, 2, (17, 17))]
         for (group, channels, window), constant in itertools.product(shapes, [1, 4]):
-            x = self.integers("u1", 1, group * channels, 17, 17) | 224
+            x = self.integers("u1", 1, group * channels, 24, 24) | 224
             w = self.integers("u1", 32, channels, *window) | 224
             padded = np.pad(x.astype("i8") - 1, [(0, 0), (0, 0), (1, 1), (1, 1)])
             windows = np.lib.stride_tricks.sliding_window_view(padded[0], window, (1, 2))
