@@ -151,6 +151,17 @@ TEST_CASE("names that ONNX would not allow, and older spellings of ops, survive 
   CHECK(outputs == std::vector<Numbers>{{6, 8}, {1, 2}, {7, 1, 2}, {2}, {2}, {3}});
 }
 
+TEST_CASE("a recurrence's list of activations survives saving") {
+  GraphBuilder g;
+  const Ref x = g.Input("x", DType::kFloat32, {2, 1, 1});
+  const Ref weights = g.Constant(Filled({2, 1, 1}, 1));
+  g.Output("y", g.Op("RNN", {x, weights, weights},
+                     {{"direction", std::string("bidirectional")},
+                      {"activations", std::string("Relu,Affine")}}));
+  Session session = Ok(Ok(Engine::Create()).Compile(Reloaded(Ok(g.Build()))));
+  CHECK(Ok(session.Run({Floats({2, 1, 1}, {2, -5})}))[0].ToDoubles() == Numbers{2, -3, 0, -5});
+}
+
 TEST_CASE("large weights go into a file beside the model, which a later save removes") {
   const Folder folder;
   const Tensor row = Floats({4}, {1, 2, 3, 4});
