@@ -133,29 +133,34 @@ HWY_INLINE void TransposeFour(const float* from, std::int64_t from_stride, float
   hn::StoreU(hn::InterleaveUpper(tag, ac_high, bd_high), tag, to + 3 * to_stride);
 }
 
+// For contiguous rows, in pieces of up to `kPiece` elements. A row's last two may overlap.
+template <class T, std::int64_t kPiece>
+HWY_INLINE void CopyRows(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to,
+                         std::int64_t stride) {
+  if constexpr (kPiece > 1) {
+    if (columns < kPiece) return CopyRows<T, kPiece / 2>(from, rows, columns, to, stride);
+  }
+  const hn::CappedTag<T, kPiece> tag;
+  const std::int64_t last = columns - kPiece;
+  for (const T* row = from.data; rows > 0 && last >= 0;
+       --rows, row += from.row_stride, to += stride) {
+    if constexpr (kPiece == kLanesOf<T>) {
+      for (std::int64_t i = 0; i < last; i += kPiece)
+        hn::StoreU(hn::LoadU(tag, row + i), tag, to + i);
+    } else {
+      hn::StoreU(hn::LoadU(tag, row), tag, to);
+    }
+    hn::StoreU(hn::LoadU(tag, row + last), tag, to + last);
+  }
+}
+
 template <class T>
 void Copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, std::int64_t stride) {
+  if (from.column_stride == 1) return CopyRows<T, kLanesOf<T>>(from, rows, columns, to, stride);
   // The vectors take the corner of this many rows and columns.
   std::int64_t done_rows = 0;
   std::int64_t done_columns = 0;
-  if (from.column_stride == 1) {
-    done_rows = rows;
-    done_columns = columns / kLanesOf<T> * kLanesOf<T>;
-    for (std::int64_t r = 0; r < rows; ++r) {
-      for (Whole<Tag<T>> place{0}; place.at < done_columns; place.at += kLanesOf<T>) {
-        place.Store(place.Load(from.From(r, 0).data), to + r * stride);
-      }
-    }
-    // Only AVX-512 stores a part of a vector quickly on every processor.
-    if (HWY_TARGET <= HWY_AVX3 && done_columns < columns) {
-      const auto left = hn::FirstN(Tag<T>(), columns - done_columns);
-      for (std::int64_t r = 0; r < rows; ++r) {
-        hn::BlendedStore(hn::MaskedLoad(left, Tag<T>(), from.From(r, done_columns).data), left,
-                         Tag<T>(), to + r * stride + done_columns);
-      }
-      return;
-    }
-  } else if constexpr (std::is_same_v<T, float>) {
+  if constexpr (std::is_same_v<T, float>) {
     if (from.row_stride == 1) {
       done_rows = rows / 4 * 4;
       done_columns = columns / 4 * 4;

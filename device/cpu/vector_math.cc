@@ -12,11 +12,12 @@
 #include <hwy/contrib/math/math-inl.h>
 // clang-format on
 
+#include "device/cpu/vector_lanes-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace greenroom::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 constexpr D kTag;
@@ -46,7 +47,8 @@ HWY_INLINE V Log1p(V x) {
 template <size_t kCount>
 HWY_INLINE V Polynomial(V x, const float (&coefficients)[kCount]) {
   V sum = K(coefficients[kCount - 1]);
-  for (size_t i = kCount - 1; i-- > 0;) sum = hn::MulAdd(sum, x, K(coefficients[i]));
+  HWY_UNROLL(8)
+  for (size_t i = 2; i <= kCount; ++i) sum = hn::MulAdd(sum, x, K(coefficients[kCount - i]));
   return sum;
 }
 
@@ -58,7 +60,7 @@ HWY_INLINE V Erf(V x) {
                             -0.0415757404F,  0.010077808F,     -0.00205430096F,
                             0.000320239568F, -3.29608318e-05F, 1.63715145e-06F};
   const V size = hn::Abs(x);
-  const V far = K(1) - hn::Exp(kTag, Polynomial(hn::Min(size, K(4.2)) - K(1), kFar));
+  const V far = K(1) - ExpOfNonPositive(Polynomial(hn::Min(size, K(4.2)) - K(1), kFar));
   return Select(size >= K(1), hn::CopySignToAbs(far, x), x * Polynomial(x * x, kNear));
 }
 
