@@ -13,6 +13,9 @@
 namespace greenroom {
 
 Result<TaskGraph> KernelBuilder::Build() {
+  const auto kernels = graph_.nodes.size() - std::ranges::count_if(graph_.nodes, IsView);
+  result_.tasks.reserve(kernels + graph_.outputs.size());
+  result_.buffers.reserve(kernels + graph_.inputs.size() + graph_.outputs.size());
   AddInputsAndVariables();
   for (const Node& node : graph_.nodes) {
     if (const Status status = AddNode(node); !status.ok()) return status.In(node.Describe());
@@ -37,8 +40,8 @@ void KernelBuilder::AddInputsAndVariables() {
   const auto add = [&](ValueId id, Buffer buffer, const Layout& layout,
                        std::vector<TaskGraph::Port>& ports) {
     const Value& value = graph_.values[id];
-    locations_[id] = {result_.buffers.Add(std::move(buffer)), layout};
-    ports.push_back({value.name, value.type, locations_[id].buffer, layout});
+    Place(id) = {result_.buffers.Add(std::move(buffer)), layout};
+    ports.push_back({value.name, value.type, Place(id).buffer, layout});
   };
   for (const ValueId id : graph_.inputs) {
     add(id, {Buffer::Kind::kInput, graph_.values[id].name, ports_, graph_.type(id).bytes()},
@@ -53,13 +56,18 @@ void KernelBuilder::AddInputsAndVariables() {
   }
 }
 
+KernelBuilder::Location& KernelBuilder::Place(ValueId value) {
+  if (value.index() >= locations_.size()) locations_.resize(value.index() + 1);
+  return locations_[value.index()];
+}
+
 const KernelBuilder::Location& KernelBuilder::LocationOf(ValueId value) {
-  const auto [entry, missing] = locations_.try_emplace(value);
-  if (missing) {
+  Location& location = Place(value);
+  if (!location.buffer.valid()) {
     const Layout layout = CompactLayout(*graph_.constant(value));
-    entry->second = {constants_.Plain(value, host_, layout), layout};
+    location = {constants_.Plain(value, host_, layout), layout};
   }
-  return entry->second;
+  return location;
 }
 
 std::vector<TaskId> KernelBuilder::ControlDependencies(const Node& node) {
@@ -81,7 +89,7 @@ Status KernelBuilder::AddView(const Node& node) {
   Location view = LocationOf(source);
   view.layout = ViewLayout(node, view.layout, dims).value_or(Layout());
   Append(view.ready, ControlDependencies(node));
-  locations_[node.outputs[0]] = std::move(view);
+  Place(node.outputs[0]) = std::move(view);
   return {};
 }
 
@@ -207,7 +215,7 @@ void KernelBuilder::Read(ValueId value, Task& task) {
 
 void KernelBuilder::Write(ValueId value, BufferId buffer, const Layout& layout, Task& task) {
   task.outputs.push_back({buffer});
-  locations_[value] = {buffer, layout, {TaskId(result_.tasks.size())}};
+  Place(value) = {buffer, layout, {TaskId(result_.tasks.size())}};
 }
 
 BufferId KernelBuilder::Overwrite(ValueId variable, Task& task) {

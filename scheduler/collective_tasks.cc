@@ -85,7 +85,7 @@ Status KernelBuilder::AddCollective(const Node& node, DeviceId device) {
       std::ranges::copy(layouts[i].strides, layout.strides.begin() + 1);
       layout.offset = static_cast<std::int64_t>(offset.count() / element);
     }
-    locations_[node.outputs[i]] = {in_place ? input.buffer : task.outputs[0].buffer, layout, {id}};
+    Place(node.outputs[i]) = {in_place ? input.buffer : task.outputs[0].buffer, layout, {id}};
   }
   task.kernel = std::make_shared<CollectiveKernel>(graph_, node, parts, device != host_);
   AddTask(std::move(task));

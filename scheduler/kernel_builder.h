@@ -1,6 +1,7 @@
 // The state of BuildKernels, which its two source files share.
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -35,6 +36,7 @@ class KernelBuilder {
 
   Status AddNode(const Node& node);
   void AddInputsAndVariables();
+  Location& Place(ValueId value);
   // A constant is placed on the host when something other than a kernel needs its location.
   const Location& LocationOf(ValueId value);
   DeviceId DeviceOf(ValueId value) { return result_.buffers[LocationOf(value).buffer].device; }
@@ -96,7 +98,7 @@ class KernelBuilder {
   Graph& graph_;
   TaskGraph result_;
   ConstantBuffers constants_;
-  std::unordered_map<ValueId, Location> locations_;
+  std::deque<Location> locations_;  // By value. References to them last.
   std::unordered_map<ValueId, std::vector<ValueId>> copies_;
   std::unordered_map<BufferId, std::vector<TaskId>>
       readers_;  // Of a variable, since its last update.

@@ -109,6 +109,7 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accele
       ++segment.first_update;
   }
 
+  program->launch_infos.reserve(graph.tasks.size());
   IdVector<TaskId, size_t> launch_of(graph.tasks.size());
   for (const TaskId id : schedule.launches) {
     Task& task = graph.tasks[id];

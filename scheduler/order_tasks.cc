@@ -1,7 +1,9 @@
 #include "scheduler/order_tasks.h"
 
 #include <algorithm>
+#include <numeric>
 #include <queue>
+#include <span>
 #include <tuple>
 
 namespace greenroom {
@@ -12,24 +14,58 @@ using Order = std::vector<TaskId>;
 // Holding this little more is not worth waiting for: such tasks compute what updates wait for.
 constexpr Bytes kNegligible(256);
 
+// A list for each owner, end to end, so that the passes over a large graph read little memory.
+template <class Owner, class Item>
+struct Lists {
+  std::vector<Item> items;
+  std::vector<std::uint32_t> starts = {0};
+
+  void Add(Item item) { items.push_back(item); }
+  void EndList() { starts.push_back(static_cast<std::uint32_t>(items.size())); }
+  size_t size() const { return starts.size() - 1; }
+  std::span<const Item> operator[](Owner owner) const {
+    return {items.data() + starts[owner.index()], items.data() + starts[owner.index() + 1]};
+  }
+
+  // For each of `count` items, its owners in ascending order.
+  Lists<Item, Owner> Inverse(size_t count) const {
+    Lists<Item, Owner> inverse{std::vector<Owner>(items.size()),
+                               std::vector<std::uint32_t>(count + 1)};
+    for (const Item item : items) ++inverse.starts[item.index() + 1];
+    std::partial_sum(inverse.starts.begin(), inverse.starts.end(), inverse.starts.begin());
+    std::vector<std::uint32_t> next = inverse.starts;
+    for (size_t owner = 0; owner < size(); ++owner) {
+      for (const Item item : (*this)[Owner(owner)])
+        inverse.items[next[item.index()]++] = Owner(owner);
+    }
+    return inverse;
+  }
+};
+
 class Orderer {
  public:
-  explicit Orderer(const TaskGraph& graph)
-      : graph_(graph),
-        touched_(graph.tasks.size()),
-        successors_(graph.tasks.size()),
-        users_(graph.buffers.size()) {
-    for (const TaskId id : graph.tasks.ids()) {
-      for (const TaskId before : graph.tasks[id].predecessors) successors_[before].push_back(id);
-      graph.tasks[id].ForEachBuffer([&](BufferId part) {
-        const BufferId root = graph.Outermost(part).buffer;
-        const Buffer& buffer = graph.buffers[root];
-        if (buffer.kind != Buffer::Kind::kTransient || buffer.device != kPrimaryDevice) return;
-        if (!users_[root].empty() && users_[root].back() == id) return;
-        users_[root].push_back(id);
-        touched_[id].push_back(root);
-      });
+  explicit Orderer(const TaskGraph& graph) {
+    IdVector<BufferId, BufferId> roots;  // Invalid for what is not counted.
+    for (const BufferId id : graph.buffers.ids()) {
+      const BufferId root = graph.Outermost(id).buffer;
+      const Buffer& buffer = graph.buffers[root];
+      roots.Add(buffer.kind == Buffer::Kind::kTransient && buffer.device == kPrimaryDevice
+                    ? root
+                    : BufferId());
+      sizes_.Add(graph.buffers[id].size);
     }
+    IdVector<BufferId, TaskId> last_user(graph.buffers.size());
+    for (const TaskId id : graph.tasks.ids()) {
+      for (const TaskId before : graph.tasks[id].predecessors) predecessors_.Add(before);
+      graph.tasks[id].ForEachBuffer([&](BufferId part) {
+        const BufferId root = roots[part];
+        if (root.valid() && std::exchange(last_user[root], id) != id) touched_.Add(root);
+      });
+      predecessors_.EndList();
+      touched_.EndList();
+    }
+    successors_ = predecessors_.Inverse(graph.tasks.size());
+    users_ = touched_.Inverse(graph.buffers.size());
   }
 
   // The peak, and the sum over all times.
@@ -52,13 +88,13 @@ class Orderer {
     Order order;
     IdVector<TaskId, bool> done(touched_.size());
     std::vector<std::pair<TaskId, size_t>> stack;
-    for (const TaskId id : graph_.tasks.ids()) {
+    for (TaskId id(0); id.index() < touched_.size(); id = TaskId(id.index() + 1)) {
       const auto is_held = [&](BufferId buffer) -> bool { return done[users_[buffer].front()]; };
       if (!successors_[id].empty() && (all || std::ranges::none_of(touched_[id], is_held)))
         continue;
       for (stack = {{id, 0}}; !stack.empty();) {
         auto& [task, next] = stack.back();
-        const std::vector<TaskId>& before = graph_.tasks[task].predecessors;
+        const std::span<const TaskId> before = predecessors_[task];
         if (next == before.size()) {
           done[task] = true;
           order.push_back(task);
@@ -90,7 +126,7 @@ class Orderer {
     };
     for (size_t place = 0; place < base.size(); ++place) {
       rank[base[place]] = place;
-      waits[base[place]] = graph_.tasks[base[place]].predecessors.size();
+      waits[base[place]] = predecessors_[base[place]].size();
       consider(base[place]);
     }
     Order order;
@@ -114,12 +150,13 @@ class Orderer {
   }
 
  private:
-  Bytes Size(BufferId buffer) const { return graph_.buffers[buffer].size; }
+  Bytes Size(BufferId buffer) const { return sizes_[buffer]; }
 
-  const TaskGraph& graph_;
-  IdVector<TaskId, std::vector<BufferId>> touched_;  // Outermost, and counted.
-  IdVector<TaskId, std::vector<TaskId>> successors_;
-  IdVector<BufferId, std::vector<TaskId>> users_;
+  IdVector<BufferId, Bytes> sizes_;
+  Lists<TaskId, BufferId> touched_;  // Outermost, and counted.
+  Lists<TaskId, TaskId> predecessors_;
+  Lists<TaskId, TaskId> successors_;
+  Lists<BufferId, TaskId> users_;
 };
 
 }  // namespace

@@ -44,6 +44,7 @@ std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& de
                                  std::max(graph.buffers[id].size, alignment).RoundedUpTo(alignment),
                                  Bytes(plan.addresses[id].offset), std::move(notes[id])});
     }
+    picture.time_labels.reserve(schedule.launches.size());
     for (const TaskId id : schedule.launches) {
       const LaunchInfo& info = graph.tasks[id].info;
       picture.time_labels.push_back(

@@ -68,7 +68,7 @@ Status KernelBuilder::AddConcat(const Node& node, DeviceId device, const Dims& o
   Location whole{group, Layout::DenseInOrder(graph_.type(output).dims, order),
                  ControlDependencies(node)};
   for (const ValueId part : parts) Append(whole.ready, LocationOf(part).ready);
-  locations_[output] = std::move(whole);
+  Place(output) = std::move(whole);
   return {};
 }
 

@@ -58,6 +58,7 @@ Status VerifyMemory(const TaskGraph& graph, const Devices& devices, const Schedu
     regions.push_back({slot.size, slot.device.valid() ? alignments[slot.device] : Bytes(1)});
 
   std::vector<VerifiedBuffer> buffers;
+  buffers.reserve(graph.buffers.size());
   for (const BufferId id : graph.buffers.ids()) {
     const Buffer& buffer = graph.buffers[id];
     const bool given =

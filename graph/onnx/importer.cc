@@ -90,7 +90,7 @@ class Scope {
 
     for (onnx::TensorProto& initializer : *proto.mutable_initializer()) {
       GR_TRY(AddInitializer(initializer).In("initializer " + Quoted(initializer.name())));
-      const std::unique_ptr<std::string> dropped(initializer.release_raw_data());
+      if (initializer.has_raw_data()) std::string().swap(*initializer.mutable_raw_data());
     }
     for (const onnx::ValueInfoProto& input : proto.input()) {
       GR_TRY(AddInput(input).In("input " + Quoted(input.name())));

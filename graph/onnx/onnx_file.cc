@@ -67,7 +67,15 @@ Result<RunValue> ImportOptional(const onnx::OptionalProto& proto, const std::str
 
 Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
                             const std::string& swap_directory) {
+  // Messages that were freed one by one would leave the heap full of small holes, among which all
+  // of compilation would then be scattered. The prebuilt protobuf cannot poison an arena as ASan
+  // expects.
+#ifdef __SANITIZE_ADDRESS__
   onnx::ModelProto proto;
+#else
+  google::protobuf::Arena arena;
+  onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
+#endif
   if (!ParseWithoutWeights(path, proto)) GR_TRY(ParseProtoFile(path, "ONNX model", proto));
   Result<Model> model = ImportModel(proto, path, custom_ops, swap_directory);
   return model.ok() ? model : model.status().In(Quoted(path));

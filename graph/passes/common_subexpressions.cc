@@ -1,3 +1,4 @@
+#include <bit>
 #include <cstring>
 #include <unordered_map>
 
@@ -17,16 +18,48 @@ bool Widens(const Graph& graph, const Node& node) {
   return IsFloat(from) && SizeOf(from) == 2 && graph.type(node.outputs[0]).dtype == DType::kFloat32;
 }
 
-std::string KeyOf(const Graph& graph, const Node& node) {
-  Key key;
+const std::string& Describe(const Graph& graph, const Node& node, Key& key) {
+  key.Clear();
   key.Add(node.op);
   key.Add(node.inputs);
   key.Add(node.after);
   for (const ValueId output : node.outputs) key.Add(graph.type(output));
   key.Add(node.attributes);
   for (const Instruction& instruction : node.expression.code) key.Add(instruction);
-  return key.Take();
+  return key.bytes();
 }
+
+// An open hash table that keeps no keys: a large graph's would not stay in the cache.
+class SeenNodes {
+ public:
+  explicit SeenNodes(const Graph& graph)
+      : graph_(graph), slots_(std::bit_ceil(2 * graph.nodes.size() + 1)) {}
+
+  // The first node that computes the same, which may be this one.
+  NodeId FindOrAdd(NodeId id) {
+    const std::string& key = Describe(graph_, graph_.nodes[id], ours_);
+    const size_t hash = std::hash<std::string>()(key);
+    const auto tag = static_cast<std::uint32_t>(hash >> 32);
+    for (size_t at = hash;; ++at) {
+      Slot& slot = slots_[at & (slots_.size() - 1)];
+      if (!slot.node.valid()) slot = {id, tag};
+      if (slot.node == id ||
+          (slot.tag == tag && Describe(graph_, graph_.nodes[slot.node], theirs_) == key))
+        return slot.node;
+    }
+  }
+
+ private:
+  struct Slot {
+    NodeId node;
+    std::uint32_t tag = 0;
+  };
+
+  const Graph& graph_;
+  std::vector<Slot> slots_;
+  Key ours_;
+  Key theirs_;
+};
 
 }  // namespace
 
@@ -42,14 +75,14 @@ size_t MergeCommonSubexpressions(Graph& graph) {
       replacement[id] = constants.try_emplace(key.Take(), id).first->second;
     }
   }
-  std::unordered_map<std::string, const Node*> seen;
-  for (Node& node : graph.nodes) {
+  SeenNodes seen(graph);
+  for (const NodeId id : graph.nodes.ids()) {
+    Node& node = graph.nodes[id];
     Node::ForEachDependency(node, [&](ValueId& value) { value = replacement[value]; });
     if (node.in_place > 0 || node.custom != nullptr || Widens(graph, node)) continue;
-    const auto [entry, first] = seen.try_emplace(KeyOf(graph, node), &node);
-    for (size_t i = 0; !first && i < node.outputs.size(); ++i) {
-      replacement[node.outputs[i]] = entry->second->outputs[i];
-    }
+    const Node& first = graph.nodes[seen.FindOrAdd(id)];
+    for (size_t i = 0; i < node.outputs.size(); ++i)
+      replacement[node.outputs[i]] = first.outputs[i];
   }
   for (Graph::Output& output : graph.outputs) output.value = replacement[output.value];
   return RemoveDeadCode(graph);

@@ -61,6 +61,8 @@ class Key {
   }
 
   std::string Take() { return std::move(bytes_); }
+  const std::string& bytes() const { return bytes_; }
+  void Clear() { bytes_.clear(); }
 
  private:
   void AddBytes(const void* data, size_t size) {

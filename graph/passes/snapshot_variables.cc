@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <ranges>
 #include <unordered_map>
 
@@ -70,6 +71,10 @@ class Snapshotter {
 
 }  // namespace
 
-size_t SnapshotVariables(Graph& graph) { return Snapshotter(graph).Run(); }
+size_t SnapshotVariables(Graph& graph) {
+  const bool updates =
+      std::ranges::any_of(graph.nodes, [](const Node& node) { return node.in_place > 0; });
+  return updates ? Snapshotter(graph).Run() : 0;
+}
 
 }  // namespace greenroom

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/kernel_ops.h"
 #include "graph/passes/passes.h"
 
@@ -42,13 +44,17 @@ bool AppendWidened(Graph& graph, Node node, DType wide, Supports supports,
 }  // namespace
 
 size_t WidenUnsupportedTypes(Graph& graph, Supports supports) {
+  // A widened update would overwrite a copy of its variable.
+  const auto may_widen = [&](const Node& node) {
+    return !IsView(node) && node.in_place == 0 && node.custom == nullptr && !supports(graph, node);
+  };
+  if (std::ranges::none_of(graph.nodes, may_widen)) return 0;
   size_t widened = 0;
   IdVector<NodeId, Node> nodes;
   nodes.reserve(graph.nodes.size());
   for (Node& node : graph.nodes) {
     bool replaced = false;
-    // A widened update would overwrite a copy of its variable.
-    if (!IsView(node) && node.in_place == 0 && node.custom == nullptr && !supports(graph, node)) {
+    if (may_widen(node)) {
       const DType narrow = graph.type(node.inputs[0]).dtype;
       replaced =
           AppendWidened(graph, node, ComputeTypeFor(narrow), supports, nodes) ||
