@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -150,6 +151,13 @@ def optical_flow() -> DynamicWorkload:
     return DynamicWorkload(flow, feeds, {name: {0: "batch"} for name in feeds[0]})
 
 
+def branchless_nms(
+    boxes: torch.Tensor, scores: torch.Tensor, groups: torch.Tensor, threshold: float
+) -> Any:
+    """torchvision's batched_nms asks how many boxes there are, which torch.export cannot follow."""
+    return torchvision.ops.nms(boxes + groups[:, None] * (boxes.max() + 1), scores, threshold)
+
+
 def detector(name: str) -> DynamicWorkload:
     """Four classes and small images. The scores spread out, so that few of them tie."""
     small = {"num_classes": 4, "min_size": 128, "max_size": 192}
@@ -184,7 +192,9 @@ def detector(name: str) -> DynamicWorkload:
     outputs = ("boxes", "scores", "labels", *(["masks"] if name == "maskrcnn" else []))
 
     def detect(model: Any, image: torch.Tensor) -> Any:
-        found = model([image])[0]
+        nms = branchless_nms if torch.compiler.is_exporting() else torchvision.ops.batched_nms
+        with mock.patch("torchvision.ops.boxes.batched_nms", nms):
+            found = model([image])[0]
         return tuple(found[output] for output in outputs)
 
     feeds = [{"image": torch.rand(3, *size)} for size in ((120, 150), (160, 128), (97, 113))]
@@ -209,6 +219,7 @@ WORKLOADS: dict[str, Callable[[], DynamicWorkload]] = {
         for name in (
             "squeezenet1_1",
             "resnet18",
+            "resnext50_32x4d",
             "shufflenet_v2_x0_5",
             "mnasnet0_5",
             "mobilenet_v3_small",

@@ -416,3 +416,18 @@ products()
 normalizations()
 attention()
 signals()
+
+
+# Image ops and selections; image_test.py varies their attributes.
+use("Resize", t(1, 2, 3), scales=np.array([1, 2, 3], "f4"), opsets=NEW, kinds="fiu")
+use("Resize", t(2, 4), sizes=[2, 3], mode="linear", opsets=NEW, kinds="f")
+use("GridSample", t(1, 2, 3, 4), np.full((1, 1, 2, 2), 0.3, "f4"), mode="nearest", kinds="fiu")
+use("RoiAlign", t(1, 2, 5, 5), t(2, 4, low=0), ints([0, 0]), sampling_ratio=2, opsets=range(16, 27))
+use("DeformConv", t(1, 2, 3, 3), t(2, 2, 2, 2), t(1, 8, 2, 2, low=-1, high=1))
+use("Col2Im", t(1, 4, 4), ints([3, 3]), ints([2, 2]))
+use("MaxUnpool", t(1, 1, 2), ints([[[1, 2]]]), kernel_shape=[2], strides=[2])
+use("LpPool", t(1, 2, 4), kernel_shape=[2])
+use("CenterCropPad", t(2, 5), ints([3, 2]))
+use("NonZero", t(3, 4, low=-1, high=1))
+use("Compress", t(3, 2), np.array([True, False, True]), axis=0)
+use("Unique", t(9, low=0, high=2), outputs=4)
