@@ -28,6 +28,10 @@ PROMPT = [464, 3139, 286, 4881, 318]  # "The capital of France is"
 READY_MADE = "Xenova/all-MiniLM-L6-v2"
 
 
+class PeerError(Exception):
+    """ONNX Runtime cannot run the file, so the exporter wrote a faulty one."""
+
+
 def peer_session(model: Path, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -68,7 +72,10 @@ def compare(model: Path, feeds: list[Feed], threads: int) -> tuple[float, str]:
     ours = greenroom.Session(model, threads=threads)
     errors, shapes = [], []
     for feed in feeds:
-        expected = peer.run(None, feed)
+        try:
+            expected = peer.run(None, feed)
+        except Exception as error:  # Its exceptions have no base of their own.
+            raise PeerError(error) from error
         errors += [relative_error(*pair) for pair in zip(ours.run(feed), expected, strict=True)]
         shapes.append("x".join(map(str, expected[0].shape)))
     note = ", ".join(shapes)
@@ -124,9 +131,12 @@ def main() -> int:
                 left_out.append(f"- {name}, {exporter}: {refusal.read_text().splitlines()[0][:90]}")
                 continue
             feeds = [dict(np.load(path)) for path in sorted(folder.glob("feed_*.npz"))]
-            add_row(table, (name, exporter), folder / "model.onnx", feeds, options.threads)
+            try:
+                add_row(table, (name, exporter), folder / "model.onnx", feeds, options.threads)
+            except PeerError as error:
+                left_out.append(f"- {name}, {exporter}: ONNX Runtime fails: {str(error)[:120]}")
     if left_out:
-        print("\nLeft out, because the exporter cannot write the model:", *left_out, sep="\n")
+        print("\nLeft out, because the exporter cannot write a working model:", *left_out, sep="\n")
     return 0 if table.all_met else 1
 
 

@@ -1,5 +1,7 @@
 // Kernels that read at indices. Each checks every index before it reads anything.
 
+#include <algorithm>
+#include <cstdint>
 #include <cstring>
 
 #include "device/cpu/indices.h"
@@ -32,6 +34,33 @@ BuiltKernel CopyRuns(const KernelRequest& request, const Context& context, Layou
   });
 }
 
+// A gather of 4-byte elements along the innermost axis, which has no division or call for each.
+BuiltKernel PickElements(const KernelRequest& request, const Context& context, const Slabs& slabs,
+                         Layout output) {
+  using Element = std::uint32_t;
+  const std::int64_t count = ElementCount(request.input(1).dims);
+  const std::int64_t total = slabs.outer * count;
+  KernelPlan plan{
+      "gather", {slabs.layout, Layout::Dense(request.input(1).dims)}, {std::move(output)}};
+  const WorkSplit split(context, total, static_cast<double>(total), plan);
+  return MakeKernel(std::move(plan), [=, sizes = Dims{slabs.length}](const LaunchArgs& args) {
+    const auto* const indices = args.in<std::int64_t>(1);
+    GR_TRY(CheckIndices(indices, count, sizes));
+    split.Run([&](std::int64_t begin, std::int64_t end) {
+      const std::int64_t size = sizes[0];
+      for (std::int64_t row = begin / count; row * count < end; ++row) {
+        const Element* const from = args.in<Element>(0) + row * size;
+        Element* const to = args.out<Element>() + row * count;
+        const std::int64_t last = std::min(count, end - row * count);
+        for (std::int64_t i = std::max<std::int64_t>(begin - row * count, 0); i < last; ++i) {
+          std::memcpy(to + i, from + FromStart(indices[i], size), sizeof(Element));
+        }
+      }
+    });
+    return Status();
+  });
+}
+
 Result<BuiltKernel> BuildGather(const KernelRequest& request, const Context& context) {
   const Dims& dims = request.input(0).dims;
   const std::int64_t axis = request.node.Int("axis");
@@ -40,9 +69,11 @@ Result<BuiltKernel> BuildGather(const KernelRequest& request, const Context& con
   const Slabs slabs = Slabs::Around(keeps_order ? request.layouts[0] : Layout::Dense(dims), {axis});
   const Dims& out = request.output().dims;
   const std::int64_t count = ElementCount(request.input(1).dims);
-  return CopyRuns(request, context, slabs.layout,
-                  keeps_order ? Layout::DenseInOrder(out, slabs.order) : Layout::Dense(out),
-                  {dims[axis]}, slabs.inner,
+  const Layout output = keeps_order ? Layout::DenseInOrder(out, slabs.order) : Layout::Dense(out);
+  if (slabs.inner == 1 && SizeOf(request.output().dtype) == sizeof(std::uint32_t)) {
+    return PickElements(request, context, slabs, output);
+  }
+  return CopyRuns(request, context, slabs.layout, output, {dims[axis]}, slabs.inner,
                   [count, size = dims[axis], inner = slabs.inner](const std::int64_t* indices,
                                                                   std::int64_t piece) {
                     return (piece / count * size + FromStart(indices[piece % count], size)) * inner;

@@ -96,7 +96,7 @@ T SourcePosition(Coordinates coordinates, const AxisScale& axis, std::int64_t in
     case Coordinates::kHalfPixel:
       break;
     case Coordinates::kHalfPixelSymmetric:
-      return from / 2 * (1 - to / (scale * from)) + half_pixel;
+      return static_cast<T>(from / 2 * (1 - to / (scale * from)) + (x + 0.5) / scale - 0.5);
     case Coordinates::kPytorchHalfPixel:
       return axis.to > 1 ? half_pixel : 0;
     case Coordinates::kHalfPixelForNearest:
