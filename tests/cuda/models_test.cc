@@ -95,6 +95,31 @@ TEST_CASE("no bit of a training run changes with delays, or with the size of a s
   }
 }
 
+TEST_CASE("quantised ops and storage types give the CPU's results") {
+  GraphBuilder g;
+  const auto x = g.Input("x", DType::kFloat32, {3, 300});
+  const auto scale = g.Constant(Tensor::Scalar(0.25));
+  const auto zero = g.Constant(Tensor::Scalar(131, DType::kUint8));
+  const auto q = g.Op("QuantizeLinear", {x, scale, zero});
+  g.Output("back", g.Op("DequantizeLinear", {q, scale, zero}));
+  g.Output("product", g.Op("MatMulInteger", {q, g.Op("Transpose", {q}), zero}));
+  const auto nibbles = g.Op("Cast", {q}, {{"to", static_cast<std::int64_t>(DType::kInt4)}});
+  g.Output("moved", g.Op("Concat", {nibbles, nibbles}, {{"axis", 1}}));
+  const auto bits = g.Op("BitCast", {x}, {{"to", static_cast<std::int64_t>(DType::kInt32)}});
+  const auto three = g.Constant(Tensor::Scalar(3, DType::kInt32));
+  g.Output("shifted", g.Op("BitShift", {bits, three}, {{"direction", std::string("RIGHT")}}));
+  const Model model = Ok(g.Build());
+
+  std::vector<float> values(900);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i) / 8 - 50;
+  const Tensor input = Ok(Tensor::From({3, 300}, values));
+  const EmulatedGpus gpus;
+  const auto actual = Ok(Ok(EmulatedEngine(gpus).Compile(model, {.device = "cuda"})).Run({input}));
+  const auto expected = Ok(Ok(Ok(Engine::Create()).Compile(model)).Run({input}));
+  for (size_t i = 0; i < expected.size(); ++i)
+    CHECK(actual[i].ToDoubles() == expected[i].ToDoubles());
+}
+
 TEST_CASE("TF32 is used only on request") {
   const Case subject(GENERATE("resnet-dynamo", "bert-dynamo"));
   const EmulatedGpus gpus;

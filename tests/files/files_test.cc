@@ -208,7 +208,21 @@ TEST_CASE("a custom op is refused by name when saving, and resolved when loading
   }
 }
 
-TEST_CASE("a checkpoint holds every element type, and any name that is text") {
+TEST_CASE("constants of the storage types survive saving, packed or not") {
+  for (const DType dtype :
+       {DType::kInt4, DType::kUint2, DType::kFloat4E2M1, DType::kFloat8E4M3Fn}) {
+    CAPTURE(NameOf(dtype));
+    const Tensor codes = Ok(Tensor::From<std::uint8_t>({7}, {3, 0, 1, 2, 2, 1, 3}));
+    const Tensor value(dtype, codes.layout(), codes.storage());
+    GraphBuilder g;
+    g.Output("y", g.Constant(value));
+    const Tensor loaded = Ok(Compiled(Reloaded(Ok(g.Build()))).Run({}))[0];
+    CHECK(loaded.type() == value.type());
+    CHECK(loaded.ToDoubles() == value.ToDoubles());
+  }
+}
+
+TEST_CASE("a checkpoint holds every ordinary type, and any name that is text") {
   std::map<std::string, Tensor> variables = {{"", Filled({0, 2}, 0)},
                                              {"\"\\\n</é>", Filled({3}, 2)}};
   for (int number = 1; number <= static_cast<int>(DType::kBFloat16); ++number) {
