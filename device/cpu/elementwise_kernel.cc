@@ -3,6 +3,8 @@
 
 #include <array>
 #include <cmath>
+#include <cstring>
+#include <numeric>
 #include <type_traits>
 
 #include "base/errors.h"
@@ -32,7 +34,9 @@ void ConvertRun(const void* from, std::int64_t first, std::int64_t stride, void*
       return;
     }
   }
-  if (stride == 0) {
+  if (std::is_same_v<From, To> && stride == 1) {
+    std::memcpy(to, source, count * sizeof(To));
+  } else if (stride == 0) {
     std::fill_n(target, count, Convert<To>(*source));
   } else if (stride == 1) {
     for (size_t i = 0; i < count; ++i) target[i] = Convert<To>(source[i]);
@@ -49,9 +53,14 @@ struct Operand {
   std::int64_t length = 0;
   std::int64_t stride = 0;
   Converter load = nullptr;
-  bool native = false;  // It has the type that the expression computes in.
+  bool native = false;   // It has the type that the expression computes in.
+  bool repeats = false;  // It is the same in every tile.
 
-  bool repeats() const { return rows.rank() == 0 && stride == 0; }
+  // After how many elements it starts again, as a value for each channel does, or 0.
+  std::int64_t period() const {
+    if (rows.rank() == 0) return stride == 0 ? 1 : 0;
+    return rows.rank() == 1 && rows.strides[0] == 0 ? length : 0;
+  }
   bool flat() const { return native && rows.rank() == 0 && stride == 1; }
 };
 
@@ -76,6 +85,14 @@ class TiledKernel final : public Kernel {
         steps_(std::move(steps)),
         output_size_(SizeOf(output)),
         split_(split) {
+    for (const Operand& operand : operands_) {
+      if (operand.period() <= 1 || operand.period() > kTile) continue;
+      const std::int64_t in_vectors = std::lcm(operand.period(), 16);
+      tile_ = kTile - kTile % (in_vectors <= kTile ? in_vectors : operand.period());
+    }
+    for (Operand& operand : operands_) {
+      operand.repeats = operand.period() > 0 && tile_ % operand.period() == 0;
+    }
     if (output == DTypeOf<T>()) return;
     store_ = VisitElementType(output, []<class To>(To) -> Converter { return ConvertRun<T, To>; });
   }
@@ -107,11 +124,11 @@ class TiledKernel final : public Kernel {
   void RunRange(const LaunchArgs& args, std::int64_t begin, std::int64_t end) const {
     alignas(64) T tiles[Expression::kMaxRegisters][kTile];
     std::array<const T*, Expression::kMaxRegisters> registers;
-    for (std::int64_t at = begin; at < end; at += kTile) {
-      const std::int64_t count = std::min(kTile, end - at);
+    for (std::int64_t at = begin; at < end; at += tile_) {
+      const std::int64_t count = std::min(tile_, end - at);
       size_t next = 0;
       for (const Operand& operand : operands_) {
-        if (at == begin || !operand.repeats()) {
+        if (at == begin || !operand.repeats) {
           registers[next] = Load(operand, args.inputs[next], at, count, tiles[next]);
         }
         ++next;
@@ -131,6 +148,7 @@ class TiledKernel final : public Kernel {
   std::vector<Step<T>> steps_;
   Converter store_ = nullptr;
   size_t output_size_;
+  std::int64_t tile_ = kTile;
   WorkSplit split_;
 };
 

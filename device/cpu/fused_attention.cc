@@ -17,7 +17,10 @@ using kernel_op::kAttentionCondition;
 using kernel_op::kAttentionMask;
 
 constexpr std::int64_t kMostUnpackedQueries = 3;
-constexpr std::int64_t kQueriesAtOnce = 24;
+
+// Their scores stay in the first-level cache, unless the keys are so many that reading those
+// counts.
+std::int64_t QueriesAtOnce(std::int64_t keys) { return keys <= 512 ? 24 : 48; }
 
 bool HasContiguousRows(const Layout& layout) {
   return layout.dims.back() == 1 || layout.strides.back() == 1;
@@ -34,7 +37,7 @@ class FusedAttention {
         zeroes_nan_(request.node.Int("zeroes_nan") != 0),
         masked_(request.has(kAttentionMask)),
         selects_(request.has(kAttentionCondition)),
-        queries_(Cut::AtMost(output_.dims[2], kQueriesAtOnce, 6)),
+        queries_(Cut::AtMost(output_.dims[2], QueriesAtOnce(inputs_[1].dims[2]), 6)),
         keys_(inputs_[1].dims[2]),
         k_format_(inputs_[1].dims[3]),
         v_format_(keys_),

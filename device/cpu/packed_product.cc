@@ -72,7 +72,8 @@ class Tasks {
 
   static std::int64_t MostRows(const ProductProblem& p) {
     if (p.depth * p.columns <= kCachedWeights) {
-      return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24, 192);
+      return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24,
+                                      p.gather ? 96 : 192);
     }
     // Each block reads all the weights again, but a gathered one takes memory.
     const std::int64_t least =
