@@ -127,7 +127,7 @@ class Commands(RunnerTest):
         self.assertTrue(self.greenroom("devices").startswith("cpu:0"))
         ops = set(self.greenroom("ops").split())
         self.assertLessEqual({"Conv", "Gelu", "Mish", "RMSNormalization"}, ops)
-        self.assertNotIn("LSTM", ops)
+        self.assertNotIn("ImageDecoder", ops)
 
     def test_a_budget_that_is_too_small_exits_3_and_names_one_that_works(self):
         result = subprocess.run([RUNNER, "run", MODEL, "--memory-budget=9KiB"], capture_output=True)
