@@ -15,7 +15,7 @@ import onnxruntime
 import reference_models
 import synthetic_graphs
 import torch
-from contenders import ROOT, RUNNER, Pair, run_for_json, runner
+from contenders import ROOT, Pair, run_for_json, runner
 from flop_count import product_flops
 from tables import Table, processor_name
 
@@ -85,9 +85,12 @@ def measure_loading(options: argparse.Namespace) -> bool:
     script = Path(__file__).with_name("first_result.py")
     for name in options.models:
         for exporter in options.exporters:
-            command = (sys.executable, script, exported(name, exporter, options))
+            arguments = (exported(name, exporter, options), str(options.threads))
             rounds = [
-                [run_for_json(*command, str(options.threads), *own) for own in ([RUNNER], [])]
+                [
+                    run_for_json(sys.executable, script, e, *arguments)
+                    for e in ("greenroom", "onnxruntime")
+                ]
                 for _ in range(options.rounds)
             ]
             figures = [
