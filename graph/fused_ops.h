@@ -16,4 +16,9 @@ inline constexpr std::string_view kFusedAttention = "FusedAttention";
 inline constexpr size_t kAttentionMask = 3;
 inline constexpr size_t kAttentionCondition = 4;
 
+// A depthwise Conv, with that op's attributes and clipped to `low` and `high`, and then a pointwise
+// one with constant weights. The inputs and the epilogue are the second's, with the first's input,
+// followed by the first's weights and optional bias.
+inline constexpr std::string_view kSeparableConv = "SeparableConv";
+
 }  // namespace greenroom::kernel_op

@@ -145,6 +145,7 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     GR_ASSIGN(const size_t folded, FoldChannelScales(graph));
     Note("fold channel scales", Format("{} folded into weights", folded));
     Note("fuse epilogues", Format("{} fused into products", FuseEpilogues(graph, supports)));
+    Note("fuse separable", Format("{} fused", FuseSeparableConvolutions(graph, supports)));
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
   }
   Note("order updates", Format("{} variables copied for late readers", SnapshotVariables(graph)));

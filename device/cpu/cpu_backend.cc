@@ -8,6 +8,7 @@
 #include "device/cpu/host_memory.h"
 #include "device/cpu/image_kernels.h"
 #include "device/cpu/kernels.h"
+#include "device/cpu/packed_convolution.h"
 #include "device/cpu/signal_kernels.h"
 #include "device/cpu/storage_type_kernels.h"
 #include "device/cpu/vector_math.h"
@@ -74,6 +75,7 @@ class CpuDevice final : public Device {
       {kernel_op::kElementwise, ElementwiseKernel()},
       {kernel_op::kConv, ConvolutionKernel()},
       {kernel_op::kConvTranspose, ConvolutionKernel()},
+      {kernel_op::kSeparableConv, SeparableConvolutionKernel()},
       {kernel_op::kMatMul, MatMulKernel()},
       {kernel_op::kMaxPool, PoolKernel()},
       {kernel_op::kAveragePool, PoolKernel()},

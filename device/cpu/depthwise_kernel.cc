@@ -1,9 +1,10 @@
-// Convolutions with a group for each channel, a line of the output at a time.
+// Convolutions with a group for each channel, alone or as the rows of a pointwise one.
 
 #include <algorithm>
 
 #include "device/cpu/depthwise_loops.h"
 #include "device/cpu/packed_convolution.h"
+#include "device/cpu/packed_product.h"
 #include "device/cpu/split_epilogue.h"
 #include "device/cpu/task_split.h"
 #include "device/cpu/window_axes.h"
@@ -13,26 +14,36 @@ namespace {
 
 class Depthwise {
  public:
-  explicit Depthwise(const KernelRequest& request)
+  // The weights are input `weights`, and the bias is the next. It notes their layout in `plan`.
+  Depthwise(const KernelRequest& request, size_t weights, KernelPlan& plan)
       : axes_(ReadWindowAxes(request.node, request.input(0).dims, request.output().dims)),
-        channels_(request.output().dims[1]),
-        biased_(request.has(2)),
-        epilogue_(request.node, /*can_add=*/false) {}
+        channels_(request.input(0).dims[1]),
+        weights_(weights) {
+    const Dims& dims = request.input(weights).dims;
+    Dims order = AllAxes(dims.size());
+    std::ranges::rotate(order, order.begin() + 1);
+    plan.inputs[weights] = Layout::DenseInOrder(dims, order);
+  }
 
-  // `line` counts on through the batch.
-  void Run(const LaunchArgs& args, std::int64_t line) const {
+  std::int64_t taps() const { return TapCount(axes_); }
+
+  // Writes `count` pixels, `stride` apart. `first` counts on through the batch.
+  void Run(const LaunchArgs& args, const Clamp* clamp, std::int64_t first, std::int64_t count,
+           float* to, std::int64_t stride) const {
     const WindowAxis& y = axes_[1];
     const WindowAxis& x = axes_[2];
-    const WindowAxis::Range down = y.TapsInside(line % y.output);
-    const std::int64_t in_line = line / y.output * y.input + y.InputAt(line % y.output, down.begin);
-    const std::int64_t at = line * x.output * channels_;
-    for (std::int64_t window = 0; window < x.output;) {
+    for (std::int64_t done = 0; done < count;) {
+      const std::int64_t line = (first + done) / x.output;
+      const std::int64_t window = (first + done) % x.output;
+      const WindowAxis::Range down = y.TapsInside(line % y.output);
       const WindowAxis::Range across = x.TapsInside(window);
       const bool inside = down.size() > 0 && across.size() > 0;
-      const std::int64_t pixel = inside ? in_line * x.input + x.InputAt(window, across.begin) : 0;
+      const std::int64_t row = line / y.output * y.input + y.InputAt(line % y.output, down.begin);
+      const std::int64_t pixel = inside ? row * x.input + x.InputAt(window, across.begin) : 0;
       const std::int64_t tap = inside ? down.begin * x.taps + across.begin : 0;
-      const std::int64_t count = across.size() == x.taps ? whole_.end - window : 1;
-      loops_.convolve({.windows = count,
+      const std::int64_t windows =
+          across.size() == x.taps ? std::min(whole_.end - window, count - done) : 1;
+      loops_.convolve({.windows = windows,
                        .channels = channels_,
                        .taps_down = inside ? down.size() : 0,
                        .taps_across = across.size(),
@@ -40,15 +51,14 @@ class Depthwise {
                        .in_down = y.dilation * x.input * channels_,
                        .in_across = x.dilation * channels_,
                        .in_window = x.stride * channels_,
-                       .weights = args.in<float>(1) + tap * channels_,
+                       .weights = args.in<float>(weights_) + tap * channels_,
                        .weights_down = x.taps * channels_,
-                       .bias = biased_ ? args.in<float>(2) : nullptr,
-                       .clamp = epilogue_.clamp(),
-                       .out = args.out<float>() + at + window * channels_,
-                       .out_window = channels_});
-      window += count;
+                       .bias = args.in<float>(weights_ + 1),
+                       .clamp = clamp,
+                       .out = to + done * stride,
+                       .out_window = stride});
+      done += windows;
     }
-    epilogue_.Finish(args, at, x.output, channels_, channels_);
   }
 
  private:
@@ -56,34 +66,70 @@ class Depthwise {
   WindowAxes axes_;
   WindowAxis::Range whole_ = axes_[2].WholeWindows();
   std::int64_t channels_;
-  bool biased_;
-  SplitEpilogue epilogue_;
+  size_t weights_;
 };
+
+bool FillsVectors(const Dims& input) {
+  return input.size() <= 4 && input[1] >= DepthwiseLoops::Get().lanes;
+}
+
+// It pays where the tensor between would leave the cache, and the pointwise weights stay there.
+bool SupportsSeparable(const Graph& graph, const Node& node) {
+  const Dims& in = graph.type(node.inputs[0]).dims;
+  const Dims& out = graph.type(node.outputs[0]).dims;
+  return InputType(graph, node) == DType::kFloat32 && FillsVectors(in) &&
+         Epilogue<float>::Supports(node) && in[1] * out[1] <= kCachedWeights &&
+         ElementCount(out) / out[1] * in[1] >= 96 << 10;
+}
+
+Result<BuiltKernel> BuildSeparable(const KernelRequest& request, const Context& context) {
+  const Dims& out = request.output().dims;
+  const size_t weights = request.node.inputs.size() - 2;
+  KernelPlan plan = ChannelsLastPlan(request, "highway separable");
+  const Depthwise depthwise(request, weights, plan);
+  const Clamp clamp{request.node.Float("low"), request.node.Float("high")};
+  ProductProblem problem{.rows = ElementCount(out) / out[1],
+                         .depth = request.input(0).dims[1],
+                         .columns = out[1],
+                         .arrange_weights = TapsThenChannels,
+                         .arrangement = "taps",
+                         .gather = [=](const LaunchArgs& args, std::int64_t first,
+                                       std::int64_t count, float* to, std::int64_t stride) {
+                           depthwise.Run(args, &clamp, first, count, to, stride);
+                         }};
+  return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
+}
 
 }  // namespace
 
 bool SuitsDepthwise(const KernelRequest& request) {
   const Dims& in = request.input(0).dims;
-  return in.size() <= 4 && request.node.Int("group") == in[1] &&
-         request.output().dims[1] == in[1] && in[1] >= DepthwiseLoops::Get().lanes;
+  return request.node.Int("group") == in[1] && request.output().dims[1] == in[1] &&
+         FillsVectors(in);
 }
 
 BuiltKernel BuildDepthwise(const KernelRequest& request, const Context& context) {
   const Dims& out = request.output().dims;
-  const Dims& weights = request.input(1).dims;
   KernelPlan plan = ChannelsLastPlan(request, "highway depthwise");
-  Dims order = AllAxes(weights.size());
-  std::ranges::rotate(order, order.begin() + 1);
-  plan.inputs[1] = Layout::DenseInOrder(weights, order);
+  const Depthwise depthwise(request, 1, plan);
   const std::int64_t count = ElementCount(out);
-  const std::int64_t taps = ElementCount(weights) / weights[0];
-  const TaskSplit split(context, count / out[1] / out.back(),
-                        static_cast<double>(count) * static_cast<double>(taps + 20) / 30, plan);
-  return MakeKernel(
-      std::move(plan), [split, depthwise = Depthwise(request)](const LaunchArgs& args) {
-        split.Run([&](const TaskSplit::Turn& turn) { depthwise.Run(args, turn.task); });
-        return Status();
-      });
+  const std::int64_t channels = out[1];
+  const std::int64_t width = out.back();
+  const TaskSplit lines(
+      context, count / channels / width,
+      static_cast<double>(count) * static_cast<double>(depthwise.taps() + 20) / 30, plan);
+  const SplitEpilogue epilogue(request.node, /*can_add=*/false);
+  return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
+    lines.Run([&](const TaskSplit::Turn& turn) {
+      const std::int64_t at = turn.task * width * channels;
+      depthwise.Run(args, epilogue.clamp(), turn.task * width, width, args.out<float>() + at,
+                    channels);
+      epilogue.Finish(args, at, width, channels, channels);
+    });
+    return Status();
+  });
 }
+
+KernelDef SeparableConvolutionKernel() { return {SupportsSeparable, BuildSeparable}; }
 
 }  // namespace greenroom::cpu

@@ -92,7 +92,20 @@ class Unfolder {
   Range whole_ = axes_[2].dilation == 1 ? axes_[2].WholeWindows() : Range{0, 0};
 };
 
+Layout PlanesThenTaps(const Layout& weights) {
+  Dims order = AllAxes(weights.rank());
+  std::ranges::rotate(order, order.begin() + 1);
+  return weights.Transposed(order);
+}
+
 }  // namespace
+
+Layout TapsThenChannels(const Layout& weights) {
+  Dims order = AllAxes(weights.rank());
+  std::swap(order[0], order[1]);
+  std::ranges::rotate(order, order.begin() + 2);
+  return weights.Transposed(order);
+}
 
 BuiltKernel BuildPackedConvolution(const KernelRequest& request, const Context& context) {
   const Dims& in = request.input(0).dims;
@@ -105,17 +118,12 @@ BuiltKernel BuildPackedConvolution(const KernelRequest& request, const Context& 
   KernelPlan plan = ChannelsLastPlan(request, pointwise ? "highway packed" : "highway unfolded");
   if (planar) plan.inputs[0] = request.layouts[0];
 
-  // The weights are [output channel, input channel, taps...].
-  Dims order = AllAxes(in.size());
-  std::ranges::rotate(order, order.begin() + (planar ? 1 : 2));
-  if (!planar) std::swap(order[order.size() - 2], order.back());
-  ProductProblem problem{
-      .rows = out[0] * OutputCount(axes),
-      .depth = in[1] * TapCount(axes),
-      .columns = out[1],
-      .arrange_weights = [order](const Layout& layout) { return layout.Transposed(order); },
-      .arrangement = planar ? "planes" : "taps",
-      .row_stride = in[1]};
+  ProductProblem problem{.rows = out[0] * OutputCount(axes),
+                         .depth = in[1] * TapCount(axes),
+                         .columns = out[1],
+                         .arrange_weights = planar ? PlanesThenTaps : TapsThenChannels,
+                         .arrangement = planar ? "planes" : "taps",
+                         .row_stride = in[1]};
   if (!pointwise) problem.gather = Unfolder(axes, planar ? in[1] : 1, planar ? 1 : in[1]);
   return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
 }

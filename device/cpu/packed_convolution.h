@@ -16,13 +16,18 @@ BuiltKernel BuildPackedWinograd(const KernelRequest& request, const Context& con
 bool SuitsDepthwise(const KernelRequest& request);
 BuiltKernel BuildDepthwise(const KernelRequest& request, const Context& context);
 
+KernelDef SeparableConvolutionKernel();
+
+// Weights of [output channel, input channel, taps...] as [taps..., input channel, output channel].
+Layout TapsThenChannels(const Layout& weights);
+
 // A plan in which the input, the output and the epilogue's operands are channels last.
 inline KernelPlan ChannelsLastPlan(const KernelRequest& request, std::string implementation) {
   KernelPlan plan = DensePlan(request, std::move(implementation));
   plan.inputs[0] = Layout::ChannelsLast(request.input(0).dims);
   plan.outputs[0] = Layout::ChannelsLast(request.output().dims);
-  for (size_t i = kernel_op::kFirstEpilogueInput; i < plan.inputs.size(); ++i) {
-    plan.inputs[i] = plan.outputs[0];
+  for (size_t i = 1; i < request.node.expression.inputs; ++i) {
+    plan.inputs[kernel_op::kFirstEpilogueInput + i - 1] = plan.outputs[0];
   }
   return plan;
 }

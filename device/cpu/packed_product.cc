@@ -67,9 +67,6 @@ class Tasks {
   }
 
  private:
-  // In elements. So few weights stay in the second-level cache from one block to the next.
-  static constexpr std::int64_t kCachedWeights = 80 << 10;
-
   static std::int64_t MostRows(const ProductProblem& p) {
     if (p.depth * p.columns <= kCachedWeights) {
       return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24,

@@ -10,6 +10,9 @@
 
 namespace greenroom::cpu {
 
+// So few weights stay in the second-level cache from one block of rows to the next.
+inline constexpr std::int64_t kCachedWeights = 80 << 10;
+
 // A node's work as a matrix of rows x depth times one of depth x columns. The product, and each
 // operand of the epilogue, is a dense matrix.
 struct ProductProblem {

@@ -35,6 +35,9 @@ Result<size_t> FoldChannelScales(Graph& graph);
 // Moves a bias, activations and residual operands into the product that feeds them.
 size_t FuseEpilogues(Graph& graph, Supports supports);
 
+// Joins a depthwise convolution to the pointwise one that alone reads it. It follows FuseEpilogues.
+size_t FuseSeparableConvolutions(Graph& graph, Supports supports);
+
 // Merges elementwise nodes into one where nothing else reads the values between them.
 size_t FuseElementwise(Graph& graph, Supports supports);
 

@@ -8,7 +8,7 @@
 
 namespace greenroom {
 
-// Asks how the values of a kernel graph are computed, before elementwise nodes are fused. Nodes may
+// Asks how the values of a kernel graph are computed. Nodes may
 // be rewritten meanwhile, as long as each keeps its place and its outputs; the counts of readers
 // stay those of the start.
 class Patterns {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "graph/fused_ops.h"
 #include "graph/training_ops.h"
 #include "tests/conformance/op_checker.h"
 #include "tests/conformance/op_windows.h"
@@ -153,6 +154,16 @@ struct Attention {
                                         {"stream", 3}},
                          .more_outputs = {{kFloat32, {2, 2, queries}}}};
     check.Close(forward);
+    // The fused op's mask has an element for each key. Its first query gives NaN, or zeros.
+    for (std::int64_t zeroes_nan = 0; zeroes_nan < 2 && (!added || mask[3] == keys); ++zeroes_nan) {
+      const OpCase fused{
+          .op = kernel_op::kFusedAttention,
+          .inputs = {q, k, v, added, std::nullopt},
+          .output = forward.output,
+          .attributes = {
+              {"scale", 0.4F}, {"zeroes_nan", zeroes_nan}, {"hides_if", 0}, {"fill", 0.0F}}};
+      check.Close(fused);
+    }
     const std::vector<Tensor> saved = check.Reference(forward);
     check.Close({.op = kernel_op::kAttentionGrad,
                  .inputs = {heads(queries, value_depth), q, k, v, saved[0], saved[1], added, key},

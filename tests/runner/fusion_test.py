@@ -170,6 +170,26 @@ class Fusion(RunnerTest):
             self.assert_runs(self.case(b, y), f"MatMul+{name}+Add", wanted)
         self.check_cases()
 
+    def test_separable_convolutions(self):
+        for stride, activation, wanted in [(1, "Relu", 1), (2, "Identity", 1), (1, "Tanh", 0)]:
+            b = Builder()
+            x = b.noise(2, 21, 47 * stride, 53 * stride)
+            x[1, 2, 3, 4] = np.nan
+            taps = b.noise(21, 1, 3, 3) / 3
+            window = {"strides": [stride] * 2, "pads": [1] * 4}
+            between = b.Conv(b.input(x), taps, b.noise(21), group=21, **window)
+            y = b.Conv(getattr(b, activation)(between), b.noise(70, 21, 1, 1) / 4, b.noise(70))
+            y = b.Add(y, b.input(b.noise(2, 70, 47, 53)))
+            self.assert_runs(self.case(b, y), "SeparableConv+Add", wanted)
+        self.check_cases()
+
+    def test_a_value_for_each_channel_meets_every_tile(self):
+        for channels in (3, 24, 100, 600):
+            b = Builder()
+            x = b.input(b.noise(2, 70, channels))
+            self.case(b, b.Add(b.Mul(x, b.noise(channels)), b.input(b.noise(2, 1, channels))))
+        self.check_cases()
+
     def test_layer_normalization(self):
         for axis, affine in [(-1, False), (-1, True), (1, True)]:
             b = Builder()

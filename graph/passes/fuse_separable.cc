@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/fused_ops.h"
+#include "graph/kernel_ops.h"
+#include "graph/passes/passes.h"
+#include "graph/passes/patterns.h"
+
+namespace greenroom {
+namespace {
+
+bool IsPointwise(const Node& conv) {
+  const auto all = [&](std::string_view attribute, std::int64_t value) {
+    return std::ranges::all_of(conv.Ints(attribute), [&](std::int64_t i) { return i == value; });
+  };
+  return conv.Int("group") == 1 && all("kernel_shape", 1) && all("strides", 1) &&
+         all("pads_begin", 0) && all("pads_end", 0);
+}
+
+bool IsDepthwise(const Graph& graph, const Node& conv) {
+  const Dims& weights = graph.type(conv.inputs[1]).dims;
+  return conv.Int("group") == weights[0] && weights[1] == 1;
+}
+
+// An epilogue as a Clip, if it is one.
+std::optional<Instruction> AsClip(const Expression& epilogue) {
+  if (epilogue.code.empty()) return Instruction{.alpha = -HUGE_VALF, .beta = HUGE_VALF};
+  if (epilogue.code.size() > 1) return std::nullopt;
+  const Instruction& only = epilogue.code[0];
+  if (only.opcode == Opcode::kRelu) return Instruction{.alpha = 0, .beta = HUGE_VALF};
+  return only.opcode == Opcode::kClip ? std::optional(only) : std::nullopt;
+}
+
+}  // namespace
+
+size_t FuseSeparableConvolutions(Graph& graph, Supports supports) {
+  if (std::ranges::find(graph.nodes, kernel_op::kConv, &Node::op) == graph.nodes.end()) return 0;
+  const Patterns patterns(graph);
+  size_t fused = 0;
+  for (Node& node : graph.nodes) {
+    if (node.op != kernel_op::kConv || !IsPointwise(node) ||
+        graph.constant(node.inputs[1]) == nullptr) {
+      continue;
+    }
+    const Node* const first = patterns.SoleProducer(node.inputs[0], kernel_op::kConv);
+    if (first == nullptr || !IsDepthwise(graph, *first)) continue;
+    const std::optional<Instruction> clip = AsClip(first->expression);
+    if (!clip) continue;
+    Node both = node;
+    both.op = kernel_op::kSeparableConv;
+    both.inputs[0] = first->inputs[0];
+    both.inputs.insert(both.inputs.end(), {first->inputs[1], first->inputs[2]});
+    both.attributes = first->attributes;
+    both.attributes.insert({{"low", clip->alpha}, {"high", clip->beta}});
+    if (!supports(graph, both)) continue;
+    node = std::move(both);
+    ++fused;
+  }
+  if (fused > 0) RemoveDeadCode(graph);
+  return fused;
+}
+
+}  // namespace greenroom
