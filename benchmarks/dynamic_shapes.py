@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ def measure_memory(model: Path, options: argparse.Namespace, table: Table) -> No
     )
 
 
-def write_small_encoder(path: Path) -> Path:
+def write_small_encoder(path: Path) -> None:
     """A BERT of two narrow layers, so that 10,000 runs take minutes."""
     import torch
     import transformers
@@ -94,7 +95,6 @@ def write_small_encoder(path: Path) -> Path:
     shapes = ({0: torch.export.Dim("batch"), 1: torch.export.Dim("tokens", max=512)},)
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.onnx.export(model, (torch.ones(2, 9).long(),), path, dynamic_shapes=shapes, verbose=False)
-    return path
 
 
 def measure_scaling(options: argparse.Namespace, table: Table) -> None:
@@ -127,9 +127,11 @@ def main() -> int:
     table = Table("measure", "measured", "at most")
     if "memory" in options.parts:
         encoder = options.cache / "small-encoder/model.onnx"
-        measure_memory(
-            encoder if encoder.exists() else write_small_encoder(encoder), options, table
-        )
+        if not encoder.exists():
+            # Elsewhere, so that PyTorch is no part of the memory that is measured.
+            with ProcessPoolExecutor(1) as other:
+                other.submit(write_small_encoder, encoder).result()
+        measure_memory(encoder, options, table)
     for exporter in ("dynamo", "torchscript") if "decoding" in options.parts else ():
         measure_decoding(options.cache / f"distilgpt2-cache-{exporter}/model.onnx", options, table)
     if "scaling" in options.parts:

@@ -89,15 +89,6 @@ Status Sample(OpContext& op, Distribution distribution) {
   return op.Return(op.emit().Cast(distribution(op, {dtype, *dims}), dtype));
 }
 
-// ONNX's cases for Bernoulli spell it with this attribute and expect one draw of NumPy's generator,
-// which is not ours. They are refused rather than answered otherwise.
-Status RandomUniformLike(OpContext& op) {
-  if (op.Find<std::int64_t>("dtype")) {
-    return Unsupported("the attribute \"dtype\" is not supported; cast the input instead");
-  }
-  return Sample(op, Uniform);
-}
-
 Status Multinomial(OpContext& op) {
   GR_TRY(op.RequireFloat());
   const Dims dims = op.dims(0);
@@ -130,11 +121,10 @@ Status Multinomial(OpContext& op) {
 
 std::vector<OpDef> RandomOps() {
   const auto normal = [](OpContext& op) { return Sample(op, Normal); };
+  const auto uniform = [](OpContext& op) { return Sample(op, Uniform); };
   std::vector<OpDef> defs = {
-      {"RandomNormal", 0, 0, normal},
-      {"RandomNormalLike", 1, 1, normal},
-      {"RandomUniform", 0, 0, [](OpContext& op) { return Sample(op, Uniform); }},
-      {"RandomUniformLike", 1, 1, RandomUniformLike},
+      {"RandomNormal", 0, 0, normal},     {"RandomNormalLike", 1, 1, normal},
+      {"RandomUniform", 0, 0, uniform},   {"RandomUniformLike", 1, 1, uniform},
       {"Multinomial", 1, 1, Multinomial},
   };
   for (OpDef& def : defs) def.kind = OpDef::Kind::kOpaque;

@@ -16,11 +16,14 @@ ROOT = Path(__file__).resolve().parents[2]
 def test_the_listed_node_cases_pass_under_onnxs_runner():
     command = [sys.executable, ROOT / "benchmarks/conformance.py", "--json"]
     outcomes = json.loads(subprocess.check_output(command))
-    listed = (ROOT / "tests/runner/passing_cases.txt").read_text().split()
-    assert {name for name, outcome in outcomes.items() if outcome == "passed"} == set(listed)
-    # tests/runner/agreement_test.py says why these differ.
-    others = {name for name, outcome in outcomes.items() if outcome in ("wrong", "crashed")}
-    assert others == {f"qlinearmatmul_{r}D_int8_float{bits}" for r in (2, 3) for bits in (16, 32)}
+    listed, differing = (
+        set((ROOT / f"tests/runner/{kind}_cases.txt").read_text().split())
+        for kind in ("passing", "differing")
+    )
+    for name, outcome in outcomes.items():
+        expected = "passed" if name in listed else "refused"
+        assert outcome in (("wrong", "passed") if name in differing else (expected,)), name
+    assert listed <= outcomes.keys()
 
 
 def test_a_node_and_a_model_run_directly():

@@ -82,12 +82,14 @@ class Agreement(RunnerTest):
     def test_onnx_cases_pass_or_are_refused_by_name(self):
         cases = Path(onnx.__file__).parent / "backend/test/data/node"
         listed = set(Path("tests/runner/passing_cases.txt").read_text().split())
+        # docs/ops.md says why. Those that expect a random draw meet it now and then.
+        differing = set(Path("tests/runner/differing_cases.txt").read_text().split())
         for mode in MODES[:2]:
             report = self.greenroom("check", cases, *mode, status=1)
-            # These expect a wrapped result where the specification, and ONNX 1.24, saturate.
-            mistaken = {f"qlinearmatmul_{r}D_int8_float{bits}" for r in (2, 3) for bits in (16, 32)}
-            self.assertEqual(set(re.findall(r"^FAIL \S*/test_(\w+):", report, re.M)), mistaken)
-            self.assertEqual(set(re.findall(r"^PASS .*/test_(\w+)$", report, re.M)), listed)
+            self.assertLessEqual(set(re.findall(r"^FAIL \S*/test_(\w+):", report, re.M)), differing)
+            self.assertEqual(
+                set(re.findall(r"^PASS .*/test_(\w+)$", report, re.M)) - differing, listed
+            )
 
     def test_small_reference_models_match_onnx_runtime(self):
         models = sorted(Path("tests/models").glob("*/model.onnx"))
