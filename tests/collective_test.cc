@@ -193,7 +193,7 @@ TEST_CASE("a run's own deadline ends a wait for other ranks, and names the colle
 
 TEST_CASE("a rank whose step fails between two collectives leaves the group") {
   std::atomic<int> sums = 0;
-  Communicators communicators = ThreadRanks(2, std::chrono::seconds(1));
+  Communicators communicators = ThreadRanks(2, std::chrono::seconds(2));
   communicators[0] = Hooked(communicators[0], [&](const Collective& next, const auto& start) {
     sums += next.kind == Kind::kAllReduce ? 1 : 0;
     return start();

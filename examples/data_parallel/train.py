@@ -26,6 +26,15 @@ BATCHES = 200
 Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
+class Classifier(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden, self.scores = nn.Linear(16, 64), nn.Linear(64, 4)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.scores(self.hidden(x).tanh())
+
+
 def under_ddp(model: nn.Module, optimizer: torch.optim.Optimizer) -> Step:
     compiled = torch.compile(DistributedDataParallel(model), backend="greenroom")
 
@@ -62,7 +71,7 @@ def main() -> None:
     torch.manual_seed(0)
     x = torch.randn(BATCHES * BATCH, 16)
     y = (x @ torch.randn(16, 4)).argmax(1)
-    model = nn.Sequential(nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 4))
+    model = Classifier()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
 
     if options.way == "save":

@@ -77,6 +77,7 @@ Status ShareTheFiles(Options& options) {
 Status RunAmongRanks(Options options) {
   GR_ASSIGN(options.compile.communicator,
             ConnectMpi({.timeout = Communicator::Seconds(options.collective_timeout_seconds)}));
+  if (options.ranks() == 1) Remark("there is one rank; Open MPI's `mpirun -n N` starts more");
   Status status = ShareTheFiles(options);
   if (status.ok()) status = ShareTheMachine(options);
   if (status.ok()) status = RunCommand(options);

@@ -36,8 +36,8 @@ TEST_CASE("GPUs train together over NCCL, and through host memory, as CPUs do") 
   const Ranks ranks = OnGpus(gpus, WithNccl(hosts));
   const CompileOptions options{.bucket_size = Bytes::KiB(1), .data_parallel = true};
   const Numbers weights = TrainTogether(ranks, trainer, options);
-  CHECK(ranks[0].Compile(trainer.Build(), options).Describe().find("CollectiveActor") !=
-        std::string::npos);
+  const std::string plan = ranks[0].Compile(trainer.Build(), options).Describe();
+  CHECK(plan.substr(plan.find("CollectiveActor"), 32).find("cuda:0") != std::string::npos);
   CHECK(TrainTogether(ranks, trainer, {.shard_optimizer = true}) == weights);
   CHECK(TrainTogether(OnGpus(gpus, hosts), trainer, options) == weights);
 

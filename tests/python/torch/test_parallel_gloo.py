@@ -69,7 +69,7 @@ def check_optimizers_and_clipping():
 
 
 def check_sharding_and_resuming(folder):
-    sharded, whole = together(shard_optimizer=True, bucket_size=128), together()
+    sharded, whole = (together(shard_optimizer=shard, bucket_size=128) for shard in (True, False))
     train_and_compare(sharded)
     for index in range(4):
         whole.step(*own(joined_batch(index)))
@@ -88,6 +88,12 @@ def check_sharding_and_resuming(folder):
         sharded.step(*own(joined_batch(0)))
     sharded.optimizer.load_state_dict(saved)
     train_and_compare(sharded, steps=2)
+    for model in (
+        sharded.model,
+        sharded.twin,
+    ):  # Its state stays a shard, with no update to cut it.
+        model[0].weight.requires_grad_(False)
+    train_and_compare(sharded, steps=1)
 
 
 def check_collective_ops(folder):
@@ -120,7 +126,7 @@ def check_gpt2_and_its_trace():
     products = [e for e in launches if e["args"]["op"].startswith("MatMul")]
     assert len(sums) > 8
     assert {e["tid"] for e in sums}.isdisjoint(e["tid"] for e in products)
-    # The first bucket's segment comes before a third of the products are done with.
+    # The first bucket's segment comes before most of the backward pass.
     later = [e for e in products if e["args"]["segment"] > sums[0]["args"]["segment"]]
     assert len(later) > len(products) / 2
 
@@ -130,7 +136,8 @@ def check_buffers_dropout_and_uneven_batches():
     rank = dist.get_rank()
     torch.manual_seed(rank)  # The ranks begin with different weights.
     layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(16, 3)
-    pair = together(nn.Sequential(*layers), momentum, cross_entropy, shard_optimizer=True)
+    model = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    pair = together(model, momentum, cross_entropy, shard_optimizer=True)
     twin, pair.twin = pair.twin, DistributedDataParallel(pair.twin)
     for rows in (4, 4, 4 - rank, 4):
         x, y = torch.randn(rows, 2, 4, 4), torch.randint(3, (rows,))
@@ -164,10 +171,21 @@ def check_refusals():
     assert all(state["step"] == 0 for state in pair.optimizer.state.values())
 
 
+class Wide(nn.Module):
+    def __init__(self):
+        super().__init__()
+        hidden = [layer for _ in range(3) for layer in (nn.Tanh(), nn.Linear(520, 520))]
+        self.layers = nn.Sequential(nn.Linear(5, 520), *hidden, nn.Linear(520, 3))
+
+    def forward(self, x):
+        return self.layers(x)
+
+
 def check_compiled_ddp():
-    """Small buckets make Dynamo split the graph, so that DDP can overlap them."""
-    pair = Pair()
-    wrapped = DistributedDataParallel(pair.model, bucket_cap_mb=64 / 2**20)
+    """The model has several buckets, at which Dynamo splits the graph."""
+    torch.manual_seed(0)
+    pair = Pair(Wide(), momentum)
+    wrapped = DistributedDataParallel(pair.model, bucket_cap_mb=1)
     compiled = torch.compile(wrapped, backend="greenroom")
     for index in range(3):
         x, y = own(joined_batch(index))
