@@ -41,7 +41,7 @@ class FusedAttention {
         keys_(inputs_[1].dims[2]),
         k_format_(inputs_[1].dims[3]),
         v_format_(keys_),
-        packs_(queries_.total > kMostUnpackedQueries || !HasContiguousRows(inputs_[1]) ||
+        packs_(IsWorthPacking() || !HasContiguousRows(inputs_[1]) ||
                !HasContiguousRows(inputs_[2])) {
     for (const size_t i : {kAttentionMask, kAttentionCondition}) {
       if (!request.has(i)) continue;
@@ -96,6 +96,13 @@ class FusedAttention {
   }
 
  private:
+  // Each thread packs a head's keys and values, which must not dwarf the scores that fusing saves.
+  bool IsWorthPacking() const {
+    constexpr std::int64_t kAlwaysAffordable = 256 << 10;
+    const std::int64_t scores = output_.dims[0] * output_.dims[1] * queries_.total * keys_;
+    return queries_.total > kMostUnpackedQueries &&
+           keys_ * (k_format_.depth() + output_.dims[3]) <= std::max(scores, kAlwaysAffordable);
+  }
   std::int64_t KeysSize() const { return packs_ ? k_format_.SizeOf(keys_) : 0; }
   std::int64_t ValuesSize() const { return packs_ ? v_format_.SizeOf(output_.dims[3]) : 0; }
 

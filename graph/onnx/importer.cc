@@ -130,7 +130,8 @@ class Scope {
   }
 
   Status AddInitializer(const onnx::TensorProto& proto) {
-    GR_ASSIGN(Tensor data, ImportTensor(proto, settings_.file, settings_.swap_directory));
+    GR_ASSIGN(Tensor data,
+              ImportTensor(proto, settings_.file, settings_.swap_directory, &settings_.contents));
     if (const auto order = Metadata(proto, format_keys::kMemoryOrder)) {
       GR_ASSIGN(data, InMemoryOrder(data, *order));
     }
@@ -202,8 +203,9 @@ class Scope {
       inner.values_[body.input(i)] = i < proto.input_size() ? call.inputs[i] : ValueId();
     for (const onnx::NodeProto& written : body.node()) {
       onnx::NodeProto bound = BindAttributes(written, proto, body);
-      GR_REQUIRE((inlined_ += Bytes(bound.ByteSizeLong())) <= kMostInlined,
-                 "its functions inline to more than the limit of {}", kMostInlined.ToString());
+      inlined_ += Bytes(bound.ByteSizeLong());
+      GR_REQUIRE(inlined_ <= kMostInlined, "its functions inline to more than the limit of {}",
+                 kMostInlined.ToString());
       GR_TRY(inner.AddNode(bound));
     }
     for (int i = 0; i < proto.output_size(); ++i) {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "base/file.h"
 #include "graph/graph.h"
 #include "graph/onnx/op_resolver.h"
 
@@ -13,6 +14,7 @@ struct ImportSettings {
   const OpResolver& resolver;
   const std::string& file;
   const std::string& swap_directory;
+  const InputFile& contents;  // Of `file`.
 };
 
 // A Model's graph, not yet validated, with its subgraphs and with the model's functions inlined.

@@ -21,7 +21,7 @@ namespace greenroom {
 namespace {
 
 Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
-                          const std::vector<CustomOp>& custom_ops,
+                          const InputFile& contents, const std::vector<CustomOp>& custom_ops,
                           const std::string& swap_directory) {
   if (!model.has_graph())
     return InvalidArgument("it has no graph, so it is truncated or not an ONNX model");
@@ -39,8 +39,8 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   }
   const auto resolver = std::make_shared<OpResolver>(model, opset, file, custom_ops);
   GR_TRY(resolver->CheckSupport(model.graph()));
-  GR_ASSIGN(Graph graph,
-            ImportGraph(*model.mutable_graph(), opset, {*resolver, file, swap_directory}));
+  GR_ASSIGN(Graph graph, ImportGraph(*model.mutable_graph(), opset,
+                                     {*resolver, file, swap_directory, contents}));
   return Model::FromGraph(std::move(graph));
 }
 
@@ -76,8 +76,9 @@ Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>
   google::protobuf::Arena arena;
   onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
 #endif
-  if (!ParseWithoutWeights(path, proto)) GR_TRY(ParseProtoFile(path, "ONNX model", proto));
-  Result<Model> model = ImportModel(proto, path, custom_ops, swap_directory);
+  GR_ASSIGN(const InputFile contents, InputFile::Open(path));
+  if (!ParseWithoutWeights(contents, proto)) GR_TRY(ParseProtoFile(path, "ONNX model", proto));
+  Result<Model> model = ImportModel(proto, path, contents, custom_ops, swap_directory);
   return model.ok() ? model : model.status().In(Quoted(path));
 }
 

@@ -38,7 +38,8 @@ Result<ExternalData> ParseExternalData(const onnx::TensorProto& proto) {
       return InvalidArgument("the {} of its external data is {}", entry.key(), Quoted(text));
     }
   }
-  if (data.location.empty() || data.location.find('\0') != std::string::npos) {
+  if (data.location.empty() ||
+      (data.location != kOwnFile && data.location.find('\0') != std::string::npos)) {
     return InvalidArgument("its external data has no valid location");
   }
   return data;
@@ -69,15 +70,23 @@ Result<std::string> PathBeside(const std::string& file, const std::string& locat
 }
 
 Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& type,
-                            const std::string& file, const std::string& swap_directory) {
+                            const std::string& file, const std::string& swap_directory,
+                            const InputFile* own) {
   GR_ASSIGN(const ExternalData data, ParseExternalData(proto));
   const std::uint64_t size = type.bytes().count();
   if (data.length.value_or(size) != size) {
     return InvalidArgument("{} takes {} bytes, and its external data has length {}",
                            type.ToString(), size, data.length.value_or(size));
   }
-  GR_ASSIGN(const std::string path, PathBeside(file, data.location));
-  GR_ASSIGN(const InputFile source, InputFile::Open(path));
+  std::optional<InputFile> beside;
+  if (data.location != kOwnFile) {
+    GR_ASSIGN(const std::string path, PathBeside(file, data.location));
+    GR_ASSIGN(InputFile opened, InputFile::Open(path));
+    beside.emplace(std::move(opened));
+  } else if (own == nullptr) {
+    return InvalidArgument("its external data has no valid location");
+  }
+  const InputFile& source = beside ? *beside : *own;
   if (data.offset > source.size() || size > source.size() - data.offset) {
     return InvalidArgument(
         "external data {} is too short: it has {} bytes, and {} are needed at {}",
@@ -106,10 +115,11 @@ Result<Tensor> FromField(const TensorType& type, const Values& values) {
 }
 
 Result<Tensor> ReadElements(const onnx::TensorProto& proto, const TensorType& type,
-                            const std::string& file, const std::string& swap_directory) {
+                            const std::string& file, const std::string& swap_directory,
+                            const InputFile* own) {
   const DType dtype = type.dtype;
   if (proto.data_location() == onnx::TensorProto::EXTERNAL)
-    return ReadExternal(proto, type, file, swap_directory);
+    return ReadExternal(proto, type, file, swap_directory, own);
   if (proto.has_raw_data())
     return Tensor::FromBytes(type, std::as_bytes(std::span(proto.raw_data())));
   if (dtype == DType::kFloat32) return FromField(type, proto.float_data());
@@ -182,13 +192,13 @@ Result<DType> ImportDType(int number) {
 }
 
 Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file,
-                            const std::string& swap_directory) {
+                            const std::string& swap_directory, const InputFile* own) {
   GR_ASSIGN(const DType dtype, ImportDType(proto.data_type()));
   const TensorType type{dtype, Dims(proto.dims().begin(), proto.dims().end())};
   GR_TRY(type.Check());
   const TensorType stored = PackedType(type);
-  if (stored == type) return ReadElements(proto, type, file, swap_directory);
-  const Result<Tensor> packed = ReadElements(proto, stored, file, "");
+  if (stored == type) return ReadElements(proto, type, file, swap_directory, own);
+  const Result<Tensor> packed = ReadElements(proto, stored, file, "", own);
   GR_TRY(packed.status().In(Format("{}, packed into bytes", type.ToString())));
   return Unpacked(*packed, type);
 }

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <limits>
 #include <vector>
 
@@ -25,10 +24,10 @@ constexpr std::array<int, 3> kPathToWeights = {onnx::ModelProto::kGraphFieldNumb
                                                onnx::GraphProto::kInitializerFieldNumber,
                                                onnx::TensorProto::kRawDataFieldNumber};
 
-std::string ExternalFields(const std::string& file, int offset, int length) {
+std::string ExternalFields(int offset, int length) {
   onnx::TensorProto fields;
   fields.set_data_location(onnx::TensorProto::EXTERNAL);
-  for (const auto& [key, value] : {std::pair("location", file),
+  for (const auto& [key, value] : {std::pair("location", std::string(kOwnFile)),
                                    {"offset", std::to_string(offset)},
                                    {"length", std::to_string(length)}}) {
     onnx::StringStringEntryProto& entry = *fields.add_external_data();
@@ -39,10 +38,10 @@ std::string ExternalFields(const std::string& file, int offset, int length) {
 }
 
 // Copies the message at `depth` along kPathToWeights, up to the input's limit.
-bool CopyMessage(io::CodedInputStream& input, size_t depth, const std::string& file,
-                 std::string& copy) {
+bool CopyMessage(io::CodedInputStream& input, size_t depth, std::string& copy) {
   io::StringOutputStream sink(&copy);
   io::CodedOutputStream output(&sink);
+  std::string last;  // So that it overrides a data_location that the tensor spells out.
   for (std::uint32_t tag = input.ReadTag(); tag != 0; tag = input.ReadTag()) {
     if (tag != Wire::MakeTag(kPathToWeights[depth], Wire::WIRETYPE_LENGTH_DELIMITED)) {
       if (!Wire::SkipField(&input, tag, &output)) return false;
@@ -53,10 +52,10 @@ bool CopyMessage(io::CodedInputStream& input, size_t depth, const std::string& f
     std::string field;
     if (depth + 1 < kPathToWeights.size()) {
       const auto limit = input.PushLimit(length);
-      if (!CopyMessage(input, depth + 1, file, field)) return false;
+      if (!CopyMessage(input, depth + 1, field)) return false;
       input.PopLimit(limit);
     } else if (Bytes(length) >= kSmallestStreamedWeight) {
-      output.WriteString(ExternalFields(file, input.CurrentPosition(), length));
+      last = ExternalFields(input.CurrentPosition(), length);
       if (!input.Skip(length)) return false;
       continue;
     } else if (!input.ReadString(&field, length)) {
@@ -66,6 +65,7 @@ bool CopyMessage(io::CodedInputStream& input, size_t depth, const std::string& f
     output.WriteVarint64(field.size());
     output.WriteString(field);
   }
+  output.WriteString(last);
   return input.BytesUntilLimit() == 0;
 }
 
@@ -81,16 +81,13 @@ Result<Tensor> InOwnPages(const TensorType& type) {
 
 }  // namespace
 
-bool ParseWithoutWeights(const std::string& path, onnx::ModelProto& model) {
-  const Result<InputFile> file = InputFile::Open(path);
-  if (!file.ok() || file->size() == 0 || file->size() >= std::numeric_limits<int>::max())
-    return false;
-  io::FileInputStream source(file->descriptor());
+bool ParseWithoutWeights(const InputFile& file, onnx::ModelProto& model) {
+  if (file.size() == 0 || file.size() >= std::numeric_limits<int>::max()) return false;
+  io::FileInputStream source(file.descriptor());
   io::CodedInputStream input(&source);
-  input.PushLimit(static_cast<int>(file->size()));
+  input.PushLimit(static_cast<int>(file.size()));
   std::string rest;
-  return CopyMessage(input, 0, std::filesystem::path(path).filename(), rest) &&
-         model.ParseFromString(rest);
+  return CopyMessage(input, 0, rest) && model.ParseFromString(rest);
 }
 
 Result<Tensor> ReadTensor(const InputFile& source, std::uint64_t offset, const TensorType& type) {

@@ -4,6 +4,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <string>
+#include <string_view>
 
 #include "base/file.h"
 #include "graph/tensor.h"
@@ -12,9 +13,13 @@ namespace greenroom {
 
 inline constexpr Bytes kSmallestStreamedWeight = Bytes::KiB(64);
 
-// Parses a model, but skips its large initializers, which become external data in the file itself.
-// False if the file is not a sound message.
-bool ParseWithoutWeights(const std::string& path, onnx::ModelProto& model);
+// The location of external data that lies in the model's own file. No path can be this.
+inline constexpr std::string_view kOwnFile("\0", 1);
+
+// Parses a model, but skips its large initializers, which become external data at kOwnFile. They
+// must be read from this very `file`, whose path may lead to another by then. False if it is not a
+// sound message.
+bool ParseWithoutWeights(const InputFile& file, onnx::ModelProto& model);
 
 // A large tensor gets pages of its own, which are huge and so quick to fill, and which go back to
 // the system as soon as it has been packed.

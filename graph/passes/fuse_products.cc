@@ -29,7 +29,8 @@ bool KeepsOrder(const Graph& graph, const Node& node) {
 // If `value` only regroups the rows of a product with one matrix, regroups those of its left
 // operand instead, so that the product computes `value` itself.
 void HoistRegrouping(Graph& graph, const IdVector<ValueId, NodeId>& producers,
-                     const IdVector<ValueId, std::uint32_t>& uses, ValueId value) {
+                     const IdVector<ValueId, std::uint32_t>& uses, ValueId value,
+                     Supports supports) {
   constexpr int kMostViews = 4;
   ValueId source = value;
   for (int views = 0; views < kMostViews && producers[source].valid(); ++views) {
@@ -49,19 +50,23 @@ void HoistRegrouping(Graph& graph, const IdVector<ValueId, NodeId>& producers,
     return;
   rows.back() = weights[0];
   // `source` becomes the regrouped operand, and the views between are dead.
-  graph.values[source].type.dims = std::move(rows);
-  Node& moved = graph.nodes[producers[value]];
-  moved = std::exchange(product, {.name = product.name,
-                                  .op = std::string(kernel_op::kReshape),
-                                  .inputs = {product.inputs[0]},
-                                  .outputs = {source}});
+  graph.values[source].type.dims.swap(rows);
+  Node moved = product;
   moved.inputs[0] = source;
   moved.outputs = {value};
+  if (!supports(graph, moved)) return graph.values[source].type.dims.swap(rows);
+  product = {.name = product.name,
+             .op = std::string(kernel_op::kReshape),
+             .inputs = {product.inputs[0]},
+             .outputs = {source}};
+  graph.nodes[producers[value]] = std::move(moved);
 }
 
 // Calls `absorb` on each Follower, and replaces the pair with the node that it returns, if any.
-// That node stands where the follower did, after everything that it reads.
-size_t AbsorbFollowers(Graph& graph, FunctionRef<std::optional<Node>(const Follower&)> absorb) {
+// That node stands where the follower did, after everything that it reads. Products are regrouped
+// on the way where `regroups` allows it.
+size_t AbsorbFollowers(Graph& graph, Supports regroups,
+                       FunctionRef<std::optional<Node>(const Follower&)> absorb) {
   const IdVector<ValueId, NodeId> producers = graph.Producers();
   const IdVector<ValueId, std::uint32_t> uses = graph.UseCounts();
   size_t absorbed = 0;
@@ -73,7 +78,7 @@ size_t AbsorbFollowers(Graph& graph, FunctionRef<std::optional<Node>(const Follo
     for (size_t position = 0; position < node.inputs.size(); ++position) {
       const ValueId input = node.inputs[position];
       if (!producers[input].valid() || uses[input] != 1) continue;
-      HoistRegrouping(graph, producers, uses, input);
+      HoistRegrouping(graph, producers, uses, input, regroups);
       Node& product = graph.nodes[producers[input]];
       if (!IsProduct(product) || graph.type(input) != graph.type(node.outputs[0])) continue;
       const ValueId other = node.inputs.size() == 2 ? node.inputs[1 - position] : ValueId();
@@ -181,7 +186,8 @@ std::optional<Node> WithEpilogue(const Graph& graph, const Follower& follower) {
 
 Result<size_t> FoldChannelScales(Graph& graph) {
   Status status;
-  const size_t folded = AbsorbFollowers(graph, [&](const Follower& follower) {
+  const auto never = [](const Graph&, const Node&) { return false; };
+  const size_t folded = AbsorbFollowers(graph, never, [&](const Follower& follower) {
     Result<std::optional<Node>> merged = FoldIntoConv(graph, follower);
     if (!merged.ok()) status = merged.status();
     return merged.ok() ? *std::move(merged) : std::nullopt;
@@ -191,7 +197,7 @@ Result<size_t> FoldChannelScales(Graph& graph) {
 }
 
 size_t FuseEpilogues(Graph& graph, Supports supports) {
-  return AbsorbFollowers(graph, [&](const Follower& follower) {
+  return AbsorbFollowers(graph, supports, [&](const Follower& follower) {
     std::optional<Node> fused = WithEpilogue(graph, follower);
     return fused && supports(graph, *fused) ? fused : std::nullopt;
   });

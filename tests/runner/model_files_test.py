@@ -21,6 +21,23 @@ class ModelFiles(RunnerTest):
     def run_model(self, model, **expectations):
         return self.greenroom("run", self.save(model), **expectations)
 
+    def test_large_weights_come_from_the_open_file(self):
+        ones = np.ones(1 << 15, "f4")
+        model = make_model([node("ReduceMax", ["w"], ["y"])], {}, initializers={"w": ones * 7})
+        # As onnx.load leaves it, after reading external data.
+        model.graph.initializer[0].data_location = onnx.TensorProto.DEFAULT
+        self.assertIn("float32[1]  7\n", self.run_model(model))
+        with open(self.folder / "model.onnx", "rb") as file:
+            os.remove(file.name)
+            nameless = f"/proc/{os.getpid()}/fd/{file.fileno()}"
+            self.assertIn("float32[1]  7\n", self.greenroom("run", nameless))
+
+    def test_a_tall_narrow_weight_keeps_its_size(self):
+        x = np.ones((1, 1 << 18), "f4")
+        model = make_model([node("MatMul", ["x", "w"], ["y"])], {"x": x}, initializers={"w": x.T})
+        case = self.save_case("case", model, [x], [x @ x.T])
+        self.assertIn("1 passed", self.greenroom("check", case, "--memory-budget=8MiB"))
+
     def with_sparse(self, tensor):
         model = make_model([node("Identity", ["w"], ["y"])], {})
         model.graph.sparse_initializer.append(tensor)
