@@ -55,7 +55,7 @@ def gather(
 
 def whole_state_dict(ranks: _core.Communicator, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
     """`optimizer.state_dict()`, with whole tensors in the place of this rank's parts."""
-    saved = optimizer.state_dict()
+    saved: dict[str, Any] = optimizer.state_dict()
     weights = optimizers.parameters(optimizer)
     places = {
         f"{index}.{entry}": (index, entry)

@@ -191,7 +191,7 @@ class TrainStep:
     def optimizer_state_dict(self) -> dict[str, Any]:
         """`optimizer.state_dict()`, whole even if it is sharded. Every rank must then call it."""
         if self._programs.ranks is None or not self._programs.shard_optimizer:
-            return self._optimizer.state_dict()
+            return dict(self._optimizer.state_dict())
         return replicas.whole_state_dict(self._programs.ranks, self._optimizer)
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
