@@ -62,7 +62,8 @@ Result<std::string> WriteOutside(const fs::path& model, std::span<const PendingT
 // that form may belong to models that were renamed.
 std::string PresentWeights(const fs::path& path) {
   onnx::ModelProto model;
-  if (!ParseWithoutWeights(path, model)) return "";
+  const Result<InputFile> file = InputFile::Open(path);
+  if (!file.ok() || !ParseWithoutWeights(*file, model)) return "";
   const std::string prefix = path.filename().string() + ".";
   for (const onnx::TensorProto& tensor : model.graph().initializer()) {
     for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
