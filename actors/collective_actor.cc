@@ -73,7 +73,10 @@ Status CollectiveActor::Exchange(Stream* device_stream) {
   Communicator& communicator = *program.communicator;
   const Communicator::Watch watch{device_stream, [&] { return state.run->failed(); },
                                   [&] { state.scratch_forfeited = true; }};
-  if (intent_) GR_TRY(Agree(communicator, "comparing the ranks' graphs", *intent_, watch.unwanted));
+  if (intent_) {
+    GR_TRY(Agree(communicator, "comparing the ranks' graphs", *intent_, watch.unwanted));
+    state.agreed = true;
+  }
 
   const std::span<const Address> addresses = program.AddressesOf(segment().begin);
   Collective collective = kernel_.Prepare(state.Resolve(addresses[0]), state.Resolve(addresses[1]),

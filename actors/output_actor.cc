@@ -4,6 +4,7 @@
 
 #include "actors/executor.h"
 #include "base/errors.h"
+#include "device/collective/communicator.h"
 #include "graph/copy_elements.h"
 
 namespace greenroom {
@@ -11,6 +12,8 @@ namespace greenroom {
 void OutputActor::Receive(const Message& /*message*/) {
   Run& run = *step_.run;
   if (run.failed()) step_.scratch_forfeited = false;
+  // The other ranks may have finished the step, and this one would then differ from them.
+  if (step_.agreed.exchange(false) && run.failed()) step_.program.communicator->Break(run.status());
   if (!step_.program.variables.empty()) {
     step_.executor.variables().EndStep();
     run.Annotate(step_.updated.exchange(false) ? "the step had begun to update its variables"

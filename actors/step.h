@@ -72,6 +72,7 @@ struct Step {
   std::atomic<size_t> segments_queued = 0;
 
   std::atomic<bool> updated = false;  // Whether this step has launched a write to a variable.
+  std::atomic<bool> agreed = false;   // Whether the other ranks count on this step.
   // A collective was given up, and its library may still write to the step's scratch memory.
   std::atomic<bool> scratch_forfeited = false;
 

@@ -8,6 +8,7 @@
 
 #include "device/registry.h"
 #include "graph/shard.h"
+#include "session/replicas.h"
 #include "tests/ranks/checks.h"
 
 namespace greenroom::test {
@@ -56,7 +57,8 @@ TEST_CASE("a collective that makes no sense is refused by name") {
   Fails(compile("AllGather", {}, {}), kInvalidArgument, {"scalar"});
   Fails(compile("ReduceScatter", {DType::kFloat32, {3}}, {}), kInvalidArgument, {"among 2"});
   Fails(compile("Broadcast", {}, {{"root", std::int64_t{2}}}), kInvalidArgument, {"root is 2"});
-  Ok(compile("AllGather", {DType::kFloat32, {0, 3}}, {}));
+  for (const char* const op : {"AllReduce", "AllGather", "ReduceScatter", "Broadcast"})
+    Fails(compile(op, {DType::kFloat32, {0, 3}}, {}), kInvalidArgument, {"empty"});
   Fails(rank.engine.Compile(Accumulator("Abs", 1, 1), {.data_parallel = true}), kInvalidArgument,
         {"needs a communicator"});
 }
@@ -212,9 +214,85 @@ TEST_CASE("a rank whose step fails between two collectives leaves the group") {
 
   const RunHandle waiting = good.RunAsync({number(0), number(0)});
   Fails(bad.Run({number(0), number(9)}), kFailed, {"Gather"});
-  Fails(bad.Run({number(0), number(0)}), kFailed, {"did not make the last 1"});
+  Fails(bad.Run({number(0), number(0)}), kFailed, {"has left the others", "Gather"});
   Fails(waiting.Wait(), kDeadlineExceeded, {"bucket 2 of 2"});
   CHECK(sums == 1);
+}
+
+TEST_CASE("a rank whose step fails after its last collective leaves the group") {
+  const bool in_stages = GENERATE(false, true);
+  GraphBuilder g;
+  Ref index = g.Op("ai.greenroom.AllReduce", {g.Input("x", DType::kInt64, {1})});
+  if (in_stages) index = g.Op("Add", {index, g.Op("NonZero", {index})});
+  g.Output("y", g.Op("Gather", {g.Constant(Filled({3}, 1)), index}));
+  const Ranks ranks = OnHost(ThreadRanks(2));
+  std::vector<Session> sessions;
+  for (const Rank& rank : ranks) sessions.push_back(rank.Compile(Ok(g.Build())));
+  for (const auto& result :
+       StepAll(sessions, [](size_t) { return Ok(Tensor::From<std::int64_t>({1}, {9})); }))
+    Fails(result, kFailed, {"Gather"});
+  for (const Rank& rank : ranks) Fails(rank.communicator->health(), kFailed, {"has left"});
+}
+
+TEST_CASE("runs in stages take turns, and average the outputs that are asked for") {
+  GraphBuilder g;
+  const Ref x = g.Input("x", DType::kFloat32, {InputSpec::kUnknown});
+  const Ref sum = g.Op("ai.greenroom.AllReduce", {x});
+  const Ref places =
+      g.Op("Reshape", {g.Op("NonZero", {sum}), g.Constant(Tensor::From<std::int64_t>({1}, {-1}))});
+  g.Output("y", g.Op("Add", {sum, g.Op("Gather", {x, places})}));
+  std::vector<Session> sessions;
+  std::vector<RunHandle> runs;
+  for (const Rank& rank : OnHost(ThreadRanks(2), {.threads = 2})) {
+    const double scale = sessions.empty() ? 1 : 3;
+    Session& session = sessions.emplace_back(rank.Compile(
+        Ok(g.Build()), {.dynamic_shapes = true, .data_parallel = true, .averaged_outputs = {"y"}}));
+    for (int i = 1; i <= 4; ++i) runs.push_back(session.RunAsync({Filled({i}, scale * i)}));
+    if (sessions.size() > 1) continue;
+    // The first run still waits for the other rank.
+    const RunHandle unwanted = session.RunAsync({Filled({1}, 1)});
+    unwanted.Cancel();
+    Fails(unwanted.Wait(), kCancelled);
+  }
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const size_t size = i % 4 + 1;
+    CHECK(Ok(runs[i].Wait())[0].ToDoubles() == Numbers(size, 6.0 * static_cast<double>(size)));
+  }
+}
+
+TEST_CASE("a dynamic session shares its variables before it runs, and takes a batch of one row") {
+  const Ranks ranks = OnHost(ThreadRanks(2));
+  GraphBuilder g;
+  const Ref x = g.Op("Abs", {g.Input("x", DType::kFloat32, {InputSpec::kUnknown, 1})});
+  const Ref weight = g.Variable("weight", Filled({1, 1}, 0));
+  const Ref bias = g.Variable("bias", Filled({1, 1}, 0));
+  const Ref product = g.Op("MatMul", {g.Op("Transpose", {x}), x});
+  g.Assign(bias, g.Op("ReduceSum", {x, g.Constant(Tensor::From<std::int64_t>({1}, {0}))}));
+  g.Assign(weight, g.Op("Add", {weight, product}));
+  const Ref count = g.Variable("count", Filled({1, 1}, 0));
+  g.Output("steps", g.Assign(count, g.Op("Add", {count, g.Constant(Filled({}, 1))})));
+  std::vector<Session> sessions;
+  for (const Rank& rank : ranks)
+    sessions.push_back(
+        rank.Compile(Ok(g.Build()), {.dynamic_shapes = true, .data_parallel = true}));
+  Ok(sessions[0].WriteVariable("weight", Filled({1, 1}, 10)));
+  auto other = std::async(std::launch::async,
+                          [&] { return BroadcastVariables(sessions[1], *ranks[1].communicator); });
+  Ok(BroadcastVariables(sessions[0], *ranks[0].communicator));
+  Ok(other.get());
+  for (const auto& result :
+       StepAll(sessions, [](size_t rank) { return Filled({rank == 0 ? 3 : 1, 1}, 2); }))
+    Ok(result.status());
+  for (Session& session : sessions) {
+    CHECK(Ok(session.ReadVariable("weight")).ToDoubles() == Numbers{18});
+    CHECK(Ok(session.ReadVariable("bias")).ToDoubles() == Numbers{4});
+  }
+
+  // A count that is read waits for the comparison too.
+  sessions[1] = ranks[1].Compile(Accumulator("Abs", 2, 1), {.data_parallel = true});
+  for (const auto& result : StepAll(sessions, [](size_t) { return Filled({2, 1}, 2); }))
+    Fails(result, kInvalidArgument, {"graphs differ"});
+  CHECK(Ok(sessions[0].ReadVariable("count")).ToDoubles() == Numbers{1});
 }
 
 }  // namespace

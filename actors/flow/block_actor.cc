@@ -22,6 +22,11 @@ Status CheckDeviceOutputs(const Program& program, const std::vector<Tensor>& des
   return {};
 }
 
+void NoteRanksMet(Flow& flow, const StageProgram& stage, const Run& part) {
+  const auto& ranks = stage.executor->program().communicator;
+  if (ranks != nullptr && part.outcome.ok()) flow.ranks_met = ranks;
+}
+
 }  // namespace
 
 void BlockActor::Assign(const StepBlock& block, bool direct) {
@@ -51,6 +56,7 @@ Status BlockActor::OnReturn() {
     }
     spare_inputs_.reset();
     GR_TRY(part->outcome);
+    NoteRanksMet(flow(), *choice_.program, *part);
     // Outputs that went to the device are no tensors.
     if (direct_ && !part->options.interop.outputs.empty()) return Answer({});
     results = StageResults(std::move(part->outputs));
@@ -63,6 +69,7 @@ Status BlockActor::OnReturn() {
 void BlockActor::Clear() {
   if (part_ != nullptr) {
     flow().SetPart(nullptr);
+    NoteRanksMet(flow(), *choice_.program, *part_);
     part_->outputs.clear();  // Its executor may hold it for a moment longer.
     // It was aborted with the run's error, and may have added what became of the variables.
     const Status error = flow().run->status();

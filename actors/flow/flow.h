@@ -19,6 +19,7 @@
 
 namespace greenroom {
 
+class Communicator;
 class FlowActor;
 
 // One tree of actors, and the run that it is serving.
@@ -47,6 +48,8 @@ class Flow {
   StagePrograms& programs;
   const HostTensors& host;
   std::shared_ptr<Run> run;
+  // Set from a stage's collectives until the end of the step, on which the other ranks then count.
+  std::shared_ptr<Communicator> ranks_met;
 
  private:
   std::atomic<int>& turns_;

@@ -33,14 +33,15 @@ Status CheckInputType(const InputSpec& spec, const TensorType& type) {
 
 FlowExecutor::FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const StepBlock> block,
                            std::vector<InputSpec> inputs, StagePrograms& programs,
-                           std::vector<std::shared_ptr<Residence>> devices)
+                           std::vector<std::shared_ptr<Residence>> devices, bool takes_turns)
     : runtime_(runtime),
       block_(std::move(block)),
       inputs_(std::move(inputs)),
       programs_(programs),
       devices_(std::move(devices)),
       host_(std::make_unique<HostTensors>(devices_.back()->allocator(),
-                                          [&programs] { return programs.Shrink(1); })) {}
+                                          [&programs] { return programs.Shrink(1); })),
+      takes_turns_(takes_turns) {}
 
 Status FlowExecutor::Link() {
   for (const auto& device : devices_) {
@@ -69,6 +70,7 @@ void FlowExecutor::Submit(const std::shared_ptr<Run>& run) {
   const Status admitted = CatchExceptions([&] { return Admit(run); });
   if (admitted.ok()) return;
   run->Fail(admitted);
+  run->Detach();
   run->values.reset();
   Publish(runtime_, *run);
 }
@@ -77,9 +79,15 @@ Status FlowExecutor::Admit(const std::shared_ptr<Run>& run) {
   GR_TRY(run->status());
   GR_TRY(CheckRunOptions(run->options));
   Watch(runtime_, run);
+  if (takes_turns_) run->Attach([this, &waiting = *run] { Withdraw(waiting); });
   std::unique_lock lock(mutex_);
   if (interrupted_)
     return Unavailable("the session's device was released; compile the model again");
+  if (takes_turns_ && idle_.size() < trees_.size()) {
+    GR_TRY(run->status());  // One that fails later is found by Withdraw.
+    waiting_.push_back(run);
+    return {};
+  }
   if (idle_.empty()) {
     auto flow = std::make_unique<Flow>(runtime_, programs_, *host_, turns_);
     RunActor* const root = flow->Spawn<RunActor>(*this);
@@ -97,16 +105,36 @@ Status FlowExecutor::Admit(const std::shared_ptr<Run>& run) {
 
 void FlowExecutor::Finish(RunActor& tree) {
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<Run> run = tree.Bind(nullptr);
-  idle_.push_back(&tree);
+  const bool goes_on = !waiting_.empty();
+  const std::shared_ptr<Run> run = tree.Bind(goes_on ? waiting_.front() : nullptr);
+  if (goes_on) {
+    waiting_.pop_front();
+  } else {
+    idle_.push_back(&tree);
+  }
   lock.unlock();
   Publish(runtime_, *run);
+  if (goes_on) tree.Start();
+}
+
+void FlowExecutor::Withdraw(const Run& run) {
+  std::unique_lock lock(mutex_);
+  const auto queued =
+      std::ranges::find_if(waiting_, [&](const auto& each) { return each.get() == &run; });
+  if (queued == waiting_.end()) return;
+  const std::shared_ptr<Run> unstarted = std::move(*queued);
+  waiting_.erase(queued);
+  ++turns_;  // Nothing else keeps the executor from being destroyed until Publish is through.
+  lock.unlock();
+  unstarted->values.reset();
+  Publish(runtime_, *unstarted);
+  --turns_;
 }
 
 std::vector<std::shared_ptr<Run>> FlowExecutor::StopAdmitting() {
   const std::scoped_lock lock(mutex_);
   interrupted_ = true;
-  std::vector<std::shared_ptr<Run>> runs;
+  std::vector<std::shared_ptr<Run>> runs(waiting_.begin(), waiting_.end());
   for (const Tree& tree : trees_) {
     if (tree.flow->run != nullptr) runs.push_back(tree.flow->run);
   }

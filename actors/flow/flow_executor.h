@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -25,9 +26,10 @@ Status CheckInputType(const InputSpec& spec, const TensorType& type);
 class FlowExecutor {
  public:
   // Runs are held to `inputs`. `devices` are the session's residences, with the host's last.
+  // With `takes_turns`, whole runs go one after the other, first in, first out.
   FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const StepBlock> block,
                std::vector<InputSpec> inputs, StagePrograms& programs,
-               std::vector<std::shared_ptr<Residence>> devices);
+               std::vector<std::shared_ptr<Residence>> devices, bool takes_turns);
   FlowExecutor(const FlowExecutor&) = delete;
   FlowExecutor& operator=(const FlowExecutor&) = delete;
   // Cancels the runs, waits for them, and closes the residences.
@@ -51,6 +53,8 @@ class FlowExecutor {
   };
 
   Status Admit(const std::shared_ptr<Run>& run);
+  // Ends `run` if it is waiting for its turn.
+  void Withdraw(const Run& run);
   std::vector<std::shared_ptr<Run>> StopAdmitting();
 
   ActorRuntime& runtime_;
@@ -59,11 +63,13 @@ class FlowExecutor {
   StagePrograms& programs_;
   const std::vector<std::shared_ptr<Residence>> devices_;
   const std::unique_ptr<HostTensors> host_;
+  const bool takes_turns_;
   std::atomic<int> turns_ = 0;
 
   std::mutex mutex_;
   std::vector<Tree> trees_;
   std::vector<RunActor*> idle_;
+  std::deque<std::shared_ptr<Run>> waiting_;
   bool interrupted_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "device/collective/communicator.h"
 #include "graph/op_context.h"
 
 namespace greenroom {
@@ -112,6 +113,7 @@ Status RunActor::BeginStep() {
 
 Status RunActor::OnReturn() {
   Run& run = *flow().run;
+  flow().ranks_met = nullptr;
   GR_TRY(HandOver(std::move(child_->values)));
   if (run.options.on_step) {
     flow().runtime.workers()->ShareBacklog();
@@ -177,6 +179,7 @@ Status RunActor::Answer(FlowValues /*results*/) {
   run.Detach();
   Clear();
   if (run.failed()) run.values.reset();
+  if (const auto ranks = std::exchange(flow().ranks_met, nullptr)) ranks->Break(run.status());
   executor_.Finish(*this);
   return {};
 }

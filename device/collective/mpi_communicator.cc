@@ -102,20 +102,26 @@ bool HasEnded(const mpi::Api& api) {
 
 class MpiCommunicator final : public Communicator {
  public:
-  MpiCommunicator(Membership membership, const mpi::Api& api, Handle group, bool ends_mpi)
-      : Communicator(std::move(membership)), api_(api), group_(group), ends_mpi_(ends_mpi) {}
+  MpiCommunicator(Membership membership, const mpi::Api& api, Handle group, Handle leaving,
+                  bool ends_mpi)
+      : Communicator(std::move(membership)),
+        api_(api),
+        group_(group),
+        leaving_(leaving),
+        ends_mpi_(ends_mpi) {}
   MpiCommunicator(const MpiCommunicator&) = delete;
   MpiCommunicator& operator=(const MpiCommunicator&) = delete;
 
   // MPI_Finalize too would wait without a limit, so it comes only once all ranks are here.
   ~MpiCommunicator() override {
-    if (!health().ok() || HasEnded(api_)) return;
-    if (ends_mpi_ && (api_.ibarrier(group_, &request_) != 0 ||
+    if (!Expect(0).ok() || HasEnded(api_)) return;
+    if (ends_mpi_ && (api_.ibarrier(leaving_, &request_) != 0 ||
                       !Finish(api_, request_, "MPI_Ibarrier", membership().timeout).ok())) {
       return;
     }
     for (auto& [key, op] : own_ops_) api_.op_free(&op);
     api_.comm_free(&group_);
+    api_.comm_free(&leaving_);
     if (ends_mpi_) api_.finalize();
   }
 
@@ -176,10 +182,26 @@ class MpiCommunicator final : public Communicator {
 
   const mpi::Api api_;
   Handle group_;
+  // For the last barrier. MPI pairs collectives by their order alone, so on `group_` it could meet
+  // the data of a rank that goes on.
+  Handle leaving_;
   const bool ends_mpi_;
   Handle request_ = nullptr;
   std::map<mpi::Reducer*, Handle> own_ops_;
 };
+
+// A copy of the group keeps our collectives and our error handler apart from the host's.
+Result<Handle> CopyGroup(const mpi::Api& api, Handle original, Seconds timeout) {
+  const auto group = std::make_shared<Handle>();
+  Handle request = nullptr;
+  GR_TRY(api.Check(api.comm_idup(original, group.get(), &request), "MPI_Comm_idup"));
+  if (Status copied = Finish(api, request, "MPI_Comm_idup", timeout); !copied.ok()) {
+    KeepForever(group);
+    return copied;
+  }
+  GR_TRY(api.Check(api.comm_set_errhandler(*group, api.errors_return), "MPI_Comm_set_errhandler"));
+  return *group;
+}
 
 Result<std::shared_ptr<Communicator>> Connect(const MpiOptions& options) {
   Communicator::Membership membership{.timeout = options.timeout};
@@ -198,20 +220,12 @@ Result<std::shared_ptr<Communicator>> Connect(const MpiOptions& options) {
   if (threading < mpi::kThreadSerialized)
     return Unsupported("MPI was started for one thread, and must allow MPI_THREAD_SERIALIZED");
 
-  // A copy of the group keeps our collectives and our error handler apart from the host's.
-  const auto group = std::make_shared<Handle>();
-  Handle request = nullptr;
-  GR_TRY(api.Check(
-      api.comm_idup(options.group != nullptr ? options.group : api.world, group.get(), &request),
-      "MPI_Comm_idup"));
-  if (Status copied = Finish(api, request, "MPI_Comm_idup", options.timeout); !copied.ok()) {
-    KeepForever(group);
-    return copied;
-  }
-  GR_TRY(api.Check(api.comm_set_errhandler(*group, api.errors_return), "MPI_Comm_set_errhandler"));
-  GR_TRY(api.Check(api.comm_rank(*group, &membership.rank), "MPI_Comm_rank"));
-  GR_TRY(api.Check(api.comm_size(*group, &membership.ranks), "MPI_Comm_size"));
-  return std::make_shared<MpiCommunicator>(membership, api, *group, running == 0);
+  GR_ASSIGN(Handle group,
+            CopyGroup(api, options.group != nullptr ? options.group : api.world, options.timeout));
+  GR_ASSIGN(Handle leaving, CopyGroup(api, group, options.timeout));
+  GR_TRY(api.Check(api.comm_rank(group, &membership.rank), "MPI_Comm_rank"));
+  GR_TRY(api.Check(api.comm_size(group, &membership.ranks), "MPI_Comm_size"));
+  return std::make_shared<MpiCommunicator>(membership, api, group, leaving, running == 0);
 }
 
 }  // namespace

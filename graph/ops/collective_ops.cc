@@ -24,8 +24,10 @@ Result<Reduction> ReadReduction(OpContext& op) {
   return Reduction::kMean;
 }
 
-ValueId Exchange(Emitter& emit, std::string_view kernel, ValueId input, Dims output,
-                 Reduction reduction = Reduction::kSum, std::int64_t root = 0) {
+Result<ValueId> Exchange(Emitter& emit, std::string_view kernel, ValueId input, Dims output,
+                         Reduction reduction = Reduction::kSum, std::int64_t root = 0) {
+  // It would be dropped, and perhaps on this rank alone.
+  GR_REQUIRE(ElementCount(emit.type(input).dims) > 0, "ranks cannot exchange an empty tensor");
   return emit.Kernel(kernel, {input},
                      {{"reduction", static_cast<std::int64_t>(reduction)}, {"root", root}},
                      {emit.dtype(input), std::move(output)});
@@ -34,7 +36,9 @@ ValueId Exchange(Emitter& emit, std::string_view kernel, ValueId input, Dims out
 Status AllReduce(OpContext& op) {
   GR_ASSIGN(const Reduction reduction, ReadReduction(op));
   if (op.emit().ranks() == 1) return op.Return(op.in(0));
-  return op.Return(Exchange(op.emit(), kernel_op::kAllReduce, op.in(0), op.dims(0), reduction));
+  GR_ASSIGN(const ValueId reduced,
+            Exchange(op.emit(), kernel_op::kAllReduce, op.in(0), op.dims(0), reduction));
+  return op.Return(reduced);
 }
 
 Status AllGather(OpContext& op) {
@@ -42,8 +46,8 @@ Status AllGather(OpContext& op) {
   Dims dims = op.dims(0);
   GR_REQUIRE(!dims.empty(), "the input is a scalar, and has no axis to join along");
   if (emit.ranks() == 1) return op.Return(op.in(0));
-  const ValueId stacked =
-      Exchange(emit, kernel_op::kAllGather, op.in(0), Concatenated({emit.ranks()}, dims));
+  GR_ASSIGN(const ValueId stacked,
+            Exchange(emit, kernel_op::kAllGather, op.in(0), Concatenated({emit.ranks()}, dims)));
   GR_TRY(emit.status());
   dims[0] *= emit.ranks();
   return op.Return(emit.Reshape(stacked, dims));
@@ -59,7 +63,10 @@ Status ReduceScatter(OpContext& op) {
   if (emit.ranks() == 1) return op.Return(op.in(0));
   dims[0] /= emit.ranks();
   const ValueId stacked = emit.Reshape(op.in(0), Concatenated({emit.ranks()}, dims));
-  return op.Return(Exchange(emit, kernel_op::kReduceScatter, stacked, dims, reduction));
+  GR_TRY(emit.status());
+  GR_ASSIGN(const ValueId share,
+            Exchange(emit, kernel_op::kReduceScatter, stacked, dims, reduction));
+  return op.Return(share);
 }
 
 Status Broadcast(OpContext& op) {
@@ -68,8 +75,9 @@ Status Broadcast(OpContext& op) {
   GR_REQUIRE(root >= 0 && root < emit.ranks(), "root is {}, and the ranks are 0 to {}", root,
              emit.ranks() - 1);
   if (emit.ranks() == 1) return op.Return(op.in(0));
-  return op.Return(
-      Exchange(emit, kernel_op::kBroadcast, op.in(0), op.dims(0), Reduction::kSum, root));
+  GR_ASSIGN(const ValueId taken,
+            Exchange(emit, kernel_op::kBroadcast, op.in(0), op.dims(0), Reduction::kSum, root));
+  return op.Return(taken);
 }
 
 OpDef Ordered(std::string_view kernel, Status (*lower)(OpContext&)) {

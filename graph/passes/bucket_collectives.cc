@@ -1,11 +1,11 @@
 #include <algorithm>
+#include <limits>
 #include <tuple>
 #include <utility>
 
 #include "base/text.h"
 #include "graph/collective_ops.h"
 #include "graph/digest.h"
-#include "graph/kernel_ops.h"
 #include "graph/passes/data_parallel.h"
 
 namespace greenroom {
@@ -28,7 +28,7 @@ std::vector<std::vector<Node>> TakeLevels(Graph& graph) {
 
 class Bucketer {
  public:
-  Bucketer(Graph& graph, Bytes size) : graph_(graph), size_(size), ready_(graph.values.size()) {}
+  Bucketer(Graph& graph, Bytes size) : graph_(graph), size_(size), awaited_(graph.values.size()) {}
 
   // Returns the buckets' nodes.
   std::vector<NodeId> Run() {
@@ -41,7 +41,9 @@ class Bucketer {
           Append(std::move(node));
         }
       }
-      std::ranges::stable_sort(collectives, {}, [&](const Node& node) { return ReadyAt(node); });
+      std::ranges::stable_sort(collectives, {}, [&](const Node& node) {
+        return std::pair(Awaited(node), ReadyAt(node));
+      });
       for (Bucket& bucket : Fill(std::move(collectives))) {
         bucket.node.attributes["members"] = static_cast<std::int64_t>(bucket.members.value());
         buckets_.emplace_back(graph_.nodes.size());
@@ -52,9 +54,6 @@ class Bucketer {
   }
 
  private:
-  // The last bucket that a value waits for, counted from 1, and the node that computes it.
-  using Time = std::pair<size_t, size_t>;
-
   struct Bucket {
     Node node;
     Bytes size;
@@ -62,17 +61,18 @@ class Bucketer {
     size_t last = 0;  // The place of its last member among the level's collectives.
   };
 
-  Time ReadyAt(const Node& node) const {
-    Time latest;
-    Node::ForEachDependency(node, [&](ValueId value) { latest = std::max(latest, ready_[value]); });
+  // The last bucket that the node waits for, counted from 1.
+  size_t Awaited(const Node& node) const {
+    size_t latest = 0;
+    Node::ForEachDependency(node,
+                            [&](ValueId value) { latest = std::max(latest, awaited_[value]); });
     return latest;
   }
 
   void Append(Node node) {
-    Time time = ReadyAt(node);
-    if (!IsView(node)) time.second = graph_.nodes.size();
-    if (IsCollective(node)) time.first = buckets_.size();
-    for (const ValueId output : node.outputs) ready_[output] = time;
+    const size_t awaited = IsCollective(node) ? buckets_.size() : Awaited(node);
+    for (const ValueId output : node.outputs) awaited_[output] = awaited;
+    node.attributes.erase(kReadyAt);
     graph_.nodes.Add(std::move(node));
   }
 
@@ -105,11 +105,16 @@ class Bucketer {
 
   Graph& graph_;
   const Bytes size_;
-  IdVector<ValueId, Time> ready_;
+  IdVector<ValueId, size_t> awaited_;
   std::vector<NodeId> buckets_;
 };
 
 }  // namespace
+
+std::int64_t ReadyAt(const Node& node) {
+  return node.attributes.contains(kReadyAt) ? node.Int(kReadyAt)
+                                            : std::numeric_limits<std::int64_t>::max();
+}
 
 size_t BucketCollectives(Graph& graph, Bytes size, const std::string& backend) {
   const std::vector<NodeId> buckets = Bucketer(graph, size).Run();

@@ -1,6 +1,7 @@
 // Rewrites of a kernel graph for several ranks, in the order in which they apply.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <set>
 #include <string>
@@ -10,6 +11,14 @@
 #include "graph/graph.h"
 
 namespace greenroom {
+
+// Among several ranks, Specialize gives each collective and update this attribute: the place in the
+// model of the node that computes its operand. Unlike a place among the kernels, it is the same for
+// all shapes, and so on ranks whose batches differ.
+inline constexpr const char* kReadyAt = "ready_at";
+
+// That attribute, or the latest time for a node without it.
+std::int64_t ReadyAt(const Node& node);
 
 // Gives the rank random numbers of its own from the key that all ranks share.
 void DrawApart(Graph& graph, int rank);
@@ -23,7 +32,7 @@ Status KeepReplicasEqual(Graph& graph, const std::set<std::string>& outputs);
 // the weight, and gathers the rest. Returns the whole shapes of the variables that it has cut.
 Result<std::map<std::string, Dims>> ShardOptimizer(Graph& graph, int rank, int ranks);
 
-// Merges independent collectives of one kind, in the order in which their inputs are computed, up
+// Merges independent collectives of one kind, in the order of ReadyAt, up
 // to `size`. That order becomes the nodes'. Each gets two more attributes: `backend`, which says
 // where it runs, and `members`, a digest of the merged nodes' names. Returns how many remain.
 size_t BucketCollectives(Graph& graph, Bytes size, const std::string& backend);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <limits>
+#include <ranges>
 #include <utility>
 
 #include "base/errors.h"
@@ -26,7 +28,8 @@ class Equalizer {
       const auto output = std::ranges::find(graph_.outputs, name, &Graph::Output::name);
       if (output == graph_.outputs.end() || !IsFloat(graph_.type(output->value).dtype))
         return InvalidArgument("there is no floating-point output {} to average", Quoted(name));
-      if (differs_[output->value]) output->value = Equalized(output->value, name);
+      if (differs_[output->value])
+        output->value = Equalized(output->value, name, std::numeric_limits<std::int64_t>::max());
     }
     return {};
   }
@@ -49,12 +52,12 @@ class Equalizer {
             "its rates depend on the rank's own batch, as with clipping. Pass each gradient "
             "through ai.greenroom.AllReduce first; TrainStep.save does so");
       }
-      node.inputs[i] = Equalized(node.inputs[i], graph_.values[node.inputs[0]].name);
+      node.inputs[i] = Equalized(node.inputs[i], graph_.values[node.inputs[0]].name, ReadyAt(node));
     }
     return {};
   }
 
-  ValueId Equalized(ValueId value, const std::string& subject) {
+  ValueId Equalized(ValueId value, const std::string& subject, std::int64_t ready) {
     const bool averages = IsFloat(graph_.type(value).dtype);
     const std::string name = "exchange for " + subject;
     const ValueId output = graph_.AddComputed(name, graph_.type(value));
@@ -64,7 +67,8 @@ class Equalizer {
                       .inputs = {value},
                       .outputs = {output},
                       .attributes = {{"reduction", static_cast<std::int64_t>(Reduction::kMean)},
-                                     {"root", std::int64_t{0}}}});
+                                     {"root", std::int64_t{0}},
+                                     {kReadyAt, ready}}});
     return output;
   }
 
@@ -72,29 +76,55 @@ class Equalizer {
   IdVector<ValueId, bool> differs_;
 };
 
-// An update that needs no collective, such as a step count's, waits for one all the same. So ranks
-// that refuse each other, or lose one early in the step, have changed nothing.
+// The values that a collective depends on.
+IdVector<ValueId, bool> NeededByCollectives(const Graph& graph) {
+  IdVector<ValueId, bool> needed(graph.values.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (IsCollective(node) ||
+        std::ranges::any_of(node.outputs, [&](ValueId v) { return needed[v]; }))
+      Node::ForEachDependency(node, [&](ValueId value) { needed[value] = true; });
+  }
+  return needed;
+}
+
+// An update that needs no collective, such as a step count's, waits for one all the same, unless
+// that needs its result. So ranks that refuse each other, or lose one early in the step, have
+// changed nothing.
 void HoldLocalUpdatesBack(Graph& graph) {
-  const IdVector<ValueId, std::uint32_t> uses = graph.UseCounts();
+  const Node* earliest = nullptr;
+  for (const Node& node : graph.nodes) {
+    if (IsCollective(node) && (earliest == nullptr || ReadyAt(node) < ReadyAt(*earliest)))
+      earliest = &node;
+  }
+  if (earliest == nullptr) return;
+  const ValueId first = earliest->outputs[0];
+  const IdVector<ValueId, bool> needed = NeededByCollectives(graph);
   IdVector<ValueId, bool> waits(graph.values.size());
-  ValueId first;
+  IdVector<ValueId, bool> is_held(graph.values.size());
   std::vector<Node> held;
   for (Node& node : std::exchange(graph.nodes, {})) {
     bool waiting = IsCollective(node);
-    if (waiting && !first.valid()) first = node.outputs[0];
-    Node::ForEachDependency(node, [&](ValueId value) { waiting |= waits[value]; });
-    for (const ValueId output : node.outputs) waits[output] = waiting;
-    const bool unread = std::ranges::all_of(node.outputs, [&](ValueId v) { return uses[v] == 0; });
-    if (node.in_place > 0 && unread && !waiting) {
+    bool holds = false;
+    Node::ForEachDependency(node, [&](ValueId value) {
+      waiting |= waits[value];
+      holds |= is_held[value];
+    });
+    if (node.in_place > 0 && !waiting &&
+        std::ranges::none_of(node.outputs, [&](ValueId v) { return needed[v]; })) {
+      node.after.push_back(first);
+      waiting = holds = true;
+    }
+    for (const ValueId output : node.outputs) {
+      waits[output] = waiting;
+      is_held[output] = holds;
+    }
+    if (holds) {
       held.push_back(std::move(node));
     } else {
       graph.nodes.Add(std::move(node));
     }
   }
-  for (Node& node : held) {
-    if (first.valid()) node.after.push_back(first);
-    graph.nodes.Add(std::move(node));
-  }
+  for (Node& node : held) graph.nodes.Add(std::move(node));
 }
 
 }  // namespace
@@ -112,6 +142,15 @@ void DrawApart(Graph& graph, int rank) {
 
 Status KeepReplicasEqual(Graph& graph, const std::set<std::string>& outputs) {
   GR_TRY(Equalizer(graph).Run(outputs));
+  // The gradients of an empty batch are constants, which this rank alone would not exchange.
+  const auto empty = std::ranges::find_if(
+      graph.inputs, [&](ValueId input) { return ElementCount(graph.type(input).dims) == 0; });
+  if (empty != graph.inputs.end() && std::ranges::none_of(graph.nodes, IsCollective) &&
+      std::ranges::any_of(graph.nodes, [](const Node& node) { return node.in_place > 0; })) {
+    return InvalidArgument(
+        "input {} is empty, and every rank of a data-parallel step needs a batch",
+        Quoted(graph.values[*empty].name));
+  }
   HoldLocalUpdatesBack(graph);
   return {};
 }

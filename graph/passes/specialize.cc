@@ -1,9 +1,12 @@
 #include "graph/passes/specialize.h"
 
 #include <algorithm>
+#include <array>
 
+#include "graph/collective_ops.h"
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
+#include "graph/passes/data_parallel.h"
 #include "graph/storage_types.h"
 
 namespace greenroom {
@@ -107,9 +110,11 @@ class Specializer {
     }
     const IdVector<ValueId, std::uint32_t> uses = model_.UseCounts();
     for (const Node& node : model_.nodes) {
+      const size_t first_new_node = graph_.nodes.size();
       if (const Status status = LowerNode(node, uses); !status.ok()) {
         return status.In(node.Describe());
       }
+      if (emitter_.ranks() > 1) NoteReadiness(node, first_new_node);
     }
     for (const Graph::Output& output : model_.outputs) {
       graph_.outputs.push_back({output.name, mapped_[output.value]});
@@ -158,6 +163,28 @@ class Specializer {
     return emitter_.status();
   }
 
+  // Sets kReadyAt in the nodes that `node` has become.
+  void NoteReadiness(const Node& node, size_t first_new_node) {
+    static constexpr auto kViews = std::to_array<std::string_view>(
+        {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"});
+    ready_.resize(model_.values.size());
+    const auto ready_with = [&](size_t operand) {
+      const bool given = operand < node.inputs.size() && node.inputs[operand].valid();
+      std::int64_t time = given ? ready_[node.inputs[operand]] : 0;
+      for (const ValueId value : node.after) time = std::max(time, ready_[value]);
+      return time;
+    };
+    for (size_t i = first_new_node; i < graph_.nodes.size(); ++i) {
+      Node& lowered = graph_.nodes[NodeId(i)];
+      if (IsCollective(lowered) || lowered.in_place > 0)
+        lowered.attributes[kReadyAt] = ready_with(lowered.in_place);
+    }
+    const std::int64_t time = std::ranges::count(kViews, node.op) > 0 ? ready_with(0) : ++clock_;
+    for (const ValueId output : node.outputs) {
+      if (output.valid()) ready_[output] = time;
+    }
+  }
+
   ValueId Forward(ValueId value) {
     return emitter_.Kernel(kernel_op::kReshape, {value}, {}, emitter_.type(value));
   }
@@ -165,7 +192,9 @@ class Specializer {
   const Graph& model_;
   Graph graph_;
   Emitter emitter_;
-  IdVector<ValueId, ValueId> mapped_;  // From the model's values to the kernel graph's.
+  IdVector<ValueId, ValueId> mapped_;      // From the model's values to the kernel graph's.
+  IdVector<ValueId, std::int64_t> ready_;  // For the model's values.
+  std::int64_t clock_ = 0;
 };
 
 }  // namespace

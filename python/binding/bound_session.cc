@@ -142,14 +142,15 @@ bool TimeDependsOnValues(const Model& model) {
 }
 
 BoundSession::BoundSession(Session session, std::string device, PythonKernels python_kernels,
-                           bool unpredictable)
+                           bool unpredictable, bool waits_for_ranks)
     : kernels(std::move(python_kernels)),
       session_(DestroyedWithoutGil(std::move(session))),
       device_(std::move(device)),
       memory_(MemoryOf(device_)),
       inputs_(session_->inputs()),
       outputs_(session_->outputs()),
-      unpredictable_(unpredictable && session_->is_dynamic()) {}
+      unpredictable_(unpredictable && session_->is_dynamic()),
+      waits_for_ranks_(waits_for_ranks) {}
 
 std::shared_ptr<Session> BoundSession::Get() const {
   if (session_ == nullptr) Raise(Unavailable("the session is closed"));
@@ -170,7 +171,7 @@ std::vector<Input> BoundSession::Execute(std::vector<Input> inputs, RunOptions o
     for (const Tensor& input : inputs) elements += static_cast<double>(input.size());
   }
   const double growth = std::max(elements / step_elements_, 1.0);
-  const bool watches = sees_signals && (unpredictable_ || !step_time_ ||
+  const bool watches = sees_signals && (unpredictable_ || waits_for_ranks_ || !step_time_ ||
                                         *step_time_ * steps * growth * growth > kLongRun);
   const auto run = [&](auto at_once, auto in_background, auto wait) {
     if (!watches)

@@ -19,7 +19,7 @@ bool TimeDependsOnValues(const Model& model);
 class BoundSession {
  public:
   BoundSession(Session session, std::string device, PythonKernels python_kernels,
-               bool unpredictable);
+               bool unpredictable, bool waits_for_ranks);
 
   const std::string& device() const { return device_; }
   // Raises after Close. Keep the pointer for as long as the GIL is released.
@@ -48,6 +48,7 @@ class BoundSession {
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
   bool unpredictable_;
+  bool waits_for_ranks_;  // Any step may then take as long as another rank stalls.
   // Of the last run that succeeded.
   std::optional<std::chrono::duration<double>> step_time_;
   double step_elements_ = 1;

@@ -103,10 +103,14 @@ void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget,
       BoundEngine{DestroyedWithoutGil(Check(WithoutGil([&] { return Engine::Create(options); })))};
 }
 
+bool HasOtherRanks(const CompileOptions& options) {
+  return options.communicator != nullptr && options.communicator->ranks() > 1;
+}
+
 BoundSession Compile(const BoundEngine& self, const BoundModel& model, const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(WithoutGil([&] { return self.engine->Compile(model.model, options); })),
-          options.device, model.kernels, TimeDependsOnValues(model.model)};
+          options.device, model.kernels, TimeDependsOnValues(model.model), HasOtherRanks(options)};
 }
 
 // Leaves an empty model behind, so that each weight is freed as soon as it is packed.
@@ -117,7 +121,7 @@ BoundSession Consume(const BoundEngine& self, BoundModel& model, const nb::kwarg
   Model taken = std::exchange(model.model, Check(Model::FromGraph(std::move(empty))));
   const bool unpredictable = TimeDependsOnValues(taken);
   return {Check(WithoutGil([&] { return self.engine->Compile(std::move(taken), options); })),
-          options.device, model.kernels, unpredictable};
+          options.device, model.kernels, unpredictable, HasOtherRanks(options)};
 }
 
 // Calls `body` on the session, without the GIL.
@@ -131,7 +135,7 @@ BoundSession AddGraph(const BoundSession& self, const BoundModel& model,
                       const nb::kwargs& keywords) {
   const CompileOptions options = ToCompileOptions(keywords);
   return {Check(Call(self, [&](Session& s) { return s.AddGraph(model.model, options); })),
-          self.device(), model.kernels, TimeDependsOnValues(model.model)};
+          self.device(), model.kernels, TimeDependsOnValues(model.model), HasOtherRanks(options)};
 }
 
 Array ViewVariable(const BoundSession& self, const std::string& name) {

@@ -1,9 +1,15 @@
 #include "session/dynamic/dynamic_graph.h"
 
 #include <algorithm>
+#include <optional>
+#include <set>
+#include <utility>
 
+#include "device/collective/communicator.h"
 #include "graph/flow/plan.h"
+#include "graph/op_def.h"
 #include "scheduler/evaluator.h"
+#include "scheduler/graph_scheduler.h"
 
 namespace greenroom {
 namespace {
@@ -31,6 +37,25 @@ bool HasFixedShape(const InputSpec& spec) {
 // Parts cannot recompute or swap together, and pass their tensors through the host.
 bool MayIsolate(const Devices& devices) {
   return devices.size() == 1 && devices.front()->allocator()->stats().limit == Bytes::Unlimited();
+}
+
+// Stages do not know the model's outputs, so the collectives go in before it is cut.
+Status AverageOutputs(Graph& graph, const std::set<std::string>& names) {
+  const std::string op = "ai.greenroom.AllReduce";
+  for (const std::string& name : names) {
+    const auto output = std::ranges::find(graph.outputs, name, &Graph::Output::name);
+    if (output == graph.outputs.end())
+      return InvalidArgument("there is no output {} to average", Quoted(name));
+    const ValueId own = std::exchange(output->value, graph.AddComputed(name));
+    graph.nodes.Add({.name = "exchange for " + name,
+                     .op = op,
+                     .inputs = {own},
+                     .outputs = {output->value},
+                     .attributes = {{"reduction", std::string("mean")}},
+                     .def = FindOp(op),
+                     .opset = kNewestOpset});
+  }
+  return {};
 }
 
 void DescribeSteps(const StepBlock& block, const std::string& indent, std::string& text) {
@@ -68,7 +93,12 @@ Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
       return InvalidArgument("there is no input {} to donate", Quoted(name));
   }
   GR_ASSIGN(const Evaluator evaluator, MakeEvaluator(devices.back()->device()));
-  GR_ASSIGN(auto block, PlanBlocks(model.graph(), options.constant_inputs, evaluator));
+  std::optional<Graph> averaged;
+  if (options.data_parallel && !options.averaged_outputs.empty())
+    GR_TRY(AverageOutputs(averaged.emplace(model.graph()),
+                          std::exchange(for_stages.averaged_outputs, {})));
+  GR_ASSIGN(auto block,
+            PlanBlocks(averaged ? *averaged : model.graph(), options.constant_inputs, evaluator));
   auto graph = std::make_unique<DynamicGraph>(engine, family, devices, std::move(block),
                                               std::move(inputs), for_stages);
   for (size_t i = 0; const std::string& name : model.output_names()) {
@@ -96,7 +126,26 @@ DynamicGraph::DynamicGraph(const std::shared_ptr<EngineState>& engine,
                            const CompileOptions& options)
     : block(std::move(block)),
       cache(engine, family, options, *this->block, MayIsolate(devices)),
-      executor(engine->runtime, this->block, std::move(inputs), cache, devices) {}
+      executor(
+          engine->runtime, this->block, std::move(inputs), cache, devices,
+          /*takes_turns=*/options.communicator != nullptr && options.communicator->ranks() > 1),
+      family_(family),
+      variables_alone_(engine) {}
+
+Status DynamicGraph::PlaceVariable(const std::string& name) {
+  const std::scoped_lock lock(placing_);
+  if (family_->variables.Find(name) || std::ranges::count(variables, name, &TensorInfo::name) == 0)
+    return {};
+  Graph graph;
+  for (const Value& value : block->steps.front().stage->values) {
+    if (value.kind == ValueKind::kVariable) graph.values.Add(value);
+  }
+  graph.outputs.push_back({"nothing", graph.AddConstant("nothing", Tensor::Scalar(0))});
+  const CompileOptions options;
+  return variables_alone_.Compile(family_, options, [&](GraphScheduler& scheduler) {
+    return scheduler.CompileStage(std::move(graph));
+  });
+}
 
 Status DynamicGraph::CompileFirstStage(const std::vector<Tensor>& inputs) {
   GR_TRY(CheckInputCount(executor.inputs(), inputs.size()));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,10 @@ class DynamicGraph {
   // An input needs storage only if it decides shapes, and without that nothing is compiled.
   Status CompileFirstStage(const std::vector<Tensor>& inputs);
 
+  // For the host's access to `name`. Variables get their memory with the first program, which knows
+  // what a budget leaves for them; if there has been none yet, they get it now.
+  Status PlaceVariable(const std::string& name);
+
   // The steps, and the last program of each stage.
   std::string Describe() const;
 
@@ -36,6 +41,11 @@ class DynamicGraph {
   FlowExecutor executor;
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> variables;
+
+ private:
+  const std::shared_ptr<Family> family_;
+  std::mutex placing_;
+  CompiledGraph variables_alone_;
 };
 
 }  // namespace greenroom

@@ -205,6 +205,8 @@ Result<EmbeddingCache> EmbeddingCache::Create(
     std::vector<CachedTable> tables;
     std::vector<std::string> names;
     for (auto& [name, store] : stores) {
+      // Such a session gives its variables their memory on first use.
+      if (session.is_dynamic()) GR_TRY(session.ViewVariable(name).status());
       const std::optional<VariableStore::Variable> variable = family->variables.Find(name);
       if (!variable) return InvalidArgument("there is no variable {}", Quoted(name));
       Result<CachedTable> table = CachedTable::Create(name, *variable, std::move(store));

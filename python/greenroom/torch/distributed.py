@@ -45,6 +45,13 @@ class _GroupTransport:
             if kind == "all_gather":
                 parts = list(result.chunk(self._group.size()))
                 self._work = self._group.allgather([parts], [given], self._options("Allgather"))
+            elif (
+                self._device.type == "cpu"
+            ):  # Gloo's reduce-scatter can only be awaited to its end.
+                whole = given.clone()
+                self._results = (wanted, whole.chunk(self._group.size())[self._group.rank()])
+                options = self._options("Allreduce", reduceOp=reduction)
+                self._work = self._group.allreduce([whole], options)
             else:
                 parts = list(given.chunk(self._group.size()))
                 options = self._options("ReduceScatter", reduceOp=reduction)

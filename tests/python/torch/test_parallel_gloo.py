@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import time
+from datetime import timedelta
 
 import greenroom
 import numpy as np
@@ -115,6 +116,44 @@ def check_collective_ops(folder):
         np.testing.assert_array_equal(actual, wanted)
 
 
+def check_waits_for_a_late_rank_end(folder):
+    """By the timeout and by a signal. Each leaves its group out of step, so it has its own."""
+    g = _core.GraphBuilder()
+    g.output("y", g.op("ai.greenroom.ReduceScatter", [g.input("x", "float32", [2])], {})[0])
+    path, x = folder / f"late{dist.get_rank()}.onnx", np.ones(2, np.float32)
+    _core.save_model(path, g.build())
+    start = distributed._GroupTransport.start
+
+    def start_unless_scatter(transport, kind, *arguments):
+        if kind == "reduce_scatter":
+            raise RuntimeError("unplugged")
+        start(transport, kind, *arguments)
+
+    dist.barrier()
+    groups = [dist.new_group(timeout=timedelta(seconds=seconds)) for seconds in (3, 15)]
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for group, alarm, error in (
+        (groups[0], 0, greenroom.DeadlineExceededError),
+        (groups[1], 0.3, KeyboardInterrupt),
+    ):
+        session = greenroom.Session(path, process_group=group)
+        for _ in range(3):
+            dist.barrier()
+            session.run([x])
+        if dist.get_rank() == 0:
+            begun = time.monotonic()
+            signal.setitimer(signal.ITIMER_REAL, alarm)
+            with pytest.raises(error):
+                session.run([x])
+            assert time.monotonic() - begun < 10
+        else:
+            distributed._GroupTransport.start = start_unless_scatter
+            with pytest.raises(greenroom.Error):
+                session.run([x])
+            distributed._GroupTransport.start = start
+        dist.barrier()
+
+
 def check_gpt2_and_its_trace():
     workload = training_workloads.build("gpt2", reduced=True)
     pair = together(
@@ -139,7 +178,7 @@ def check_buffers_dropout_and_uneven_batches():
     model = nn.Sequential(*layers).to(memory_format=torch.channels_last)
     pair = together(model, momentum, cross_entropy, shard_optimizer=True)
     twin, pair.twin = pair.twin, DistributedDataParallel(pair.twin)
-    for rows in (4, 4, 4 - rank, 4):
+    for rows in (4, 4, 4 - rank, 4 - 3 * rank, 4):
         x, y = torch.randn(rows, 2, 4, 4), torch.randint(3, (rows,))
         torch.testing.assert_close(pair.step(x, y), pair.eager(x, y))
     with pytest.raises(greenroom.Error, match="updated no variable"):
@@ -231,6 +270,7 @@ def on_two(rank, ranks, folder):
     check_buffers_dropout_and_uneven_batches()
     check_refusals()
     check_compiled_ddp()
+    check_waits_for_a_late_rank_end(folder)
     return lose_the_last_rank(signal.SIGSTOP, 3)
 
 

@@ -37,6 +37,8 @@ def untouched_zeros(layout: Layout) -> dict[str, torch.Tensor]:
 
 
 def _exchanged(op: str, value: Value, **attributes: str) -> Value:
+    if 0 in value.shape:  # A weight's shape, and so the same on all ranks.
+        return value
     types = [(value.dtype, value.shape)]
     return value.emit.ops(f"ai.greenroom.{op}", [value], types, **attributes)[0]
 
