@@ -33,7 +33,7 @@ double MultiplyAdd() {
         "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
   int rounds = kRounds;
   const bool wide = __builtin_cpu_supports("avx512f");
-  if (wide) {
+  if (wide) {  // NOLINT(bugprone-branch-clone): it does not compare the assembly.
     GR_TIME("zmm")
   } else {
     GR_TIME("ymm")

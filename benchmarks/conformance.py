@@ -67,6 +67,7 @@ def main() -> int:
     sys.path.insert(0, str(BUILD_PACKAGES))
     # ONNX Runtime's back end would skip every opset that this ONNX does not list as released.
     os.environ["ALLOW_RELEASED_ONNX_OPSET_ONLY"] = "0"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Threads do not survive a fork.
     ours = run_all(importlib.import_module("greenroom.backend"))
     if options.json:
         print(json.dumps(ours))

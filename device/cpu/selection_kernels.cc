@@ -46,7 +46,10 @@ Result<BuiltKernel> BuildNonZero(const KernelRequest& request, const Context& /*
         }
         ++found;
       }
-      for (size_t axis = last; axis-- > 0 && ++at[axis] == dims[axis];) at[axis] = 0;
+      for (size_t axis = last; axis-- > 0;) {
+        if (++at[axis] < dims[axis]) break;
+        at[axis] = 0;
+      }
     }
     return found == count ? Status() : Failed("the input changed during the run");
   });
