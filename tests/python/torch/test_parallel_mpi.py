@@ -21,7 +21,7 @@ from greenroom import _core
 from train_pair import Pair, assert_same_bits, batch
 
 ROOT = Path(__file__).parents[3]
-EXAMPLE = ROOT / "examples/data_parallel/train.py"
+EXAMPLE = ROOT / "examples/data_parallel/train_replicas.py"
 RUNNER = Path(greenroom.__file__).parent / "_bin/greenroom"
 DATA = ("--input=x=x.npy", "--input=y=y.npy")
 BATCHES = 24

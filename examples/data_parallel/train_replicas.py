@@ -1,8 +1,8 @@
 """Trains a small classifier on several processes, in the three ways of docs/data-parallel.md.
 
-    torchrun --nproc-per-node 2 train.py step
-    torchrun --nproc-per-node 2 train.py ddp
-    python train.py save --folder out
+    torchrun --nproc-per-node 2 train_replicas.py step
+    torchrun --nproc-per-node 2 train_replicas.py ddp
+    python train_replicas.py save --folder out
     cd out && mpirun -n 2 greenroom run step.onnx --input x=x.npy --input y=y.npy --data-parallel
 
 All three take the same batches from the same first weights, and so end at the same loss.
