@@ -1,5 +1,5 @@
 // Float32 products with constant weights, which are packed once, in a format that suits every
-// number of rows. Building one generates no code, so it costs about a microsecond.
+// number of rows. Building one generates no code, so it costs a few microseconds.
 #pragma once
 
 #include <cstdint>
