@@ -93,6 +93,8 @@ Status Lrn(OpContext& op) {
   const auto number = [&](double value) { return emit.Scalar(value, emit.dtype(x)); };
   const std::int64_t before = std::min((size - 1) / 2, dims[1]);
   const std::int64_t after = std::min(size / 2, dims[1]);
+  constexpr std::int64_t kWidest = 4096;  // Each channel of the window is a node.
+  GR_REQUIRE(before + after < kWidest, "size is {}, and the limit is {}", size, kWidest);
   const ValueId squares = Pad(op, op.Op("Mul", {x, x}), {before, after}, {1});
   ValueId sum = emit.Slice(squares, 1, 0, dims[1]);
   for (std::int64_t i = 1; i <= before + after && emit.status().ok(); ++i) {

@@ -65,7 +65,7 @@ Result<Operands> ReadOperands(OpContext& op) {
                   op.has(2) ? emit.Reshape(op.in(2), shape) : ValueId()};
 }
 
-Result<DType> TypeAttribute(OpContext& op, std::string_view name, DType otherwise) {
+Result<DType> OptionalType(OpContext& op, std::string_view name, DType otherwise) {
   const std::int64_t number = op.Int(name, 0);
   return number == 0 ? otherwise : ElementType(number);
 }
@@ -87,12 +87,12 @@ Status QuantizeLinear(OpContext& op) {
   GR_REQUIRE(IsFloat(op.dtype(0)) || op.dtype(0) == DType::kInt32, "it does not take {} input",
              NameOf(op.dtype(0)));
   GR_ASSIGN(const DType output,
-            TypeAttribute(op, "output_dtype", op.has(2) ? op.dtype(2) : DType::kUint8));
+            OptionalType(op, "output_dtype", op.has(2) ? op.dtype(2) : DType::kUint8));
   GR_REQUIRE(IsQuantized(output), "it does not quantise to {}", NameOf(output));
   GR_REQUIRE(!op.has(2) || op.dtype(2) == output, "output_dtype is {} and the zero point is {}",
              NameOf(output), NameOf(op.dtype(2)));
   GR_ASSIGN(const DType usual, PrecisionOfScale(op.dtype(1)));
-  GR_ASSIGN(const DType precision, TypeAttribute(op, "precision", usual));
+  GR_ASSIGN(const DType precision, OptionalType(op, "precision", usual));
   GR_REQUIRE(IsFloat(precision), "precision is {}", NameOf(precision));
   const Encoding encoding{.saturate = op.Int("saturate", 1) != 0};
   GR_ASSIGN(const Operands in, ReadOperands(op));
@@ -115,7 +115,7 @@ Status DequantizeLinear(OpContext& op) {
   GR_REQUIRE(!op.has(2) || op.dtype(2) == op.dtype(0), "the input is {} and the zero point is {}",
              NameOf(op.dtype(0)), NameOf(op.dtype(2)));
   GR_ASSIGN(const DType usual, PrecisionOfScale(op.dtype(1)));
-  GR_ASSIGN(const DType output, TypeAttribute(op, "output_dtype", usual));
+  GR_ASSIGN(const DType output, OptionalType(op, "output_dtype", usual));
   GR_REQUIRE(IsFloat(output) && output != DType::kFloat64,
              "it does not dequantise to {}, with a scale of {}", NameOf(output),
              NameOf(op.dtype(1)));

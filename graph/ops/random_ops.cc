@@ -66,7 +66,13 @@ ValueId Scaled(OpContext& op, ValueId x, double factor, double shift) {
 
 ValueId Uniform(OpContext& op, const TensorType& type) {
   const double low = op.Float("low", 0);
-  return Scaled(op, Draws(op, NewKey(op), 0, type), op.Float("high", 1) - low, low);
+  ValueId draws = Draws(op, NewKey(op), 0, type);
+  // Only as many bits as a 16-bit type holds, or the last ones would round up to 1.
+  if (SizeOf(type.dtype) == 2) {
+    const double steps = type.dtype == DType::kFloat16 ? 0x1p11 : 0x1p8;
+    draws = Scaled(op, op.Op("Floor", {Scaled(op, draws, steps, 0)}), 1 / steps, 0);
+  }
+  return Scaled(op, draws, op.Float("high", 1) - low, low);
 }
 
 // By Box and Muller's transform.

@@ -237,6 +237,12 @@ Result<std::vector<AxisScale>> MeasureAxes(const Dims& dims, const Dims& axes,
 Status CheckAxis(const Method& method, const AxisScale& axis) {
   GR_REQUIRE(axis.from <= kLongestAxis, "axis {} has {} elements, and the limit is {}", axis.axis,
              axis.from, kLongestAxis);
+  // The tables of a wide filter are made on the host, outside the budget.
+  constexpr std::int64_t kLongestFiltered = 1 << 20;
+  const bool is_wide = method.antialias || method.interpolation == Interpolation::kCubic;
+  GR_REQUIRE(!is_wide || std::max(axis.from, axis.to) <= kLongestFiltered,
+             "axis {} goes from {} to {} elements, and this filter's limit is {}", axis.axis,
+             axis.from, axis.to, kLongestFiltered);
   // The test cases of ONNX 1.21 shrink by the fractional length. ONNX Runtime, and later releases
   // of ONNX, take the rounded one.
   const auto to = static_cast<float>(axis.to);

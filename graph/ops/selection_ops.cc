@@ -11,13 +11,10 @@
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
 #include "graph/ops/families.h"
+#include "graph/ops/operands.h"
 
 namespace greenroom {
 namespace {
-
-ValueId Integer(OpContext& op, std::int64_t value) {
-  return op.emit().Constant(Tensor::From({}, Dims{value}));
-}
 
 // The count that `measure` found, which is input `i`.
 Result<std::int64_t> MeasuredCount(const OpContext& op, size_t i, std::int64_t most) {
@@ -28,7 +25,7 @@ Result<std::int64_t> MeasuredCount(const OpContext& op, size_t i, std::int64_t m
 }
 
 ValueId CountTrue(OpContext& op, ValueId mask) {
-  if (ElementCount(op.emit().dims(mask)) == 0) return Integer(op, 0);
+  if (ElementCount(op.emit().dims(mask)) == 0) return IntegerScalar(op, 0);
   return op.emit().Kernel(kernel_op::kCountTrue, {mask}, {}, {DType::kInt64, {}});
 }
 
@@ -89,7 +86,8 @@ Status MeasureUnique(OpContext& op) {
   const TensorType inverse{DType::kInt64, {slices.count}};
   const std::int64_t elements = ElementCount(op.dims(0));
   if (elements == 0) {
-    return op.Return({Integer(op, std::min<std::int64_t>(slices.count, 1)), emit.Fill(0, inverse)});
+    return op.Return(
+        {IntegerScalar(op, std::min<std::int64_t>(slices.count, 1)), emit.Fill(0, inverse)});
   }
   GR_TRY(emit.status());
   Dims order = AllAxes(emit.dims(slices.data).size());
@@ -107,11 +105,11 @@ Status Unique(OpContext& op) {
   Emitter& emit = op.emit();
   const ValueId inverse = op.in(2);
   const auto tally = [&](std::int64_t initial, ValueId values, const std::string& reduction) {
-    return op.Op("ScatterElements", {emit.Expand(Integer(op, initial), {count}), inverse, values},
+    return op.Op("ScatterElements",
+                 {emit.Expand(IntegerScalar(op, initial), {count}), inverse, values},
                  {{"reduction", reduction}});
   };
-  const ValueId positions =
-      op.Op("Range", {Integer(op, 0), Integer(op, slices.count), Integer(op, 1)});
+  const ValueId positions = PositionsAlong(op, slices.count);
   const ValueId first = tally(slices.count, positions, "min");
   return op.Return({op.Op("Gather", {slices.data, first}, {{"axis", slices.axis}}), first, inverse,
                     tally(0, emit.Fill(1, op.type(2)), "add")});
@@ -143,7 +141,7 @@ Status MeasureSuppression(OpContext& op) {
     most = std::clamp<std::int64_t>(known->ToIntegers()[0], 0, most);
   }
   const std::int64_t kept = scores[0] * scores[1] * most;
-  if (kept == 0) return op.Return({Integer(op, 0), emit.Fill(0, {DType::kInt64, {0}})});
+  if (kept == 0) return op.Return({IntegerScalar(op, 0), emit.Fill(0, {DType::kInt64, {0}})});
   return op.Return(emit.Kernels(kernel_op::kNonMaxSuppression,
                                 {emit.Cast(op.in(0), DType::kFloat32),
                                  emit.Cast(op.in(1), DType::kFloat32), limit, overlap, least_score},

@@ -16,7 +16,7 @@ namespace greenroom {
 namespace {
 
 // The kernel's tables, like the filter bank, lie on the host outside any budget.
-constexpr std::int64_t kLargestTable = std::int64_t{1} << 26;
+constexpr std::int64_t kLargestTable = std::int64_t{1} << 22;
 
 Status CheckSignal(const OpContext& op, const Dims& dims, std::int64_t length) {
   GR_TRY(op.RequireFloat());

@@ -357,3 +357,10 @@ def test_functions_cannot_multiply_graphs_or_attributes_past_the_limits():
     last = function("F16", [referring("Constant", "y", kind, "value")])
     with pytest.raises(greenroom.InvalidArgumentError, match="inline to more than"):
         greenroom.Session(calling(*levels, last, a=large))
+
+
+def test_16_bit_draws_stay_below_one():
+    code = "t = RandomUniformLike<dtype=16, seed=1.0>(x) y = Cast<to=1>(t)"
+    session = greenroom.Session(parse(f"(float[n] x) => (float[n] y) {{ {code} }}"))
+    draws = session.run([np.zeros(20_000, np.float32)])[0]
+    assert (draws.min(), draws.max()) == (0, 255 / 256)
