@@ -115,7 +115,11 @@ RunHandle Session::RunAsync(std::vector<Tensor> inputs, RunOptions options) {
 Result<std::vector<RunValue>> Session::RunValues(std::vector<RunValue> inputs, RunOptions options) {
   const auto run = RunOnValues(is_dynamic(), std::move(inputs), std::move(options));
   GR_TRY(state_->RunToEnd(run));
-  return OutputValues(*run);
+  std::vector<RunValue> outputs = OutputValues(*run);
+  // An actor may hold the run for a moment longer, and the next one may need this memory.
+  run->outputs.clear();
+  run->values.reset();
+  return outputs;
 }
 
 RunHandle Session::RunValuesAsync(std::vector<RunValue> inputs, RunOptions options) {
