@@ -110,7 +110,8 @@ class Overlapper {
     for (Swap& swap : outs_) {
       const double wanted = std::max(free_at, clock_[swap.earliest]) +
                             kMargin * problem_.SwapNanoseconds(swap.buffer);
-      while (swap.due < tasks_.size() && clock_[swap.due] < wanted && HasRoom(swap.due, swap))
+      while (!swap.firm && swap.due < tasks_.size() && clock_[swap.due] < wanted &&
+             HasRoom(swap.due, swap))
         Occupy(swap.due++, swap);
       Charge(swap, free_at);
     }

@@ -123,6 +123,7 @@ class Evictor {
     for (const size_t buffer : task.writes) written_at_[buffer] = Time();
     for (const size_t buffer : task.updates) {
       if (HomeOf(buffer) != Home::kStored) continue;
+      if (write_back_[buffer] != kNever) result_.swaps[write_back_[buffer]].firm = true;
       FinishWriteBack(buffer, Time() - 1);
       write_back_[buffer] = result_.swaps.size();
       result_.swaps.push_back({true, buffer, Time(), kNever});

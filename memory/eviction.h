@@ -24,6 +24,7 @@ struct Evictions {
     size_t buffer = 0;
     size_t earliest = 0;  // It may start just before the task at this time.
     size_t due = 0;       // The task at this time needs it to be over.
+    bool firm = false;    // That task changes the buffer, so more memory would not let it go on.
   };
   struct Stay {
     size_t lower = 0;

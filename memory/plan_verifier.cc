@@ -63,6 +63,14 @@ Status CheckAlone(const VerifiedBuffer& buffer, const Order& order,
       return Failed("{} may be read before it is written", Quoted(buffer.name));
     }
   }
+  // Updates are uses too, so the nearest on either side stand for all.
+  for (const size_t use : buffer.uses) {
+    const auto [earlier_end, later] = std::ranges::equal_range(buffer.updates, use);
+    if ((earlier_end != buffer.updates.begin() && !order.Before(*std::prev(earlier_end), use)) ||
+        (later != buffer.updates.end() && !order.Before(use, *later))) {
+      return Failed("{} may be in use while it is updated", Quoted(buffer.name));
+    }
+  }
   return {};
 }
 

@@ -30,6 +30,7 @@ struct VerifiedBuffer {
   bool kept = false;   // It must have them after the last.
   // The buffer that its first use may overwrite while reading it, if both are the very same bytes.
   std::optional<size_t> overwrites;
+  std::vector<size_t> updates;  // Those of its uses that write it again, ascending.
 };
 
 // A stretch of memory that overlaps no other.
@@ -39,7 +40,8 @@ struct VerifiedRegion {
 };
 
 // Checks that every buffer is aligned and inside its region, that it is written before its other
-// uses, and that wherever two overlap, all uses of one happen before the other is written.
+// uses, that no use runs beside an update, and that wherever two overlap, all uses of one happen
+// before the other is written.
 Status VerifyPlan(std::span<const VerifiedSegment> segments,
                   std::span<const VerifiedBuffer> buffers, std::span<const VerifiedRegion> regions);
 // With one region.

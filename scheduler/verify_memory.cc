@@ -74,9 +74,10 @@ Status VerifyMemory(const TaskGraph& graph, const Devices& devices, const Schedu
     const Task& task = graph.tasks[schedule.launches[launch]];
     task.ForEachBuffer([&](BufferId id) { buffers[id.index()].uses.push_back(launch); });
     for (const Operand& output : task.outputs) {
+      VerifiedBuffer& written = buffers[output.buffer.index()];
+      if (written.given || written.uses[0] != launch) written.updates.push_back(launch);
       const BufferId input = plan.sharing.overwrites[output.buffer];
-      if (input.valid() && Offers(task, output.buffer, input))
-        buffers[output.buffer.index()].overwrites = input.index();
+      if (input.valid() && Offers(task, output.buffer, input)) written.overwrites = input.index();
     }
   }
   Status status = AddGroupsUses(graph, plan, buffers);

@@ -58,8 +58,13 @@ std::pair<std::vector<size_t>, Bytes> Interpret(const BudgetProblem& problem,
   std::vector<size_t> stay_of(memory.size());
   std::vector<Stay> stays(1);
   std::vector<size_t> seen;
+  // One past the action that last swapped each buffer out, and that the tasks have waited for.
+  std::vector<size_t> leaving(memory.size());
+  size_t awaited = 0;
   for (size_t time = 0; time < plan.actions.size(); ++time) {
     const auto& [kind, subject, after] = plan.actions[time];
+    for (const size_t action : after) awaited = std::max(awaited, action + 1);
+    if (kind == Kind::kSwapOut) leaving[subject] = time + 1;
     const auto arrive = [&](size_t buffer, size_t value) {
       memory[buffer] = value;
       stay_of[buffer] = stays.size();
@@ -78,7 +83,10 @@ std::pair<std::vector<size_t>, Bytes> Interpret(const BudgetProblem& problem,
     size_t hash = subject + 1;
     for (const size_t buffer : task.reads) hash = hash * 1'000'003 + read(buffer);
     for (const size_t buffer : task.writes) arrive(buffer, hash + buffer);
-    for (const size_t buffer : task.updates) memory[buffer] = hash;
+    for (const size_t buffer : task.updates) {
+      REQUIRE(leaving[buffer] <= awaited);
+      memory[buffer] = hash;
+    }
     if (kind == Kind::kRun) seen.push_back(hash);
   }
   for (size_t id = 0; id < 4; ++id)

@@ -321,6 +321,13 @@ TEST_CASE("the verifier follows the arrows, not the numbering") {
         {"before it is written"});
   Fails(verify({{"odd", Bytes(8), Bytes(64), {0}}}), StatusCode::kFailed, {"misaligned"});
   Fails(verify({{"long", Bytes(64), Bytes(65), {0}}}), StatusCode::kFailed, {"outside"});
+  const auto updated_by = [](size_t launch) {
+    return VerifiedBuffer{
+        .name = "weight", .size = Bytes(64), .uses = {0, 1, 2}, .given = true, .updates = {launch}};
+  };
+  for (const size_t launch : {0, 1})
+    Fails(verify({updated_by(launch)}), StatusCode::kFailed, {"in use while it is updated"});
+  Ok(verify({updated_by(2)}));
   segments[1].predecessors = {0};
   Ok(verify({left, right}));
 }
