@@ -53,6 +53,10 @@ struct CompileOptions {
   // These two need `data_parallel`. With the first, a rank keeps its part of the optimizer's state.
   bool shard_optimizer = false;
   std::set<std::string> averaged_outputs;
+
+  // Rounds both sides of float32 products with constant matrices to bfloat16, and sums in float32.
+  // It halves those weights, and is faster on a CPU that has bfloat16 instructions.
+  bool bfloat16 = false;
 };
 
 }  // namespace greenroom
