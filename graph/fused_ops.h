@@ -21,4 +21,11 @@ inline constexpr size_t kAttentionCondition = 4;
 // followed by the first's weights and optional bias.
 inline constexpr std::string_view kSeparableConv = "SeparableConv";
 
+// Products of one left side with constant matrices of one shape, as of queries, keys and values.
+// (a, matrix, optional bias, matrix, optional bias...) -> one output for each matrix.
+inline constexpr std::string_view kMatMuls = "MatMuls";
+
+// An attribute of MatMul and MatMuls. With it, a kernel may round both sides to bfloat16.
+inline constexpr std::string_view kRoundsToBfloat16 = "bfloat16";
+
 }  // namespace greenroom::kernel_op

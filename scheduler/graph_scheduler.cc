@@ -146,8 +146,12 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     Note("fold channel scales", Format("{} folded into weights", folded));
     Note("fuse epilogues", Format("{} fused into products", FuseEpilogues(graph, supports)));
     Note("fuse separable", Format("{} fused", FuseSeparableConvolutions(graph, supports)));
+    // It changes no bit, and would need all its matrices in memory at once.
+    if (devices_.front()->allocator()->stats().limit == Bytes::Unlimited())
+      Note("merge products", Format("{} merged", MergeProducts(graph, supports)));
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
   }
+  if (options_.bfloat16) Note("round to bfloat16", Format("{} products", RoundProducts(graph)));
   Note("order updates", Format("{} variables copied for late readers", SnapshotVariables(graph)));
   return {};
 }

@@ -9,6 +9,7 @@
 #include "device/cpu/image_kernels.h"
 #include "device/cpu/kernels.h"
 #include "device/cpu/packed_convolution.h"
+#include "device/cpu/packed_product.h"
 #include "device/cpu/signal_kernels.h"
 #include "device/cpu/storage_type_kernels.h"
 #include "device/cpu/vector_math.h"
@@ -77,6 +78,7 @@ class CpuDevice final : public Device {
       {kernel_op::kConvTranspose, ConvolutionKernel()},
       {kernel_op::kSeparableConv, SeparableConvolutionKernel()},
       {kernel_op::kMatMul, MatMulKernel()},
+      {kernel_op::kMatMuls, MatMulsKernel()},
       {kernel_op::kMaxPool, PoolKernel()},
       {kernel_op::kAveragePool, PoolKernel()},
       {kernel_op::kGridSample, GridSampleKernel()},

@@ -136,13 +136,7 @@ bool PrefersOnednn(const KernelRequest& request) {
 
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
   if (!IsFloat(request.output().dtype)) return BuildLoop(request, context);
-  // Panels pad the columns to a whole vector, which would multiply the size of a tall, narrow
-  // matrix.
-  const Dims& weights = request.input(1).dims;
-  if (request.output().dtype == DType::kFloat32 && request.constant(1) != nullptr &&
-      weights.size() == 2 && (weights[1] >= 8 || weights[0] <= 4096)) {
-    return BuildPackedMatMul(request, context);
-  }
+  if (SuitsPackedMatMul(request.graph, request.node)) return BuildPackedMatMul(request, context);
   if (PrefersOnednn(request)) {
     for (const bool strided : {true, false}) {
       Result<BuiltKernel> built = BuildPrimitive(request, context, strided);

@@ -7,6 +7,7 @@
 #include "device/cpu/panel_format.h"
 #include "device/cpu/split_epilogue.h"
 #include "device/cpu/task_split.h"
+#include "graph/fused_ops.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -16,7 +17,8 @@ constexpr std::int64_t kRowUnit = 6;
 
 double Nanoseconds(const ProductProblem& p) {
   // A weight takes as long to come from memory as to meet several rows.
-  return 100 + static_cast<double>(p.rows + 8) * static_cast<double>(PaddedColumns(p.columns)) *
+  return 100 + static_cast<double>(p.rows + 8) *
+                   static_cast<double>(p.matrices * PaddedColumns(p.columns)) *
                    static_cast<double>(p.depth + 8) / 45;
 }
 
@@ -31,11 +33,13 @@ class Tasks {
     std::int64_t rows;
     std::int64_t column;
     std::int64_t columns;
+    size_t matrix;
   };
 
   Tasks(const ProductProblem& p, const PanelFormat& format, int threads)
       : groups_(Cut::AtMost(p.columns, std::min(format.cached_columns(), 8 * kStrip), kStrip)),
-        blocks_(Cut::AtMost(p.rows, MostRows(p), kRowUnit)) {
+        blocks_(Cut::AtMost(p.rows, MostRows(p), kRowUnit)),
+        matrices_(p.matrices) {
     // Small tasks at the end even out cores of unequal speed.
     const std::int64_t wanted = threads > 1 ? 12 * threads : 1;
     if (p.depth * p.columns <= kCachedWeights) {
@@ -43,27 +47,31 @@ class Tasks {
     }
     if (count() < wanted) groups_ = Cut::AtMost(p.columns, kStrip, kStrip);
     if (p.gather) {
-      blocks_ = blocks_.SharedBy(threads, groups_.count, kRowUnit, 4 * kRowUnit);
+      blocks_ = blocks_.SharedBy(threads, matrices_ * groups_.count, kRowUnit, 4 * kRowUnit);
     } else {
       pieces_ =
           std::clamp<std::int64_t>(blocks_.size / (4 * kRowUnit), 1, CeilDiv(wanted, count()));
     }
   }
 
-  std::int64_t count() const { return blocks_.count * groups_.count * pieces_; }
+  std::int64_t count() const { return blocks_.count * matrices_ * groups_.count * pieces_; }
   std::int64_t block_rows() const { return std::min(blocks_.size, blocks_.total); }
 
   Task operator[](std::int64_t task) const {
-    const std::int64_t block = task / pieces_ / groups_.count;
+    const std::int64_t block = task / pieces_ / groups_.count / matrices_;
     const std::int64_t group = task / pieces_ % groups_.count;
     const std::int64_t rows = blocks_.SizeOf(block);
     const auto start = [&](std::int64_t piece) {
       return std::min(rows, CeilDiv(rows, kRowUnit) * piece / pieces_ * kRowUnit);
     };
     const std::int64_t first = start(task % pieces_);
-    return {block * blocks_.size,         rows,
-            block * blocks_.size + first, start(task % pieces_ + 1) - first,
-            group * groups_.size,         groups_.SizeOf(group)};
+    return {block * blocks_.size,
+            rows,
+            block * blocks_.size + first,
+            start(task % pieces_ + 1) - first,
+            group * groups_.size,
+            groups_.SizeOf(group),
+            static_cast<size_t>(task / pieces_ / groups_.count % matrices_)};
   }
 
  private:
@@ -74,12 +82,13 @@ class Tasks {
     }
     // Each block reads all the weights again, but a gathered one takes memory.
     const std::int64_t least =
-        p.gather ? std::clamp<std::int64_t>((256 << 10) / p.depth, 1, 54) : 132;
+        p.gather ? std::clamp<std::int64_t>((256 << 10) / p.depth, 1, p.bfloat16 ? 132 : 54) : 132;
     return std::clamp<std::int64_t>(((p.gather ? 96 : 160) << 10) / p.depth, least, 264);
   }
 
   Cut groups_;
   Cut blocks_;
+  std::int64_t matrices_;
   std::int64_t pieces_ = 1;
 };
 
@@ -89,14 +98,16 @@ class PackedProduct final : public Kernel {
                 KernelPlan& plan)
       : p_(std::move(problem)),
         workers_(context.workers),
-        format_(p_.depth),
-        biased_(request.has(2)),
+        format_(p_.depth, p_.bfloat16),
         epilogue_(request.node, /*can_add=*/true),
         tasks_(p_, format_, ThreadsFor(Nanoseconds(p_), workers_)),
         split_(context, tasks_.count(), Nanoseconds(p_), plan),
-        stride_(p_.gather ? CopiedStride(p_.depth) : p_.row_stride) {
-    plan.packings = {{1, Bytes(format_.SizeOf(p_.columns) * sizeof(float)),
-                      p_.arrangement + " in " + format_.Name()}};
+        stride_(p_.gather ? CopiedStride(format_.left_size()) : p_.row_stride) {
+    for (std::int64_t matrix = 0; matrix < p_.matrices; ++matrix) {
+      plan.packings.push_back({WeightsInput(matrix),
+                               Bytes(format_.SizeOf(p_.columns) * sizeof(float)),
+                               p_.arrangement + " in " + format_.Name()});
+    }
     if (p_.gather) {
       plan.workspace = Bytes(split_.parts() * tasks_.block_rows() * stride_ * sizeof(float));
     }
@@ -137,8 +148,11 @@ class PackedProduct final : public Kernel {
   }
 
  private:
+  // The bias follows.
+  static size_t WeightsInput(size_t matrix) { return 1 + 2 * matrix; }
+
   std::span<const float> Weights(const LaunchArgs& args, const Tasks::Task& task) const {
-    return {args.in<float>(1) + format_.SizeOf(task.column),
+    return {args.in<float>(WeightsInput(task.matrix)) + format_.SizeOf(task.column),
             static_cast<size_t>(format_.SizeOf(task.columns))};
   }
 
@@ -158,15 +172,16 @@ class PackedProduct final : public Kernel {
     const Tasks::Task task = tasks_[turn.task];
     if (task.rows == 0) return;
     const std::int64_t at = task.row * p_.columns + task.column;
+    const float* const bias = args.in<float>(WeightsInput(task.matrix) + 1);
     format_.Multiply({.rows = task.rows,
                       .columns = task.columns,
                       .depth = p_.depth,
                       .a = Rows(args, turn, task),
                       .a_stride = stride_,
                       .b = Weights(args, task).data(),
-                      .c = args.out<float>() + at,
+                      .c = args.out<float>(task.matrix) + at,
                       .c_stride = p_.columns,
-                      .bias = biased_ ? args.in<float>(2) + task.column : nullptr,
+                      .bias = bias != nullptr ? bias + task.column : nullptr,
                       .addend = epilogue_.addend(args, at),
                       .clamp = epilogue_.clamp(),
                       .upcoming = turn.next != TaskSplit::kNone ? Weights(args, tasks_[turn.next])
@@ -177,7 +192,6 @@ class PackedProduct final : public Kernel {
   const ProductProblem p_;
   WorkerPool& workers_;
   const PanelFormat format_;
-  const bool biased_;
   const SplitEpilogue epilogue_;
   const Tasks tasks_;
   const TaskSplit split_;
@@ -192,21 +206,46 @@ BuiltKernel BuildPackedProduct(const KernelRequest& request, const Context& cont
   return {std::move(kernel), std::move(plan)};
 }
 
+// Panels pad the columns to a whole vector, which would multiply the size of a tall, narrow matrix.
+bool SuitsPackedMatMul(const Graph& graph, const Node& node) {
+  const Tensor* const weights = graph.constant(node.inputs[1]);
+  return weights != nullptr && weights->dtype() == DType::kFloat32 && weights->dims().size() == 2 &&
+         (weights->dims()[1] >= 8 || weights->dims()[0] <= 4096);
+}
+
 BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& context) {
   const Dims& weights = request.input(1).dims;
-  ProductProblem problem{.rows = ElementCount(request.output().dims) / weights[1],
-                         .depth = weights[0],
-                         .columns = weights[1],
-                         .arrange_weights = [](const Layout& layout) { return layout; },
-                         .arrangement = "matrix",
-                         .row_stride = weights[0]};
-  KernelPlan plan = DensePlan(request, "highway packed");
+  ProductProblem problem{
+      .rows = ElementCount(request.output().dims) / weights[1],
+      .depth = weights[0],
+      .columns = weights[1],
+      .arrange_weights = [](const Layout& layout) { return layout; },
+      .arrangement = "matrix",
+      .row_stride = weights[0],
+      .matrices = std::ssize(request.node.outputs),
+      .bfloat16 = request.node.attributes.contains(kernel_op::kRoundsToBfloat16)};
+  KernelPlan plan = DensePlan(request, problem.bfloat16 ? "highway bfloat16" : "highway packed");
   const std::optional<Layout> flat = request.layouts[0].Reshaped({problem.rows, problem.depth});
   if (flat && (flat->strides[1] == 1 || problem.depth == 1)) {
     plan.inputs[0] = request.layouts[0];
     problem.row_stride = flat->strides[0];
   }
+  if (problem.bfloat16) {
+    problem.gather = [format = PanelFormat(problem.depth, /*bfloat16=*/true),
+                      apart = problem.row_stride](const LaunchArgs& args, std::int64_t first,
+                                                  std::int64_t count, float* to,
+                                                  std::int64_t stride) {
+      for (std::int64_t i = 0; i < count; ++i)
+        format.RoundLeft(args.in<float>(0) + (first + i) * apart, to + i * stride);
+    };
+  }
   return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
+}
+
+KernelDef MatMulsKernel() {
+  return {SuitsPackedMatMul, [](const KernelRequest& request, const Context& context) {
+            return Result<BuiltKernel>(BuildPackedMatMul(request, context));
+          }};
 }
 
 }  // namespace greenroom::cpu

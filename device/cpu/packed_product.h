@@ -30,6 +30,11 @@ struct ProductProblem {
   std::function<void(const LaunchArgs& args, std::int64_t first, std::int64_t count, float* to,
                      std::int64_t stride)>
       gather;
+
+  // Several matrices of one shape may meet the same rows, with inputs and outputs as in MatMuls.
+  std::int64_t matrices = 1;
+  // Then `gather` must write rows as PanelFormat::RoundLeft does.
+  bool bfloat16 = false;
 };
 
 // `plan` has the layouts.
@@ -37,6 +42,9 @@ BuiltKernel BuildPackedProduct(const KernelRequest& request, const Context& cont
                                ProductProblem problem, KernelPlan plan);
 
 // For a MatMul whose right side is a constant matrix.
+bool SuitsPackedMatMul(const Graph& graph, const Node& node);
 BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& context);
+
+KernelDef MatMulsKernel();
 
 }  // namespace greenroom::cpu

@@ -12,17 +12,40 @@ constexpr std::int64_t kBlockSize = 32 << 10;
 
 }  // namespace
 
-PanelFormat::PanelFormat(std::int64_t depth)
-    : depth_(Cut::AtMost(depth, kBlockSize / kStrip, 16)) {}
+PanelFormat::PanelFormat(std::int64_t depth, bool bfloat16)
+    : bfloat16_(bfloat16 ? std::optional(Bfloat16Loops::Get()) : std::nullopt),
+      terms_(depth),
+      depth_(Cut::AtMost(bfloat16 ? CeilDiv(depth, 2) : depth,
+                         kBlockSize / kStrip / panels_.left_words, 16)) {}
 
 std::int64_t PanelFormat::cached_columns() const {
   return std::max<std::int64_t>(1, kBlockSize / kStrip / depth_.total) * kStrip;
 }
 
-std::string PanelFormat::Name() const { return Format("panels of {}", panels_.width); }
+std::string PanelFormat::Name() const {
+  return Format("{}panels of {}", rounds() ? "bfloat16 " : "", panels_.width);
+}
 
 void PanelFormat::Fill(MatrixView<float> from, std::int64_t first, std::int64_t rows,
                        std::int64_t columns, float* packed) const {
+  if (!bfloat16_) return FillWords(from, first, rows, columns, packed);
+  float staged[kStrip * kStrip];
+  for (std::int64_t column = 0; column < columns; column += kStrip) {
+    const std::int64_t width = std::min(kStrip, columns - column);
+    for (std::int64_t row = 0; row < rows; row += kStrip) {
+      const std::int64_t count = std::min(kStrip, rows - row);
+      copies_.copy(from.From(row, column), count, width, staged, kStrip);
+      if (count % 2 != 0) std::fill_n(staged + count * kStrip, width, 0.0F);
+      for (float* even = staged; even < staged + count * kStrip; even += 2 * kStrip) {
+        bfloat16_->pair_rows(even, even + kStrip, width, even);
+      }
+      FillWords({staged, 2 * kStrip}, row / 2, CeilDiv(count, 2), width, packed + SizeOf(column));
+    }
+  }
+}
+
+void PanelFormat::FillWords(MatrixView<float> from, std::int64_t first, std::int64_t rows,
+                            std::int64_t columns, float* packed) const {
   constexpr float kZero = 0;
   for (std::int64_t row = first; row < first + rows;) {
     const std::int64_t block = row / depth_.size;
@@ -53,7 +76,7 @@ void PanelFormat::Multiply(const PanelProduct& product) const {
     part.bias = product.bias != nullptr ? product.bias + column : nullptr;
     part.addend = product.addend != nullptr ? product.addend + column : nullptr;
     for (std::int64_t block = 0; block < depth_.count; ++block) {
-      part.a = product.a + block * depth_.size;
+      part.a = product.a + block * depth_.size * panels_.left_words;
       part.depth = depth_.SizeOf(block);
       part.clamp = block + 1 == depth_.count ? product.clamp : nullptr;
       const float* const next = part.b + part.depth * Padded(part.columns);

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "device/cpu/bfloat16_loops.h"
 #include "device/cpu/panel_loops.h"
 #include "device/cpu/product_blocks.h"
 
@@ -15,10 +17,11 @@ class PanelFormat {
  public:
   static constexpr std::int64_t kStrip = 64;
 
-  explicit PanelFormat(std::int64_t depth);
+  // With `bfloat16`, each word of a panel holds two rounded neighbours along the depth.
+  explicit PanelFormat(std::int64_t depth, bool bfloat16 = false);
 
-  std::int64_t depth() const { return depth_.total; }
-  // In elements. The strip that begins with `column` is at SizeOf(column).
+  std::int64_t depth() const { return terms_; }
+  // In words. The strip that begins with `column` is at SizeOf(column).
   std::int64_t SizeOf(std::int64_t columns) const { return Padded(columns) * depth_.total; }
   // How many columns, in whole strips, stay in the second-level cache beside the next ones.
   std::int64_t cached_columns() const;
@@ -26,8 +29,14 @@ class PanelFormat {
   std::string Name() const;
 
   // Writes `rows` rows, from `first` on, of a matrix that has `columns`. `from` begins with them.
+  // For bfloat16 they must be all its rows.
   void Fill(MatrixView<float> from, std::int64_t first, std::int64_t rows, std::int64_t columns,
             float* packed) const;
+
+  // For bfloat16, each row of a has to go through RoundLeft, which writes left_size() words.
+  bool rounds() const { return bfloat16_.has_value(); }
+  std::int64_t left_size() const { return depth_.total * panels_.left_words; }
+  void RoundLeft(const float* row, float* to) const { bfloat16_->round_left(row, terms_, to); }
 
   // As PanelLoops::multiply, for a `b` that begins with a strip, and that ends with one or where
   // the matrix does. A result's bits depend on neither the rows nor the columns beside it.
@@ -38,9 +47,14 @@ class PanelFormat {
     return (columns + panels_.lanes - 1) & -panels_.lanes;
   }
 
-  PanelLoops panels_ = PanelLoops::Get();
+  void FillWords(MatrixView<float> from, std::int64_t first, std::int64_t rows,
+                 std::int64_t columns, float* packed) const;
+
+  std::optional<Bfloat16Loops> bfloat16_;
+  PanelLoops panels_ = bfloat16_ ? bfloat16_->panels : PanelLoops::Get();
   ProductLoops<float> copies_ = ProductLoops<float>::Get();
-  Cut depth_;
+  std::int64_t terms_;
+  Cut depth_;  // In rows of a panel.
 };
 
 }  // namespace greenroom::cpu

@@ -38,7 +38,8 @@ struct PanelLoops {
   static PanelLoops Get();
 
   std::int64_t lanes;
-  std::int64_t width;  // It divides 64.
+  std::int64_t width;       // It divides 64.
+  std::int64_t left_words;  // How many of a row of a meet one row of a panel.
   void (*multiply)(const PanelProduct& product);
 };
 

@@ -38,6 +38,13 @@ size_t FuseEpilogues(Graph& graph, Supports supports);
 // Joins a depthwise convolution to the pointwise one that alone reads it. It follows FuseEpilogues.
 size_t FuseSeparableConvolutions(Graph& graph, Supports supports);
 
+// Makes one node of the products of a value with up to four constant matrices of one shape. It
+// follows FuseEpilogues, and leaves those that have more than a bias.
+size_t MergeProducts(Graph& graph, Supports supports);
+
+// Lets float32 products with a constant matrix round their operands to bfloat16.
+size_t RoundProducts(Graph& graph);
+
 // Merges elementwise nodes into one where nothing else reads the values between them.
 size_t FuseElementwise(Graph& graph, Supports supports);
 

@@ -5,6 +5,7 @@ import unittest
 
 import numpy as np
 from harness import RunnerTest, make_model
+from ml_dtypes import bfloat16
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
@@ -110,9 +111,9 @@ class Fusion(RunnerTest):
         words = self.greenroom("inspect", model).split()
         self.assertEqual(label in words, wanted, f"{label} in {' '.join(words)}")
 
-    def check_cases(self):
+    def check_cases(self, *flags):
         for mode in (["--no-fusion"], ["--threads=1"], ["--threads=3"]):
-            self.greenroom("check", "cases", "--rtol=1e-4", "--atol=1e-5", *mode)
+            self.greenroom("check", "cases", "--rtol=1e-4", "--atol=1e-5", *mode, *flags)
 
     def test_attention(self):
         for seed in range(80):
@@ -182,6 +183,41 @@ class Fusion(RunnerTest):
             y = b.Add(y, b.input(b.noise(2, 70, 47, 53)))
             self.assert_runs(self.case(b, y), "SeparableConv+Add", wanted)
         self.check_cases()
+
+    def test_products_of_one_value_are_merged(self):
+        for rows, depth, columns in [(1, 40, 24), (50, 33, 70), (140, 600, 200)]:
+            b = Builder()
+            x = b.input(b.noise(2, rows, depth))
+            ys = [b.MatMul(x, b.noise(depth, columns) / depth**0.5) for _ in range(7)]
+            ys[1], ys[2] = b.Add(ys[1], b.noise(columns)), b.Relu(ys[2])
+            ys[3] = b.Add(ys[3], b.input(b.noise(columns)))
+            model = self.case(b, *ys, b.MatMul(x, b.noise(depth, columns + 1) / depth**0.5))
+            self.assertIn("3 merged", self.greenroom("inspect", model))
+        self.check_cases()
+
+    def test_bfloat16_rounds_both_sides_and_nothing_else(self):
+        def rounded(x):
+            return x.astype(bfloat16).astype("f8")
+
+        for seed in range(24):
+            b = Builder(seed)
+            rows, depth = b.rng.choice([1, 5, 37, 150]), b.rng.choice([1, 2, 31, 130, 1101])
+            columns = b.rng.choice([3, 16, 70, 200])
+            x, bias, addend = b.noise(rows, depth), b.noise(columns), b.noise(rows, columns)
+            x[0, 0] = b.rng.choice([np.nan, np.inf, 1 + 2**-8, 1 + 3 * 2**-8])
+            w = [b.noise(columns, depth) / np.float32(depth**0.5) for _ in range(3)]
+            left = b.input(x)
+            outputs = [
+                b.Relu(b.Add(b.Gemm(left, w[0], bias, transB=1), b.input(addend))),
+                *(b.MatMul(left, each.T.copy()) for each in w[1:]),
+            ]
+            with np.errstate(all="ignore"):
+                expected = [rounded(x) @ rounded(each).T for each in w]
+                expected[0] = np.maximum(expected[0] + bias + addend, 0)
+            model = make_model(b.nodes, b.feed, outputs, b.constants, 20)
+            expected = [y.astype("f4") for y in expected]
+            self.save_case(f"cases/{seed}", model, b.feed.values(), expected)
+        self.check_cases("--bfloat16")
 
     def test_a_value_for_each_channel_meets_every_tile(self):
         for channels in (3, 24, 100, 600):
