@@ -87,6 +87,24 @@ Status ConformInputs(const Program& program, std::vector<Tensor>& inputs) {
   return {};
 }
 
+Status CheckBuffersApart(const std::vector<Tensor>& buffers,
+                         FunctionRef<std::string(size_t output)> name_of) {
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const Layout& layout = buffers[i].layout();
+    for (size_t axis = 0; axis < layout.rank() && buffers[i].size() > 0; ++axis) {
+      if (layout.dims[axis] > 1 && layout.strides[axis] == 0)
+        return InvalidArgument("the buffer for output {} repeats elements", name_of(i));
+    }
+  }
+  const std::vector<Stretch> stretches = DenseStretches(buffers);
+  for (size_t i = 1; i < stretches.size(); ++i) {
+    if (stretches[i].begin >= stretches[i - 1].end) continue;
+    return InvalidArgument("the buffers for the outputs {} and {} overlap",
+                           name_of(stretches[i - 1].index), name_of(stretches[i].index));
+  }
+  return {};
+}
+
 Status CheckBindings(const Program& program, const Run& run) {
   for (size_t i = 0; run.queue == nullptr && run.options.steps > 1 && i < program.inputs.size();
        ++i) {
@@ -100,23 +118,7 @@ Status CheckBindings(const Program& program, const Run& run) {
   if (!run.options.interop.outputs.empty())
     return InvalidArgument("the run has output buffers both on the host and on the device");
   GR_TRY(CheckTensors("output", program.outputs, outputs));
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Layout& layout = outputs[i].layout();
-    for (size_t axis = 0; axis < layout.rank() && outputs[i].size() > 0; ++axis) {
-      if (layout.dims[axis] > 1 && layout.strides[axis] == 0) {
-        return InvalidArgument("the buffer for output {} repeats elements",
-                               Quoted(program.outputs[i].name));
-      }
-    }
-  }
-  const std::vector<Stretch> stretches = DenseStretches(outputs);
-  for (size_t i = 1; i < stretches.size(); ++i) {
-    if (stretches[i].begin >= stretches[i - 1].end) continue;
-    return InvalidArgument("the buffers for the outputs {} and {} overlap",
-                           Quoted(program.outputs[stretches[i - 1].index].name),
-                           Quoted(program.outputs[stretches[i].index].name));
-  }
-  return {};
+  return CheckBuffersApart(outputs, [&](size_t i) { return Quoted(program.outputs[i].name); });
 }
 
 std::vector<bool> DirectOutputs(const Program& program, const Run& run) {

@@ -99,6 +99,33 @@ TEST_CASE("a result that passes through a loop is not the caller's input") {
   CHECK(outputs[0].data() != inputs[2].data());
 }
 
+TEST_CASE("buffers in which one result would overwrite another are refused, with or without flow") {
+  GraphBuilder g;
+  const auto x = g.Input("x", DType::kFloat32, {2});
+  g.Output("negated", g.Op("Neg", {x}));
+  g.Output("doubled", g.Op("Add", {x, x}));
+  const Model plain = Ok(g.Build());
+  const Model branching = Around("If", {{.name = "go", .dtype = DType::kBool}, plain.inputs()[0]},
+                                 {plain, plain}, 1, 2);
+  const Engine engine = Ok(Engine::Create());
+  for (const bool has_flow : {false, true}) {
+    Session session = Ok(engine.Compile(has_flow ? branching : plain));
+    std::vector<Tensor> inputs = {Floats({2}, {1, 2})};
+    if (has_flow) inputs.insert(inputs.begin(), Flag(true));
+    const Tensor room = Filled({4}, 0);
+    const auto pair_at = [&](std::int64_t offset, std::int64_t stride) {
+      return room.View({{2}, {stride}, offset});
+    };
+    Fails(session.Run(inputs, {.outputs = {pair_at(0, 1), pair_at(1, 1)}}),
+          StatusCode::kInvalidArgument, {"overlap"});
+    Fails(session.Run(inputs, {.outputs = {pair_at(0, 1), pair_at(2, 0)}}),
+          StatusCode::kInvalidArgument, {"repeats elements"});
+    CHECK(room.ToDoubles() == Numbers{0, 0, 0, 0});
+    Ok(session.Run(inputs, {.outputs = {pair_at(0, 2), pair_at(1, 2)}}));
+    CHECK(room.ToDoubles() == Numbers{-1, 2, -2, 4});
+  }
+}
+
 TEST_CASE("what a loop stacks counts against the budget") {
   const Engine engine = Ok(Engine::Create({.memory_budget = Bytes::MiB(8)}));
   Session session = Ok(engine.Compile(Summing(/*stacks=*/true)));

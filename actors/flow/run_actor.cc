@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "actors/bindings.h"
 #include "device/collective/communicator.h"
 #include "graph/op_context.h"
 
@@ -46,6 +47,7 @@ Status Deliver(const std::vector<Tensor>& outputs, const std::vector<Tensor>& bu
     GR_REQUIRE(buffers[i].data() != nullptr || buffers[i].size() == 0, "output {} has no storage",
                i);
   }
+  GR_TRY(CheckBuffersApart(buffers, [](size_t i) { return std::to_string(i); }));
   for (size_t i = 0; i < outputs.size(); ++i) CopyElements(buffers[i], outputs[i]);
   return {};
 }
