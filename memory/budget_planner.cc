@@ -143,17 +143,7 @@ std::optional<BudgetPlan> PlanBudget(const BudgetProblem& problem, Bytes target)
 
 Bytes PeakWithoutEviction(const BudgetProblem& problem) {
   const std::optional<Evictions> kept = Evict(problem, Bytes::Unlimited(), {});
-  std::vector<Bytes> born(problem.tasks.size() + 1);
-  std::vector<Bytes> dead(problem.tasks.size() + 1);
-  for (const auto& [lower, upper, size] : kept.value_or(Evictions()).stays) {
-    born[lower] += size;
-    dead[upper] += size;
-  }
-  Bytes live;
-  Bytes peak;
-  for (size_t time = 0; time < born.size(); ++time)
-    peak = std::max(peak, live = live + born[time] - dead[time]);
-  return peak;
+  return kept ? PeakLiveBytes(kept->stays, kept->tasks.size()) : Bytes();
 }
 
 }  // namespace greenroom

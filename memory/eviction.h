@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "memory/budget_planner.h"
+#include "memory/planner.h"
 
 namespace greenroom {
 
@@ -26,15 +27,11 @@ struct Evictions {
     size_t due = 0;       // The task at this time needs it to be over.
     bool firm = false;    // That task changes the buffer, so more memory would not let it go on.
   };
-  struct Stay {
-    size_t lower = 0;
-    size_t upper = 0;
-    Bytes size;
-  };
 
   std::vector<BudgetPlan::Action> tasks;
   std::vector<Swap> swaps;
-  std::vector<Stay> stays;  // What is in memory when, if every swap takes no time and is just due.
+  // What is in memory when, if every swap takes no time and is just due.
+  std::vector<LiveRange> stays;
 };
 
 std::optional<Evictions> Evict(const BudgetProblem& problem, Bytes target, EvictionPolicy policy);

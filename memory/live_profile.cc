@@ -17,6 +17,27 @@ void Cover(size_t leaves, size_t lower, size_t upper, const Visitor& visit) {
 
 }  // namespace
 
+std::vector<Bytes> LiveBytes(std::span<const LiveRange> buffers, size_t times) {
+  std::vector<Bytes> born(times);
+  std::vector<Bytes> dying(times);
+  for (const auto& [lower, upper, size] : buffers) {
+    if (lower >= upper) continue;
+    born[lower] += size;
+    dying[upper - 1] += size;
+  }
+  std::vector<Bytes> live(times);
+  Bytes carried;
+  for (size_t time = 0; time < times; ++time) {
+    live[time] = carried + born[time];
+    carried = live[time] - dying[time];
+  }
+  return live;
+}
+
+Bytes PeakLiveBytes(std::span<const LiveRange> buffers, size_t times) {
+  return times == 0 ? Bytes() : std::ranges::max(LiveBytes(buffers, times));
+}
+
 LiveProfile::LiveProfile(size_t times)
     : leaves_(std::bit_ceil(std::max<size_t>(times, 1))), added_(2 * leaves_), most_(2 * leaves_) {}
 
@@ -40,12 +61,6 @@ std::int64_t LiveProfile::Peak(size_t lower, size_t upper) const {
     peak = std::max(peak, most);
   });
   return peak;
-}
-
-size_t LiveProfile::TimeOfPeak() const {
-  size_t node = 1;
-  while (node < leaves_) node = most_[2 * node] >= most_[2 * node + 1] ? 2 * node : 2 * node + 1;
-  return node - leaves_;
 }
 
 }  // namespace greenroom

@@ -2,11 +2,20 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
+
+#include "base/bytes.h"
+#include "memory/planner.h"
 
 namespace greenroom {
 
-// How many bytes are live at each of some times. Every operation takes logarithmic time. Ranges are
+// The bytes that are live at each of `times`, which no buffer outlasts.
+std::vector<Bytes> LiveBytes(std::span<const LiveRange> buffers, size_t times);
+// The most of those. It is unlimited if the sizes overflow.
+Bytes PeakLiveBytes(std::span<const LiveRange> buffers, size_t times);
+
+// The same for lifetimes that keep changing. Every operation takes logarithmic time. Ranges are
 // half-open, and sums must stay below 2^63.
 class LiveProfile {
  public:
@@ -16,7 +25,6 @@ class LiveProfile {
   // Zero for an empty range.
   std::int64_t Peak(size_t lower, size_t upper) const;
   std::int64_t Peak() const { return most_[1]; }
-  size_t TimeOfPeak() const;  // The earliest.
 
  private:
   size_t leaves_;

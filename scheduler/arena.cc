@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "memory/live_profile.h"
+
 namespace greenroom {
 namespace {
 
@@ -16,20 +18,13 @@ SearchLimits ShareOf(SearchLimits limits, size_t count, size_t total) {
 
 Bytes PeakInOrder(const TaskGraph& graph, const Schedule& schedule, const Sharing& sharing,
                   std::span<const BufferId> owners, Bytes alignment) {
-  std::vector<Bytes> born(schedule.launches.size());
-  std::vector<Bytes> dead(schedule.launches.size());
+  std::vector<LiveRange> ranges;
+  ranges.reserve(owners.size());
   for (const BufferId id : owners) {
-    const Bytes size = std::max(graph.buffers[id].size, alignment).RoundedUpTo(alignment);
-    born[sharing.uses[id].front()] += size;
-    dead[sharing.uses[id].back()] += size;
+    ranges.push_back({sharing.uses[id].front(), sharing.uses[id].back() + 1,
+                      std::max(graph.buffers[id].size, alignment).RoundedUpTo(alignment)});
   }
-  Bytes live;
-  Bytes peak;
-  for (size_t launch = 0; launch < born.size(); ++launch) {
-    peak = std::max(peak, live += born[launch]);
-    live -= dead[launch];
-  }
-  return peak;
+  return PeakLiveBytes(ranges, schedule.launches.size());
 }
 
 // Time is counted in launches. A use by a segment that later ones may overlap holds its buffer

@@ -1,6 +1,7 @@
 #include "scheduler/budgets.h"
 
 #include "base/errors.h"
+#include "memory/live_profile.h"
 
 namespace greenroom {
 namespace {
@@ -8,26 +9,23 @@ namespace {
 // The launch that has the most bytes live on `device`; among equals, the one that touches most.
 std::optional<size_t> BusiestLaunch(const TaskGraph& graph, const Schedule& schedule,
                                     const MemoryPlan& plan, DeviceId device) {
-  std::vector<Bytes> born(schedule.launches.size());
-  std::vector<Bytes> dead(schedule.launches.size());
+  std::vector<LiveRange> transients;
   std::vector<Bytes> touched(schedule.launches.size());
   for (const BufferId id : graph.buffers.ids()) {
     const Buffer& buffer = graph.buffers[id];
     const std::vector<size_t>& uses = plan.sharing.uses[id];
     if (buffer.device != device || uses.empty()) continue;
     for (const size_t use : uses) touched[use] += buffer.size;
-    if (buffer.kind != Buffer::Kind::kTransient) continue;
-    born[uses.front()] += buffer.size;
-    dead[uses.back()] += buffer.size;
+    if (buffer.kind == Buffer::Kind::kTransient)
+      transients.push_back({uses.front(), uses.back() + 1, buffer.size});
   }
+  const std::vector<Bytes> live = LiveBytes(transients, touched.size());
   std::optional<size_t> busiest;
   std::pair<Bytes, Bytes> most;
-  Bytes live;
-  for (size_t launch = 0; launch < born.size(); ++launch) {
-    const std::pair load(live += born[launch], touched[launch]);
+  for (size_t launch = 0; launch < live.size(); ++launch) {
+    const std::pair load(live[launch], touched[launch]);
     if (load > most) busiest = launch;
     most = std::max(most, load);
-    live -= dead[launch];
   }
   return busiest;
 }

@@ -256,6 +256,7 @@ TEST_CASE("a live profile agrees with an array") {
   std::mt19937 random(1);
   for (const size_t times : {1, 2, 7, 64, 100}) {
     LiveProfile profile(times);
+    std::vector<LiveRange> buffers;
     std::vector<std::int64_t> live(times);
     for (int i = 0; i < 200; ++i) {
       const auto range = [&] {
@@ -265,14 +266,20 @@ TEST_CASE("a live profile agrees with an array") {
       const auto bytes = static_cast<std::int64_t>(random() % 100);
       profile.Add(lower, upper, 2 * bytes);
       profile.Add(lower, upper, -bytes);
+      buffers.push_back({lower, upper, Bytes(bytes)});
       for (size_t time = lower; time < upper; ++time) live[time] += bytes;
       const auto [from, to] = range();
       std::int64_t peak = 0;
       for (size_t time = from; time < to; ++time) peak = std::max(peak, live[time]);
       REQUIRE(profile.Peak(from, to) == peak);
-      REQUIRE(std::cmp_equal(profile.TimeOfPeak(), std::ranges::max_element(live) - live.begin()));
+      REQUIRE(profile.Peak() == std::ranges::max(live));
     }
+    CHECK(LiveBytes(buffers, times) == std::vector<Bytes>(live.begin(), live.end()));
+    CHECK(PeakLiveBytes(buffers, times) == Bytes(profile.Peak()));
   }
+  const Bytes half(std::uint64_t{1} << 63);
+  const std::vector<LiveRange> huge = {{0, 2, half}, {1, 3, half}};
+  CHECK(PeakLiveBytes(huge, 3) == Bytes::Unlimited());
 }
 
 }  // namespace
