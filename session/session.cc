@@ -85,12 +85,7 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 std::vector<TensorInfo> Session::inputs() const {
-  if (state_->dynamic == nullptr) return Infos(state_->executor->program().inputs);
-  std::vector<TensorInfo> infos;
-  for (const InputSpec& spec : state_->dynamic->executor.inputs())
-    infos.push_back(
-        {spec.name, {spec.dtype, spec.has_rank ? spec.dims : Dims{InputSpec::kUnknown}}});
-  return infos;
+  return state_->dynamic ? state_->dynamic->inputs : Infos(state_->executor->program().inputs);
 }
 std::vector<TensorInfo> Session::outputs() const {
   return state_->dynamic ? state_->dynamic->outputs : Infos(state_->executor->program().outputs);

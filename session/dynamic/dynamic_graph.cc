@@ -34,6 +34,10 @@ bool HasFixedShape(const InputSpec& spec) {
          std::ranges::count(spec.dims, InputSpec::kUnknown) == 0;
 }
 
+TensorType DeclaredType(const InputSpec& spec) {
+  return {spec.dtype, spec.has_rank ? spec.dims : Dims{InputSpec::kUnknown}};
+}
+
 // Parts cannot recompute or swap together, and pass their tensors through the host.
 bool MayIsolate(const Devices& devices) {
   return devices.size() == 1 && devices.front()->allocator()->stats().limit == Bytes::Unlimited();
@@ -101,10 +105,11 @@ Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
             PlanBlocks(averaged ? *averaged : model.graph(), options.constant_inputs, evaluator));
   auto graph = std::make_unique<DynamicGraph>(engine, family, devices, std::move(block),
                                               std::move(inputs), for_stages);
+  for (const InputSpec& spec : graph->executor.inputs())
+    graph->inputs.push_back({spec.name, DeclaredType(spec)});
   for (size_t i = 0; const std::string& name : model.output_names()) {
     const InputSpec spec = graph->block->output_specs[i++].value_or(InputSpec{.has_rank = false});
-    graph->outputs.push_back(
-        {name, {spec.dtype, spec.has_rank ? spec.dims : Dims{InputSpec::kUnknown}}});
+    graph->outputs.push_back({name, DeclaredType(spec)});
   }
   for (const Value& value : model.graph().values) {
     if (value.kind == ValueKind::kVariable) graph->variables.push_back({value.name, value.type});

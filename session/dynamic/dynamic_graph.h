@@ -39,6 +39,7 @@ class DynamicGraph {
   const std::shared_ptr<const StepBlock> block;
   StageCache cache;
   FlowExecutor executor;
+  std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> variables;
 
