@@ -1,42 +1,28 @@
 #include "tests/support/rigged_device.h"
 
 #include <cstring>
-#include <deque>
-#include <future>
-#include <thread>
+#include <utility>
 
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
 #include "device/registry.h"
+#include "device/thread_stream.h"
 #include "tests/support/expect.h"
 
 namespace greenroom::test {
 namespace {
 
-class FutureEvent final : public Event {
+// As on a GPU, and unlike on the ThreadStream that runs it, work goes on after an error and events
+// do not pass it on. So it is the engine that must keep a failure from doing harm.
+class RiggedStream final : public Stream {
  public:
-  explicit FutureEvent(std::shared_future<void> done) : done_(std::move(done)) {}
-  bool IsComplete() const override {
-    return done_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  }
-  Status Wait() const override {
-    done_.wait();
-    return {};
-  }
-
- private:
-  std::shared_future<void> done_;
-};
-
-class ThreadStream final : public Stream {
- public:
-  explicit ThreadStream(std::unique_ptr<Stream> inner) : inner_(std::move(inner)) {}
-  ~ThreadStream() override { Queue(nullptr); }
+  explicit RiggedStream(std::unique_ptr<Stream> inner) : inner_(std::move(inner)) {}
 
   void Queue(std::function<Status(Stream&)> work) {
-    const std::scoped_lock lock(mutex_);
-    queue_.push_back(std::move(work));
-    queued_.notify_one();
+    thread_.Post([this, work = std::move(work)] {
+      error_.Update(CatchExceptions([&] { return work(*inner_); }));
+      return Status();
+    });
   }
 
   bool synchronous() const override { return false; }
@@ -44,15 +30,7 @@ class ThreadStream final : public Stream {
     Queue([=](Stream& inner) { return inner.Copy(to, from, size, direction); });
     return {};
   }
-  Result<std::shared_ptr<Event>> Record() override {
-    const auto done = std::make_shared<std::promise<void>>();
-    auto event = std::make_shared<FutureEvent>(done->get_future());
-    Queue([done](Stream&) {
-      done->set_value();
-      return Status();
-    });
-    return event;
-  }
+  Result<std::shared_ptr<Event>> Record() override { return thread_.Record(); }
   Status Wait(const std::shared_ptr<Event>& event) override {
     Queue([event](Stream&) { return event->Wait(); });
     return {};
@@ -65,24 +43,9 @@ class ThreadStream final : public Stream {
   }
 
  private:
-  void Serve() {
-    while (true) {
-      std::unique_lock lock(mutex_);
-      queued_.wait(lock, [&] { return !queue_.empty(); });
-      const auto work = std::move(queue_.front());
-      queue_.pop_front();
-      lock.unlock();
-      if (!work) return;
-      error_.Update(CatchExceptions([&] { return work(*inner_); }));
-    }
-  }
-
   const std::unique_ptr<Stream> inner_;
-  std::mutex mutex_;
-  std::condition_variable queued_;
-  std::deque<std::function<Status(Stream&)>> queue_;
   Status error_;
-  std::jthread thread_{[this] { Serve(); }};
+  ThreadStream thread_;  // Last, so that its work ends before the other members go.
 };
 
 class RiggedKernel final : public Kernel {
@@ -92,7 +55,7 @@ class RiggedKernel final : public Kernel {
 
   Status Launch(const LaunchArgs& args) const override {
     if (args.stream.synchronous()) return Run(args);
-    static_cast<ThreadStream&>(args.stream)
+    static_cast<RiggedStream&>(args.stream)
         .Queue([this, inputs = std::vector(args.inputs.begin(), args.inputs.end()),
                 outputs = std::vector(args.outputs.begin(), args.outputs.end()),
                 workspace = args.workspace](Stream& inner) {
@@ -155,7 +118,7 @@ class RiggedDevice final : public Device {
   Result<Bytes> AvailableMemory() const override { return inner_->AvailableMemory(); }
   Result<std::unique_ptr<Stream>> CreateStream() override {
     GR_ASSIGN(std::unique_ptr<Stream> stream, inner_->CreateStream());
-    if (rig_.accelerator) stream = std::make_unique<ThreadStream>(std::move(stream));
+    if (rig_.accelerator) stream = std::make_unique<RiggedStream>(std::move(stream));
     return stream;
   }
   bool Supports(const Graph& graph, const Node& node) const override {
