@@ -15,15 +15,9 @@ namespace {
 using Kind = Collective::Kind;
 using Operation = Collective::Operation;
 
-// What the ranks with one id share. The machine's mutex guards `devices`, and `mutex` the rest.
-struct Clique : Object {
-  std::set<int> devices;
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::vector<Collective> collectives;
-  size_t present = 0;
-  size_t finished = 0;
-  bool matched = true;
+// What the ranks with one id share.
+struct Clique : Object, test::Meeting {
+  std::set<int> devices;  // The machine's mutex guards it.
 };
 
 struct Member : Object {
@@ -50,14 +44,7 @@ void Meet(Member& member, const Collective& staged) {
   Clique& clique = *member.clique;
   std::unique_lock lock(clique.mutex);
   const size_t round = clique.finished;
-  clique.collectives.resize(member.ranks);
-  clique.collectives[member.rank] = staged;
-  if (++clique.present == clique.collectives.size()) {
-    clique.matched &= test::Combine(clique.collectives);
-    clique.present = 0;
-    ++clique.finished;
-    clique.changed.notify_all();
-  }
+  clique.Arrive(member.rank, member.ranks, staged);
   clique.changed.wait(lock, [&] { return clique.finished > round || member.aborted; });
   if (clique.finished == round) --clique.present;
 }

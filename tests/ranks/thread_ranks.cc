@@ -1,9 +1,8 @@
 #include "tests/ranks/thread_ranks.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstring>
-#include <mutex>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -31,14 +30,33 @@ void Reduce(std::span<const Collective> all, size_t from, size_t at, void* outpu
   static_cast<T*>(output)[at] = Convert<T>(result);
 }
 
-struct Meeting {
-  std::mutex mutex;
-  std::condition_variable over;
-  std::vector<Collective> collectives;
-  size_t present = 0;
-  size_t finished = 0;
-  bool matched = true;
-};
+// False if they do not match.
+bool Combine(std::span<const Collective> collectives) {
+  const auto form = [](const Collective& c) {
+    return std::tuple(c.kind, c.operation, c.dtype, c.root, c.count);
+  };
+  const Collective& first = collectives[0];
+  if (std::ranges::count(collectives, form(first), form) != std::ssize(collectives)) return false;
+  const size_t bytes = first.count * SizeOf(first.dtype);
+  for (size_t rank = 0; const Collective& own : collectives) {
+    auto* const output = static_cast<std::byte*>(own.output);
+    if (first.kind == Kind::kBroadcast) {
+      std::memmove(output, collectives[first.root].input, bytes);
+    } else if (first.kind == Kind::kAllGather) {
+      for (size_t other = 0; other < collectives.size(); ++other)
+        std::memcpy(output + other * bytes, collectives[other].input, bytes);
+    } else if (first.kind == Kind::kAllReduce && rank > 0) {
+      std::memcpy(output, first.output, bytes);
+    } else {
+      VisitElementType(first.dtype, [&]<class T>(T) {
+        for (size_t i = 0; i < first.count; ++i)
+          Reduce<T>(collectives, rank * first.count + i, i, output);
+      });
+    }
+    ++rank;
+  }
+  return true;
+}
 
 class ThreadRank final : public Communicator {
  public:
@@ -46,15 +64,9 @@ class ThreadRank final : public Communicator {
       : Communicator(std::move(membership)), meeting_(std::move(meeting)) {}
 
   Status Start(const Collective& collective) override {
-    Meeting& meeting = *meeting_;
-    const std::scoped_lock lock(meeting.mutex);
+    const std::scoped_lock lock(meeting_->mutex);
     ++started_;
-    meeting.collectives[rank()] = collective;
-    if (++meeting.present < meeting.collectives.size()) return {};
-    meeting.matched &= Combine(meeting.collectives);
-    meeting.present = 0;
-    ++meeting.finished;
-    meeting.over.notify_all();
+    meeting_->Arrive(rank(), ranks(), collective);
     return {};
   }
 
@@ -62,7 +74,7 @@ class ThreadRank final : public Communicator {
     Meeting& meeting = *meeting_;
     std::unique_lock lock(meeting.mutex);
     const bool done =
-        meeting.over.wait_for(lock, patience, [&] { return meeting.finished >= started_; });
+        meeting.changed.wait_for(lock, patience, [&] { return meeting.finished >= started_; });
     if (!meeting.matched) return Failed("the ranks' collectives do not match");
     return done;
   }
@@ -99,36 +111,18 @@ std::shared_ptr<Communicator> Hooked(std::shared_ptr<Communicator> rank, StartHo
   return std::make_shared<HookedRank>(std::move(rank), std::move(hook));
 }
 
-bool Combine(std::span<const Collective> collectives) {
-  const auto form = [](const Collective& c) {
-    return std::tuple(c.kind, c.operation, c.dtype, c.root, c.count);
-  };
-  const Collective& first = collectives[0];
-  if (std::ranges::count(collectives, form(first), form) != std::ssize(collectives)) return false;
-  const size_t bytes = first.count * SizeOf(first.dtype);
-  for (size_t rank = 0; const Collective& own : collectives) {
-    auto* const output = static_cast<std::byte*>(own.output);
-    if (first.kind == Kind::kBroadcast) {
-      std::memmove(output, collectives[first.root].input, bytes);
-    } else if (first.kind == Kind::kAllGather) {
-      for (size_t other = 0; other < collectives.size(); ++other)
-        std::memcpy(output + other * bytes, collectives[other].input, bytes);
-    } else if (first.kind == Kind::kAllReduce && rank > 0) {
-      std::memcpy(output, first.output, bytes);
-    } else {
-      VisitElementType(first.dtype, [&]<class T>(T) {
-        for (size_t i = 0; i < first.count; ++i)
-          Reduce<T>(collectives, rank * first.count + i, i, output);
-      });
-    }
-    ++rank;
-  }
-  return true;
+void Meeting::Arrive(int rank, int ranks, const Collective& collective) {
+  collectives.resize(ranks);
+  collectives[rank] = collective;
+  if (++present < collectives.size()) return;
+  matched &= Combine(collectives);
+  present = 0;
+  ++finished;
+  changed.notify_all();
 }
 
 Communicators ThreadRanks(int count, Communicator::Seconds timeout) {
   const auto meeting = std::make_shared<Meeting>();
-  meeting->collectives.resize(count);
   Communicators ranks;
   ranks.reserve(count);
   for (int rank = 0; rank < count; ++rank) {

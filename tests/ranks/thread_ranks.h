@@ -1,9 +1,10 @@
 // Ranks within one process, so that a test sees all of them, and so do the sanitizers.
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <memory>
-#include <span>
+#include <mutex>
 #include <vector>
 
 #include "device/collective/communicator.h"
@@ -12,9 +13,19 @@ namespace greenroom::test {
 
 using Communicators = std::vector<std::shared_ptr<Communicator>>;
 
-// Does what each rank's collective asks for, in host memory, adding in the order of the ranks.
-// False if they do not match.
-bool Combine(std::span<const Collective> collectives);
+// Where ranks bring their collectives. `mutex` guards the rest.
+struct Meeting {
+  // With the lock held. The last rank to arrive does what they all ask for, in host memory, adding
+  // in the order of the ranks, and wakes the others.
+  void Arrive(int rank, int ranks, const Collective& collective);
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::vector<Collective> collectives;
+  size_t present = 0;
+  size_t finished = 0;  // How many collectives are over.
+  bool matched = true;  // Whether the ranks have always asked for the same.
+};
 
 // A collective happens once all ranks have started it. Like MPI, a rank cannot withdraw from one,
 // so its memory is written even after it has given up.
