@@ -1,12 +1,11 @@
-// The C interface, but for its files: tools/test_archive covers those, from outside.
+// The C interface's structs and calls. c_api_callbacks.cc has the calls back into the host, and
+// tools/test_archive covers the files, from outside.
 
-#include <atomic>
-#include <catch2/generators/catch_generators.hpp>
-#include <cstdlib>
+#include <algorithm>
 #include <thread>
 
 #include "session/c/greenroom.h"
-#include "tests/support/expect.h"
+#include "tests/c_api_rigging.h"
 
 namespace greenroom::test {
 namespace {
@@ -71,84 +70,6 @@ GR_PIN(GrBackend, (GR_AT(name), GR_AT(device_count), GR_AT(alignment), GR_AT(ope
 
 using enum StatusCode;
 
-Status From(GrStatus* status) {
-  if (status == nullptr) return {};
-  Status copy(static_cast<StatusCode>(GrStatusCode(status)), GrStatusMessage(status));
-  GrStatusFree(status);
-  return copy;
-}
-void Must(GrStatus* status, std::source_location at = std::source_location::current()) {
-  Ok(From(status), at);
-}
-void Refused(GrStatus* status, std::string_view part, StatusCode code = kInvalidArgument) {
-  Fails(From(status), code, {part});
-}
-
-template <class T, void (*kFree)(T*)>
-struct Owned {
-  Owned() = default;
-  Owned(const Owned&) = delete;
-  Owned& operator=(const Owned&) = delete;
-  ~Owned() { kFree(handle); }
-  operator T*() const { return handle; }  // NOLINT(google-explicit-constructor)
-  T* handle = nullptr;
-};
-
-struct FloatVector {
-  std::vector<float> values;
-  std::int64_t size = std::ssize(values);
-
-  DLTensor tensor() { return {values.data(), {kDLCPU, 0}, 1, {kDLFloat, 32, 1}, &size}; }
-};
-
-Numbers Take(DLManagedTensorVersioned* managed) {
-  const auto* const data = static_cast<const float*>(managed->dl_tensor.data);
-  Numbers values(data, data + managed->dl_tensor.shape[0]);
-  CHECK(managed->version.major == DLPACK_MAJOR_VERSION);
-  CHECK(managed->dl_tensor.strides[0] == 1);
-  managed->deleter(managed);
-  return values;
-}
-
-// A graph with the input "x" and the variable "total", both of two floats.
-struct Rigging {
-  explicit Rigging(const GrEngineOptions* options = nullptr) {
-    Must(GrEngineCreate(options, &engine.handle));
-    Must(GrBuilderCreate(&builder.handle));
-    Must(GrBuilderInput(builder, "x", &input, &x));
-    Must(GrBuilderVariable(builder, "total", &input, &total));
-  }
-
-  GrValue Op(const GrOp& op, const std::vector<GrValue>& inputs) const {
-    GrValue result = 0;
-    Must(GrBuilderOp(builder, &op, inputs.data(), inputs.size(), &result, 1));
-    return result;
-  }
-  GrValue Accumulate() const {
-    const GrValue sum = Op({sizeof(GrOp), "Add"}, {total, x});
-    return Op({sizeof(GrOp), "ai.greenroom.Assign"}, {total, sum});
-  }
-  GrStatus* Compile(GrValue output, const GrCompileOptions* options = nullptr) {
-    Must(GrBuilderOutput(builder, "y", output));
-    Must(GrBuilderBuild(builder, &model.handle));
-    return GrEngineCompile(engine, model, options, &session.handle);
-  }
-  Numbers Run(const GrRunOptions* options = nullptr) const {
-    DLManagedTensorVersioned* output = nullptr;
-    Must(GrSessionRun(session, &input, 1, options, &output, 1));
-    return Take(output);
-  }
-
-  FloatVector data{{1, 2}};
-  const DLTensor input = data.tensor();
-  Owned<GrEngine, GrEngineFree> engine;
-  Owned<GrBuilder, GrBuilderFree> builder;
-  Owned<GrModel, GrModelFree> model;
-  Owned<GrSession, GrSessionFree> session;
-  GrValue x = 0;
-  GrValue total = 0;
-};
-
 TEST_CASE("a C host trains, shares variables with a second graph, and releases the device") {
   Rigging rig;
   Must(rig.Compile(rig.Accumulate()));
@@ -179,68 +100,6 @@ TEST_CASE("a C host trains, shares variables with a second graph, and releases t
   CHECK(Take(value) == Numbers{2, 4});
   Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &value, 1), "released", kUnavailable);
   CHECK(value == nullptr);
-}
-
-// Rank 0 of two, whose peer gives ten times as much to a sum, and the same to all else.
-struct Twin {
-  static const char* Start(void* user, const GrCollective* collective) {
-    Twin& twin = *static_cast<Twin*>(user);
-    twin.polls = 0;
-    for (size_t i = 0; collective->kind == GR_ALL_GATHER && i < 2 * collective->count; ++i) {
-      static_cast<char*>(collective->output)[i] =
-          static_cast<const char*>(collective->input)[i % collective->count];
-    }
-    if (collective->kind != GR_ALL_REDUCE) return nullptr;
-    if (collective->operation != GR_SUM || collective->dtype.code != kDLFloat) return "no sum";
-    for (size_t i = 0; i < collective->count; ++i) static_cast<float*>(collective->output)[i] *= 11;
-    return twin.error;
-  }
-
-  GrTransport Transport() {
-    return {.size = sizeof(GrTransport),
-            .ranks = 2,
-            .user = this,
-            .start = Start,
-            .wait = [](void* user, std::uint64_t, std::int32_t* done) -> const char* {
-              *done = ++static_cast<Twin*>(user)->polls == 3 ? 1 : 0;
-              return nullptr;
-            },
-            .abort = [](void*) { return 1; },
-            .release = [](void* user) { static_cast<Twin*>(user)->released = true; }};
-  }
-
-  int polls = 0;
-  const char* error = nullptr;
-  std::atomic<bool> released = false;
-};
-
-TEST_CASE("a C host trains data-parallel on its own transport") {
-  Twin twin;
-  GrTransport transport = twin.Transport();
-  {
-    Rigging rig;
-    Owned<GrCommunicator, GrCommunicatorFree> ranks;
-    Must(GrCommunicatorCreate(&transport, &ranks.handle));
-    std::int32_t count = 0;
-    Must(GrCommunicatorGetRank(ranks, nullptr, &count));
-    CHECK(count == 2);
-    const GrCompileOptions options = {
-        .size = sizeof options, .communicator = ranks, .data_parallel = 1};
-    Must(rig.Compile(rig.Accumulate(), &options));
-    Must(GrSessionBroadcastVariables(rig.session, ranks));
-    GrCommunicatorFree(std::exchange(ranks.handle, nullptr));
-    CHECK(rig.Run() == Numbers{11, 22});
-
-    twin.error = "the cable is out";
-    DLManagedTensorVersioned* output = nullptr;
-    Fails(From(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1)), kFailed,
-          {"AllReduce", "total", "the cable is out", "updated no variable"});
-    CHECK(!twin.released);
-  }
-  CHECK(twin.released);
-  transport.rank = 2;
-  GrCommunicator* refused = nullptr;
-  Refused(GrCommunicatorCreate(&transport, &refused), "no rank 2 of 2");
 }
 
 TEST_CASE("C inputs may be strided and offset, and bindings supply what the model leaves open") {
@@ -403,111 +262,6 @@ TEST_CASE("null and malformed arguments are refused by name") {
   attribute.next = &attribute;
   Refused(GrBuilderOp(rig.builder, &op, &rig.x, 1, &value, 1), "no end");
   CHECK(rig.Run() == Numbers{2, 4});
-}
-
-TEST_CASE("a C custom op's refusal, bad shape and failure name the node, and free its kernel") {
-  enum class Fault : std::uint8_t { kNone, kRefuses, kGivesNoType, kFails, kThrows };
-  struct Host {
-    Fault fault;
-    int kernels = 0;
-  } host{
-      GENERATE(Fault::kNone, Fault::kRefuses, Fault::kGivesNoType, Fault::kFails, Fault::kThrows)};
-  const GrCustomOp custom = {
-      .size = sizeof custom,
-      .name = "Swap",
-      .user = &host,
-      .build = [](void* user, GrKernelRequest* request) -> const char* {
-        Host& self = *static_cast<Host*>(user);
-        if (self.fault == Fault::kRefuses) return "not today";
-        ++self.kernels;
-        if (self.fault == Fault::kGivesNoType) return nullptr;
-        request->outputs[0].dtype = request->inputs[0].dtype;
-        request->outputs[0].ndim = 1;
-        request->outputs[0].shape[0] = 2;
-        return nullptr;
-      },
-      .launch = [](void* user, const GrLaunch* launch) -> const char* {
-        if (static_cast<Host*>(user)->fault == Fault::kThrows)
-          throw std::runtime_error("an exception");
-        const auto* const x = static_cast<const float*>(launch->inputs[0].data);
-        std::reverse_copy(x, x + 2, static_cast<float*>(launch->outputs[0].data));
-        return static_cast<Host*>(user)->fault == Fault::kFails ? "on fire" : nullptr;
-      },
-      .free_kernel = [](void* user, void*) { --static_cast<Host*>(user)->kernels; }};
-  {
-    Rigging rig;
-    const Status compiled =
-        From(rig.Compile(rig.Op({.size = sizeof(GrOp), .custom = &custom}, {rig.x})));
-    DLManagedTensorVersioned* output = nullptr;
-    const auto run = [&] {
-      return From(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1));
-    };
-    if (host.fault == Fault::kNone) CHECK(rig.Run() == Numbers{2, 1});
-    if (host.fault == Fault::kRefuses) Fails(compiled, kInvalidArgument, {"Swap", "not today"});
-    if (host.fault == Fault::kGivesNoType) Fails(compiled, kUnsupported, {"Swap", "output 0"});
-    if (host.fault == Fault::kFails) Fails(run(), kFailed, {"Swap", "on fire"});
-    if (host.fault == Fault::kThrows) Fails(run(), kFailed, {"Swap", "exception"});
-  }
-  CHECK(host.kernels == 0);
-}
-
-TEST_CASE("the budget bounds a host's allocator, and one that is empty or misaligned is an error") {
-  struct Heap {
-    std::uint64_t offset = 0;
-    bool empty = false;
-    std::uint64_t held = 0;
-  } heap;
-  const GrAllocator allocator = {
-      .size = sizeof allocator,
-      .user = &heap,
-      .allocate = [](void* user, std::uint64_t bytes, std::uint64_t alignment) -> void* {
-        Heap& self = *static_cast<Heap*>(user);
-        if (self.empty) return nullptr;
-        self.held += bytes;
-        return static_cast<char*>(std::aligned_alloc(alignment, bytes + alignment)) + self.offset;
-      },
-      .release =
-          [](void* user, void* memory, std::uint64_t bytes) {
-            static_cast<Heap*>(user)->held -= bytes;
-            std::free(static_cast<char*>(memory) - static_cast<Heap*>(user)->offset);
-          }};
-  GrEngineOptions options = {
-      .size = sizeof options, .memory_budget = 1024, .allocators = &allocator};
-  {
-    Rigging rig(&options);
-    Must(rig.Compile(rig.Accumulate()));
-    std::vector<DLManagedTensorVersioned*> held;
-    Status status;
-    while (status.ok() && held.size() < 100)
-      status = From(GrSessionRun(rig.session, &rig.input, 1, nullptr, &held.emplace_back(), 1));
-    Fails(status, kOutOfMemory, {"1 KiB budget"});
-    CHECK(heap.held <= 1024);
-    held.pop_back();
-    for (DLManagedTensorVersioned* const output : held) Take(output);
-
-    std::uint64_t released = 0;
-    Must(GrEngineTrim(rig.engine, &released));
-    CHECK(released > 512);
-    DLManagedTensorVersioned* output = nullptr;
-    heap.offset = 8;
-    Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1), "not aligned", kFailed);
-    heap = {.empty = true, .held = heap.held};
-    Refused(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1), "needs", kOutOfMemory);
-  }
-  CHECK(heap.held == 0);
-
-  Owned<GrEngine, GrEngineFree> engine;
-  GrAllocator other = allocator;
-  other.next = &allocator;
-  options.allocators = &other;
-  Refused(GrEngineCreate(&options, &engine.handle), "two allocators");
-  other.device = "abacus";
-  Refused(GrEngineCreate(&options, &engine.handle), "abacus");
-  const char* const plugins[] = {"/no/such/plugin.so", "libm.so.6"};
-  options = {.size = sizeof options, .plugins = plugins, .plugin_count = 1};
-  Refused(GrEngineCreate(&options, &engine.handle), "/no/such/plugin.so");
-  options.plugins = plugins + 1;
-  Refused(GrEngineCreate(&options, &engine.handle), "GreenroomBackend");
 }
 
 TEST_CASE("C single ops chain, take their inputs once, and report errors at the read") {
