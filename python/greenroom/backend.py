@@ -1,6 +1,7 @@
 """The `onnx.backend` interface. Keyword arguments are `greenroom.Session`'s."""
 
 import inspect
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,15 @@ from greenroom import _core
 from greenroom._session import Session, Tensors
 
 _SESSION_OPTIONS = inspect.signature(Session).parameters.keys() - {"model", "device"}
+_RUN_OPTIONS = inspect.signature(Session.run).parameters.keys() - {"self", "inputs"}
+_ONNXS_OPTIONS = {"atol", "opset_version", "rtol"}
+
+
+def _options(given: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
+    """The interface lets callers pass anything, but a misspelt budget must not go unnoticed."""
+    if unknown := sorted(given.keys() - wanted - _ONNXS_OPTIONS):
+        warnings.warn(f"Greenroom ignores the options {unknown}", RuntimeWarning, stacklevel=3)
+    return {name: value for name, value in given.items() if name in wanted}
 
 
 class PreparedModel(BackendRep):
@@ -20,9 +30,10 @@ class PreparedModel(BackendRep):
         self._outputs = namedtupledict("Outputs", session.output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The outputs, by position or by name."""
+        """The outputs, by position or by name. Keyword arguments are `Session.run`'s."""
         tensors: Tensors = [inputs] if isinstance(inputs, np.ndarray | np.generic) else inputs
-        outputs: tuple[Any, ...] = self._outputs(*self.session.run(tensors))
+        results = self.session.run(tensors, **_options(kwargs, _RUN_OPTIONS))
+        outputs: tuple[Any, ...] = self._outputs(*results)
         return outputs
 
 
@@ -43,8 +54,7 @@ class GreenroomBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        # ONNX's test runner also passes its tolerances.
-        options = {name: value for name, value in kwargs.items() if name in _SESSION_OPTIONS}
+        options = _options(kwargs, _SESSION_OPTIONS)
         return PreparedModel(Session(model, device=device.lower(), **options))
 
     @classmethod

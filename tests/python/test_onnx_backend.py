@@ -8,6 +8,7 @@ from pathlib import Path
 import greenroom
 import numpy as np
 import onnx
+import pytest
 from small_models import affine, parse
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -32,6 +33,13 @@ def test_a_node_and_a_model_run_directly():
     node = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
     assert greenroom.backend.run_node(node, [x, np.float32(2)])["y"].max() == 2
     assert greenroom.backend.run_model(affine(), x)[0].sum() == 36
+
+
+def test_options_take_effect_or_are_named():
+    with pytest.warns(RuntimeWarning, match=r"\['memory_budjet'\]"):
+        prepared = greenroom.backend.prepare(affine(), memory_budjet=1, rtol=1e-3)
+    with pytest.raises(greenroom.DeadlineExceededError):
+        prepared.run(np.ones((2, 3), np.float32), timeout=0)
 
 
 def test_it_says_what_it_supports():

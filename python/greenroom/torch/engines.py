@@ -1,4 +1,4 @@
-"""The engine that all of a device's compiled graphs share."""
+"""Engines with PyTorch's settings, and runs on its tensors."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 
 import torch
 
-from greenroom._core import Engine
+from greenroom._core import Engine, Session
 
 _lock = threading.Lock()
 _engines: dict[torch.device, tuple[tuple[int, ...], Engine]] = {}
@@ -18,7 +18,7 @@ def allows_tf32(device: torch.device) -> bool:
 
 
 def shared_engine(device: torch.device) -> Engine:
-    """An engine with PyTorch's present settings. When they change, a new one takes over."""
+    """The one that a device's graphs share. When PyTorch's settings change, another takes over."""
     threads = torch.get_num_threads()
     allow_tf32 = allows_tf32(device)
     settings = (os.getpid(), threads, allow_tf32)
@@ -26,3 +26,16 @@ def shared_engine(device: torch.device) -> Engine:
         if device not in _engines or _engines[device][0] != settings:
             _engines[device] = (settings, Engine(threads=threads, allow_tf32=allow_tf32))
         return _engines[device][1]
+
+
+def run_into(
+    session: Session, inputs: list[torch.Tensor], outputs: list[torch.Tensor], device: torch.device
+) -> None:
+    """Only addresses travel: each tensor must be dense, and have the type of the session's."""
+    on_gpu = device.type == "cuda"
+    session.run_raw(
+        [tensor.data_ptr() for tensor in inputs],
+        [tensor.data_ptr() for tensor in outputs],
+        on_device=on_gpu,
+        stream=torch.cuda.current_stream(device).cuda_stream if on_gpu else None,
+    )

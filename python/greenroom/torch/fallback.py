@@ -123,8 +123,7 @@ def emit_fallback(
                     )
                 _as_torch(destination, spec).copy_(result)
 
-    shapes = [[spec.shape[axis] for axis in spec.order] for spec in wanted.values()]
-    types = [engine_type(s.dtype, shape) for s, shape in zip(wanted.values(), shapes, strict=True)]
+    types = [engine_type(spec.dtype, spec.nested_shape) for spec in wanted.values()]
     refs = emit.builder.custom(
         name,
         kernel,
@@ -136,6 +135,7 @@ def emit_fallback(
         or torch.Tag.nondeterministic_seeded in target.tags,
         name=node.name,
     )
-    for (place, spec), shape, ref in zip(wanted.items(), shapes, refs, strict=False):
-        expected[place] = Value(emit, ref, spec.dtype, shape).permute(inverse(spec.order))
+    for (place, spec), ref in zip(wanted.items(), refs, strict=False):
+        nested = Value(emit, ref, spec.dtype, spec.nested_shape)
+        expected[place] = nested.permute(inverse(spec.order))
     return tree_unflatten(expected, result_structure)

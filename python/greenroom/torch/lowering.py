@@ -39,7 +39,7 @@ from greenroom.torch.nodes import (
 )
 from greenroom.torch.rewrites import rewrite
 from greenroom.torch.rules import Call, Declined, Rule, rule_for
-from greenroom.torch.specs import Sizes, Spec, UnsupportedGraph, inverse
+from greenroom.torch.specs import Sizes, Spec, UnsupportedGraph, inverse, last_offset
 from greenroom.torch.values import Emitter, Value, is_native
 
 if TYPE_CHECKING:
@@ -166,7 +166,7 @@ class Lowering:
             for name in ("size", "stride", "storage_offset")
         )
         start = (part.offset if offset is None else offset) - whole.offset
-        last = start + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        last = start + last_offset(shape, strides)
         inside = 0 in shape or 0 <= start <= last < whole.size
         if not (whole.is_dense and whole.dtype == part.dtype and inside):
             raise UnsupportedGraph(f'it addresses memory outside the elements of "{root.name}"')
@@ -176,9 +176,7 @@ class Lowering:
             return self._fit(rule(call, memory, shape, strides, start), result)
         memory = rule(call, memory, args[1], shape, strides, start)
         if part == whole:
-            return memory.reshape([whole.shape[a] for a in whole.order]).permute(
-                inverse(whole.order)
-            )
+            return memory.reshape(whole.nested_shape).permute(inverse(whole.order))
         return ops.strided.read(call, memory, part.shape, part.strides, part.offset - whole.offset)
 
 

@@ -21,6 +21,11 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def last_offset(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements lie between a view's first and its last."""
+    return sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+
+
 def inverse(permutation: Sequence[int]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 
@@ -47,6 +52,11 @@ class Spec:
         for place, axis in zip(free, sorted(free, key=lambda a: -self.strides[a]), strict=True):
             order[place] = axis
         return order
+
+    @property
+    def nested_shape(self) -> list[int]:
+        """The sizes from outermost to innermost."""
+        return [self.shape[axis] for axis in self.order]
 
     @property
     def is_dense(self) -> bool:

@@ -10,10 +10,11 @@ import torch
 from torch.fx import GraphModule, Node
 
 from greenroom._core import Engine, GraphBuilder
+from greenroom.torch.engines import run_into
 from greenroom.torch.lowering import Lowering
 from greenroom.torch.nodes import is_view
 from greenroom.torch.placement import Placement
-from greenroom.torch.specs import Sizes, Spec, inverse, row_major_strides
+from greenroom.torch.specs import Sizes, Spec, inverse, last_offset, row_major_strides
 
 
 def _dense(spec: Spec, order: Sequence[int]) -> Spec:
@@ -49,8 +50,9 @@ class _StageLowering(Lowering):
                 ready = spec.is_dense and spec.device == self._placement.device
                 ready = ready and not (tensor.is_neg() or tensor.is_complex())
         self.inputs.append((node, spec, ready))
-        shape = [spec.shape[axis] for axis in spec.order]
-        return self.emit.input(node.name, spec.dtype, shape).permute(inverse(spec.order))
+        return self.emit.input(node.name, spec.dtype, spec.nested_shape).permute(
+            inverse(spec.order)
+        )
 
 
 class Stage:
@@ -119,20 +121,14 @@ class Stage:
             torch.empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device=device)
             for _, spec, _ in self._outputs
         ]
-        on_gpu = device.type == "cuda"
-        self.session.run_raw(
-            [tensor.data_ptr() for tensor in inputs],
-            [tensor.data_ptr() for tensor in outputs],
-            on_device=on_gpu,
-            stream=torch.cuda.current_stream(device).cuda_stream if on_gpu else None,
-        )
+        run_into(self.session, inputs, outputs, device)
         for (node, _, gapped), tensor in zip(self._outputs, outputs, strict=True):
             values[node] = tensor if gapped is None else restrided(tensor, gapped)
 
 
 def restrided(tensor: torch.Tensor, spec: Spec) -> torch.Tensor:
     """A copy of `tensor` with `spec`'s strides and offset, which may leave gaps or overlap."""
-    reach = sum((size - 1) * step for size, step in zip(spec.shape, spec.strides, strict=True))
+    reach = last_offset(spec.shape, spec.strides)
     result = tensor.new_zeros(spec.offset + max(reach + 1, 0))
     result = result.as_strided(spec.shape, spec.strides, spec.offset)
     distinct = tuple(slice(None if step else 1) for step in spec.strides)

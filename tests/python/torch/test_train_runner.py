@@ -133,6 +133,16 @@ def test_save_takes_the_usual_batch_and_the_present_weights(tmp_path):
     torch.testing.assert_close(torch.as_tensor(loss), pair.loss_fn(pair.model(x), y).detach())
 
 
+def test_the_usual_batch_counts_its_steps_in_every_mode(tmp_path):
+    pair = Pair()
+    pair.train(3, lambda index: batch(index, rows=2))
+    pair.train(2)
+    pair.model.eval()
+    pair.train(2)
+    pair.step.save(tmp_path / "step.onnx")
+    assert greenroom.Session(tmp_path / "step.onnx").inputs[0].shape == (6, 5)
+
+
 def test_the_digits_example_passes_95_percent(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(EXAMPLE), "--save", str(tmp_path)])
     runpy.run_path(str(EXAMPLE), run_name="__main__")

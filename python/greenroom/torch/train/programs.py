@@ -103,7 +103,8 @@ class Programs:
     def prepare_usual(self) -> Program:
         """The latest program for the batch that was seen most often, whatever the mode is now."""
         programs = self.family.programs
-        call = max(programs, key=lambda program: program.runs).call
+        calls = [program.call for program in programs]
+        call = max(calls, key=lambda call: sum(each.runs for each in programs if each.call == call))
         usual = next(program for program in programs if program.call == call)
         is_current = (
             usual.settings[0] == optimizers.structure(self.optimizer)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import torch
 
 from greenroom._core import UnsupportedError
+from greenroom.torch.specs import last_offset
 from greenroom.torch.values import is_native
 
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -72,9 +73,7 @@ def check_disjoint(tensors: Mapping[str, torch.Tensor], written: set[str]) -> No
     """Each tensor becomes a variable of its own, so a write would no longer reach an alias."""
 
     def extent(tensor: torch.Tensor) -> tuple[int, int]:
-        last = sum(
-            (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
+        last = last_offset(tensor.shape, tensor.stride())
         return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
 
     spans = sorted((*extent(tensor), name) for name, tensor in tensors.items() if tensor.numel())

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from greenroom import _core
-from greenroom.torch import distributed
+from greenroom.torch import distributed, engines
 from greenroom.torch.train import batch, checkpoint, optimizers, refusal, replicas
 from greenroom.torch.train.graph import build_graph
 from greenroom.torch.train.programs import Program, Programs
@@ -34,17 +34,11 @@ class TrainStats:
 def _run(program: Program, tensors: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
     """The results are in PyTorch's memory, so that keeping them takes nothing from the budget."""
     inputs = [tensor.resolve_neg().contiguous() for tensor in tensors]
-    addresses = [tensor.data_ptr() for tensor in inputs]
     if device.type == "cpu":
-        results = program.session.run_raw(addresses)
+        results = program.session.run_raw([tensor.data_ptr() for tensor in inputs])
         return [torch.from_dlpack(result.capsule()).clone() for result in results]
     outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in program.results]
-    program.session.run_raw(
-        addresses,
-        [tensor.data_ptr() for tensor in outputs],
-        on_device=True,
-        stream=torch.cuda.current_stream(device).cuda_stream,
-    )
+    engines.run_into(program.session, inputs, outputs, device)
     return outputs
 
 
