@@ -12,6 +12,8 @@ def _flags(ctx, target):
     flags = [
         "-std=c++20",
         "-iquote.",
+        # Leaves out the stream operators of <chrono>, which nothing uses and take a second to parse.
+        "-D_GLIBCXX_CHRONO_IO_H",
         "--target=x86_64-conda-linux-gnu",
         "--gcc-toolchain=" + prefix,
         "--sysroot=" + prefix + "/x86_64-conda-linux-gnu/sysroot",

@@ -50,9 +50,8 @@ class _StageLowering(Lowering):
                 ready = spec.is_dense and spec.device == self._placement.device
                 ready = ready and not (tensor.is_neg() or tensor.is_complex())
         self.inputs.append((node, spec, ready))
-        return self.emit.input(node.name, spec.dtype, spec.nested_shape).permute(
-            inverse(spec.order)
-        )
+        nested = self.emit.input(node.name, spec.dtype, spec.nested_shape)
+        return nested.permute(inverse(spec.order))
 
 
 class Stage:
