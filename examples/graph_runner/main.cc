@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/overwrites.h"
 #include "examples/graph_runner/plan/page.h"
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/ranks.h"
@@ -48,6 +49,7 @@ Status Main(int argc, const char* const* argv) {
 
   GR_ASSIGN(const std::optional<Options> options, ParseCommandLine(argc, argv));
   if (!options) return {};
+  GR_TRY(CheckNoInputIsOverwritten(*options));
   if (options->command == "check") return CheckCommand(*options);
   if (options->command == "inspect") return InspectCommand(*options);
   if (options->command == "plan") return PlanCommand(*options);
@@ -80,6 +82,10 @@ int ExitStatus(StatusCode code) {
 void Print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
 void Remark(std::string_view line) {
+  // A sweep prepares its model once for each budget.
+  thread_local std::string previous;
+  if (line == previous) return;
+  previous = line;
   std::fflush(stdout);
   std::fputs(Format("greenroom: {}\n", line).c_str(), stderr);
 }

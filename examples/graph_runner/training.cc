@@ -57,13 +57,6 @@ Status Training::CheckCheckpointPath() const {
   // It finds a path that cannot be written before any work is lost, and clears what a kill left.
   if (const Status writable = ReplacementFile::Begin(path).status(); !writable.ok())
     return InvalidArgument("--checkpoint: {}", writable.message());
-  std::error_code unreadable;
-  if (std::filesystem::equivalent(path, options_.model, unreadable))
-    return InvalidArgument("--checkpoint would overwrite the model");
-  for (const std::string& input : options_.inputs) {
-    if (std::filesystem::equivalent(path, input.substr(input.find('=') + 1), unreadable))
-      return InvalidArgument("--checkpoint would overwrite an input");
-  }
   return {};
 }
 

@@ -24,6 +24,18 @@ def _options(given: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name in wanted}
 
 
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], np.ndarray)
+
+
+def _declared(name: str, value: Any) -> onnx.ValueInfoProto:
+    if _is_sequence(value):
+        element = helper.np_dtype_to_tensor_dtype(value[0].dtype)
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    element = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.make_tensor_value_info(name, element, value.shape)
+
+
 class PreparedModel(BackendRep):
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -66,17 +78,17 @@ class GreenroomBackend(Backend):
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Runs one node at `opset_version`, by default the newest that defines its op."""
+        """Runs one node at `opset_version`, by default the newest that defines its op.
+
+        A list of arrays is a sequence.
+        """
         names = [name for name in node.input if name]
         given = inputs if isinstance(inputs, dict) else dict(zip(names, inputs, strict=True))
-        arrays = {name: np.asarray(value) for name, value in given.items()}
+        values = {name: v if _is_sequence(v) else np.asarray(v) for name, v in given.items()}
         graph = helper.make_graph(
             [node],
             node.op_type,
-            [
-                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-                for n, a in arrays.items()
-            ],
+            [_declared(name, value) for name, value in values.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
         version = kwargs.get("opset_version")
@@ -86,7 +98,7 @@ class GreenroomBackend(Backend):
         model = helper.make_model_gen_version(
             graph, opset_imports=[helper.make_opsetid(node.domain, version)]
         )
-        return cls.prepare(model, device, **kwargs).run(arrays)
+        return cls.prepare(model, device, **kwargs).run(values)
 
 
 is_compatible = GreenroomBackend.is_compatible

@@ -33,6 +33,9 @@ def test_a_node_and_a_model_run_directly():
     node = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
     assert greenroom.backend.run_node(node, [x, np.float32(2)])["y"].max() == 2
     assert greenroom.backend.run_model(affine(), x)[0].sum() == 36
+    node = onnx.helper.make_node("ConcatFromSequence", ["parts"], ["y"], axis=0)
+    joined = greenroom.backend.run_node(node, [[x, x[:1]]])["y"]
+    np.testing.assert_array_equal(joined, np.concatenate([x, x[:1]]))
 
 
 def test_options_take_effect_or_are_named():

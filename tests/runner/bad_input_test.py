@@ -18,6 +18,25 @@ class BadInput(RunnerTest):
     def refused(self, model, *says):
         self.greenroom("run", self.save(model), "--random-inputs", status=2, says=says)
 
+    def test_no_flag_overwrites_the_model_or_an_input(self):
+        model = self.save(make_model([node("Neg", ["x"], ["y"])], X))
+        np.save(self.folder / "x.npy", np.ones(2, np.float32))
+        (self.folder / "link").symlink_to(model)
+        before = model.read_bytes()
+        for command, flag in [
+            ("run", "--checkpoint"),
+            ("run", "--trace"),
+            ("bench", "--allocation-trace"),
+            ("inspect", "--dot"),
+            ("inspect", "--html"),
+            ("sweep", "--svg"),
+            ("plan", "--output"),
+        ]:
+            for path, victim in [("link", "the model"), ("x.npy", "an input")]:
+                says = [f"{flag} would overwrite {victim}"]
+                self.greenroom(command, model, "--input=x=x.npy", flag, path, status=2, says=says)
+        self.assertEqual(model.read_bytes(), before)
+
     def test_files_that_are_not_models(self):
         whole = MODEL.read_bytes()
         files = {

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from greenroom.torch import fused_ops, ops  # noqa: F401 (`ops` fills the table of rules)
 from greenroom.torch.capture import can_fuse, next_draw
@@ -33,6 +34,12 @@ _MORE = (
 )
 # These would only become other ops that we lack.
 _KEPT_WHOLE = (aten.mvlgamma, aten.special_log_ndtr)
+# PyTorch's formulas for these divide a Python number by the count of elements.
+_MEAN_GRADIENTS = (
+    aten.huber_loss_backward.default,
+    aten.mse_loss_backward.default,
+    aten.smooth_l1_loss_backward.default,
+)
 
 
 def _uniform(size: Any, device: torch.device) -> torch.Tensor:
@@ -100,9 +107,18 @@ def _native_dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:
     return x * kept * (1 / (1 - ratio) if ratio < 1 else 0), kept
 
 
+def _unless_empty(gradient: Callable[..., Any]) -> Callable[..., Any]:
+    def op(dloss: torch.Tensor, x: torch.Tensor, *args: Any) -> Any:
+        is_empty = statically_known_true(x.numel() == 0)
+        return torch.empty_like(x) if is_empty else gradient(dloss, x, *args)
+
+    return op
+
+
 @functools.cache
 def _table() -> dict[Any, Callable[..., Any]]:
     table = {**_core_aten_decompositions_post_autograd(), **get_decompositions(_MORE)}
+    table |= {op: _unless_empty(table[op]) for op in _MEAN_GRADIENTS}
     return {
         op: decomposition
         for op, decomposition in table.items()

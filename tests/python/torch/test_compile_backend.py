@@ -132,6 +132,15 @@ def test_ops_that_have_no_opinfo():
     assert_same_as_eager(function, randn(3, 4), randn(3, 1))
 
 
+@pytest.mark.parametrize("rows", [0, 3])
+def test_a_mean_loss_takes_an_empty_batch_too(rows):
+    def function(x, y):
+        losses = (functional.mse_loss, functional.smooth_l1_loss, functional.huber_loss)
+        return [loss(x, y) for loss in losses]
+
+    assert_same_as_eager(function, randn(rows, 2), randn(rows, 2))
+
+
 def test_float64_keeps_its_numbers_exact():
     x = torch.rand(5, dtype=torch.float64) - 0.5
     results = compile_whole(lambda x: (x * 0.1, functional.leaky_relu(x, 0.1), x.clamp(max=0.1)))(x)

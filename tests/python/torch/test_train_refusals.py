@@ -8,6 +8,7 @@ import pytest
 import torch
 from greenroom.torch import TrainStep, UnsupportedStepError
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from train_pair import Pair, adamw, assert_same_bits, batch, small_net, snapshot
 
 mse = nn.functional.mse_loss
@@ -74,6 +75,7 @@ def test_hooks_are_refused_whenever_they_are_added():
         (model[0].bias.register_hook, "0.bias has a gradient hook"),
         (model[0].bias.register_post_accumulate_grad_hook, "0.bias has a gradient hook"),
         (pair.optimizer.register_step_post_hook, "optimizer has a step hook"),
+        (register_optimizer_step_pre_hook, "optimizer has a step hook"),
         (nn.modules.module.register_module_forward_hook, "global module hook"),
     ]:
         with register(hook), pytest.raises(UnsupportedStepError, match=message):

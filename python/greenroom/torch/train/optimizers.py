@@ -7,6 +7,7 @@ import inspect
 from typing import Any
 
 import torch
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from greenroom.torch.train.refusal import UnsupportedStepError
 
@@ -52,7 +53,7 @@ def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
         )
     if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
         raise UnsupportedStepError("optimizer.step was replaced, and would not be called")
-    if any(step_hooks(optimizer)):
+    if has_step_hooks(optimizer):
         raise UnsupportedStepError("the optimizer has a step hook, which would not be called")
     if any(group["differentiable"] for group in optimizer.param_groups):
         raise UnsupportedStepError("an optimizer with differentiable=True is not supported")
@@ -61,8 +62,12 @@ def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
         raise UnsupportedStepError("a parameter appears twice in the optimizer")
 
 
-def step_hooks(optimizer: torch.optim.Optimizer) -> list[dict[int, Any]]:
-    return [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
+def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    """Its own or global ones. The profiler's only counts steps."""
+    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
+        return True
+    hooks = (*_global_optimizer_pre_hooks.values(), *_global_optimizer_post_hooks.values())
+    return any(getattr(hook, "__module__", "") != "torch.profiler" for hook in hooks)
 
 
 def parameters(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:

@@ -127,7 +127,7 @@ class Programs:
                 for group in self.optimizer.param_groups
                 for requires_grad, before, after in map(_autograd_settings, group["params"])
             ],
-            any(optimizers.step_hooks(self.optimizer)),
+            optimizers.has_step_hooks(self.optimizer),
             torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
         ]
 
