@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstdint>
 
 HWY_BEFORE_NAMESPACE();
@@ -77,12 +78,11 @@ HWY_INLINE void ForEachVector(std::int64_t count, const Body& body) {
   if (at < count) body(Tail<D>{at, static_cast<size_t>(count - at)});
 }
 
-// The exponential for softmaxes, whose arguments are at most about 0. It keeps NaN, and gives 0
-// where the result would be subnormal, since products with those are slow.
+// exp(x) as a factor near 1, and a power of two whose biased exponent is in the second's lowest
+// bits.
 template <class V>
-HWY_INLINE V ExpOfNonPositive(V x) {
+HWY_INLINE std::array<V, 2> SplitExponential(V x) {
   using T = hn::TFromV<V>;
-  const Tag<T> tag;
   constexpr bool kSingle = sizeof(T) == 4;
   // Adding this leaves the biased exponent of the nearest power of two in the lowest bits.
   const V rounder = Splat<T>(kSingle ? 0x1.8p23 + 127 : 0x1.8p52 + 1023);
@@ -99,6 +99,17 @@ HWY_INLINE V ExpOfNonPositive(V x) {
     coefficient *= degree;
     series = hn::MulAdd(series, rest, Splat<T>(degree <= 2 ? 1 : coefficient));
   }
+  return {series, rounded};
+}
+
+// The exponential for softmaxes, whose arguments are at most about 0. It keeps NaN, and gives 0
+// where the result would be subnormal, since products with those are slow.
+template <class V>
+HWY_INLINE V ExpOfNonPositive(V x) {
+  using T = hn::TFromV<V>;
+  const Tag<T> tag;
+  constexpr bool kSingle = sizeof(T) == 4;
+  const auto [series, rounded] = SplitExponential(x);
   const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), rounded);
   const V scale = hn::BitCast(tag, hn::ShiftLeft<hwy::MantissaBits<T>()>(bits));
   return hn::IfThenZeroElse(x < Splat<T>(kSingle ? -86 : -707), series * scale);

@@ -1,5 +1,7 @@
 #include "device/cpu/vector_math.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "device/cpu/element_functions.h"
@@ -30,8 +32,19 @@ HWY_INLINE V Select(hn::Mask<D> mask, V then, V otherwise) {
 }
 HWY_INLINE V Saturate(V x) { return Select(x < K(0), K(0), Select(x > K(1), K(1), x)); }
 
+// The power of two comes in halves, so that the result can be subnormal or infinite.
+HWY_INLINE V Exp(V x) {
+  const hn::RebindToSigned<D> integers;
+  const auto [fraction, rounded] = SplitExponential(Clamped(x, -104, 89));
+  // Twice the bias is in the sum, and so once in each half.
+  const auto sum =
+      (hn::BitCast(integers, rounded) + hn::Set(integers, 127)) & hn::Set(integers, 511);
+  const auto half = hn::ShiftRight<1>(sum);
+  return fraction * hn::BitCast(kTag, hn::ShiftLeft<23>(half)) *
+         hn::BitCast(kTag, hn::ShiftLeft<23>(sum - half));
+}
+
 // Highway's functions leave NaN, infinities and large arguments to the caller.
-HWY_INLINE V Exp(V x) { return Select(x == x, hn::Exp(kTag, hn::Min(x, K(100))), x); }
 HWY_INLINE V Tanh(V x) { return Select(x == x, hn::Tanh(kTag, x), x); }
 HWY_INLINE V Log(V x) {
   const V positive = Select(x < K(HUGE_VAL), hn::Log(kTag, x), x);
@@ -52,16 +65,16 @@ HWY_INLINE V Polynomial(V x, const float (&coefficients)[kCount]) {
   return sum;
 }
 
-// Chebyshev interpolants of erf(x) / x in x * x below 1, and of log(erfc(x)) in x - 1 from 1 to 4.
+// The best fit to erf(x) / x among quotients of this degree in x * x, as far as erf(x) is not 1 in
+// float32. With rounding it is within 4e-7 of the function.
 HWY_INLINE V Erf(V x) {
-  constexpr float kNear[] = {1.12837917F,    -0.376126267F,    0.112835947F,   -0.026854212F,
-                             0.00518908742F, -0.000801686429F, 7.87587508e-05F};
-  constexpr float kFar[] = {-1.84960551F,    -2.6389677F,      -0.843104742F,
-                            -0.0415757404F,  0.010077808F,     -0.00205430096F,
-                            0.000320239568F, -3.29608318e-05F, 1.63715145e-06F};
+  constexpr float kAbove[] = {1.12837911F,    0.190406978F,    0.0527487956F,
+                              0.00376564008F, 0.000284883427F, 2.05008587e-06F};
+  constexpr float kBelow[] = {
+      1, 0.502076507F, 0.11410933F, 0.0149692632F, 0.00116254145F, 3.80917372e-05F};
   const V size = hn::Abs(x);
-  const V far = K(1) - ExpOfNonPositive(Polynomial(hn::Min(size, K(4.2)) - K(1), kFar));
-  return Select(size >= K(1), hn::CopySignToAbs(far, x), x * Polynomial(x * x, kNear));
+  const V near = size * Polynomial(x * x, kAbove) / Polynomial(x * x, kBelow);
+  return hn::CopySignToAbs(Select(size >= K(3.92), K(1), hn::Min(K(1), near)), x);
 }
 
 // For the functions whose hard cases are better left to the C library.
@@ -95,6 +108,7 @@ GR_FROM_LIBRARY(Erfc, erfcf)
 
 #define GR_FORMULA(name, operands, formula)                                        \
   struct name##Formula {                                                           \
+    static constexpr Opcode kOpcode = Opcode::k##name;                             \
     static constexpr size_t kOperands = operands;                                  \
     static HWY_INLINE V Apply(V a, [[maybe_unused]] V b, [[maybe_unused]] V c,     \
                               [[maybe_unused]] V alpha, [[maybe_unused]] V beta) { \
@@ -117,11 +131,35 @@ HWY_NOINLINE void StoreTail(V values, float* to, size_t count) {
   }
 }
 
+constexpr size_t kTogether = 4;
+
+// These are long chains of steps that each wait for the last. The processor looks only a few dozen
+// instructions ahead, so several vectors go side by side, and the compiler interleaves them.
+constexpr bool IsLongChain(Opcode opcode) {
+  using enum Opcode;
+  return std::ranges::count(std::array{kExp, kTanh, kErf, kSigmoid, kSwish, kGelu, kGeluGrad,
+                                       kGeluTanh, kGeluTanhGrad},
+                            opcode) > 0;
+}
+
 template <class Formula>
 void Map(const float* a, const float* b, const float* c, float* out, size_t count, float alpha,
          float beta) {
   constexpr size_t kOperands = Formula::kOperands;
   size_t i = 0;
+  if constexpr (IsLongChain(Formula::kOpcode)) {
+    for (; i + kTogether * kLanes <= count; i += kTogether * kLanes) {
+      V results[kTogether];
+      HWY_UNROLL(4)
+      for (size_t j = 0; j < kTogether; ++j) {
+        const V x = hn::LoadU(kTag, a + i + j * kLanes);
+        const V y = kOperands > 1 ? hn::LoadU(kTag, b + i + j * kLanes) : x;
+        results[j] = Formula::Apply(x, y, x, K(alpha), K(beta));
+      }
+      HWY_UNROLL(4)
+      for (size_t j = 0; j < kTogether; ++j) hn::StoreU(results[j], kTag, out + i + j * kLanes);
+    }
+  }
   for (; i + kLanes <= count; i += kLanes) {
     const V x = hn::LoadU(kTag, a + i);
     const V y = kOperands > 1 ? hn::LoadU(kTag, b + i) : x;
