@@ -36,34 +36,50 @@ class Depthwise {
       const std::int64_t line = (first + done) / x.output;
       const std::int64_t window = (first + done) % x.output;
       const WindowAxis::Range down = y.TapsInside(line % y.output);
-      const WindowAxis::Range across = x.TapsInside(window);
-      const bool inside = down.size() > 0 && across.size() > 0;
       const std::int64_t row = line / y.output * y.input + y.InputAt(line % y.output, down.begin);
-      const std::int64_t pixel = inside ? row * x.input + x.InputAt(window, across.begin) : 0;
-      const std::int64_t tap = inside ? down.begin * x.taps + across.begin : 0;
-      const std::int64_t windows =
-          across.size() == x.taps ? std::min(whole_.end - window, count - done) : 1;
-      loops_.convolve({.windows = windows,
+      DepthwiseRun run{.windows = std::min(x.output - window, count - done),
                        .channels = channels_,
-                       .taps_down = inside ? down.size() : 0,
-                       .taps_across = across.size(),
-                       .in = args.in<float>(0) + pixel * channels_,
+                       .taps_down = down.size(),
+                       .in = args.in<float>(0),
                        .in_down = y.dilation * x.input * channels_,
                        .in_across = x.dilation * channels_,
                        .in_window = x.stride * channels_,
-                       .weights = args.in<float>(weights_) + tap * channels_,
+                       .weights = args.in<float>(weights_),
                        .weights_down = x.taps * channels_,
                        .bias = args.in<float>(weights_ + 1),
                        .clamp = clamp,
                        .out = to + done * stride,
-                       .out_window = stride});
-      done += windows;
+                       .out_window = stride};
+      if (down.size() > 0) {
+        run.in += row * x.input * channels_;
+        run.weights += down.begin * run.weights_down;
+      }
+      if (slide_ != nullptr) {
+        slide_({run, x.InputAt(window, 0), x.input});
+      } else {
+        NarrowToSameTaps(window, run);
+        loops_.convolve(run);
+      }
+      done += run.windows;
     }
   }
 
  private:
+  // Keeps those of the run's windows that have the first one's taps inside the image.
+  void NarrowToSameTaps(std::int64_t window, DepthwiseRun& run) const {
+    const WindowAxis& x = axes_[2];
+    const WindowAxis::Range across = x.TapsInside(window);
+    run.windows = across.size() == x.taps ? std::min(whole_.end - window, run.windows) : 1;
+    run.taps_across = across.size();
+    if (across.size() == 0) return;
+    run.in += x.InputAt(window, across.begin) * channels_;
+    run.weights += across.begin * channels_;
+  }
+
   DepthwiseLoops loops_ = DepthwiseLoops::Get();
   WindowAxes axes_;
+  DepthwiseLoops::Slide slide_ =
+      axes_[2].dilation == 1 ? loops_.find_slide(axes_[2].taps, axes_[2].stride) : nullptr;
   WindowAxis::Range whole_ = axes_[2].WholeWindows();
   std::int64_t channels_;
   size_t weights_;

@@ -26,12 +26,23 @@ struct DepthwiseRun {
   std::int64_t out_window;
 };
 
+// Neighbouring windows of a line, whose taps lie side by side and may stick out of its ends.
+struct DepthwiseLine {
+  DepthwiseRun run;  // `in` and `weights` are at the start of a row, and `in_window` is not used.
+  std::int64_t first_column;  // Of the first window's first tap.
+  std::int64_t columns;       // Of the image.
+};
+
 // Vectorised for this processor.
 struct DepthwiseLoops {
   static DepthwiseLoops Get();
 
   std::int64_t lanes;
   void (*convolve)(const DepthwiseRun& run);
+  // The same sums with each pixel read once for several windows. Null unless the window is a usual
+  // one.
+  using Slide = void (*)(const DepthwiseLine& line);
+  Slide (*find_slide)(std::int64_t taps_across, std::int64_t stride);
 };
 
 }  // namespace greenroom::cpu
