@@ -16,6 +16,9 @@ namespace {
 // The sums of a tile, six rows of this many vectors, take three quarters of the registers.
 constexpr int kWidestTile = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 
+// The processor does not foresee pieces of rows, so a copy asks for them this early.
+constexpr std::int64_t kRowsAhead = 8;
+
 HWY_INLINE std::int64_t OffsetInPanels(std::int64_t column, std::int64_t panel_stride) {
   return column / kColumnPadding * panel_stride + column % kColumnPadding;
 }
@@ -166,6 +169,9 @@ void Copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, st
       done_columns = columns / 4 * 4;
     }
     for (std::int64_t c = 0; c < done_columns; c += 4) {
+      for (std::int64_t ahead = c + kRowsAhead; ahead < std::min(c + kRowsAhead + 4, columns);
+           ++ahead)
+        Prefetch(from.From(0, ahead).data, rows);
       for (std::int64_t r = 0; r < done_rows; r += 4) {
         TransposeFour(from.From(r, c).data, from.column_stride, to + r * stride + c, stride);
       }
@@ -183,6 +189,7 @@ void PackPanels(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* 
                 std::int64_t stride) {
   const std::int64_t whole = from.column_stride == 1 ? columns / kColumnPadding : 0;
   for (std::int64_t r = 0; r < rows && whole > 0; ++r) {
+    if (r + kRowsAhead < rows) Prefetch(from.From(r + kRowsAhead, 0).data, columns);
     for (std::int64_t panel = 0; panel < whole; ++panel) {
       HWY_UNROLL(8)
       for (Whole<Tag<T>> place{0}; place.at < kColumnPadding; place.at += kLanesOf<T>) {
