@@ -11,6 +11,8 @@ namespace greenroom {
 namespace {
 
 constexpr Bytes kSmallestStreamed = Bytes::KiB(4);
+constexpr Bytes kLeastForThrift = Bytes::MiB(128);
+constexpr double kTimeForSaving = 0.05;  // A fifth of the memory is worth a hundredth of the time.
 constexpr Bytes kHopeless(std::uint64_t{1} << 56);
 
 Bytes Scaled(Bytes size, double factor) {
@@ -69,6 +71,8 @@ class Fitter {
     for (int streams = must_swap ? 1 : resources_.compute_streams; streams > 0; streams /= 2) {
       plain = Place(graph_, streams);
       refusal = Check(graph_, plain);
+      if (std::optional<Attempt> thrifty = must_swap ? std::nullopt : Thrifty(plain))
+        return Adopt(*std::move(thrifty));
       if (refusal.ok() && !must_swap) return plain;
       if (plain.schedule.streams.size() == 1) break;
     }
@@ -104,6 +108,30 @@ class Fitter {
   Fitted Adopt(Attempt attempt) {
     graph_ = std::move(attempt.graph);
     return std::move(attempt.fitted);
+  }
+
+  // A large training step computes again what costs next to nothing, such as an activation, rather
+  // than keep it. That is then the time that slowdowns are counted from.
+  std::optional<Attempt> Thrifty(const Fitted& plain) const {
+    const Bytes arena = plain.plan.devices[kPrimaryDevice].scratch;
+    if (arena < kLeastForThrift || arena >= kHopeless || plain.schedule.streams.size() > 1 ||
+        graph_.variables.empty())
+      return std::nullopt;
+    const BudgetProblem problem = PoseBudgetProblem(
+        graph_, devices_.front()->device().info().alignment, resources_.threads, std::nullopt);
+    double nanoseconds = 0;
+    for (const BudgetProblem::Task& task : problem.tasks) nanoseconds += task.nanoseconds;
+    for (const double saving : {0.3, 0.2, 0.1}) {
+      const std::optional<BudgetPlan> plan = PlanBudget(problem, Scaled(arena, 1 - saving));
+      if (!plan || plan->extra_nanoseconds > kTimeForSaving * saving * nanoseconds) continue;
+      Attempt attempt{ApplyBudgetPlan(graph_, *plan, std::nullopt)};
+      attempt.fitted = Place(attempt.graph, 1);
+      if (attempt.fitted.plan.devices[kPrimaryDevice].scratch < arena &&
+          Check(attempt.graph, attempt.fitted).ok())
+        return attempt;
+      break;
+    }
+    return std::nullopt;
   }
 
   void Prepare(const DeviceMemory& memory) {
