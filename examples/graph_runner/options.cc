@@ -52,6 +52,8 @@ void AddEngineFlags(CLI::App& command, Options& options, Raw& raw) {
                   "Where a model on the CPU may swap to fit the budget")
       ->type_name("DIR");
   command.add_flag("--tf32", options.engine.allow_tf32, "Let a GPU multiply float32 as TF32");
+  command.add_flag("--bfloat16", options.compile.bfloat16,
+                   "Let the CPU multiply by float32 weights in bfloat16");
   command.add_flag("--verbose", raw.verbose, "Log each stage of compilation");
 }
 

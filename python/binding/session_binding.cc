@@ -58,6 +58,8 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
       options.granularity = ToGranularity(As<std::string>(value, name));
     } else if (name == "fusion") {
       options.fusion = As<bool>(value, name);
+    } else if (name == "bfloat16") {
+      options.bfloat16 = As<bool>(value, name);
     } else if (name == "record_trace") {
       options.record_trace = As<bool>(value, name);
     } else if (name == "dynamic_shapes") {

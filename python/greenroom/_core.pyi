@@ -179,6 +179,7 @@ class _CompileOptions(TypedDict, total=False):
     device: str  # "cpu", "cuda:0"
     granularity: Literal["segment", "kernel"]
     fusion: bool
+    bfloat16: bool
     dims: Mapping[str, int]
     input_shapes: Mapping[str, Sequence[int]]
     constant_inputs: Mapping[str, _TensorLike]

@@ -101,6 +101,7 @@ class Session:
         dims: fixes dimensions that the model only names.
         cached_shapes: how many compilations for different shapes are kept.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
+        bfloat16: rounds both sides of products with float32 weights to bfloat16, for speed.
         record_trace: keeps what `trace_json` needs.
         process_group: the group of torch.distributed that the model's collectives reach.
     """
@@ -118,6 +119,7 @@ class Session:
         granularity: Literal["segment", "kernel"] = "segment",
         fusion: bool = True,
         allow_tf32: bool = False,
+        bfloat16: bool = False,
         record_trace: bool = False,
         process_group: Any = None,
     ) -> None:
@@ -148,6 +150,7 @@ class Session:
             dims=dict(dims or {}),
             granularity=granularity,
             fusion=fusion,
+            bfloat16=bfloat16,
             record_trace=record_trace,
             dynamic_shapes=True,
             cached_shapes=cached_shapes,

@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 #define GR_ABI_VERSION 1  /* In the library's soname. Another version is another interface. */
-#define GR_ABI_REVISION 1 /* Grows with each addition. */
+#define GR_ABI_REVISION 2 /* Grows with each addition. */
 #define GR_MAX_RANK 32
 
 /* The library's GR_ABI_REVISION. */
@@ -271,6 +271,8 @@ typedef struct GrCompileOptions {
   /* Averages over the ranks whatever would make their variables differ. */
   uint32_t data_parallel;
   uint32_t shard_optimizer; /* With that, a rank keeps only its part of the optimizer's state. */
+  /* Rounds both sides of float32 products with constant matrices to bfloat16. Since revision 2. */
+  uint64_t bfloat16;
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
