@@ -97,6 +97,15 @@ std::vector<TensorInfo> Session::variables() const {
 
 bool Session::is_dynamic() const { return state_->dynamic != nullptr; }
 
+bool Session::decides_shapes(size_t input) const {
+  if (!is_dynamic()) return false;
+  const StepBlock& block = *state_->dynamic->block;
+  // A sole stage has the same inputs, and knows which of their readers were dropped as unused.
+  const std::vector<InputSpec>& specs =
+      block.is_one_stage ? block.input_specs : state_->dynamic->executor.inputs();
+  return input < specs.size() && specs[input].decides_shapes;
+}
+
 Result<std::vector<Tensor>> Session::Run(std::vector<Tensor> inputs, RunOptions options) {
   const auto run = std::make_shared<greenroom::Run>(std::move(inputs), nullptr, std::move(options));
   GR_TRY(state_->RunToEnd(run));

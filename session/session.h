@@ -80,6 +80,9 @@ class Session {
   std::vector<TensorInfo> outputs() const;
   std::vector<TensorInfo> variables() const;
   bool is_dynamic() const;
+  // Whether a run reads the values of that one of inputs() to learn shapes. Such an input must be
+  // on the host, even with DeviceInterop::inputs_on_device, which then speaks of the others.
+  bool decides_shapes(size_t input) const;
 
   // `inputs` are in the order of inputs(). These return the last step's outputs.
   Result<std::vector<Tensor>> Run(std::vector<Tensor> inputs, RunOptions options = {});

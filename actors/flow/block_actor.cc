@@ -119,11 +119,9 @@ Result<bool> BlockActor::StartStage(const BlockStep& step, FlowValues arguments)
   inputs.reserve(arguments.size());
   for (FlowValue& argument : arguments) {
     const InputSpec& spec = specs[inputs.size()];
-    if (on_device && spec.decides_shapes)
-      return InvalidArgument("input {} decides shapes, so it must be on the host",
-                             Quoted(spec.name));
+    const bool on_host = !on_device || spec.decides_shapes;
     Result<Tensor> tensor = AsTensor(std::move(argument));
-    if (tensor.ok() && !on_device) tensor = flow().host.Dense(*std::move(tensor));
+    if (tensor.ok() && on_host) tensor = flow().host.Dense(*std::move(tensor));
     if (!tensor.ok()) return tensor.status().In("the value " + Quoted(spec.name));
     inputs.push_back(*std::move(tensor));
   }

@@ -84,7 +84,7 @@ void CheckCount(size_t given, const std::vector<TensorInfo>& ports, const char* 
 }
 
 bool OnDevice(const std::vector<Array>& arrays) {
-  return !arrays.empty() && !arrays.front().on_host();
+  return !std::ranges::all_of(arrays, &Array::on_host);
 }
 
 // The step can wait for one stream, which must order it with the producers of all its tensors.
@@ -203,13 +203,17 @@ std::vector<Array> BoundSession::ImportAll(nb::handle sources, const std::vector
   CheckCount(items.size(), ports, kind);
   std::vector<Array> arrays;
   arrays.reserve(ports.size());
+  std::optional<bool> on_host;  // Where those are that decide no shapes.
   const auto append = [&](nb::handle item) -> Status {
     GR_ASSIGN(Array array, Import(item));
     if (!array.on_host() && MemoryName(array.device) != MemoryName(memory_))
       return InvalidArgument("it is on {}, and the session on {}", MemoryName(array.device),
                              device_);
-    if (!arrays.empty() && array.on_host() != arrays.front().on_host())
+    if (&ports == &inputs_ && Get()->decides_shapes(arrays.size())) {
+      if (!array.on_host()) return InvalidArgument("it decides shapes, so it must be on the host");
+    } else if (std::exchange(on_host, array.on_host()) == !array.on_host()) {
       return InvalidArgument("the {}s must be all on the host or all on the device", kind);
+    }
     arrays.push_back(std::move(array));
     return {};
   };
@@ -233,11 +237,15 @@ nb::list BoundSession::Run(nb::handle inputs, nb::handle outputs,
   }
 
   const bool from_device = OnDevice(given);
-  // What decides shapes is read, so it must not be on the device.
-  if (timeout && !(from_device && unpredictable_)) {
+  if (timeout) {
     std::vector<Tensor> tensors;
     tensors.reserve(given.size());
-    for (const Array& array : given) tensors.push_back(array.tensor);
+    // Without storage, what is on the device gives only its type.
+    for (const Array& array : given) {
+      const Tensor& tensor = array.tensor;
+      tensors.push_back(
+          array.on_host() ? tensor : Tensor(tensor.dtype(), Layout::Dense(tensor.dims()), nullptr));
+    }
     Check(WithoutGil([&, session = Get()] { return session->Prepare(tensors); }));
   }
   RunOptions options = WithTimeout({.steps = steps}, timeout);

@@ -66,6 +66,13 @@ Result<Request> ReadRequest(const GrSession* session, const DLTensor* inputs, si
 
   GR_ASSIGN(options.interop.inputs_on_device,
             BorrowAll(*session, inputs, input_count, "inputs", request.inputs));
+  const std::vector<TensorInfo>& taken = session->ports[GR_INPUTS].infos;
+  for (size_t i = 0; options.interop.inputs_on_device && i < taken.size(); ++i) {
+    if (session->session.decides_shapes(i)) {
+      return InvalidArgument("input {} decides shapes, so it must be on the host",
+                             Quoted(taken[i].name));
+    }
+  }
   GR_ASSIGN(const bool outputs_on_device, BorrowAll(*session, given.outputs, given.output_count,
                                                     "output buffers", options.outputs));
   const std::vector<TensorInfo>& ports = session->ports[GR_OUTPUTS].infos;

@@ -191,6 +191,51 @@ TEST_CASE("a run follows the host's stream or event, and gives it a completion e
   call(cu.cuDevicePrimaryCtxRelease(0));
 }
 
+TEST_CASE("inputs on the device may come beside one on the host that decides shapes") {
+  EmulatedGpus gpus;
+  GraphBuilder g;
+  const auto x = g.Input("x", DType::kFloat32, {6});
+  g.Output("y", g.Op("Reshape", {g.Op("Add", {x, x}), g.Input("shape", DType::kInt64, {2})}));
+  Session session =
+      Ok(EmulatedEngine(gpus).Compile(Ok(g.Build()), {.device = "cuda", .dynamic_shapes = true}));
+  CHECK_FALSE(session.decides_shapes(0));
+  CHECK(session.decides_shapes(1));
+
+  const cuda::Api& cu = gpus.api();
+  const auto call = [](CUresult result) { REQUIRE(result == CUDA_SUCCESS); };
+  constexpr size_t kSize = 6 * sizeof(float);
+  CUcontext context = nullptr;
+  CUstream stream = nullptr;
+  CUdeviceptr memory = 0;
+  void* pinned = nullptr;
+  call(cu.cuDevicePrimaryCtxRetain(&context, 0));
+  call(cu.cuCtxPushCurrent(context));
+  call(cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+  call(cu.cuMemAlloc(&memory, kSize));
+  call(cu.cuMemHostAlloc(&pinned, kSize, 0));
+  std::fill_n(static_cast<float*>(pinned), 6, 4.0F);
+  call(cu.cuMemcpyHtoDAsync(memory, pinned, kSize, stream));
+  const Tensor input(DType::kFloat32, Layout::Dense({6}),
+                     {std::bit_cast<std::byte*>(memory), [](void*) {}});
+
+  for (const Dims& dims : {Dims{2, 3}, Dims{6, 1}, Dims{2, 3}}) {
+    // A view with gaps, which only the host could gather.
+    const Tensor shape =
+        Ok(Tensor::From<std::int64_t>({3}, {dims[0], 0, dims[1]})).View({{2}, {2}});
+    const std::vector<Tensor> outputs =
+        Ok(session.Run({input, shape}, {.interop = {.stream = stream, .inputs_on_device = true}}));
+    CHECK(outputs[0].dims() == dims);
+    CHECK(AllAre(outputs, 8));
+  }
+
+  call(cu.cuStreamSynchronize(stream));
+  call(cu.cuMemFreeHost(pinned));
+  call(cu.cuMemFree(memory));
+  call(cu.cuStreamDestroy(stream));
+  call(cu.cuCtxPopCurrent(&context));
+  call(cu.cuDevicePrimaryCtxRelease(0));
+}
+
 TEST_CASE("out of memory ends the run with a report, and the next run works") {
   EmulatedGpus gpus({.virtual_memory = GENERATE(true, false)});
   Session session = Ok(EmulatedEngine(gpus).Compile(Chain(3, 64), kUnfused));
