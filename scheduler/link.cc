@@ -4,16 +4,38 @@
 
 #include "actors/variable_store.h"
 #include "base/errors.h"
+#include "scheduler/stored_buffers.h"
 
 namespace greenroom {
 namespace {
 
-Status Fill(const Buffer& buffer, Device& device, bool host_accessible, std::byte* address) {
-  if (host_accessible) return buffer.fill(address);
+Status Fill(Buffer& buffer, Device& device, bool host_accessible, std::byte* address) {
+  if (host_accessible) return FillForGood(buffer, address);
   GR_ASSIGN(const Tensor staged,
             Tensor::Allocate({DType::kUint8, {static_cast<std::int64_t>(buffer.size.count())}}));
-  GR_TRY(buffer.fill(staged.data()));
+  GR_TRY(FillForGood(buffer, staged.data()));
   return CopyAndWait(device, address, staged.data(), buffer.size, CopyDirection::kHostToDevice);
+}
+
+// A weight is in memory twice while it is packed, so the few that stand out go first, before the
+// block is full. The rest follow their addresses, which leaves no huge page half full.
+std::vector<BufferId> FillOrder(const TaskGraph& graph) {
+  Bytes total;
+  for (const Buffer& buffer : graph.buffers) {
+    if (buffer.fill != nullptr) total += buffer.size;
+  }
+  const Bytes large = std::max(Bytes(total.count() / 16), Bytes::MiB(4));
+  const auto is_large = [&](BufferId id) {
+    const Buffer& buffer = graph.buffers[id];
+    return buffer.fill != nullptr && buffer.size >= large && !IsVerbatim(buffer);
+  };
+  std::vector<BufferId> order;
+  order.reserve(graph.buffers.size());
+  for (const BufferId id : graph.buffers.ids()) order.push_back(id);
+  const auto rest = std::ranges::stable_partition(order, is_large);
+  std::ranges::stable_sort(order.begin(), rest.begin(), std::greater(),
+                           [&](BufferId id) { return graph.buffers[id].size; });
+  return order;
 }
 
 Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Program& program) {
@@ -30,7 +52,7 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
   }
   const bool host_accessible =
       residence.device().info().host_accessible || !residence.has_devices_memory();
-  for (const BufferId id : graph.buffers.ids()) {
+  for (const BufferId id : FillOrder(graph)) {
     Buffer& buffer = graph.buffers[id];
     if (buffer.device != device) continue;
     if (buffer.resident != nullptr) residence.Hold(buffer.resident);
@@ -38,7 +60,6 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
     if (blocks[slot] == nullptr) continue;
     buffer.resident = {blocks[slot], blocks[slot].get() + offset};
     GR_TRY(Fill(buffer, residence.device(), host_accessible, buffer.resident.get()));
-    buffer.fill = nullptr;  // It holds the host's copy, which may be the last.
   }
   return {};
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "base/scratch/weight_pages.h"
 #include "scheduler/arena.h"
 
 namespace greenroom {
@@ -87,7 +88,7 @@ class MemoryPlanner {
       const Bytes size = graph_.buffers[id].size.RoundedUpTo(alignment);
       if (graph_.buffers[id].resident != nullptr) {
         GiveOwnSlot(id, Slot::Kind::kFixed);
-        plan_.devices[device].shared += size;
+        if (!IsMappedWeight(graph_.buffers[id].resident)) plan_.devices[device].shared += size;
         continue;
       }
       if (!slot.valid()) slot = plan_.slots.Add({Slot::Kind::kFixed, name, device});

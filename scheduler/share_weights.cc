@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/scratch/weight_pages.h"
+#include "scheduler/stored_buffers.h"
 
 namespace greenroom {
 namespace {
@@ -60,6 +62,18 @@ Status AdoptEqual(Family& family, const Devices& devices, Buffer& buffer) {
   return {};
 }
 
+// A budget counts only the pool's memory, and an accelerator's is apart from the host's.
+bool AdoptMapping(const Devices& devices, Buffer& buffer) {
+  const Residence& host = *devices.front();
+  if (buffer.kind != Buffer::Kind::kConstant || devices.size() > 1) return false;
+  std::shared_ptr<std::byte> mapped = MappedContents(buffer, host.device().info().alignment);
+  if (mapped == nullptr || host.allocator()->stats().limit != Bytes::Unlimited()) return false;
+  KeepInSmallPages(mapped);
+  buffer.resident = std::move(mapped);
+  buffer.fill = nullptr;
+  return true;
+}
+
 }  // namespace
 
 Status AdoptVariableLayouts(Family& family, Graph& graph) {
@@ -79,6 +93,7 @@ Status AdoptVariableLayouts(Family& family, Graph& graph) {
 Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph) {
   Bytes shared;
   for (Buffer& buffer : graph.buffers) {
+    if (AdoptMapping(devices, buffer)) continue;
     if (buffer.kind == Buffer::Kind::kVariable) {
       const auto known = family.variables.Find(buffer.name);
       if (known && known->memory == nullptr)
@@ -100,7 +115,7 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Fami
   const size_t known = family.constants.size();
   for (const Buffer& buffer : graph.buffers) {
     if (buffer.kind != Buffer::Kind::kConstant || buffer.size < kSmallestShared ||
-        buffer.resident == nullptr)
+        buffer.resident == nullptr || IsMappedWeight(buffer.resident))
       continue;
     const auto key = KeyOf(devices, buffer);
     const auto [begin, end] = family.constants.equal_range(key);

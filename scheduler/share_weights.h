@@ -12,7 +12,7 @@ namespace greenroom {
 Status AdoptVariableLayouts(Family& family, Graph& graph);
 
 // Points the variables that the family has, and the constants that it has with the very same bytes,
-// at its memory. Returns their size.
+// at its memory, and returns their size. Where it may, it points a mapped constant at its mapping.
 Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph);
 
 // Offers those of a graph that was linked to the graphs that follow.

@@ -1,6 +1,10 @@
 #include "scheduler/stored_buffers.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "base/scratch/scratch_file.h"
+#include "base/scratch/weight_pages.h"
 #include "base/text.h"
 #include "graph/strided_copy.h"
 
@@ -21,6 +25,26 @@ void DropPages(const Tensor& data) {
   if (data.layout().IsDenseInSomeOrder()) DropFilePages(data.data(), data.type().bytes());
 }
 
+// The `fill` of a buffer that is not packed. It is a type so that it can be recognised.
+struct PlainFill {
+  Tensor data;
+  Layout to;
+
+  Status operator()(void* memory) const {
+    StridedCopy({to.dims, data.layout().strides}, to, SizeOf(data.dtype()))
+        .Run(data.data(), memory);
+    DropPages(data);
+    return {};
+  }
+};
+
+// The tensor whose bytes, as they lie, are the buffer's contents; or null.
+const Tensor* VerbatimSource(const Buffer& buffer) {
+  const auto* const fill = buffer.fill.target<PlainFill>();
+  if (fill == nullptr || fill->to.dims != fill->data.dims()) return nullptr;
+  return fill->to.SameStrides(fill->data.layout()) ? &fill->data : nullptr;
+}
+
 Buffer WithSource(Buffer buffer, const Tensor& data, std::string_view target) {
   buffer.source = data.storage();
   buffer.form = Format("{} {} {} {}", data.type().ToString(), ToString(data.layout().strides),
@@ -39,12 +63,36 @@ Buffer StoredBuffer(Buffer::Kind kind, const Value& value, const Tensor& data, D
                     const Layout& layout) {
   const Dims dims = DistinctDims(layout);
   return {kind, value.name, device, TensorType{data.dtype(), dims}.bytes(),
-          [data, to = Layout{dims, layout.strides}](void* memory) {
-            StridedCopy({to.dims, data.layout().strides}, to, SizeOf(data.dtype()))
-                .Run(data.data(), memory);
-            DropPages(data);
-            return Status();
-          }};
+          PlainFill{data, {dims, layout.strides}}};
+}
+
+bool IsVerbatim(const Buffer& buffer) { return VerbatimSource(buffer) != nullptr; }
+
+std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment) {
+  const Tensor* const data = VerbatimSource(buffer);
+  if (data == nullptr || !IsMappedWeight(data->storage()) ||
+      reinterpret_cast<std::uintptr_t>(data->data()) % alignment.count() != 0)
+    return nullptr;
+  return {data->storage(), data->data<std::byte>()};
+}
+
+Status FillForGood(Buffer& buffer, void* memory) {
+  Status filled;
+  if (const Tensor* const data = VerbatimSource(buffer)) {
+    const size_t size = data->type().bytes().count();
+    const size_t piece = kHugePage.count();
+    for (size_t done = 0, length = 0; done < size; done += length) {
+      const std::byte* const from = data->data<std::byte>() + done;
+      length = std::min(size - done, piece - reinterpret_cast<std::uintptr_t>(from) % piece);
+      std::memcpy(static_cast<std::byte*>(memory) + done, from, length);
+      DiscardPages(data->storage(), from, Bytes(length));
+    }
+    DropPages(*data);
+  } else {
+    filled = buffer.fill(memory);
+  }
+  buffer.fill = nullptr;
+  return filled;
 }
 
 BufferId ConstantBuffers::Plain(ValueId constant, DeviceId device, const Layout& layout) {

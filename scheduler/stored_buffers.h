@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <tuple>
 
@@ -17,6 +18,16 @@ Layout CompactLayout(const Tensor& constant);
 // A buffer that is filled with `data` in `layout`, which is dense in some order or compact.
 Buffer StoredBuffer(Buffer::Kind kind, const Value& value, const Tensor& data, DeviceId device,
                     const Layout& layout);
+
+// Whether the buffer is filled with a tensor's bytes as they lie.
+bool IsVerbatim(const Buffer& buffer);
+
+// Where such a buffer's contents are, if they are mapped from a model's file and aligned; or null.
+std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment);
+
+// Calls `fill` for the last time and drops it, and with it the host's copy. A verbatim one that
+// nobody else holds goes piece by piece, so that it is never in memory twice.
+Status FillForGood(Buffer& buffer, void* memory);
 
 // Gives each constant one buffer for each device and form in which kernels want it.
 class ConstantBuffers {

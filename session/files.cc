@@ -26,8 +26,8 @@ Result<bool> IsNpy(const std::string& path) {
 Result<Model> LoadModel(const std::string& path) { return LoadModel(path, {}); }
 
 Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
-                        const std::string& swap_directory) {
-  return CatchExceptions([&] { return ReadOnnxModel(path, custom_ops, swap_directory); });
+                        const std::string& swap_directory, const LoadOptions& options) {
+  return CatchExceptions([&] { return ReadOnnxModel(path, custom_ops, swap_directory, options); });
 }
 
 Status SaveModel(const std::string& path, const Model& model) {

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "graph/custom_op.h"
 #include "graph/model.h"
+#include "graph/onnx/load_options.h"
 #include "graph/run_value.h"
 #include "graph/tensor.h"
 
@@ -21,7 +22,7 @@ Result<Model> LoadModel(const std::string& path);
 // With a `swap_directory`, the weights pass into nameless files there and are never in memory
 // whole.
 Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
-                        const std::string& swap_directory = "");
+                        const std::string& swap_directory = "", const LoadOptions& options = {});
 
 // Writes an ONNX file that LoadModel reads back, with its variables' first values and its control
 // edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go into

@@ -71,6 +71,8 @@ CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* descripti
   command.add_option("--dim", options.dims, "The size of a named dimension")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
+  command.add_flag("--map-weights", options.map_weights,
+                   "Map the weights instead of reading them; their file must not change meanwhile");
   AddEngineFlags(command, options, raw);
   return command;
 }

@@ -20,6 +20,7 @@ struct Options {
   bool random_inputs = false;
   std::vector<std::string> dims;  // NAME=N
 
+  bool map_weights = false;
   EngineOptions engine;
   CompileOptions compile;
   std::optional<std::int64_t> steps;

@@ -130,9 +130,9 @@ class Scope {
   }
 
   Status AddInitializer(const onnx::TensorProto& proto) {
-    GR_ASSIGN(Tensor data,
-              ImportTensor(proto, settings_.file, settings_.swap_directory, &settings_.contents));
+    GR_ASSIGN(Tensor data, ImportTensor(proto, settings_.file, settings_.weights));
     if (const auto order = Metadata(proto, format_keys::kMemoryOrder)) {
+      GR_TRY(settings_.weights.Finish());
       GR_ASSIGN(data, InMemoryOrder(data, *order));
     }
     const std::optional<std::string> variable = Metadata(proto, format_keys::kVariable);
@@ -240,6 +240,7 @@ Result<Graph> ImportGraph(onnx::GraphProto& proto, int opset, const ImportSettin
   Graph graph;
   Bytes inlined;
   GR_TRY(Scope(settings, inlined, graph, opset, nullptr, "").Import(proto));
+  GR_TRY(settings.weights.Finish());
   return graph;
 }
 

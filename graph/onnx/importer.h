@@ -4,17 +4,16 @@
 
 #include <string>
 
-#include "base/file.h"
 #include "graph/graph.h"
 #include "graph/onnx/op_resolver.h"
+#include "graph/onnx/weight_reader.h"
 
 namespace greenroom {
 
 struct ImportSettings {
   const OpResolver& resolver;
   const std::string& file;
-  const std::string& swap_directory;
-  const InputFile& contents;  // Of `file`.
+  WeightReader& weights;
 };
 
 // A Model's graph, not yet validated, with its subgraphs and with the model's functions inlined.

@@ -21,8 +21,7 @@ namespace greenroom {
 namespace {
 
 Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
-                          const InputFile& contents, const std::vector<CustomOp>& custom_ops,
-                          const std::string& swap_directory) {
+                          const std::vector<CustomOp>& custom_ops, WeightReader& weights) {
   if (!model.has_graph())
     return InvalidArgument("it has no graph, so it is truncated or not an ONNX model");
   if (model.opset_import_size() == 0) {
@@ -39,8 +38,7 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   }
   const auto resolver = std::make_shared<OpResolver>(model, opset, file, custom_ops);
   GR_TRY(resolver->CheckSupport(model.graph()));
-  GR_ASSIGN(Graph graph, ImportGraph(*model.mutable_graph(), opset,
-                                     {*resolver, file, swap_directory, contents}));
+  GR_ASSIGN(Graph graph, ImportGraph(*model.mutable_graph(), opset, {*resolver, file, weights}));
   return Model::FromGraph(std::move(graph));
 }
 
@@ -66,7 +64,9 @@ Result<RunValue> ImportOptional(const onnx::OptionalProto& proto, const std::str
 }  // namespace
 
 Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
-                            const std::string& swap_directory) {
+                            const std::string& swap_directory, const LoadOptions& options) {
+  if (options.threads < 1)
+    return InvalidArgument("threads is {}, and must be at least 1", options.threads);
   // Messages that were freed one by one would leave the heap full of small holes, among which all
   // of compilation would then be scattered. The prebuilt protobuf cannot poison an arena as ASan
   // expects.
@@ -78,7 +78,8 @@ Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>
 #endif
   GR_ASSIGN(const InputFile contents, InputFile::Open(path));
   if (!ParseWithoutWeights(contents, proto)) GR_TRY(ParseProtoFile(path, "ONNX model", proto));
-  Result<Model> model = ImportModel(proto, path, contents, custom_ops, swap_directory);
+  WeightReader weights(&contents, swap_directory, options);
+  Result<Model> model = ImportModel(proto, path, custom_ops, weights);
   return model.ok() ? model : model.status().In(Quoted(path));
 }
 

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "graph/custom_op.h"
 #include "graph/model.h"
+#include "graph/onnx/load_options.h"
 #include "graph/run_value.h"
 #include "graph/tensor.h"
 
@@ -15,7 +16,7 @@ namespace greenroom {
 
 // Reads a model and its external data, which must lie in the model's folder or below it.
 Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
-                            const std::string& swap_directory);
+                            const std::string& swap_directory, const LoadOptions& options);
 
 // `output_specs` gives the type of every output, or none, which leaves them to ONNX's inference.
 Status WriteOnnxModel(const std::string& path, const Model& model,

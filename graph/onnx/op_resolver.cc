@@ -23,11 +23,6 @@ std::string OpName(const onnx::NodeProto& node) {
   return QualifiedName(node.domain(), node.op_type());
 }
 
-const onnx::OpSchema* SchemaOf(const onnx::NodeProto& node, int opset) {
-  if (!IsDefaultDomain(node.domain())) return nullptr;
-  return onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
-}
-
 // The library's body for `node`, whose inputs have `types`, with the attributes' defaults.
 Result<onnx::FunctionProto> LibraryBody(const onnx::OpSchema& schema, const onnx::NodeProto& node,
                                         const std::vector<TensorType>& types) {
@@ -147,7 +142,7 @@ class OpResolver::Survey {
   bool HasRunnableBody(const onnx::NodeProto& node, int opset, int depth) const {
     // Its body gives 1 with the probability with which the op should give 0.
     if (node.op_type() == "Bernoulli") return false;
-    const onnx::OpSchema* const schema = SchemaOf(node, opset);
+    const onnx::OpSchema* const schema = resolver_.SchemaOf(node, opset);
     if (schema == nullptr || !(schema->HasFunction() || schema->HasContextDependentFunction())) {
       return false;
     }
@@ -173,6 +168,10 @@ OpResolver::OpResolver(onnx::ModelProto& model, int opset, std::string file,
         QualifiedName(function.domain(), function.name()) + ":" + function.overload();
     functions_[key] = std::move(function);
   }
+}
+
+const onnx::OpSchema* OpResolver::SchemaOf(const onnx::NodeProto& node, int opset) const {
+  return IsDefaultDomain(node.domain()) ? schemas_.Find(node.op_type(), opset) : nullptr;
 }
 
 std::shared_ptr<const OpDef> OpResolver::HostOp(const onnx::NodeProto& node) const {

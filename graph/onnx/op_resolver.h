@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "graph/custom_op.h"
 #include "graph/graph.h"
+#include "graph/onnx/schema_cache.h"
 #include "graph/op_def.h"
 
 namespace greenroom {
@@ -40,6 +41,7 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
  private:
   class Survey;
 
+  const onnx::OpSchema* SchemaOf(const onnx::NodeProto& node, int opset) const;
   std::shared_ptr<const OpDef> HostOp(const onnx::NodeProto& node) const;
   Status Inline(OpContext& op, const onnx::NodeProto& call, const onnx::FunctionProto& body,
                 int opset) const;
@@ -48,6 +50,7 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
   std::string file_;
   std::map<std::string, onnx::FunctionProto> functions_;
   std::map<std::string, std::shared_ptr<const OpDef>> host_ops_;
+  SchemaCache schemas_;
 };
 
 // `node`, a part of `body`, with its references to the attributes of `call` replaced.

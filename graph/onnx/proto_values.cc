@@ -70,31 +70,22 @@ Result<std::string> PathBeside(const std::string& file, const std::string& locat
 }
 
 Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& type,
-                            const std::string& file, const std::string& swap_directory,
-                            const InputFile* own) {
+                            const std::string& file, WeightReader& reader, bool temporary) {
   GR_ASSIGN(const ExternalData data, ParseExternalData(proto));
   const std::uint64_t size = type.bytes().count();
   if (data.length.value_or(size) != size) {
     return InvalidArgument("{} takes {} bytes, and its external data has length {}",
                            type.ToString(), size, data.length.value_or(size));
   }
-  std::optional<InputFile> beside;
-  if (data.location != kOwnFile) {
-    GR_ASSIGN(const std::string path, PathBeside(file, data.location));
-    GR_ASSIGN(InputFile opened, InputFile::Open(path));
-    beside.emplace(std::move(opened));
-  } else if (own == nullptr) {
-    return InvalidArgument("its external data has no valid location");
-  }
-  const InputFile& source = beside ? *beside : *own;
+  GR_ASSIGN(const InputFile* const opened,
+            reader.Open(data.location, [&] { return PathBeside(file, data.location); }));
+  const InputFile& source = *opened;
   if (data.offset > source.size() || size > source.size() - data.offset) {
     return InvalidArgument(
         "external data {} is too short: it has {} bytes, and {} are needed at {}",
         Quoted(data.location), source.size(), size, data.offset);
   }
-  if (!swap_directory.empty() && type.bytes() >= kSmallestStreamedWeight)
-    return StreamTensor(source, data.offset, type, swap_directory);
-  return ReadTensor(source, data.offset, type);
+  return reader.Read(source, data.offset, type, temporary);
 }
 
 // Each of `values` holds one element in its low bytes.
@@ -115,11 +106,10 @@ Result<Tensor> FromField(const TensorType& type, const Values& values) {
 }
 
 Result<Tensor> ReadElements(const onnx::TensorProto& proto, const TensorType& type,
-                            const std::string& file, const std::string& swap_directory,
-                            const InputFile* own) {
+                            const std::string& file, WeightReader& reader, bool temporary) {
   const DType dtype = type.dtype;
   if (proto.data_location() == onnx::TensorProto::EXTERNAL)
-    return ReadExternal(proto, type, file, swap_directory, own);
+    return ReadExternal(proto, type, file, reader, temporary);
   if (proto.has_raw_data())
     return Tensor::FromBytes(type, std::as_bytes(std::span(proto.raw_data())));
   if (dtype == DType::kFloat32) return FromField(type, proto.float_data());
@@ -191,15 +181,23 @@ Result<DType> ImportDType(int number) {
                      onnx::TensorProto::DataType_Name(number));
 }
 
+Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file) {
+  WeightReader reader;
+  GR_ASSIGN(Tensor tensor, ImportTensor(proto, file, reader));
+  GR_TRY(reader.Finish());
+  return tensor;
+}
+
 Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file,
-                            const std::string& swap_directory, const InputFile* own) {
+                            WeightReader& reader) {
   GR_ASSIGN(const DType dtype, ImportDType(proto.data_type()));
   const TensorType type{dtype, Dims(proto.dims().begin(), proto.dims().end())};
   GR_TRY(type.Check());
   const TensorType stored = PackedType(type);
-  if (stored == type) return ReadElements(proto, type, file, swap_directory, own);
-  const Result<Tensor> packed = ReadElements(proto, stored, file, "", own);
+  if (stored == type) return ReadElements(proto, type, file, reader, /*temporary=*/false);
+  const Result<Tensor> packed = ReadElements(proto, stored, file, reader, /*temporary=*/true);
   GR_TRY(packed.status().In(Format("{}, packed into bytes", type.ToString())));
+  GR_TRY(reader.Finish());
   return Unpacked(*packed, type);
 }
 

@@ -5,9 +5,9 @@
 
 #include <string>
 
-#include "base/file.h"
 #include "base/status.h"
 #include "graph/attributes.h"
+#include "graph/onnx/weight_reader.h"
 
 namespace greenroom {
 
@@ -17,11 +17,11 @@ Status ParseProtoFile(const std::string& path, std::string_view what,
 
 Result<DType> ImportDType(int number);
 
-// `file` is the one that the message came from, beside which its external data must lie. With a
-// `swap_directory`, large external data goes into a file there instead of memory. `own` is the open
-// `file`, if ParseWithoutWeights made the message.
+// `file` is the one that the message came from, beside which its external data must lie.
+Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file);
+// The elements may arrive only when `reader` finishes.
 Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file,
-                            const std::string& swap_directory = "", const InputFile* own = nullptr);
+                            WeightReader& reader);
 // With `skips_graphs`, it leaves out those that are graphs or types.
 Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::string& file,
                                     bool skips_graphs);

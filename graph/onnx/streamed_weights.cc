@@ -3,15 +3,9 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/wire_format_lite.h>
-#include <sys/mman.h>
 
-#include <algorithm>
 #include <array>
 #include <limits>
-#include <vector>
-
-#include "base/errors.h"
-#include "base/scratch/scratch_file.h"
 
 namespace greenroom {
 namespace {
@@ -19,7 +13,6 @@ namespace {
 namespace io = google::protobuf::io;
 using Wire = google::protobuf::internal::WireFormatLite;
 
-constexpr Bytes kSmallestMappedWeight = Bytes::MiB(1);
 constexpr std::array<int, 3> kPathToWeights = {onnx::ModelProto::kGraphFieldNumber,
                                                onnx::GraphProto::kInitializerFieldNumber,
                                                onnx::TensorProto::kRawDataFieldNumber};
@@ -69,16 +62,6 @@ bool CopyMessage(io::CodedInputStream& input, size_t depth, std::string& copy) {
   return input.BytesUntilLimit() == 0;
 }
 
-Result<Tensor> InOwnPages(const TensorType& type) {
-  const size_t size = type.bytes().count();
-  void* const memory =
-      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return Tensor::Allocate(type);
-  madvise(memory, size, MADV_HUGEPAGE);
-  return Tensor(type.dtype, Layout::Dense(type.dims),
-                std::shared_ptr<void>(memory, [size](void* pages) { munmap(pages, size); }));
-}
-
 }  // namespace
 
 bool ParseWithoutWeights(const InputFile& file, onnx::ModelProto& model) {
@@ -88,27 +71,6 @@ bool ParseWithoutWeights(const InputFile& file, onnx::ModelProto& model) {
   input.PushLimit(static_cast<int>(file.size()));
   std::string rest;
   return CopyMessage(input, 0, rest) && model.ParseFromString(rest);
-}
-
-Result<Tensor> ReadTensor(const InputFile& source, std::uint64_t offset, const TensorType& type) {
-  const size_t size = type.bytes().count();
-  GR_ASSIGN(Tensor tensor,
-            type.bytes() < kSmallestMappedWeight ? Tensor::Allocate(type) : InOwnPages(type));
-  GR_TRY(source.Read(offset, {tensor.data<std::byte>(), size}));
-  return tensor;
-}
-
-Result<Tensor> StreamTensor(const InputFile& source, std::uint64_t offset, const TensorType& type,
-                            const std::string& folder) {
-  const std::uint64_t size = type.bytes().count();
-  GR_ASSIGN(const ScratchFile file, ScratchFile::Create(folder, type.bytes()));
-  std::vector<std::byte> piece;
-  for (std::uint64_t done = 0; done < size; done += piece.size()) {
-    piece.resize(std::min(size - done, Bytes::MiB(1).count()));
-    GR_TRY(source.Read(offset + done, piece));
-    GR_TRY(file.Write(done, piece));
-  }
-  return Tensor(type.dtype, Layout::Dense(type.dims), file.mapping());
 }
 
 }  // namespace greenroom

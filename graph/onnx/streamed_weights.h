@@ -1,4 +1,4 @@
-// Loading a model's weights straight from its file, to memory or to swap files.
+// Leaves a model's weights in its file, for a WeightReader to fetch.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/bytes.h"
 #include "base/file.h"
-#include "graph/tensor.h"
 
 namespace greenroom {
 
@@ -20,14 +20,5 @@ inline constexpr std::string_view kOwnFile("\0", 1);
 // must be read from this very `file`, whose path may lead to another by then. False if it is not a
 // sound message.
 bool ParseWithoutWeights(const InputFile& file, onnx::ModelProto& model);
-
-// A large tensor gets pages of its own, which are huge and so quick to fill, and which go back to
-// the system as soon as it has been packed.
-Result<Tensor> ReadTensor(const InputFile& source, std::uint64_t offset, const TensorType& type);
-
-// Copies a tensor piece by piece into a swap file in `folder`, and maps that. A mapping of `source`
-// would be misaligned, and would raise a signal if someone shortened the file.
-Result<Tensor> StreamTensor(const InputFile& source, std::uint64_t offset, const TensorType& type,
-                            const std::string& folder);
 
 }  // namespace greenroom

@@ -193,12 +193,14 @@ void BindGraphs(nb::module_& module) {
 
   module.def(
       "load_model",
-      [](nb::handle path, nb::handle swap_directory) {
+      [](nb::handle path, nb::handle swap_directory, int threads, bool map_weights) {
         const std::string file = ToPath(path);
         const std::string swap = swap_directory.is_none() ? "" : ToPath(swap_directory);
-        return BoundModel{Check(WithoutGil([&] { return LoadModel(file, {}, swap); }))};
+        return BoundModel{
+            Check(WithoutGil([&] { return LoadModel(file, {}, swap, {threads, map_weights}); }))};
       },
-      "path"_a, "swap_directory"_a = nb::none());
+      "path"_a, "swap_directory"_a = nb::none(), nb::kw_only(), "threads"_a = 1,
+      "map_weights"_a = false);
   module.def(
       "save_model",
       [](nb::handle path, const BoundModel& model) {

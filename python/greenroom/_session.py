@@ -20,9 +20,11 @@ class _Proto(Protocol):
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | _Proto
 
 
-def _load(model: ModelSource, swap_directory: str | os.PathLike[str] | None) -> _core.Model:
+def _load(
+    model: ModelSource, swap_directory: str | os.PathLike[str] | None, threads: int, mapped: bool
+) -> _core.Model:
     if isinstance(model, str | os.PathLike):
-        return _core.load_model(model, swap_directory)
+        return _core.load_model(model, swap_directory, threads=threads, map_weights=mapped)
     contents = model.SerializeToString() if hasattr(model, "SerializeToString") else model
     if not isinstance(contents, bytes):
         raise TypeError(f"a model is a path, bytes or a ModelProto, not {type(model).__name__}")
@@ -32,7 +34,7 @@ def _load(model: ModelSource, swap_directory: str | os.PathLike[str] | None) -> 
         with open(path, "wb") as file:
             file.write(contents)
         try:
-            return _core.load_model(path, swap_directory)
+            return _core.load_model(path, swap_directory, threads=threads)
         except _core.Error as error:
             raise type(error)(str(error).replace(f'"{path}"', "the model")) from None
 
@@ -98,6 +100,8 @@ class Session:
         memory_budget: bytes, or a text such as "1GiB". It covers the weights, the intermediate
             tensors and the outputs that are still alive.
         swap_directory: a folder where a model on the CPU may keep tensors to fit the budget.
+        map_weights: maps the weights of a model that is a path instead of reading them. Their
+            file must not change while the session lives: shortening it kills the process.
         dims: fixes dimensions that the model only names.
         cached_shapes: how many compilations for different shapes are kept.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
@@ -114,6 +118,7 @@ class Session:
         threads: int = 0,
         memory_budget: int | str | None = None,
         swap_directory: str | os.PathLike[str] | None = None,
+        map_weights: bool = False,
         dims: Mapping[str, int] | None = None,
         cached_shapes: int = 16,
         granularity: Literal["segment", "kernel"] = "segment",
@@ -133,7 +138,7 @@ class Session:
             swap_directory=swap_directory,
             allow_tf32=allow_tf32,
         )
-        loaded = _load(model, swap_directory)
+        loaded = _load(model, swap_directory, engine.threads, map_weights)
         self._specs = loaded.inputs
         self._input_names = [spec.name for spec in self._specs]
         self._output_names = loaded.output_names

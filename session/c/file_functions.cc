@@ -3,17 +3,30 @@
 #include "session/files.h"
 
 namespace greenroom::c {
-extern "C" {
+namespace {
 
-GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** model) {
+GrStatus* Load(const char* path, const GrCustomOp* custom_ops, const LoadOptions& options,
+               GrModel** model) {
   return Call([&]() -> Status {
     GR_CLEAR(model);
     GR_NOT_NULL(path);
     GR_ASSIGN(const std::vector<CustomOp> ops, ReadCustomOps(custom_ops));
-    GR_ASSIGN(Model loaded, LoadModel(path, ops));
+    GR_ASSIGN(Model loaded, LoadModel(path, ops, "", options));
     *model = new GrModel{std::move(loaded)};
     return {};
   });
+}
+
+}  // namespace
+
+extern "C" {
+
+GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** model) {
+  return Load(path, custom_ops, {}, model);
+}
+
+GrStatus* GrModelLoadMapped(const char* path, const GrCustomOp* custom_ops, GrModel** model) {
+  return Load(path, custom_ops, {.map_weights = true}, model);
 }
 
 GrStatus* GrModelSave(const GrModel* model, const char* path) {

@@ -177,6 +177,9 @@ typedef struct GrOp {
 
 /* ONNX files. `custom_ops` may be NULL. A model that has some cannot be saved. */
 GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** model);
+/* As GrModelLoad, but it maps large weights from their file, which must not change while the model
+ * or a session of it lives: shortening it raises SIGBUS. Since revision 2. */
+GrStatus* GrModelLoadMapped(const char* path, const GrCustomOp* custom_ops, GrModel** model);
 GrStatus* GrModelSave(const GrModel* model, const char* path);
 void GrModelFree(GrModel* model);
 

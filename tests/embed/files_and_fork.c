@@ -59,6 +59,9 @@ int main(void) {
   GrModelFree(model);
   EXPECT(CodeOf(GrModelLoad("missing.onnx", NULL, &model)) == GR_INVALID_ARGUMENT && !model);
   EXPECT(CodeOf(GrModelLoad(NULL, NULL, &model)) == GR_INVALID_ARGUMENT);
+  EXPECT(CodeOf(GrModelLoadMapped("missing.onnx", NULL, &model)) == GR_INVALID_ARGUMENT && !model);
+  Check(GrModelLoadMapped("doubler.onnx", NULL, &model));
+  GrModelFree(model);
   Check(GrModelLoad("doubler.onnx", NULL, &model));
 
   GrSession* session;

@@ -72,6 +72,22 @@ class BudgetTest(RunnerTest):
             "live in the swap store", self.greenroom("inspect", "model.onnx", *tight[3:5])
         )
 
+    def test_mapped_weights_give_the_same_bits_and_keep_the_budget(self):
+        model, x, _ = products(64, 512)
+        np.save(self.folder / "x.npy", x)
+        onnx.save(model, self.folder / "model.onnx", save_as_external_data=True, location="data")
+        self.save(products(2, 512)[0], "small.onnx")
+        run = ["run", "--input=x=x.npy", "--threads=2", "--output-dir=out"]
+        self.greenroom(*run, "model.onnx")
+        read = np.load(self.folder / "out/output_0.npy")
+        mapped = [*run, "--map-weights"]
+        tight = [*mapped, "--memory-budget=8MiB", "--swap-dir=swap"]
+        baseline = self.peak_resident(*tight, "small.onnx")
+        for flags, most in ((mapped, 72 * MIB), (tight, 12 * MIB)):
+            self.assertLess(self.peak_resident(*flags, "model.onnx") - baseline, most)
+            np.testing.assert_array_equal(np.load(self.folder / "out/output_0.npy"), read)
+        self.greenroom(*mapped, "model.onnx", "--memory-budget=8MiB", status=3, says=["smallest"])
+
     def test_a_truncated_model_is_refused_when_its_weights_would_stream(self):
         whole = products(3, 256)[0].SerializeToString()
         for length in range(1, len(whole), len(whole) // 12):

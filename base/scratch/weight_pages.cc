@@ -1,0 +1,90 @@
+#include "base/scratch/weight_pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/scratch/scratch_file.h"
+
+namespace greenroom {
+namespace {
+
+constexpr Bytes kLargestSharedRange = Bytes::MiB(256);
+
+size_t PageSize() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+
+size_t DistanceToMultiple(const void* address, size_t unit) {
+  return (unit - reinterpret_cast<std::uintptr_t>(address) % unit) % unit;
+}
+
+void Unmap(void* start, size_t size) {
+  // Making a hole fails once the process has as many mappings as it may.
+  if (size > 0 && munmap(start, size) != 0) madvise(start, size, MADV_DONTNEED);
+}
+
+// The deleter, by which storage from this file is also recognised.
+struct Pages {
+  void* start;
+  size_t size;
+  bool of_a_file;
+
+  void operator()(void* /*data*/) const { Unmap(start, size); }
+};
+
+}  // namespace
+
+std::shared_ptr<void> WeightPages::Allocate(Bytes size, Bytes expected) {
+  const size_t rounded = size.RoundedUpTo(Bytes(PageSize())).count();
+  if (std::cmp_less(end_ - next_, rounded)) {
+    ReleaseSpare();
+    const Bytes shared = std::min(expected, kLargestSharedRange).RoundedUpTo(kHugePage);
+    const size_t range = (std::max(Bytes(rounded), shared) + kHugePage).count();
+    void* const memory =
+        mmap(nullptr, range, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) return nullptr;
+    madvise(memory, range, MADV_HUGEPAGE);
+    const size_t skipped = DistanceToMultiple(memory, kHugePage.count());
+    Unmap(memory, skipped);
+    next_ = static_cast<std::byte*>(memory) + skipped;
+    end_ = static_cast<std::byte*>(memory) + range;
+  }
+  std::byte* const block = std::exchange(next_, next_ + rounded);
+  return {block, Pages{block, rounded, /*of_a_file=*/false}};
+}
+
+void WeightPages::ReleaseSpare() {
+  Unmap(next_, end_ - next_);
+  next_ = end_ = nullptr;
+}
+
+std::shared_ptr<void> MapWeight(const InputFile& file, std::uint64_t offset, Bytes size) {
+  const size_t before = offset % PageSize();
+  const size_t length = before + size.count();
+  void* const start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.descriptor(),
+                           static_cast<off_t>(offset - before));
+  if (start == MAP_FAILED) return nullptr;
+  return {static_cast<std::byte*>(start) + before, Pages{start, length, /*of_a_file=*/true}};
+}
+
+bool IsMappedWeight(const std::shared_ptr<void>& storage) {
+  const Pages* const pages = std::get_deleter<Pages>(storage);
+  return pages != nullptr && pages->of_a_file;
+}
+
+void KeepInSmallPages(const std::shared_ptr<void>& mapped) {
+  if (const Pages* const pages = std::get_deleter<Pages>(mapped))
+    madvise(pages->start, pages->size, MADV_NOHUGEPAGE);
+}
+
+void DiscardPages(const std::shared_ptr<void>& storage, const void* data, Bytes size) {
+  const Pages* const pages = std::get_deleter<Pages>(storage);
+  if (pages == nullptr) return DropFilePages(data, size);
+  const size_t skipped = DistanceToMultiple(data, PageSize());
+  if ((!pages->of_a_file && storage.use_count() > 1) || size.count() <= skipped) return;
+  madvise(const_cast<char*>(static_cast<const char*>(data)) + skipped,
+          (size.count() - skipped) / PageSize() * PageSize(), MADV_DONTNEED);
+}
+
+}  // namespace greenroom

@@ -1,0 +1,48 @@
+// Memory for a model's large weights, which goes back to the system as soon as each is packed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/bytes.h"
+#include "base/file.h"
+
+namespace greenroom {
+
+inline constexpr Bytes kHugePage = Bytes::MiB(2);
+
+// Lays blocks end to end in huge pages, which are several times quicker to fill than small ones.
+// Each block is freed on its own, and may outlive this object. Not thread-safe.
+class WeightPages {
+ public:
+  WeightPages() = default;
+  WeightPages(const WeightPages&) = delete;
+  WeightPages& operator=(const WeightPages&) = delete;
+  ~WeightPages() { ReleaseSpare(); }
+
+  // Null if the system gives no addresses. `expected` is a guess at all the blocks' sizes together.
+  std::shared_ptr<void> Allocate(Bytes size, Bytes expected);
+  // Gives up the addresses after the last block, lest filling it takes a huge page more.
+  void ReleaseSpare();
+
+ private:
+  std::byte* next_ = nullptr;
+  std::byte* end_ = nullptr;
+};
+
+// A read-only mapping of a part of `file`, or null if it cannot be mapped. Reading it raises SIGBUS
+// if the file has been shortened meanwhile.
+std::shared_ptr<void> MapWeight(const InputFile& file, std::uint64_t offset, Bytes size);
+
+// Whether `storage` came from MapWeight, or shares its ownership with what did.
+bool IsMappedWeight(const std::shared_ptr<void>& storage);
+
+// For such storage, of which little may ever be read: touching a row then maps few others.
+void KeepInSmallPages(const std::shared_ptr<void>& mapped);
+
+// For a range of `storage` that its holder will not read again. Takes the whole pages in it out of
+// the resident memory if they are a file's, or if they are WeightPages that nobody else holds.
+void DiscardPages(const std::shared_ptr<void>& storage, const void* data, Bytes size);
+
+}  // namespace greenroom

@@ -1,0 +1,188 @@
+"""Weights that are read, which is the default, and weights that are mapped."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import greenroom
+import numpy as np
+import onnx
+import pytest
+from greenroom import _core
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx import TensorProto, helper, numpy_helper
+
+MIB = 1 << 20
+IDS = np.array([0, 7, 4999, 7, 2500, -1])
+Weights = dict[str, np.ndarray]
+
+
+def language_model(rows: int = 5000, length: int | str = len(IDS)) -> tuple[Any, Weights]:
+    """Looks rows up in a table, and multiplies them by a matrix."""
+    random = np.random.default_rng(0)
+    weights = {
+        "table": random.random((rows, 256), np.float32),
+        "matrix": random.random((256, 1001), np.float32),
+    }
+    graph = helper.make_graph(
+        [
+            helper.make_node("Gather", ["table", "ids"], ["rows"]),
+            helper.make_node("MatMul", ["rows", "matrix"], ["y"]),
+        ],
+        "test",
+        [helper.make_tensor_value_info("ids", TensorProto.INT64, [length])],
+        [helper.make_empty_tensor_value_info(name) for name in ("rows", "y")],
+        [numpy_helper.from_array(value, name) for name, value in weights.items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), weights
+
+
+def save(model: Any, folder: Path, skipped: int = 0) -> Path:
+    """The weights go into the file "data", after `skipped` bytes."""
+    with open(folder / "data", "wb") as data:
+        data.write(bytes(skipped))
+        for tensor in model.graph.initializer:
+            onnx.external_data_helper.set_external_data(tensor, "data", data.tell())
+            data.write(tensor.raw_data)
+            tensor.ClearField("raw_data")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
+def check(session: greenroom.Session, weights: Weights, ids: np.ndarray = IDS) -> np.ndarray:
+    rows, y = session.run([ids])
+    assert_array_equal(rows, weights["table"][ids])
+    assert_allclose(y, rows.astype(np.float64) @ weights["matrix"], rtol=1e-5)
+    return y
+
+
+def mappings(folder: Path) -> list[str]:
+    """The permissions of this process's mappings of files in `folder`."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return [line.split()[1] for line in lines if str(folder) in line]
+
+
+@pytest.mark.parametrize("length", [len(IDS), "length"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_file_may_be_emptied_once_its_weights_are_read(
+    tmp_path: Path, threads: int, length: int | str
+) -> None:
+    model, weights = language_model(rows=30_000, length=length)
+    session = greenroom.Session(save(model, tmp_path, skipped=3), threads=threads)
+    assert not mappings(tmp_path)
+    (tmp_path / "data").write_bytes(b"")
+    check(session, weights)
+    if length == "length":
+        check(session, weights, np.arange(30_000)[::7])
+
+
+@pytest.mark.parametrize(("skipped", "in_place"), [(0, True), (4160, True), (4, False), (1, False)])
+def test_only_an_aligned_table_stays_mapped(tmp_path: Path, skipped: int, in_place: bool) -> None:
+    model, weights = language_model()
+    path = save(model, tmp_path, skipped)
+    read = greenroom.Session(path)
+    with greenroom.Session(path, map_weights=True) as mapped:
+        assert_array_equal(check(mapped, weights), check(read, weights))
+        assert mappings(tmp_path) == ["r--p"] * in_place
+        saved = weights["table"].nbytes * in_place
+        assert mapped.stats().planned_bytes == read.stats().planned_bytes - saved
+        assert (mapped.stats().peak_bytes < weights["table"].nbytes) == in_place
+    assert not mappings(tmp_path)
+
+
+def test_weights_inside_the_model_are_mapped_where_they_are_aligned(tmp_path: Path) -> None:
+    model, weights = language_model()
+    for padding in range(64):
+        model.producer_name = "x" * padding
+        contents = model.SerializeToString()
+        if contents.find(weights["table"][0].tobytes()) % 64 == 0:
+            break
+    (tmp_path / "model.onnx").write_bytes(contents)
+    session = greenroom.Session(tmp_path / "model.onnx", map_weights=True)
+    assert mappings(tmp_path) == ["r--p"]
+    check(session, weights)
+
+
+def test_a_dynamic_session_compiles_from_the_mapping(tmp_path: Path) -> None:
+    model, weights = language_model(length="length")
+    path = save(model, tmp_path)
+    read = greenroom.Session(path)
+    mapped = greenroom.Session(path, map_weights=True, cached_shapes=1)
+    (tmp_path / "data").unlink()
+    for length in (1, 50, 3, 50):
+        ids = np.arange(length) * 97
+        assert_array_equal(check(mapped, weights, ids), check(read, weights, ids))
+    assert mapped.stats().peak_bytes < weights["table"].nbytes
+
+
+def test_a_budget_counts_mapped_weights(tmp_path: Path) -> None:
+    model, weights = language_model()
+    path = save(model, tmp_path)
+    with pytest.raises(greenroom.OutOfMemoryError):
+        greenroom.Session(path, map_weights=True, memory_budget="4MiB")
+    session = greenroom.Session(path, map_weights=True, memory_budget="16MiB")
+    assert not mappings(tmp_path)
+    check(session, weights)
+
+
+def test_a_mapped_variable_is_trained_apart_from_its_file(tmp_path: Path) -> None:
+    builder = _core.GraphBuilder()
+    total = builder.variable("total", np.ones(50_000, np.float32))
+    builder.output("y", builder.assign(total, builder.op("Add", [total, total])[0]))
+    _core.save_model(tmp_path / "whole.onnx", builder.build())
+    path = save(onnx.load(tmp_path / "whole.onnx"), tmp_path)
+    contents = (tmp_path / "data").read_bytes()
+    session = greenroom.Session(path, map_weights=True)
+    assert [session.run()[0][-1] for _ in range(3)] == [2, 4, 8]
+    assert not mappings(tmp_path)
+    assert (tmp_path / "data").read_bytes() == contents
+
+
+@pytest.mark.parametrize("map_weights", [False, True])
+def test_data_that_is_too_short_is_refused(tmp_path: Path, map_weights: bool) -> None:
+    path = save(language_model()[0], tmp_path)
+    (tmp_path / "data").write_bytes(bytes(MIB))
+    with pytest.raises(greenroom.InvalidArgumentError, match=r"table.*too short"):
+        greenroom.Session(path, map_weights=map_weights)
+
+
+@pytest.mark.parametrize("map_weights", [False, True])
+def test_each_of_many_weights_may_have_its_own_file(tmp_path: Path, map_weights: bool) -> None:
+    parts = np.random.default_rng(0).integers(0, 1000, (40, 20_001)).astype(np.float32)
+    names = [f"w{i}" for i in range(len(parts))]
+    graph = helper.make_graph(
+        [helper.make_node("Sum", ["x", *names], ["y"])],
+        "test",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, parts[0].shape)],
+        [helper.make_empty_tensor_value_info("y")],
+        list(map(numpy_helper.from_array, parts, names)),
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+    path = tmp_path / "model.onnx"
+    onnx.save(model, path, save_as_external_data=True, all_tensors_to_one_file=False)
+    [y] = greenroom.Session(path, map_weights=map_weights).run([parts[0]])
+    assert_array_equal(y, parts[0] + parts.sum(axis=0))
+
+
+GROWTH = """
+import json, re, sys, greenroom
+def kibibytes(field):
+    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = kibibytes("VmRSS")
+greenroom.Session(sys.argv[1], threads=2, map_weights=json.loads(sys.argv[2])).run([[1] * 6])
+print(1024 * (kibibytes("VmHWM") - before))
+"""
+
+
+def test_a_table_is_resident_once_if_read_and_hardly_if_mapped(tmp_path: Path) -> None:
+    model, weights = language_model(rows=100_000)
+    path = save(model, tmp_path)
+    read, mapped = (
+        int(subprocess.check_output([sys.executable, "-c", GROWTH, path, json.dumps(flag)]))
+        for flag in (False, True)
+    )
+    size = weights["table"].nbytes
+    assert size < read < size + 32 * MIB
+    assert mapped < 32 * MIB
