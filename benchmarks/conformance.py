@@ -14,7 +14,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tables import Table
+from report.tables import Table
 
 LEAST_PASSED = 1450
 # The build's ONNX is the last release that ships the cases as files.
@@ -75,7 +75,7 @@ def main() -> int:
     peer = importlib.import_module("onnxruntime")
     peer.set_default_logger_severity(4)
     theirs = run_all(importlib.import_module("onnxruntime.backend"))
-    table = Table("engine", *OUTCOMES)
+    table = Table.start("conformance", "engine", *OUTCOMES)
     for name, outcomes in (("Greenroom", ours), (f"ONNX Runtime {peer.__version__}", theirs)):
         counts = collections.Counter(outcomes.values())
         met = outcomes is theirs or counts["passed"] >= LEAST_PASSED

@@ -1,9 +1,10 @@
 // The engine's overheads, measured in one process: a chain beside oneTBB's flow graph, a step of
-// one kernel, a single op, independent branches, and idling. It prints one JSON object. Usage:
-// dispatch THREADS
+// one kernel, a single op, independent branches, two callers of one session, and idling. It prints
+// one JSON object. Usage: dispatch THREADS
 
 #include <oneapi/tbb/flow_graph.h>
 #include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/version.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -77,6 +78,24 @@ Result<Timed> SingleOp(int threads) {
   });
 }
 
+// A fixed number of calls of `step`, shared evenly among `callers` new threads.
+Timed FromCallers(const Timed& step, int callers) {
+  return [step, callers]() -> Status {
+    constexpr int kCalls = 2000;
+    std::vector<Status> outcomes(callers);
+    std::vector<std::jthread> threads;
+    threads.reserve(outcomes.size());
+    for (Status& outcome : outcomes) {
+      threads.emplace_back([&] {
+        for (int call = 0; call < kCalls / callers && outcome.ok(); ++call) outcome = step();
+      });
+    }
+    threads.clear();
+    for (const Status& outcome : outcomes) GR_TRY(outcome);
+    return {};
+  };
+}
+
 class FlowGraphChain {
  public:
   FlowGraphChain() {
@@ -116,16 +135,18 @@ Status Measure(int threads) {
   GR_ASSIGN(const Timed wide_serial, Chains(1, 8, 50, 4096, "Tanh"));
   GR_ASSIGN(const Timed wide_parallel, Chains(threads, 8, 50, 4096, "Tanh"));
   GR_ASSIGN(const auto wide, Alternate({wide_serial, wide_parallel}, 30));
+  GR_ASSIGN(const Timed small, Chains(threads, 1, 20, 256, "Tanh"));
+  GR_ASSIGN(const auto callers, Alternate({FromCallers(small, 1), FromCallers(small, 2)}, 1));
 
   const tbb::global_control limit(tbb::global_control::max_allowed_parallelism, threads);
   FlowGraphChain flow_graph;
   GR_ASSIGN(const Timed adds, Chains(threads, 1, kChainLength, 1, "Add"));
   GR_ASSIGN(const auto chain, Alternate({adds, [&] { return flow_graph.Run(); }}, 300));
   std::puts(
-      Format(
-          R"({{"idle_share":{},"step_ns":{},"op_ns":{},"branch_speedup":{},"chain_node_ns":{},"tbb_node_ns":{}}})",
-          idle, step[0], step[1], wide[0] / wide[1], chain[0] / kChainLength,
-          chain[1] / kChainLength)
+      Format(R"({{"idle_share":{},"step_ns":{},"op_ns":{},"branch_speedup":{},)"
+             R"("callers_speedup":{},"chain_node_ns":{},"tbb_node_ns":{},"tbb_version":"{}.{}"}})",
+             idle, step[0], step[1], wide[0] / wide[1], callers[0] / callers[1],
+             chain[0] / kChainLength, chain[1] / kChainLength, TBB_VERSION_MAJOR, TBB_VERSION_MINOR)
           .c_str());
   return {};
 }

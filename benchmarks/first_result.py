@@ -1,6 +1,6 @@
 """Prints the milliseconds and the peak resident MiB from an ONNX file to its first result.
 
-usage: first_result.py greenroom|onnxruntime FOLDER THREADS
+usage: first_result.py greenroom|mapped|onnxruntime FOLDER THREADS
 
 What Python and the imports take is left out. It is a process of its own because a peak never falls.
 """
@@ -19,10 +19,10 @@ import numpy as np
 Run = Callable[[dict[str, Any]], object]
 
 
-def import_greenroom(threads: int) -> Callable[[Path], Run]:
+def import_greenroom(threads: int, **settings: Any) -> Callable[[Path], Run]:
     import greenroom
 
-    return lambda model: greenroom.Session(model, threads=threads).run
+    return lambda model: greenroom.Session(model, threads=threads, **settings).run
 
 
 def import_onnxruntime(threads: int) -> Callable[[Path], Run]:
@@ -41,14 +41,18 @@ def mebibytes(field: str) -> float:
 
 
 def main() -> None:
-    importer = {"greenroom": import_greenroom, "onnxruntime": import_onnxruntime}[sys.argv[1]]
-    folder, load = Path(sys.argv[2]), importer(int(sys.argv[3]))
+    importers: dict[str, Callable[[int], Callable[[Path], Run]]] = {
+        "greenroom": import_greenroom,
+        "mapped": functools.partial(import_greenroom, map_weights=True),
+        "onnxruntime": import_onnxruntime,
+    }
+    folder, load = Path(sys.argv[2]), importers[sys.argv[1]](int(sys.argv[3]))
     feed = {path.stem: np.load(path) for path in folder.glob("*.npy")}
     before, start = mebibytes("VmRSS"), time.perf_counter()
     run = load(folder / "model.onnx")
     run(feed)
     milliseconds = 1000 * (time.perf_counter() - start)
-    print(json.dumps({"ms": milliseconds, "mib": mebibytes("VmHWM") - before}))
+    print(json.dumps({"ms": milliseconds, "MiB": mebibytes("VmHWM") - before}))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,6 @@ import torch
 import torchvision
 import transformers
 
-REFERENCE_MODELS = ("resnet50", "mobilenet_v2", "bert", "gpt2", "vit_b_16")
 EXPORTERS = ("dynamo", "torchscript")
 
 
@@ -53,14 +53,35 @@ def text(model: torch.nn.Module, tokens: int = 128, batch: int = 1) -> Workload:
     return Workload(TextModel(model).eval(), {"input_ids": ids, "attention_mask": mask})
 
 
+def small_llama() -> torch.nn.Module:
+    """Rotary positions, grouped queries, RMS normalisation and a gated feed-forward layer."""
+    config = transformers.LlamaConfig(
+        vocab_size=8192,
+        hidden_size=512,
+        intermediate_size=1408,
+        num_hidden_layers=6,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        use_cache=False,
+    )
+    model: torch.nn.Module = transformers.LlamaForCausalLM(config)
+    return model
+
+
+TEXT_MODELS: dict[str, Callable[[], torch.nn.Module]] = {
+    "bert": lambda: transformers.BertModel(transformers.BertConfig()),
+    "gpt2": lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)),
+    "distilbert": lambda: transformers.DistilBertModel(transformers.DistilBertConfig()),
+    "t5_encoder": lambda: transformers.T5EncoderModel(transformers.T5Config()),
+    "small_llama": small_llama,
+}
+
+
 def build(name: str, batch: int = 1) -> Workload:
-    """`name` is one of REFERENCE_MODELS, or any of torchvision's classifiers."""
+    """`name` is one of TEXT_MODELS, or any of torchvision's classifiers."""
     torch.manual_seed(0)
-    if name == "bert":
-        return text(transformers.BertModel(transformers.BertConfig()), batch=batch)
-    if name == "gpt2":
-        config = transformers.GPT2Config(use_cache=False)
-        return text(transformers.GPT2LMHeadModel(config), batch=batch)
+    if name in TEXT_MODELS:
+        return text(TEXT_MODELS[name](), batch=batch)
     return vision(torchvision.models.get_model(name, weights=None), batch=batch)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+CHAIN_NODES = 1000
+
 # Each gives the op and the operands of node i. Value 0 is the input, and node i writes value i + 1.
 Wiring = Callable[[int, int], tuple[str, int, int]]
 
@@ -24,6 +26,9 @@ def hourglass(i: int, nodes: int) -> tuple[str, int, int]:
 def tangle(i: int, _nodes: int) -> tuple[str, int, int]:
     pick = random.Random(i)
     return pick.choice(["Add", "Mul", "Max"]), i, pick.randint(max(0, i - 1000), i)
+
+
+WIRINGS = (chain, hourglass, tangle)
 
 
 def write(folder: Path, wiring: Wiring, nodes: int) -> Path:

@@ -5,24 +5,21 @@ So a first step finds nothing warmed up by another engine, and no two thread poo
 
 import functools
 import json
-import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch._functorch.config
 import training_workloads
 from greenroom.torch import TrainStep
+from programs import fresh_process
+from report.machine import resident_bytes
 from torch.utils.checkpoint import checkpoint
 from training_accuracy import Step, eager_step
 
-ENGINES = ("greenroom", "eager", "inductor")
 INDUCTOR_BUDGET = 0.25  # A share of the activations that it would otherwise keep.
 
 
@@ -46,10 +43,6 @@ def make_step(engine: str, workload: training_workloads.TrainingWorkload, **opti
         torch._functorch.config.activation_memory_budget = INDUCTOR_BUDGET
     loss = torch.compile(lambda x, y: workload.loss_fn(workload.model(x), y))
     return eager_step(lambda x: x, loss, optimizer)
-
-
-def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 class Trainer:
@@ -152,7 +145,7 @@ class Contender:
         self, engine: str, name: str, threads: int, reduced: bool = False, **options: Any
     ) -> None:
         self._cache = tempfile.TemporaryDirectory()
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process = fresh_process()
         self._process.submit(
             _start, self._cache.name, engine, name, threads, reduced, **options
         ).result()
@@ -160,17 +153,9 @@ class Contender:
     def call(self, method: str, *arguments: Any) -> Any:
         return self._process.submit(_call, method, *arguments).result()
 
+    def time(self, steps: int) -> list[float]:
+        return list(self.call("time", steps))
+
     def close(self) -> None:
         self._process.shutdown()
         self._cache.cleanup()
-
-
-def median_seconds(contenders: dict[str, Contender], rounds: int, turn: float) -> dict[str, float]:
-    """Each one's step, over alternating turns of about `turn` seconds."""
-    steps = {name: max(2, round(turn / min(c.call("time", 2)))) for name, c in contenders.items()}
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, contender in contenders.items():
-            time.sleep(0.2)  # The last one's threads spin for a while.
-            times[name] += contender.call("time", steps[name])
-    return {name: statistics.median(seconds) for name, seconds in times.items()}

@@ -1,34 +1,33 @@
-"""Measures data-parallel TrainStep beside PyTorch's DDP, over Gloo on loopback, and prints a table.
+"""Data-parallel TrainStep on the small GPT-2, beside PyTorch's DDP, over Gloo on loopback.
 
-Each rank has one thread and the workload's whole batch. The exit status is 1 if a result is wrong
-or a target is missed.
+Each rank has one thread and the workload's whole batch.
 """
 
-import argparse
 import json
 import os
+import pickle
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
 import training_workloads
 from greenroom.torch import TrainStep
-from tables import Table, processor_name
+from options import Options
+from programs import MIB
+from report.machine import version
+from report.tables import Table
 from torch.nn.parallel import DistributedDataParallel
 from training_accuracy import Step, eager_step
 
-MIB = 1 << 20
 LEAST_SPEEDUP = 1.3
 
 
 class Contender:
-    def __init__(self, name: str, options: argparse.Namespace) -> None:
-        workload = training_workloads.build(options.workload, options.reduced)
+    def __init__(self, name: str, options: Options) -> None:
+        workload = training_workloads.build("gpt2", options.reduced)
         self.batches = [workload.batch(8 * dist.get_rank() + index) for index in range(8)]
         self.model = workload.model
         self.optimizer = workload.optimizer(fused=name == "DDP")
@@ -74,8 +73,8 @@ class Contender:
         return int(differing) == 0
 
 
-def overlap(trace: str) -> tuple[int, float, float]:
-    """A step's buckets, their milliseconds, and the share of those in which a kernel ran."""
+def overlap(trace: str) -> tuple[int, float]:
+    """A step's buckets, and the share of their time in which a kernel ran."""
     events = json.loads(trace)["traceEvents"]
     starts = [event["ts"] for event in events if event.get("cat") == "step"][2:]
     spans: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
@@ -89,61 +88,54 @@ def overlap(trace: str) -> tuple[int, float, float]:
         for begin, end in spans[True]
         for kernel_begin, kernel_end in spans[False]
     )
-    return len(spans[True]) // len(starts), total / len(starts) / 1000, covered / total
+    return len(spans[True]) // len(starts), covered / total
 
 
-def report(contenders: dict[str, Contender], agree: bool, options: argparse.Namespace) -> bool:
+def report(contenders: dict[str, Contender], agree: bool, options: Options) -> list[Table]:
     ours, sharded, peer = (contenders[name] for name in ("TrainStep", "sharded", "DDP"))
-    print(f"{processor_name()}, {options.ranks} ranks of 1 thread, PyTorch {torch.__version__}")
-    table = Table(options.workload, "measured", "target")
-    table.add("DDP's step", f"{peer.median_ms():.4g} ms", "", met=True)
-    for label, contender, least in (("TrainStep", ours, LEAST_SPEEDUP), ("sharded", sharded, 0)):
-        gain = peer.median_ms() / contender.median_ms()
-        figure = f"{contender.median_ms():.4g} ms, {gain:.2f}x"
-        table.add(label, figure, f"{least}x" if least else "", met=gain >= least)
+    note = f"{version('torch')}."
+    columns = ("step, ms", "DDP's time over it", "state of a rank, MiB", "target")
+    speed = Table.start("data-parallel", "engine", *columns, note=note)
+
+    def cells(contender: Contender) -> tuple[str, ...]:
+        time = contender.median_ms()
+        return f"{time:,.0f}", f"{peer.median_ms() / time:.2f}", f"{contender.state_mib():.3g}"
+
+    speed.add("DDP", *cells(peer), "")
+    is_fast = peer.median_ms() >= LEAST_SPEEDUP * ours.median_ms()
+    speed.add("`TrainStep`", *cells(ours), f"{LEAST_SPEEDUP}x", met=is_fast)
+    is_split = sharded.state_mib() * options.ranks < ours.state_mib() * 1.02
+    target = f"1/{options.ranks} of the state"
+    speed.add("`TrainStep`, sharded", *cells(sharded), target, met=is_split)
 
     assert isinstance(ours.step, TrainStep)
     if options.trace:
         options.trace.write_text(ours.step.trace_json())
-    buckets, milliseconds, share = overlap(ours.step.trace_json())
-    figure = f"{share:.0%} of {milliseconds:.3g} ms, in {buckets} buckets"
-    table.add("collectives beside kernels", figure, "50%", met=share >= 0.5)
-    figure = f"{sharded.state_mib():.3g} MiB, from {ours.state_mib():.3g}"
-    is_split = sharded.state_mib() * options.ranks < ours.state_mib() * 1.02
-    table.add("sharded optimizer state", figure, f"1/{options.ranks}", met=is_split)
+    checks = Table.start("data-parallel-checks", "check", "measured", "target", note=note)
+    buckets, share = overlap(ours.step.trace_json())
+    figure = f"{share:.0%} ({buckets} buckets)"
+    checks.add("collectives beside kernels", figure, "50%", met=share >= 0.5)
     error = max(abs(a / b - 1) for a, b in zip(ours.losses[:5], peer.losses[:5], strict=True))
-    table.add_limit("first losses against DDP's", error, 1e-3, "")
-    table.add("weights across ranks", "equal" if agree else "differ", "equal", met=agree)
-    return table.all_met
+    checks.add_limit("first five losses, against DDP's", error, 1e-3, "")
+    checks.add("weights across ranks", "equal" if agree else "differ", "equal", met=agree)
+    return [speed, checks]
 
 
-def measure(rank: int, folder: str, options: Any) -> None:
+def run_rank(rank: int, folder: Path, options: Options) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=options.ranks)
     contenders = {name: Contender(name, options) for name in ("TrainStep", "sharded", "DDP")}
-    for _ in range(1 + options.rounds):
+    for _ in range(1 + max(options.rounds, 2)):
         for contender in contenders.values():
             contender.time(2)
     agree = [contender.ranks_agree() for contender in contenders.values()]
     dist.destroy_process_group()
-    if rank == 0 and report(contenders, all(agree), options):
-        (Path(folder) / "met").touch()
+    if rank == 0:
+        (folder / "tables").write_bytes(pickle.dumps(report(contenders, all(agree), options)))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", choices=training_workloads.TRAINING_WORKLOADS, default="gpt2")
-    parser.add_argument("--ranks", type=int, choices=range(2, 65), default=2, metavar="N")
-    parser.add_argument("--rounds", type=int, default=5, help="turns of two steps for each")
-    parser.add_argument("--reduced", action="store_true", help="the sizes that the tests use")
-    parser.add_argument("--trace", type=Path, help="writes rank 0's trace here")
-    options = parser.parse_args()
-    options.rounds = max(options.rounds, 2)
+def measure(options: Options) -> list[Table]:
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(measure, (folder, options), options.ranks)
-        return 0 if (Path(folder) / "met").exists() else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        torch.multiprocessing.spawn(run_rank, (Path(folder), options), options.ranks)
+        return list(pickle.loads(Path(folder, "tables").read_bytes()))

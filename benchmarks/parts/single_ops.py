@@ -1,20 +1,18 @@
-"""Times a cached single op from Python, beside PyTorch's eager op on the same small tensors.
-
-Run tools/develop first. The exit status is 1 if a result is wrong or PyTorch is faster.
-"""
+"""A cached single op from Python, beside PyTorch's eager op on the same small tensors."""
 
 import functools
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from greenroom import _core
-from tables import Table, processor_name
+from options import Options
+from report.machine import version
+from report.tables import Table
 
 CALLS = 500
-ROUNDS = 100
+TURNS_PER_ROUND = 20
 # Our op and its attributes, PyTorch's function and its last arguments, and the inputs' shapes.
 CASES: list[tuple[str, dict[str, int] | None, str, tuple[int, ...], list[tuple[int, ...]]]] = [
     ("Add", None, "add", (), [(1,), (1,)]),
@@ -33,33 +31,30 @@ def nanoseconds(call: Callable[[], object], finish: Callable[[], object]) -> flo
     return (time.perf_counter_ns() - start) / CALLS
 
 
-def main() -> int:
-    torch.set_num_threads(2)
+def measure(options: Options) -> Iterator[Table]:
+    torch.set_num_threads(options.threads)
     torch.manual_seed(0)
-    engine = _core.Engine(threads=2)
-    print(f"{processor_name()}, PyTorch {torch.__version__}; the best of {ROUNDS} rounds")
-    table = Table("op", "shapes", "Greenroom, ns", "PyTorch eager, ns", "ratio")
-    for op, attributes, name, options, shapes in CASES:
+    engine = _core.Engine(threads=options.threads)
+    columns = ("op", "shapes", "Greenroom, ns", "eager, ns", "ratio")
+    table = Table.start("single-ops", *columns, note=f"{version('torch')}.")
+    for op, attributes, name, arguments, shapes in CASES:
         tensors = [torch.randn(shape) for shape in shapes]
         # Each side computes on its own kind of tensor.
         operands = [engine.run_op("Identity", [tensor])[0] for tensor in tensors]
         run = functools.partial(engine.run_op, op, operands, attributes)
-        eager = functools.partial(getattr(torch, name), *tensors, *options)
+        eager = functools.partial(getattr(torch, name), *tensors, *arguments)
         right = np.allclose(run()[0].numpy(), eager().numpy(), rtol=1e-4, atol=1e-6)
         rounds = [
-            (nanoseconds(run, engine.drain_ops), nanoseconds(eager, int)) for _ in range(ROUNDS)
+            (nanoseconds(run, engine.drain_ops), nanoseconds(eager, int))
+            for _ in range(TURNS_PER_ROUND * options.rounds)
         ]
         ours, theirs = np.min(rounds, axis=0)
         table.add(
             op,
             ", ".join("x".join(map(str, shape)) for shape in shapes),
-            f"{ours:.0f}",
-            f"{theirs:.0f}",
+            f"{ours:,.0f}",
+            f"{theirs:,.0f}",
             f"{ours / theirs:.2f}",
-            met=right and ours < theirs,
+            met=bool(right and ours < theirs),
         )
-    return 0 if table.all_met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    yield table

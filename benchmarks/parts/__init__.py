@@ -1,0 +1,34 @@
+"""The parts of benchmarks/run. Each is a function from the options to the tables that it fills."""
+
+from typing import NamedTuple
+
+
+class Part(NamedTuple):
+    function: str  # By name, so that a part's process imports nothing of another's.
+    summary: str
+    default: bool = False
+
+
+PARTS = {
+    "models": Part("models.reference", "five reference models, beside ONNX Runtime", True),
+    "architectures": Part("models.architectures", "ten other architectures", True),
+    "batch": Part("models.batched", "the reference models at batch 8", True),
+    "loading": Part("loading.measure", "time and memory to the first result", True),
+    "bfloat16": Part("bfloat16.measure", "the transformers in bfloat16", True),
+    "training": Part("training.measure", "TrainStep, beside eager PyTorch and Inductor", True),
+    "threads": Part("threads.measure", "a wide graph, and two callers of one session", True),
+    "overheads": Part("overheads.measure", "the cost of a node, a step and idling", True),
+    "mindspore": Part("mindspore_race.measure", "the chain and the MLP, beside MindSpore", True),
+    "dynamic-shapes": Part("dynamic_shapes.measure", "decoding, memory and compile time"),
+    "real-models": Part("real_models.measure", "errors of real models with dynamic axes"),
+    "accuracy": Part("training_checks.accuracy", "gradients and loss curves at full size"),
+    "soak": Part("training_checks.soak", "resident memory over 10,000 training steps"),
+    "data-parallel": Part("data_parallel.measure", "TrainStep on several ranks, beside DDP"),
+    "single-ops": Part("single_ops.measure", "a cached op from Python, beside PyTorch's"),
+    "budgets": Part("budgets.training", "training in a share of the memory"),
+    "streaming": Part("budgets.streaming", "GPT-2 in half the size of its weights"),
+    "plans": Part("plans.measure", "the solver on public instances; needs --instances"),
+    "pool": Part("pool.measure", "PyTorch's allocations, replayed through the pool"),
+    "profile": Part("training_checks.profile", "prints where a TrainStep's time goes"),
+    "export": Part("models.export", "only fills the cache of exports for the default parts"),
+}

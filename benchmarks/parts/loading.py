@@ -1,0 +1,47 @@
+"""The time and the peak resident memory from an ONNX file to its first result."""
+
+import statistics
+import sys
+from collections.abc import Iterator
+
+from exports import REFERENCE_MODELS, exported
+from options import Options
+from programs import ROOT, run_for_json
+from report.machine import version
+from report.tables import Table
+
+ENGINES = {"Greenroom": "greenroom", "mapped": "mapped", "ONNX Runtime": "onnxruntime"}
+UNITS = ("ms", "MiB")
+
+
+def measure(options: Options) -> Iterator[Table]:
+    exports = exported(options.models or REFERENCE_MODELS, options)
+    columns = (f"{engine}, {unit}" for unit in UNITS for engine in ENGINES)
+    note = f"{version('onnxruntime')}."
+    table = Table.start("loading", "model", *columns, "below ONNX Runtime", note=note)
+    script = ROOT / "benchmarks/first_result.py"
+    for export in exports:
+        arguments = (export.folder, str(options.threads))
+        for path in export.folder.iterdir():
+            path.read_bytes()  # Every engine finds it in the page cache.
+        rounds = [
+            {
+                name: run_for_json(sys.executable, script, e, *arguments)
+                for name, e in ENGINES.items()
+            }
+            for _ in range(options.slow_rounds)
+        ]
+        medians = {
+            (name, unit): statistics.median(turns[name][unit] for turns in rounds)
+            for unit in UNITS
+            for name in ENGINES
+        }
+        lower = [
+            name
+            for name in ENGINES
+            if all(medians[name, unit] < medians["ONNX Runtime", unit] for unit in UNITS)
+        ]
+        cells = (f"{figure:,.0f}" for figure in medians.values())
+        verdict = {0: "neither", 1: f"{''.join(lower)} alone", 2: "both"}[len(lower)]
+        table.add(export.label, *cells, verdict, met=bool(lower))
+    yield table

@@ -1,0 +1,1 @@
+"""From what was measured to tables, a file of results, the performance page and its plots."""

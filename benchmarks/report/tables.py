@@ -1,0 +1,49 @@
+"""The one form in which a benchmark reports: a named table whose rows may have a target."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+VERDICTS = {True: "yes", False: "NO", None: ""}
+
+
+def markdown_row(cells: Iterable[str]) -> str:
+    return "|" + "|".join(f" {cell} " if cell else " " for cell in cells) + "|"
+
+
+@dataclass
+class Table:
+    """`name` is that of its markers on the page and of its plot. The last column is the verdict."""
+
+    name: str
+    columns: list[str]
+    note: str = ""
+    rows: list[list[str]] = field(default_factory=list)
+
+    @classmethod
+    def start(cls, name: str, *columns: str, note: str = "") -> Self:
+        """Prints the head. Each row is printed as it is added."""
+        table = cls(name, [*columns, "met"], note)
+        print(f"\n### {name}\n{note}\n\n{table.markdown()}", flush=True)
+        return table
+
+    def add(self, *cells: str, met: bool | None = None) -> None:
+        if len(cells) != len(self.columns) - 1:
+            raise ValueError(f"{cells} does not fit the columns {self.columns[:-1]}")
+        self.rows.append([*cells, VERDICTS[met]])
+        print(markdown_row(self.rows[-1]), flush=True)
+
+    def add_limit(
+        self, name: str, value: float, limit: float, unit: str, note: str = "", least: bool = False
+    ) -> None:
+        """For the columns: what, measured, and at most (or at least)."""
+        measured = f"{value:.3g}{unit}" + (f" ({note})" if note else "")
+        met = value >= limit if least else value <= limit
+        self.add(name, measured, f"{limit:g}{unit}", met=bool(met))
+
+    @property
+    def all_met(self) -> bool:
+        return all(row[-1] != VERDICTS[False] for row in self.rows)
+
+    def markdown(self) -> str:
+        return "\n".join(map(markdown_row, [self.columns, ["---"] * len(self.columns), *self.rows]))
