@@ -25,7 +25,7 @@ def _engines(unit: str, *engines: str) -> tuple[str, ...]:
 _SPEEDUP = Panel("speed-up over ONNX Runtime", ("speed-up",), line=1, target="target")
 _SHARES = _engines("share", "Greenroom", "ONNX Runtime")
 _MODELS = Chart([_SPEEDUP, Panel("share of the ceiling, %", _SHARES)])
-_LIMITS = Chart([Panel("over its limit; shorter is better", ("measured",), 1, over="at most")])
+_LIMITS = Chart([Panel("measured over its limit", ("measured",), 1, over="at most")])
 _LOADERS = ("Greenroom", "mapped", "ONNX Runtime")
 _TRAINERS = ("Greenroom", "eager", "Inductor")
 

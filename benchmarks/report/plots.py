@@ -15,7 +15,7 @@ from report.results import replace_text
 from report.tables import Table
 
 # There is no background, and every colour stands out from both white and black.
-INK, OURS, MAPPED, PEER, OTHER_PEER = "#747c86", "#2da160", "#2a9fb0", "#d0802a", "#9470d8"
+INK, OURS, MAPPED, PEER, OTHER_PEER = "#7a828c", "#2da160", "#2a9fb0", "#d0802a", "#9470d8"
 COLOURS = {
     "mapped": MAPPED,
     **dict.fromkeys(["ONNX Runtime", "eager", "checkpoint", "DDP"], PEER),
@@ -83,6 +83,7 @@ def draw(table: Table, chart: Chart) -> Any:
     bars = max(len(panel.columns) for panel in panels)
     size = (7.6, 0.8 + len(table.rows) * (0.1 + 0.12 * bars))
     figure = Figure(figsize=size, layout="constrained")
+    figure.get_layout_engine().set(wspace=0.08)
     (all_axes,) = figure.subplots(1, len(panels), sharey=True, squeeze=False)
     legend: dict[str, Any] = {}
     for axes, panel in zip(all_axes, panels, strict=True):
