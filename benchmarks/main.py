@@ -1,6 +1,7 @@
 """Runs the chosen parts, each in a process of its own, and keeps or publishes their tables."""
 
 import importlib
+import os
 import shlex
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from report.tables import Table
 
 
 def run_part(name: str, options: Options) -> list[Table]:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would write into the tables.
     module, function = PARTS[name].function.split(".")
     return list(getattr(importlib.import_module(f"parts.{module}"), function)(options))
 
@@ -34,7 +36,7 @@ def measure(options: Options) -> Results:
             part.tables = call_apart(run_part, name, options)
         except Exception as error:  # The peers and the exporters raise many kinds.
             traceback.print_exception(error.__cause__ or error)
-            part.failure = f"{type(error).__name__}: {error}"
+            part.failure = f"{type(error).__name__}: {error}".splitlines()[0]
         results.save(path)
         print(f"\n{name} took {time.monotonic() - start:.0f} s. Results: {path}", flush=True)
     return results

@@ -24,6 +24,7 @@ Step = Callable[[], Any]
 
 def chain(argument: str) -> Step:
     nodes = int(argument)
+    ms.set_recursion_limit(10 * nodes)  # Its compiler recurses to unroll a loop.
 
     def add_up(x: Any) -> Any:
         y = x

@@ -72,7 +72,10 @@ TEXT_MODELS: dict[str, Callable[[], torch.nn.Module]] = {
     "bert": lambda: transformers.BertModel(transformers.BertConfig()),
     "gpt2": lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False)),
     "distilbert": lambda: transformers.DistilBertModel(transformers.DistilBertConfig()),
-    "t5_encoder": lambda: transformers.T5EncoderModel(transformers.T5Config()),
+    # The default exporter fails on T5's other attention.
+    "t5_encoder": lambda: transformers.T5EncoderModel(
+        transformers.T5Config(attn_implementation="eager")
+    ),
     "small_llama": small_llama,
 }
 

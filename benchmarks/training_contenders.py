@@ -129,7 +129,6 @@ _trainers: list[Trainer] = []  # The one of this process.
 def _start(cache: str, *arguments: Any, **options: Any) -> None:
     # Inductor keeps precompiled headers under the temporary folder, apart from its cache.
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TMPDIR=cache)
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would write into the tables.
     tempfile.tempdir = None
     _trainers.append(Trainer(*arguments, **options))
 

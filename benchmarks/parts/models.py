@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import greenroom
 from contenders import MOST_ERROR, Race
 from exports import ARCHITECTURES, REFERENCE_MODELS, TRANSFORMERS, Export, exported
 from flop_count import product_flops
@@ -22,10 +23,13 @@ class Targets(NamedTuple):
     mean: float = 1
     each: float = 1 / 1.1
     share: float = 0
+    as_planned: bool = False  # Whether the memory plan is checked too.
 
 
-def check_plan(race: Race, threads: int) -> str:
-    """What is wrong with the arena or at the other granularity, if anything."""
+def check_plan(race: Race, session: greenroom.Session, threads: int) -> str:
+    """What is wrong with the peak, the arena or at the other granularity, if anything."""
+    if session.stats().peak_bytes != session.stats().planned_bytes:
+        return "the peak is not the planned one"
     arena = runner("plan", str(race.model), f"--threads={threads}", "--random-inputs")["ratio"]
     if arena > MOST_ARENA_RATIO:
         return f"the arena is {arena:.3f} of its bound"
@@ -53,13 +57,12 @@ def measure(
     for export in exports:
         least_ms = 1000 * product_flops(export.folder) / ceiling
         race = Race(export.folder, options.threads)
-        session, error = race.enter()
-        fault = ""
-        if name == "models":
-            as_planned = session.stats().peak_bytes == session.stats().planned_bytes
-            fault = (
-                check_plan(race, options.threads) if as_planned else "the peak is not as planned"
-            )
+        try:
+            session, error = race.enter()
+        except greenroom.Error as refusal:
+            table.add(export.label, *[""] * 5, str(refusal).splitlines()[0], "", met=False)
+            continue
+        fault = check_plan(race, session, options.threads) if targets.as_planned else ""
         timers = {"ours": timer(race.step(session)), "theirs": timer(race.run_peer)}
         ours, theirs = median_ms(timers, rounds, options.seconds).values()
         speedups.append(theirs / ours)
@@ -81,7 +84,7 @@ def measure(
 
 def reference(options: Options) -> Iterator[Table]:
     exports = exported(options.models or REFERENCE_MODELS, options)
-    targets = Targets(mean=1 if options.models else 1.25, each=1, share=0.8)
+    targets = Targets(mean=1 if options.models else 1.25, each=1, share=0.8, as_planned=True)
     yield measure("models", exports, targets, options.rounds, options)
 
 

@@ -17,7 +17,7 @@ from synthetic_graphs import CHAIN_NODES
 from turns import median_ms, timer
 
 LARGE_GRAPH_NODES = 100_000
-MODES = ([], ["--no-fusion"], ["--no-fusion", "--granularity=kernel"])
+MODES = [[], ["--no-fusion"], ["--no-fusion", "--granularity=kernel"]]
 
 
 def eager_add_nanoseconds() -> float:
