@@ -65,6 +65,7 @@ def main() -> None:
     ms.set_device("CPU")
     ms.set_context(mode=ms.GRAPH_MODE)
     ms.device_context.cpu.op_tuning.threads_num(int(threads))
+    ms.runtime.dispatch_threads_num(1)  # It is slower with its default, which is several.
     step = {"chain": chain, "mlp": mlp}[work](argument)
     first = {"result": step().item(), "adds": compiled_adds()}
     print(json.dumps(first), file=answers)

@@ -85,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--batch", type=int, metavar="N", help=f"for the part batch; {Options.batch}")
     add("--workloads", nargs="+", choices=WORKLOADS, help="for training; all by default")
     add("--peers", nargs="+", choices=PEERS, help="for training and budgets; both by default")
-    add("--reduced", action="store_true", help="trains at the sizes that the tests use")
+    add("--reduced", action="store_true", help="trains at the tests' sizes, except for budgets")
     add("--shapes", type=int, metavar="N", help=f"for dynamic-shapes; {Options.shapes}")
     add("--ranks", type=int, metavar="N", help=f"for data-parallel; {Options.ranks}")
     add("--trace", type=Path, metavar="FILE", help="for data-parallel: keeps rank 0's trace")

@@ -26,7 +26,7 @@ def add_workload(table: Table, name: str, options: Options) -> None:
     with contextlib.ExitStack() as stack:
 
         def start(engine: str, **settings: int) -> Contender:
-            contender = Contender(engine, name, options.threads, options.reduced, **settings)
+            contender = Contender(engine, name, options.threads, reduced=False, **settings)
             return stack.enter_context(contextlib.closing(contender))
 
         contenders = {"unlimited": start("greenroom")}

@@ -76,7 +76,7 @@ def measure(
             f"{targets.each:.2g}x" + (f", {share:.0%}" if share else ""),
             met=is_fast and error <= MOST_ERROR and not fault,
         )
-    mean = statistics.geometric_mean(speedups)
+    mean = statistics.geometric_mean(speedups) if speedups else 0
     cells = ("", "", f"{mean:.2f}", "", "", "", f"{targets.mean:g}x")
     table.add("geometric mean", *cells, met=mean >= targets.mean)
     return table

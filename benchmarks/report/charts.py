@@ -54,7 +54,7 @@ CHARTS = {
     ),
     "threads": Chart([Panel("throughput ratio", ("measured",), line=1, target="at least")]),
     "overheads": _LIMITS,
-    "mindspore": Chart([Panel("speed-up over MindSpore", ("speed-up",), line=1)]),
+    "mindspore": Chart([Panel("one step, us", _engines("us", "Greenroom", "MindSpore"))]),
     "dynamic-shapes": _LIMITS,
     "data-parallel": Chart(
         [Panel("step, ms", ("step, ms",)), Panel("optimizer state, MiB", ("state of a rank, MiB",))]

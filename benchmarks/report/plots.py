@@ -18,7 +18,7 @@ from report.tables import Table
 INK, OURS, MAPPED, PEER, OTHER_PEER = "#7a828c", "#2da160", "#2a9fb0", "#d0802a", "#9470d8"
 COLOURS = {
     "mapped": MAPPED,
-    **dict.fromkeys(["ONNX Runtime", "eager", "checkpoint", "DDP"], PEER),
+    **dict.fromkeys(["ONNX Runtime", "MindSpore", "eager", "checkpoint", "DDP"], PEER),
     "Inductor": OTHER_PEER,
 }
 STYLE = {
