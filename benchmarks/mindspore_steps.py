@@ -1,7 +1,7 @@
 """Takes steps in MindSpore's CPU graph mode, for the part mindspore, in an environment of its own.
 
-usage: mindspore_steps.py THREADS chain NODES
-       mindspore_steps.py THREADS mlp FILE.npz
+usage: mindspore_steps.py THREADS DISPATCH_THREADS|default chain NODES
+       mindspore_steps.py THREADS DISPATCH_THREADS|default mlp FILE.npz
 
 After the first step it prints one line of JSON. Then it answers each line of input, a number of
 steps, with the list of their seconds. It writes its compiled graphs into the working folder.
@@ -57,7 +57,7 @@ def compiled_adds() -> int:
 
 
 def main() -> None:
-    threads, work, argument = sys.argv[1:]
+    threads, dispatchers, work, argument = sys.argv[1:]
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # MindSpore may print.
     if work == "chain":
@@ -65,7 +65,8 @@ def main() -> None:
     ms.set_device("CPU")
     ms.set_context(mode=ms.GRAPH_MODE)
     ms.device_context.cpu.op_tuning.threads_num(int(threads))
-    ms.runtime.dispatch_threads_num(1)  # It is slower with its default, which is several.
+    if dispatchers != "default":
+        ms.runtime.dispatch_threads_num(int(dispatchers))
     step = {"chain": chain, "mlp": mlp}[work](argument)
     first = {"result": step().item(), "adds": compiled_adds()}
     print(json.dumps(first), file=answers)

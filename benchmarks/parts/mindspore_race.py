@@ -22,6 +22,8 @@ from synthetic_graphs import CHAIN_NODES
 from training_contenders import make_step
 from turns import median_ms, timer
 
+DISPATCH_THREADS = ("default", "1")  # Both race, and the faster counts.
+
 
 class Peer:
     """mindspore_steps.py, which is stopped between its turns so that its threads cannot spin."""
@@ -50,6 +52,21 @@ class Peer:
         self._process.wait()
 
 
+def race(
+    step: Callable[[], object], options: Options, *work: object
+) -> tuple[list[float], list[Any]]:
+    """The milliseconds of our step and then of each peer's, and each peer's first answer."""
+    timers, firsts = {"ours": timer(step)}, []
+    with contextlib.ExitStack() as stack:
+        for setting in DISPATCH_THREADS:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            peer = Peer(folder, options.threads, setting, *work)
+            stack.callback(peer.close)
+            firsts.append(peer.answer())
+            timers[setting] = peer.time
+        return list(median_ms(timers, options.rounds, options.seconds).values()), firsts
+
+
 def write_mlp(workload: training_workloads.TrainingWorkload, path: Path) -> None:
     parameters = [parameter.detach().numpy() for parameter in workload.model.parameters()]
     x, y = (tensor.numpy() for tensor in workload.batch())
@@ -65,30 +82,28 @@ def measure(options: Options) -> Iterator[Table]:
     columns = ("work", "Greenroom, us", "MindSpore, us", "speed-up", "check")
     table = Table.start("mindspore", *columns, note=f"MindSpore {probe.stdout.split()[-1]}.")
 
-    def add(name: str, step: Callable[[], object], peer: Peer, check: str, right: bool) -> None:
-        timers = {"ours": timer(step), "theirs": peer.time}
-        ours, theirs = median_ms(timers, options.rounds, options.seconds).values()
-        times = (f"{1000 * ms:,.0f}" for ms in (ours, theirs))
-        table.add(name, *times, f"{theirs / ours:.1f}", check, met=right and ours < theirs)
+    def add(name: str, times: list[float], check: str, right: bool) -> None:
+        ours, theirs = times[0], min(times[1:])
+        cells = (f"{1000 * ms:,.0f}" for ms in (ours, theirs))
+        table.add(name, *cells, f"{theirs / ours:.1f}", check, met=right and ours < theirs)
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         synthetic_graphs.write(scratch, synthetic_graphs.chain, CHAIN_NODES)
-        race = Race(scratch, options.threads, fusion=False)
-        session, error = race.enter()
-        with contextlib.closing(Peer(scratch, options.threads, "chain", CHAIN_NODES)) as peer:
-            first = peer.answer()
-            check = f"its compiled graph has {first['adds']:,} adds"
-            right = error == 0 and first["result"] == CHAIN_NODES + 1
-            add("chain of 1,000 adds", race.step(session), peer, check, right)
+        chain = Race(scratch, options.threads, fusion=False)
+        session, error = chain.enter()
+        times, firsts = race(chain.step(session), options, "chain", CHAIN_NODES)
+        check = f"its compiled graph has {min(first['adds'] for first in firsts):,} adds"
+        right = error == 0 and all(first["result"] == CHAIN_NODES + 1 for first in firsts)
+        add("chain of 1,000 adds", times, check, right)
 
         torch.set_num_threads(options.threads)
         workload = training_workloads.build("mlp", options.reduced)
         write_mlp(workload, scratch / "mlp.npz")
         step, batch = make_step("greenroom", workload), workload.batch()
         loss = float(step(*batch))
-        with contextlib.closing(Peer(scratch, options.threads, "mlp", "mlp.npz")) as peer:
-            right = math.isclose(loss, peer.answer()["result"], rel_tol=MOST_ERROR)
-            check = f"the first losses {'agree' if right else 'differ'}"
-            add("training step of the MLP", lambda: step(*batch), peer, check, right)
+        times, firsts = race(lambda: step(*batch), options, "mlp", scratch / "mlp.npz")
+        right = all(math.isclose(loss, first["result"], rel_tol=MOST_ERROR) for first in firsts)
+        check = f"the first losses {'agree' if right else 'differ'}"
+        add("training step of the MLP", times, check, right)
     yield table
