@@ -16,15 +16,15 @@ namespace {
 // The sums of a tile, six rows of this many vectors, take three quarters of the registers.
 constexpr int kWidestTile = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
 
-// The processor does not foresee pieces of rows, so a copy asks for them this early.
-constexpr std::int64_t kRowsAhead = 8;
+constexpr std::int64_t kStepsForALine = 32 / kWidestTile;
 
 HWY_INLINE std::int64_t OffsetInPanels(std::int64_t column, std::int64_t panel_stride) {
   return column / kColumnPadding * panel_stride + column % kColumnPadding;
 }
 
 template <class T, int kRows, int kVectors>
-HWY_INLINE void MultiplyTile(const BlockProduct<T>& p, std::int64_t row, std::int64_t column) {
+HWY_INLINE void MultiplyTile(const BlockProduct<T>& p, std::int64_t row, std::int64_t column,
+                             Fetch<T>& fetch) {
   const Tag<T> tag;
   constexpr std::int64_t kLanes = kLanesOf<T>;
   T* const c = p.c + row * p.c_stride + column;
@@ -47,18 +47,22 @@ HWY_INLINE void MultiplyTile(const BlockProduct<T>& p, std::int64_t row, std::in
   const std::int64_t b_panel = p.b_panel_stride;
   const std::int64_t b_step = p.b_stride;
   const std::int64_t depth = p.depth;
-  HWY_UNROLL(2)
-  for (std::int64_t k = 0; k < depth; ++k) {
-    Vector<T> right[kVectors];
-    HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      right[v] = hn::LoadU(tag, b + k * b_step + OffsetInPanels(v * kLanes, b_panel));
-    }
-    HWY_UNROLL(6)
-    for (int r = 0; r < kRows; ++r) {
-      const Vector<T> left = Splat(a[k * a_step + r * a_row]);
+  for (std::int64_t k = 0; k < depth;) {
+    fetch.NextLine();
+    const std::int64_t end = fetch.rows > 0 ? std::min(depth, k + kStepsForALine) : depth;
+    HWY_UNROLL(2)
+    for (; k < end; ++k) {
+      Vector<T> right[kVectors];
       HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        right[v] = hn::LoadU(tag, b + k * b_step + OffsetInPanels(v * kLanes, b_panel));
+      }
+      HWY_UNROLL(6)
+      for (int r = 0; r < kRows; ++r) {
+        const Vector<T> left = Splat(a[k * a_step + r * a_row]);
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+      }
     }
   }
 
@@ -96,18 +100,19 @@ template <class T, int kRows>
 HWY_NOINLINE void MultiplyRows(const BlockProduct<T>& p, std::int64_t row) {
   constexpr std::int64_t kLanes = kLanesOf<T>;
   std::int64_t column = 0;
-  std::int64_t fetched = p.fetches_ahead ? 0 : kRows;
+  Fetch<T> own;
+  if (p.fetches_ahead) own = {p.a.From(row + kRows, 0).data, kRows, p.depth, p.a.row_stride};
+  Fetch<T>& fetch = p.next_copy != nullptr ? *p.next_copy : own;
   for (; p.columns - column > (kWidestTile - 1) * kLanes; column += kWidestTile * kLanes) {
-    if (fetched < kRows) Prefetch(p.a.From(row + kRows + fetched++, 0).data, p.depth);
-    MultiplyTile<T, kRows, kWidestTile>(p, row, column);
+    MultiplyTile<T, kRows, kWidestTile>(p, row, column, fetch);
   }
   if constexpr (kWidestTile > 2) {
     if (p.columns - column > kLanes) {
-      MultiplyTile<T, kRows, 2>(p, row, column);
+      MultiplyTile<T, kRows, 2>(p, row, column, fetch);
       column += 2 * kLanes;
     }
   }
-  if (column < p.columns) MultiplyTile<T, kRows, 1>(p, row, column);
+  if (column < p.columns) MultiplyTile<T, kRows, 1>(p, row, column, fetch);
 }
 
 template <class T>
@@ -169,9 +174,6 @@ void Copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, st
       done_columns = columns / 4 * 4;
     }
     for (std::int64_t c = 0; c < done_columns; c += 4) {
-      for (std::int64_t ahead = c + kRowsAhead; ahead < std::min(c + kRowsAhead + 4, columns);
-           ++ahead)
-        Prefetch(from.From(0, ahead).data, rows);
       for (std::int64_t r = 0; r < done_rows; r += 4) {
         TransposeFour(from.From(r, c).data, from.column_stride, to + r * stride + c, stride);
       }
@@ -189,7 +191,6 @@ void PackPanels(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* 
                 std::int64_t stride) {
   const std::int64_t whole = from.column_stride == 1 ? columns / kColumnPadding : 0;
   for (std::int64_t r = 0; r < rows && whole > 0; ++r) {
-    if (r + kRowsAhead < rows) Prefetch(from.From(r + kRowsAhead, 0).data, columns);
     for (std::int64_t panel = 0; panel < whole; ++panel) {
       HWY_UNROLL(8)
       for (Whole<Tag<T>> place{0}; place.at < kColumnPadding; place.at += kLanesOf<T>) {

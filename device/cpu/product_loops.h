@@ -31,6 +31,26 @@ template <class T>
   for (std::int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
 }
 
+// Contiguous rows that are brought into the cache a line at a time, between stretches of
+// arithmetic.
+template <class T>
+struct Fetch {
+  const T* row = nullptr;
+  std::int64_t rows = 0;
+  std::int64_t length = 0;
+  std::int64_t stride = 0;
+  std::int64_t at = 0;
+
+  [[gnu::always_inline]] void NextLine() {
+    if (rows <= 0) return;
+    __builtin_prefetch(row + at, 0, 2);
+    if ((at += 64 / sizeof(T)) < length) return;
+    at = 0;
+    row += stride;
+    --rows;
+  }
+};
+
 // c = start + a b. The rows of c and start are contiguous, and those of b within a panel.
 template <class T>
 struct BlockProduct {
@@ -50,6 +70,8 @@ struct BlockProduct {
   // Other matrices of c's shape, with contiguous rows, to bring into the cache meanwhile. The
   // processor does not foresee pieces of rows, and drops requests that come in a burst.
   std::array<MatrixView<T>, 2> upcoming = {};
+  // Unless it fetches a: what the caller will copy next. The product advances it.
+  Fetch<T>* next_copy = nullptr;
 };
 
 // For float and double, vectorised for this processor.

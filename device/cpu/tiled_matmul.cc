@@ -77,6 +77,7 @@ class TiledMatMul {
     const std::int64_t origin = (matrix * rows_.total + first_row) * columns_.total + column;
     T* const packed = static_cast<T*>(args.workspace) + part * workspace();
     T* const copied = packed + PackedSize();
+    Fetch<T> next_copy;
 
     for (std::int64_t step = 0; step < depth_.count; ++step) {
       const std::int64_t k = step * depth_.size;
@@ -100,6 +101,12 @@ class TiledMatMul {
         if (copies_a_) {
           loops_.copy(block.a, block.rows, block.depth, copied, CopiedStride(depth_.size));
           block.a = {copied, CopiedStride(depth_.size)};
+          const bool down = row + kCopiedRows < rows;
+          const std::int64_t next_k = down ? k : k + block.depth;
+          next_copy = {a.From(down ? row + kCopiedRows : 0, next_k).data,
+                       std::min(depth_.size, depth_.total - next_k), std::min(kCopiedRows, rows),
+                       a.column_stride};
+          if (a.row_stride == 1) block.next_copy = &next_copy;
         }
         block.c = args.out<T>() + at;
         if (step > 0) {
@@ -125,7 +132,7 @@ class TiledMatMul {
     constexpr std::int64_t kBlock = kPackedBlockBytes / sizeof(T);
     // Layouts must not decide the cuts of the depth, so the shape of a weight's gradient stands in
     // for its transposed a.
-    const bool wide = depth > rows;
+    const bool wide = depth > rows || depth >= 4 * (kBlock / 128);
     depth_ = Cut::AtMost(depth, wide ? kBlock / kWideBlockColumns / 8 * 8 : kBlock / 128, 8);
     const std::int64_t widest = std::min(kWideBlockColumns, kBlock / depth_.size);
     columns_ = Cut::AtMost(columns, widest / 64 * 64, columns > 64 ? 64 : kColumnPadding);
