@@ -151,7 +151,8 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
       Note("merge products", Format("{} merged", MergeProducts(graph, supports)));
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
   }
-  if (options_.bfloat16) Note("round to bfloat16", Format("{} products", RoundProducts(graph)));
+  if (options_.bfloat16 && !accelerated_)
+    Note("round to bfloat16", Format("{} products", RoundProducts(graph)));
   Note("order updates", Format("{} variables copied for late readers", SnapshotVariables(graph)));
   return {};
 }

@@ -44,7 +44,8 @@ struct Fetch {
   [[gnu::always_inline]] void NextLine() {
     if (rows <= 0) return;
     __builtin_prefetch(row + at, 0, 2);
-    if ((at += 64 / sizeof(T)) < length) return;
+    at += 64 / sizeof(T);
+    if (at < length) return;
     at = 0;
     row += stride;
     --rows;
