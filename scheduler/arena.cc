@@ -32,10 +32,13 @@ Bytes PeakInOrder(const TaskGraph& graph, const Schedule& schedule, const Sharin
 // that stay within it are packed among themselves first, and the pack is placed as one buffer.
 Placement PlanArena(const TaskGraph& graph, const Schedule& schedule, const HappensBefore& order,
                     const Sharing& sharing, std::span<const BufferId> owners, Bytes alignment,
-                    const SearchLimits& limits) {
+                    Bytes gap, const SearchLimits& limits) {
   struct Entry {
     SegmentId pack;
     size_t index;
+  };
+  const auto with_gap = [&](Bytes size) {
+    return size.count() / 4 >= gap.count() ? size + gap : size;
   };
   std::vector<Entry> entries;
   IdVector<SegmentId, std::vector<LiveRange>> inner(schedule.segments.size());
@@ -47,6 +50,7 @@ Placement PlanArena(const TaskGraph& graph, const Schedule& schedule, const Happ
     LiveRange range{uses.front(), uses.back() + 1, graph.buffers[id].size};
     for (size_t i = 0; !packed && i < uses.size(); ++i)
       range.upper = std::max(range.upper, order.Horizon(uses[i]));
+    if (!packed && order.Overlapped(segment)) range.size = with_gap(range.size);
     std::vector<LiveRange>& level = packed ? inner[segment] : outer;
     entries.push_back({packed ? segment : SegmentId(), level.size()});
     level.push_back(range);
@@ -61,7 +65,7 @@ Placement PlanArena(const TaskGraph& graph, const Schedule& schedule, const Happ
     packs[segment] = PlanOffsets(inner[segment], alignment, share);
     pack_index[segment] = outer.size();
     const size_t begin = schedule.segments[segment].begin;
-    outer.push_back({begin, order.Horizon(begin), packs[segment].arena});
+    outer.push_back({begin, order.Horizon(begin), with_gap(packs[segment].arena)});
   }
   const Placement top = PlanOffsets(outer, alignment, ShareOf(limits, outer.size(), owners.size()));
   Placement placement{.arena = top.arena,

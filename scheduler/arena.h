@@ -14,9 +14,10 @@ Bytes PeakInOrder(const TaskGraph& graph, const Schedule& schedule, const Sharin
                   std::span<const BufferId> owners, Bytes alignment);
 
 // Places `owners` in one arena, so that two share bytes only if all uses of one happen before the
-// other is written. Its bound is PeakInOrder.
+// other is written. Its bound is PeakInOrder. Unless it is small, what may be used beside another
+// stream's work has `gap` spare bytes behind it.
 Placement PlanArena(const TaskGraph& graph, const Schedule& schedule, const HappensBefore& order,
                     const Sharing& sharing, std::span<const BufferId> owners, Bytes alignment,
-                    const SearchLimits& limits);
+                    Bytes gap, const SearchLimits& limits);
 
 }  // namespace greenroom

@@ -121,7 +121,7 @@ class Fitter {
         graph_, devices_.front()->device().info().alignment, resources_.threads, std::nullopt);
     double nanoseconds = 0;
     for (const BudgetProblem::Task& task : problem.tasks) nanoseconds += task.nanoseconds;
-    for (const double saving : {0.3, 0.2, 0.1}) {
+    for (const double saving : {0.2, 0.1}) {
       const std::optional<BudgetPlan> plan = PlanBudget(problem, Scaled(arena, 1 - saving));
       if (!plan || plan->extra_nanoseconds > kTimeForSaving * saving * nanoseconds) continue;
       Attempt attempt{ApplyBudgetPlan(graph_, *plan, std::nullopt)};

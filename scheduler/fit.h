@@ -27,7 +27,8 @@ struct FitResources {
 
 // Assigns streams and plans memory within the budgets. It gives up what costs least first: parallel
 // branches, which hold their tensors side by side; then it recomputes and swaps, and so changes
-// `graph`. The budget that a refusal names is one that it accepts, as it does any larger one.
+// `graph`. A large training step recomputes what is nearly free even if it fits. The budget that a
+// refusal names is one that it accepts, as it does any larger one.
 Result<Fitted> FitTasks(TaskGraph& graph, const Devices& devices, const CompileOptions& options,
                         const FitResources& resources);
 

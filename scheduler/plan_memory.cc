@@ -32,7 +32,7 @@ class MemoryPlanner {
       memory.variables = PackStored(device, Buffer::Kind::kVariable, "variables");
       for (const BufferId id : Owners(device, Buffer::Kind::kInput))
         GiveOwnSlot(id, Slot::Kind::kInput);
-      for (const BufferId id : Owners(device, Buffer::Kind::kOutput)) {
+      for (const BufferId id : ByStream(Owners(device, Buffer::Kind::kOutput))) {
         GiveOwnSlot(id, Slot::Kind::kOutput);
         memory.outputs += graph_.buffers[id].size.RoundedUpTo(Alignment(device));
         memory.step_footprint += Footprint(device, graph_.buffers[id].size);
@@ -63,6 +63,25 @@ class MemoryPlanner {
       if (!only_if_used || !plan_.sharing.uses[id].empty()) found.push_back(id);
     }
     return found;
+  }
+
+  // A processor reads on past the end of a buffer, and would take the cache lines of a neighbour
+  // that another thread is writing. So the arena has gaps, and the outputs of a stream go together.
+  Bytes Gap(DeviceId device) const {
+    std::set<StreamId> streams;
+    for (const Segment& segment : schedule_.segments) {
+      if (!segment.transfer && !segment.collective && schedule_.streams[segment.stream] == device)
+        streams.insert(segment.stream);
+    }
+    const bool threads = streams.size() > 1 && devices_[device]->device().info().host_accessible;
+    return threads ? Bytes::KiB(1) : Bytes();
+  }
+  std::vector<BufferId> ByStream(std::vector<BufferId> owners) const {
+    std::ranges::stable_sort(owners, {}, [&](BufferId id) {
+      const std::vector<size_t>& uses = plan_.sharing.uses[id];
+      return uses.empty() ? 0 : schedule_.segments[order_.SegmentOf(uses[0])].stream.index();
+    });
+    return owners;
   }
 
   Bytes Alignment(DeviceId device) const { return devices_[device]->device().info().alignment; }
@@ -106,8 +125,8 @@ class MemoryPlanner {
 
   void PlaceInArena(DeviceId device, const std::vector<BufferId>& owners,
                     const SearchLimits& limits) {
-    const Placement placement =
-        PlanArena(graph_, schedule_, order_, plan_.sharing, owners, Alignment(device), limits);
+    const Placement placement = PlanArena(graph_, schedule_, order_, plan_.sharing, owners,
+                                          Alignment(device), Gap(device), limits);
     const SlotId slot = plan_.slots.Add({.kind = Slot::Kind::kScratch,
                                          .name = "arena",
                                          .device = device,
