@@ -28,7 +28,8 @@ inline constexpr std::int64_t kLine = 64;
 // How many upcoming lines a tile asks for in two steps of the depth: half as many as it reads.
 inline constexpr int kFetches = std::max<int>(1, kWidth * sizeof(float) / kLine);
 // A product of one tile's rows is bound by memory, and looks this many elements ahead in its own b.
-inline constexpr std::int64_t kLookAhead = 512;
+// With panels of a single cache line, the processor does better by itself.
+inline constexpr std::int64_t kLookAhead = kFetches > 1 ? 512 : 0;
 
 struct Fetcher {
   const char* next;
@@ -67,8 +68,10 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, std::int64_t row, std::int
   const float* const addend = p.addend != nullptr ? p.addend + row * c_stride + column : nullptr;
   V sums[kRows][kVectors];
   GR_FOR_EACH_SUM sums[r][v] = hn::Zero(tag);
-  for (int r = 0; r < kRows && p.depth >= 64; ++r) {
-    Prefetch((addend != nullptr ? addend : c) + r * c_stride, kVectors * kLanes);
+  // A shallow tile is over before its own lines could come, so it asks for those of the one below.
+  for (int r = 0; r < kRows; ++r) {
+    Prefetch((addend != nullptr ? addend : c) + (p.depth >= 64 ? r : r + kRows) * c_stride,
+             kVectors * kLanes);
   }
 
   const std::int64_t a_stride = p.a_stride;
@@ -124,10 +127,10 @@ void Multiply(const PanelProduct& p) {
       MultiplyRows<Step, 4>, MultiplyRows<Step, 5>, MultiplyRows<Step, 6>};
   const std::int64_t down = (p.rows + kTileRows - 1) / kTileRows;
   Fetcher fetcher{reinterpret_cast<const char*>(p.b), 0};
-  if (down == 1) {
+  if (down == 1 && kLookAhead > 0) {
     fetcher = {reinterpret_cast<const char*>(p.b + kLookAhead),
                2 * kWidth * sizeof(float) / kFetches};
-  } else if (!p.upcoming.empty()) {
+  } else if (down > 1 && !p.upcoming.empty()) {
     const std::int64_t across = (p.columns + kWidth - 1) / kWidth;
     const std::int64_t fetches = down * across * (p.depth / 2) * kFetches;
     const auto bytes = static_cast<std::int64_t>(p.upcoming.size_bytes());

@@ -242,7 +242,9 @@ bool SuitsWinograd(const KernelRequest& request) {
   }
   // With fewer channels or tiles, the transforms cost more than they save.
   const Tiling tiling = TilingOf(request);
-  return std::min(tiling.in[1], tiling.out[1]) >= 32 && tiling.count() >= 48 &&
+  const bool transforms_once = node.op == kernel_op::kConv && request.constant(1) != nullptr;
+  return std::min(tiling.in[1], tiling.out[1]) >= 32 &&
+         tiling.count() >= (transforms_once ? 16 : 48) &&
          std::min(tiling.out[2], tiling.out[3]) >= 4;
 }
 
