@@ -73,10 +73,10 @@ class PackedWeights(RunnerTest):
         self.check_cases(60)
 
     def test_convolutions(self):
-        kinds = ["packed", "unfolded", "unfolded", "packed winograd", "depthwise"]
-        for seed in range(90):
+        kinds = ["packed", "unfolded", "unfolded", "packed winograd", "depthwise", "depthwise"]
+        for seed in range(120):
             rng = np.random.default_rng(seed)
-            kind = kinds[seed % 5]
+            kind = kinds[seed % len(kinds)]
             rank = {"packed winograd": 2, "depthwise": rng.integers(1, 3)}.get(
                 kind, rng.integers(1, 4)
             )
@@ -89,9 +89,12 @@ class PackedWeights(RunnerTest):
             elif kind == "packed winograd":
                 taps[:], strides[:], dilations[:] = 3, 1, 1
                 inputs, outputs = rng.choice([33, 64, 530]), rng.choice([32, 70, 128])
-                size = rng.integers(16, 20, 2)
+                size = rng.integers(10, 20, 2)
             elif kind == "depthwise":
                 group = inputs = outputs = int(rng.choice([16, 21, 72]))
+                if seed % 4 != 0:  # The usual windows, which slide.
+                    taps[-1], dilations[-1] = rng.choice([3, 5, 7]), 1
+                    size[-1] = rng.integers(7, 40)
             x = rng.standard_normal((rng.integers(1, 3), inputs, *size)).astype("f4")
             w = rng.standard_normal((outputs, inputs // group, *taps))
             w = (w / w[0].size ** 0.5).astype("f4")
@@ -104,7 +107,7 @@ class PackedWeights(RunnerTest):
             case = self.add_case(seed, nodes, x, {"w": w, "b": b}, product)
             if seed < len(kinds):
                 self.assertIn(f"highway {kind}", self.greenroom("inspect", case / "model.onnx"))
-        self.check_cases(90)
+        self.check_cases(120)
 
     def test_a_row_has_the_same_bits_in_every_batch_and_at_every_thread_count(self):
         rng = np.random.default_rng(0)

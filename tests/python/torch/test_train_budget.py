@@ -1,5 +1,6 @@
 """TrainStep under budgets."""
 
+import itertools
 import re
 
 import greenroom
@@ -7,6 +8,7 @@ import pytest
 import torch
 import training_workloads
 from greenroom.torch import TrainStep
+from train_pair import Pair, momentum
 
 UNITS = {"KiB": 1 << 10, "MiB": 1 << 20}
 
@@ -36,3 +38,16 @@ def test_every_budget_gives_the_bits_of_the_unlimited_run(name, tmp_path):
             assert all(torch.equal(a, b) for a, b in zip(actual, expected, strict=True))
             assert stats.peak_bytes == stats.planned_bytes <= budget
             assert stats.planned_slowdown > 1
+
+
+def test_a_large_step_computes_its_activations_again_with_no_budget():
+    layers, rows, width = 6, 4096, 768
+    torch.manual_seed(0)
+    blocks = [[torch.nn.Linear(width, width), torch.nn.GELU()] for _ in range(layers)]
+    pair = Pair(torch.nn.Sequential(*itertools.chain(*blocks)), momentum)
+    pair.train(1, lambda _: (torch.randn(rows, width), torch.randn(rows, width)))
+    stats = pair.step.stats()
+    # Keeping each activation's input and output would take twice the layers.
+    assert stats.transient_bytes < 1.8 * layers * rows * width * 4
+    assert stats.peak_bytes == stats.planned_bytes
+    assert stats.planned_slowdown == 1
