@@ -41,7 +41,7 @@ def test_every_budget_gives_the_bits_of_the_unlimited_run(name, tmp_path):
 
 
 def test_a_large_step_computes_its_activations_again_with_no_budget():
-    layers, rows, width = 6, 4096, 768
+    layers, rows, width = 6, 2048, 1536
     torch.manual_seed(0)
     blocks = [[torch.nn.Linear(width, width), torch.nn.GELU()] for _ in range(layers)]
     pair = Pair(torch.nn.Sequential(*itertools.chain(*blocks)), momentum)
