@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <cstdlib>
 
 #include "base/errors.h"
 
@@ -21,6 +22,16 @@ struct Raw {
 };
 
 CLI::Range StepCount() { return {std::int64_t{1}, std::int64_t{1} << 40}; }
+
+// A range alone would let NaN pass.
+CLI::Validator NumberFrom(double least) {
+  const CLI::Validator number(
+      [](const std::string& text) -> std::string {
+        return std::isnan(std::strtod(text.c_str(), nullptr)) ? "it is not a number" : "";
+      },
+      "");
+  return number & CLI::Range(least, 1e9);
+}
 
 void AddJsonFlag(CLI::App& command, Options& options) {
   command.add_flag("--json", options.json, "Print one JSON object");
@@ -81,7 +92,7 @@ void AddRunFlags(CLI::App& command, Options& options, Raw& raw) {
   command.add_option("--steps", raw.steps, "How many steps")->check(StepCount());
   command.add_option("--timeout", raw.timeout, "Fail if the steps take longer")
       ->type_name("SECONDS")
-      ->check(CLI::Range(1e-9, 1e9));
+      ->check(NumberFrom(1e-9));
   command.add_option("--output-dir", options.output_folder, "Write output_<i> files here")
       ->type_name("DIR");
   command.add_option("--output-format", options.output_format, "Their format")
@@ -125,7 +136,7 @@ void AddRankFlags(CLI::App& command, Options& options, Raw& raw) {
                   "Fail if another rank keeps this one waiting for longer")
       ->type_name("SECONDS")
       ->capture_default_str()
-      ->check(CLI::Range(1e-9, 1e9))
+      ->check(NumberFrom(1e-9))
       ->needs(parallel);
 }
 
@@ -137,7 +148,7 @@ void AddPlanFlags(CLI::App& command, Options& options, Raw& raw) {
       .add_option("--time-limit", options.time_limit_seconds,
                   "How long to search; 0 keeps the first placement")
       ->type_name("SECONDS")
-      ->check(CLI::Range(0.0, 1e9));
+      ->check(NumberFrom(0));
   command.add_option("--output", options.plan_file, "Write the buffers as CSV, with their offsets")
       ->type_name("FILE");
   AddHtmlFlag(command, options);
@@ -192,10 +203,10 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   check.add_option("folders", options.folders, "Test folders, or folders of them")->required();
   check.add_option("--rtol", options.rtol, "Relative tolerance")
       ->capture_default_str()
-      ->check(CLI::Range(0.0, 1e9));
+      ->check(NumberFrom(0));
   check.add_option("--atol", options.atol, "Absolute tolerance")
       ->capture_default_str()
-      ->check(CLI::Range(0.0, 1e9));
+      ->check(NumberFrom(0));
   AddEngineFlags(check, options, raw);
   app.add_subcommand("devices", "List the devices that this build can use");
   app.add_subcommand("ops", "List the ops that this build can run");
@@ -218,8 +229,6 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   if (raw.verbose) options.engine.log_level = LogLevel::kDebug;
   if (raw.steps > 0) options.steps = raw.steps;
   if (raw.timeout > 0) options.timeout_seconds = raw.timeout;
-  if (std::isnan(options.time_limit_seconds.value_or(0)))
-    return InvalidArgument("--time-limit is not a number");
   GR_ASSIGN(const std::optional<Bytes> budget, ParseSize("--memory-budget", raw.budget));
   options.engine.memory_budget = budget.value_or(Bytes::Unlimited());
   GR_ASSIGN(const std::optional<Bytes> bucket, ParseSize("--bucket-size", raw.bucket_size));

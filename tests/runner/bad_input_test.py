@@ -114,6 +114,7 @@ class BadInput(RunnerTest):
             "--inputs=nowhere": "nowhere",
             "--threads=0": "--threads",
             "--steps=-1": "--steps",
+            "--timeout=nan": "not a number",
             "--device=tpu": '"tpu"',
             "--memory-budget=lots": '"lots"',
             "--trace=nowhere/t.json": "nowhere/t.json",
