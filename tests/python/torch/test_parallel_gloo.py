@@ -5,7 +5,6 @@ Nothing is computed in the test's own process, so that it has no threads when it
 
 import copy
 import json
-import os
 import signal
 import time
 from datetime import timedelta
@@ -248,7 +247,8 @@ def lose_the_last_rank(signal_number, timeout):
 
         def start_or_go(transport, kind, *arguments):
             if kind == "all_reduce":
-                os.kill(os.getpid(), signal_number)
+                # To this thread: one sent to the process might let it finish the bucket first.
+                signal.raise_signal(signal_number)
             start(transport, kind, *arguments)
 
         distributed._GroupTransport.start = start_or_go
