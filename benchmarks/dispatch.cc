@@ -1,6 +1,7 @@
-// The engine's overheads, measured in one process: a chain beside oneTBB's flow graph, a step of
-// one kernel, a single op, independent branches, two callers of one session, and idling. It prints
-// one JSON object. Usage: dispatch THREADS
+// The engine's overheads, as one JSON object: a chain beside oneTBB's flow graph, independent
+// branches, two callers of one session, and idling. With `calls` it times a step of one kernel and
+// a single op instead, briefly, so that it can take turns with a peer. Usage: dispatch THREADS
+// [calls]
 
 #include <oneapi/tbb/flow_graph.h>
 #include <oneapi/tbb/global_control.h>
@@ -127,11 +128,16 @@ Result<double> IdleShare(int threads) {
   return static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / kSeconds;
 }
 
-Status Measure(int threads) {
-  GR_ASSIGN(const double idle, IdleShare(threads));
+Status MeasureCalls(int threads) {
   GR_ASSIGN(const Timed one_kernel, Chains(threads, 1, 1, 1, "Add"));
   GR_ASSIGN(const Timed single_op, SingleOp(threads));
-  GR_ASSIGN(const auto step, Alternate({one_kernel, single_op}, 5000));
+  GR_ASSIGN(const auto times, Alternate({one_kernel, single_op}, 2000));
+  std::puts(Format(R"({{"step_ns":{},"op_ns":{}}})", times[0], times[1]).c_str());
+  return {};
+}
+
+Status MeasureGraphs(int threads) {
+  GR_ASSIGN(const double idle, IdleShare(threads));
   GR_ASSIGN(const Timed wide_serial, Chains(1, 8, 50, 4096, "Tanh"));
   GR_ASSIGN(const Timed wide_parallel, Chains(threads, 8, 50, 4096, "Tanh"));
   GR_ASSIGN(const auto wide, Alternate({wide_serial, wide_parallel}, 30));
@@ -143,10 +149,10 @@ Status Measure(int threads) {
   GR_ASSIGN(const Timed adds, Chains(threads, 1, kChainLength, 1, "Add"));
   GR_ASSIGN(const auto chain, Alternate({adds, [&] { return flow_graph.Run(); }}, 300));
   std::puts(
-      Format(R"({{"idle_share":{},"step_ns":{},"op_ns":{},"branch_speedup":{},)"
+      Format(R"({{"idle_share":{},"branch_speedup":{},)"
              R"("callers_speedup":{},"chain_node_ns":{},"tbb_node_ns":{},"tbb_version":"{}.{}"}})",
-             idle, step[0], step[1], wide[0] / wide[1], callers[0] / callers[1],
-             chain[0] / kChainLength, chain[1] / kChainLength, TBB_VERSION_MAJOR, TBB_VERSION_MINOR)
+             idle, wide[0] / wide[1], callers[0] / callers[1], chain[0] / kChainLength,
+             chain[1] / kChainLength, TBB_VERSION_MAJOR, TBB_VERSION_MINOR)
           .c_str());
   return {};
 }
@@ -155,7 +161,10 @@ Status Measure(int threads) {
 }  // namespace greenroom
 
 int main(int argc, char** argv) {
-  const greenroom::Status status = greenroom::Measure(argc > 1 ? std::stoi(argv[1]) : 2);
+  const int threads = argc > 1 ? std::stoi(argv[1]) : 2;
+  const greenroom::Status status = argc > 2 && std::string_view(argv[2]) == "calls"
+                                       ? greenroom::MeasureCalls(threads)
+                                       : greenroom::MeasureGraphs(threads);
   if (!status.ok()) std::fprintf(stderr, "%s\n", std::string(status.message()).c_str());
   return status.ok() ? 0 : 1;
 }

@@ -53,8 +53,8 @@ def ceiling_flops(threads: int) -> float:
     return float(run_for_json(ROOT / "bazel-bin/benchmarks/ceiling", str(threads))["flops"])
 
 
-def dispatch(threads: int) -> dict[str, Any]:
-    return run_for_json(ROOT / "bazel-bin/benchmarks/dispatch", str(threads))
+def dispatch(threads: int, *mode: str) -> dict[str, Any]:
+    return run_for_json(ROOT / "bazel-bin/benchmarks/dispatch", str(threads), *mode)
 
 
 def python_with(environment: str, *arguments: str | Path) -> list[str | Path]:

@@ -27,6 +27,15 @@ def eager_add_nanoseconds() -> float:
     return statistics.median(seconds) / calls * 1e9
 
 
+def call_nanoseconds(options: Options) -> list[float]:
+    """Of a step of one kernel, of a single op, and of PyTorch's."""
+    turns = []
+    for _ in range(3 * options.rounds):
+        ours = dispatch(options.threads, "calls")
+        turns.append((ours["step_ns"], ours["op_ns"], eager_add_nanoseconds()))
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
+
+
 def chain_nanoseconds(scratch: Path, options: Options) -> list[float]:
     """Of a node: ours, and ONNX Runtime's."""
     folder = synthetic_graphs.write(scratch, synthetic_graphs.chain, CHAIN_NODES)
@@ -54,8 +63,8 @@ def measure(options: Options) -> Iterator[Table]:
         add_ratio("chain of 1,000 adds, over ONNX Runtime", 0.2, "ns a node", *times)
         times = [native["chain_node_ns"], native["tbb_node_ns"]]
         add_ratio("the same chain, over oneTBB's empty nodes", 1, "ns a node", *times)
-        table.add_limit("step of one kernel", native["step_ns"] / 1000, 5, " us")
-        times = [native["op_ns"], eager_add_nanoseconds()]
+        step, *times = call_nanoseconds(options)
+        table.add_limit("step of one kernel", step / 1000, 5, " us")
         add_ratio("cached `RunOp` in C++, over PyTorch's add", 1, "ns", *times)
         table.add_limit("CPU while idle, of one core", native["idle_share"] * 100, 0.1, "%")
 
