@@ -169,8 +169,10 @@ def test_a_lost_rank_gives_the_others_an_error_and_the_checkpoint_stays_whole(
     job = Job(mpirun, tmp_path)
     flags = ["step.onnx", *DATA, "--shard-optimizer", "--checkpoint=state.safetensors"]
     endless = [*flags, "--steps=1000000000", "--checkpoint-every=3", "--collective-timeout=5"]
-    # By default mpirun itself ends the others when a rank dies.
-    survive = ["--runtime-options", "recoverable"] if how == signal.SIGKILL else []
+    # By default mpirun itself ends the others when a rank dies. Even in a recoverable job, it ends
+    # the last survivor if the others' exit statuses count as errors.
+    recover = ["--runtime-options", "recoverable,error-nonzero-status=false"]
+    survive = recover if how == signal.SIGKILL else []
     command = job.command([endless] * ranks, *survive)
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as launcher:
         try:
