@@ -55,7 +55,7 @@ struct CompileOptions {
   std::set<std::string> averaged_outputs;
 
   // Rounds both sides of float32 products with constant matrices to bfloat16, and sums in float32.
-  // It halves those weights, and is faster on a CPU that has bfloat16 instructions.
+  // It halves those weights, and uses the CPU's bfloat16 instructions if it has them.
   bool bfloat16 = false;
 };
 

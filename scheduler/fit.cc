@@ -19,6 +19,12 @@ Bytes Scaled(Bytes size, double factor) {
   return Bytes(static_cast<std::uint64_t>(static_cast<double>(size.count()) * factor));
 }
 
+double TimeOf(const BudgetProblem& problem) {
+  double nanoseconds = 0;
+  for (const BudgetProblem::Task& task : problem.tasks) nanoseconds += task.nanoseconds;
+  return nanoseconds;
+}
+
 Result<SearchLimits> LimitsOf(const CompileOptions& options) {
   if (!options.plan_seconds) return SearchLimits();
   constexpr double kLongest = 1e6;
@@ -119,8 +125,7 @@ class Fitter {
       return std::nullopt;
     const BudgetProblem problem = PoseBudgetProblem(
         graph_, devices_.front()->device().info().alignment, resources_.threads, std::nullopt);
-    double nanoseconds = 0;
-    for (const BudgetProblem::Task& task : problem.tasks) nanoseconds += task.nanoseconds;
+    const double nanoseconds = TimeOf(problem);
     for (const double saving : {0.2, 0.1}) {
       const std::optional<BudgetPlan> plan = PlanBudget(problem, Scaled(arena, 1 - saving));
       if (!plan || plan->extra_nanoseconds > kTimeForSaving * saving * nanoseconds) continue;
@@ -150,7 +155,7 @@ class Fitter {
         streamable_.push_back(id);
       }
     }
-    for (const BudgetProblem::Task& task : problem_.tasks) nanoseconds_ += task.nanoseconds;
+    nanoseconds_ = TimeOf(problem_);
     // The last term is for the arena's own rounding.
     beside_arena_ =
         memory.step_footprint - memory.scratch_footprint + device.allocator()->Footprint(Bytes(1));

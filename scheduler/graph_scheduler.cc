@@ -29,6 +29,10 @@ int Ranks(const CompileOptions& options) {
   return options.communicator != nullptr ? std::max(options.communicator->ranks(), 1) : 1;
 }
 
+bool HasBudget(const Devices& devices) {
+  return devices.front()->allocator()->stats().limit != Bytes::Unlimited();
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Executor>> GraphScheduler::Compile(Model model) {
@@ -147,7 +151,7 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     Note("fuse epilogues", Format("{} fused into products", FuseEpilogues(graph, supports)));
     Note("fuse separable", Format("{} fused", FuseSeparableConvolutions(graph, supports)));
     // It changes no bit, and would need all its matrices in memory at once.
-    if (devices_.front()->allocator()->stats().limit == Bytes::Unlimited())
+    if (!HasBudget(devices_))
       Note("merge products", Format("{} merged", MergeProducts(graph, supports)));
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
   }
@@ -185,8 +189,7 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
   Note("order kernels",
        Format("live tensors peak at {}, from {}", after.ToString(), before.ToString()));
   // A budget is better spent on tensors than on buckets that have long arrived.
-  const bool has_budget = devices_.front()->allocator()->stats().limit != Bytes::Unlimited();
-  OverlapCollectives(tasks, has_budget ? 1 : tasks.tasks.size());
+  OverlapCollectives(tasks, HasBudget(devices_) ? 1 : tasks.tasks.size());
   GR_ASSIGN(const size_t fills, ClearAccumulators(devices_, tasks));
   if (fills > 0) Note("clear accumulators", Format("{} fills", fills));
   if (!trusts_sources_) {
@@ -207,13 +210,11 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
     return ports_on_host_ ? OpenSwapStore(devices_, accelerated_, family_->swap_files)
                           : std::nullopt;
   };
-  if (options_.granularity == Granularity::kKernel &&
-      devices_.front()->allocator()->stats().limit != Bytes::Unlimited())
-    spill_ = open_store();
+  if (options_.granularity == Granularity::kKernel && HasBudget(devices_)) spill_ = open_store();
   // It walks all of the family's programs, so without a budget only now and then, to forget the
   // dead.
-  const bool looks = devices_.front()->allocator()->stats().limit != Bytes::Unlimited() ||
-                     family_->steps.size() <= 64 || family_->steps.size() % 1024 == 0;
+  const bool looks =
+      HasBudget(devices_) || family_->steps.size() <= 64 || family_->steps.size() % 1024 == 0;
   const Bytes other_step = looks ? family_->LargestStep() : Bytes();
   GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
                                     {std::max(offered, threads), threads, open_store, other_step}));

@@ -23,7 +23,7 @@ std::int64_t PanelFormat::cached_columns() const {
 }
 
 std::string PanelFormat::Name() const {
-  return Format("{}panels of {}", rounds() ? "bfloat16 " : "", panels_.width);
+  return Format("{}panels of {}", bfloat16_ ? "bfloat16 " : "", panels_.width);
 }
 
 void PanelFormat::Fill(MatrixView<float> from, std::int64_t first, std::int64_t rows,

@@ -34,7 +34,6 @@ class PanelFormat {
             float* packed) const;
 
   // For bfloat16, each row of a has to go through RoundLeft, which writes left_size() words.
-  bool rounds() const { return bfloat16_.has_value(); }
   std::int64_t left_size() const { return depth_.total * panels_.left_words; }
   void RoundLeft(const float* row, float* to) const { bfloat16_->round_left(row, terms_, to); }
 

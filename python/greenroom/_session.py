@@ -105,7 +105,7 @@ class Session:
         dims: fixes dimensions that the model only names.
         cached_shapes: how many compilations for different shapes are kept.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
-        bfloat16: rounds both sides of products with float32 weights to bfloat16, for speed.
+        bfloat16: rounds both sides of products with float32 weights to bfloat16.
         record_trace: keeps what `trace_json` needs.
         process_group: the group of torch.distributed that the model's collectives reach.
     """
