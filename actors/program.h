@@ -11,6 +11,7 @@
 
 #include "base/bytes.h"
 #include "base/id.h"
+#include "base/short_list.h"
 #include "device/kernel.h"
 #include "device/residence.h"
 #include "graph/tensor_type.h"
@@ -67,7 +68,7 @@ struct LaunchInfo {
   std::string op;
   std::string implementation;
   TensorType output;
-  std::vector<size_t> predecessors;  // Launches.
+  ShortList<size_t> predecessors;  // Launches.
   bool repeats = false;              // It computes again what was dropped to save memory.
 
   std::string Describe() const;  // node "layer1.conv" (Conv+Relu)

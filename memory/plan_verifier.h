@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/short_list.h"
 #include "base/status.h"
 
 namespace greenroom {
@@ -24,7 +25,7 @@ struct VerifiedBuffer {
   std::string_view name;
   Bytes offset;
   Bytes size;
-  std::vector<size_t> uses;  // Launches, ascending. The first one writes it, unless it is given.
+  ShortList<size_t, 4> uses;  // Launches, ascending. The first one writes it, unless it is given.
   size_t region = 0;
   bool given = false;  // It has its contents before the first launch.
   bool kept = false;   // It must have them after the last.

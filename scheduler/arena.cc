@@ -44,7 +44,7 @@ Placement PlanArena(const TaskGraph& graph, const Schedule& schedule, const Happ
   IdVector<SegmentId, std::vector<LiveRange>> inner(schedule.segments.size());
   std::vector<LiveRange> outer;
   for (const BufferId id : owners) {
-    const std::vector<size_t>& uses = sharing.uses[id];
+    const Uses& uses = sharing.uses[id];
     const SegmentId segment = order.SegmentOf(uses.front());
     const bool packed = order.Overlapped(segment) && segment == order.SegmentOf(uses.back());
     LiveRange range{uses.front(), uses.back() + 1, graph.buffers[id].size};

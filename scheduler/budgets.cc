@@ -13,7 +13,7 @@ std::optional<size_t> BusiestLaunch(const TaskGraph& graph, const Schedule& sche
   std::vector<Bytes> touched(schedule.launches.size());
   for (const BufferId id : graph.buffers.ids()) {
     const Buffer& buffer = graph.buffers[id];
-    const std::vector<size_t>& uses = plan.sharing.uses[id];
+    const Uses& uses = plan.sharing.uses[id];
     if (buffer.device != device || uses.empty()) continue;
     for (const size_t use : uses) touched[use] += buffer.size;
     if (buffer.kind == Buffer::Kind::kTransient)
@@ -78,7 +78,7 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
       const Buffer& buffer = graph.buffers[id];
       if (buffer.device != device || buffer.kind == Buffer::Kind::kInput || !plan.sharing.Owns(id))
         continue;
-      const std::vector<size_t>& uses = plan.sharing.uses[id];
+      const Uses& uses = plan.sharing.uses[id];
       if (buffer.kind != Buffer::Kind::kTransient ||
           (!uses.empty() && uses.front() <= busiest && busiest <= uses.back()))
         buffers.emplace_back(buffer.size, Quoted(buffer.name));

@@ -70,8 +70,8 @@ const KernelBuilder::Location& KernelBuilder::LocationOf(ValueId value) {
   return location;
 }
 
-std::vector<TaskId> KernelBuilder::ControlDependencies(const Node& node) {
-  std::vector<TaskId> tasks;
+ShortList<TaskId> KernelBuilder::ControlDependencies(const Node& node) {
+  ShortList<TaskId> tasks;
   for (const ValueId value : node.after) Append(tasks, LocationOf(value).ready);
   return tasks;
 }
@@ -225,8 +225,10 @@ BufferId KernelBuilder::Overwrite(ValueId variable, Task& task) {
 }
 
 void KernelBuilder::AddTask(Task task) {
-  std::erase(task.predecessors, TaskId(result_.tasks.size()));
   task.SortPredecessors();
+  // An update reads its variable too.
+  if (!task.predecessors.empty() && task.predecessors.back() == TaskId(result_.tasks.size()))
+    task.predecessors.pop_back();
   result_.tasks.Add(std::move(task));
 }
 

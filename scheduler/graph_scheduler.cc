@@ -127,10 +127,13 @@ Status GraphScheduler::Distribute(Graph& graph) {
 }
 
 Status GraphScheduler::SelectKernels(Graph& graph) {
-  const size_t widened = WidenUnsupportedTypes(graph, [&](const Graph& in, const Node& node) {
-    return DeviceFor(devices_, in, node).valid();
-  });
-  GR_TRY(CheckKernelsExist(devices_, graph));
+  size_t widened = 0;
+  if (!CheckKernelsExist(devices_, graph).ok()) {
+    widened = WidenUnsupportedTypes(graph, [&](const Graph& in, const Node& node) {
+      return DeviceFor(devices_, in, node).valid();
+    });
+    GR_TRY(CheckKernelsExist(devices_, graph));
+  }
   Note("select kernels", Format("{} run in a wider type", widened));
   return {};
 }

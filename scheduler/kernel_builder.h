@@ -27,10 +27,10 @@ class KernelBuilder {
   struct Location {
     BufferId buffer;
     Layout layout;
-    std::vector<TaskId> ready;
+    ShortList<TaskId> ready;
   };
 
-  static void Append(std::vector<TaskId>& to, const std::vector<TaskId>& more) {
+  static void Append(ShortList<TaskId>& to, const ShortList<TaskId>& more) {
     to.insert(to.end(), more.begin(), more.end());
   }
 
@@ -41,7 +41,7 @@ class KernelBuilder {
   const Location& LocationOf(ValueId value);
   DeviceId DeviceOf(ValueId value) { return result_.buffers[LocationOf(value).buffer].device; }
 
-  std::vector<TaskId> ControlDependencies(const Node& node);
+  ShortList<TaskId> ControlDependencies(const Node& node);
   Status AddView(const Node& node);
   ValueId NewCopyOf(ValueId value);
   Result<ValueId> Copied(ValueId value, const Dims& order, DeviceId device);
@@ -83,7 +83,7 @@ class KernelBuilder {
   void JoinOutputs(const KernelPlan& plan, Task& task);
   // The kernel's reuses in which the output has exactly the input's elements, and nothing else that
   // the kernel reads lies there.
-  std::vector<Reuse> UsableReuses(const Node& node, const KernelPlan& plan, const Task& task) const;
+  ShortList<Reuse, 2> UsableReuses(const Node& node, const KernelPlan& plan, const Task& task) const;
 
   // In collective_tasks.cc.
 
@@ -100,7 +100,7 @@ class KernelBuilder {
   ConstantBuffers constants_;
   std::deque<Location> locations_;  // By value. References to them last.
   std::unordered_map<ValueId, std::vector<ValueId>> copies_;
-  std::unordered_map<BufferId, std::vector<TaskId>>
+  std::unordered_map<BufferId, ShortList<TaskId>>
       readers_;  // Of a variable, since its last update.
 
   // These are filled for the first collective.

@@ -35,7 +35,7 @@ std::vector<PlanPicture> PictureArenas(const TaskGraph& graph, const Devices& de
                                                  memory.scratch_bound);
     for (const BufferId id : graph.buffers.ids()) {
       if (plan.addresses[id].slot != slot || !plan.sharing.Owns(id)) continue;
-      const std::vector<size_t>& uses = plan.sharing.uses[id];
+      const Uses& uses = plan.sharing.uses[id];
       const Buffer::Origin origin = graph.buffers[id].origin;
       const char* const mark = origin == Buffer::Origin::kRecomputed  ? " (recomputed)"
                                : origin == Buffer::Origin::kSwappedIn ? " (swapped in)"

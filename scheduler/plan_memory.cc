@@ -78,7 +78,7 @@ class MemoryPlanner {
   }
   std::vector<BufferId> ByStream(std::vector<BufferId> owners) const {
     std::ranges::stable_sort(owners, {}, [&](BufferId id) {
-      const std::vector<size_t>& uses = plan_.sharing.uses[id];
+      const Uses& uses = plan_.sharing.uses[id];
       return uses.empty() ? 0 : schedule_.segments[order_.SegmentOf(uses[0])].stream.index();
     });
     return owners;

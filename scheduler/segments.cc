@@ -19,7 +19,7 @@ IdVector<TaskId, std::vector<TaskId>> CrossStreamWaits(const TaskGraph& graph,
   const auto place = [&](TaskId id) { return after[id][assignment.stream_of[id]]; };
   for (size_t count = 0; const TaskId id : assignment.order) {
     Clock& clock = now[assignment.stream_of[id]];
-    std::vector<TaskId> latest_first = graph.tasks[id].predecessors;
+    ShortList<TaskId> latest_first = graph.tasks[id].predecessors;
     std::ranges::sort(latest_first, std::greater(), place);
     for (const TaskId other : latest_first) {
       if (place(other) <= clock[assignment.stream_of[other]]) continue;

@@ -6,12 +6,12 @@ namespace greenroom {
 namespace {
 
 template <class Owner>
-IdVector<BufferId, std::vector<size_t>> UsesBy(const TaskGraph& graph, const Schedule& schedule,
+IdVector<BufferId, Uses> UsesBy(const TaskGraph& graph, const Schedule& schedule,
                                                const Owner& owner_of) {
-  IdVector<BufferId, std::vector<size_t>> uses(graph.buffers.size());
+  IdVector<BufferId, Uses> uses(graph.buffers.size());
   for (size_t launch = 0; launch < schedule.launches.size(); ++launch) {
     graph.tasks[schedule.launches[launch]].ForEachBuffer([&](BufferId id) {
-      std::vector<size_t>& list = uses[owner_of(id)];
+      Uses& list = uses[owner_of(id)];
       if (list.empty() || list.back() != launch) list.push_back(launch);
     });
   }

@@ -1,19 +1,19 @@
 #pragma once
 
-#include <vector>
-
+#include "base/short_list.h"
 #include "scheduler/happens_before.h"
 #include "scheduler/task_graph.h"
 
 namespace greenroom {
+
+using Uses = ShortList<size_t, 4>;  // Launches, ascending.
 
 // Which buffers are one stretch of memory. Each stretch is named by one of its buffers, its owner,
 // whose kind and size it has.
 struct Sharing {
   IdVector<BufferId, Operand> homes;        // The owner, and the offset in it.
   IdVector<BufferId, BufferId> overwrites;  // The input whose place an output takes, if any.
-  // For an owner, the launches that touch any of its buffers, ascending.
-  IdVector<BufferId, std::vector<size_t>> uses;
+  IdVector<BufferId, Uses> uses;  // For an owner, those of all its buffers.
 
   bool Owns(BufferId id) const { return homes[id].buffer == id; }
 };

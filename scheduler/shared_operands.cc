@@ -101,7 +101,7 @@ void KernelBuilder::JoinOutputs(const KernelPlan& plan, Task& task) {
   }
 }
 
-std::vector<Reuse> KernelBuilder::UsableReuses(const Node& node, const KernelPlan& plan,
+ShortList<Reuse, 2> KernelBuilder::UsableReuses(const Node& node, const KernelPlan& plan,
                                                const Task& task) const {
   const auto exact = [&](const Reuse& reuse) {
     const Operand& in = task.inputs[reuse.input];
@@ -110,7 +110,7 @@ std::vector<Reuse> KernelBuilder::UsableReuses(const Node& node, const KernelPla
            SizeOf(graph_.type(node.inputs[reuse.input]).dtype) == SizeOf(out.dtype) &&
            plan.inputs[reuse.input].SameStrides(plan.outputs[reuse.output]);
   };
-  std::vector<Reuse> usable;
+  ShortList<Reuse, 2> usable;
   for (const Reuse& reuse : plan.reuses) {
     if (reuse.output < node.in_place || std::ranges::count(plan.accumulators, reuse.output) > 0)
       continue;

@@ -12,6 +12,7 @@
 
 #include "actors/program.h"
 #include "base/id.h"
+#include "base/short_list.h"
 
 namespace greenroom {
 
@@ -61,16 +62,16 @@ struct Task {
   DeviceId device;
   std::shared_ptr<const Kernel> kernel;  // Null for a transfer.
   std::optional<Transfer> transfer;
-  std::vector<Operand> inputs;
-  std::vector<Operand> outputs;
+  ShortList<Operand, 2> inputs;
+  ShortList<Operand> outputs;
   Operand workspace;
-  std::vector<TaskId> predecessors;  // By data, control and the reads before an update; ascending.
+  ShortList<TaskId> predecessors;  // By data, control and the reads before an update; ascending.
   double nanoseconds = 0;
   bool uses_all_threads = false;
   bool repeatable = false;  // It has no effect but its outputs, which depend on its inputs alone.
   bool collective = false;  // Its kernel is a CollectiveKernel.
 
-  std::vector<Reuse> reuses;         // Those of the kernel's that its operands allow.
+  ShortList<Reuse, 2> reuses;         // Those of the kernel's that its operands allow.
   std::vector<size_t> accumulators;  // Outputs that no task clears yet.
   std::vector<BufferId> groups;      // Those of its contiguous operands, which it touches whole.
 

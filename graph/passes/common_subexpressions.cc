@@ -67,12 +67,14 @@ size_t MergeCommonSubexpressions(Graph& graph) {
   static_assert(sizeof(Instruction) == 12, "padding would make equal instructions differ");
   IdVector<ValueId, ValueId> replacement(graph.values.size());
   std::unordered_map<std::string, ValueId> constants;
+  bool merged = false;
   for (const ValueId id : graph.values.ids()) {
     replacement[id] = id;
     if (const Tensor* const data = graph.constant(id)) {
       Key key;
       key.Add(*data);
       replacement[id] = constants.try_emplace(key.Take(), id).first->second;
+      merged |= replacement[id] != id;
     }
   }
   SeenNodes seen(graph);
@@ -81,9 +83,11 @@ size_t MergeCommonSubexpressions(Graph& graph) {
     Node::ForEachDependency(node, [&](ValueId& value) { value = replacement[value]; });
     if (node.in_place > 0 || node.custom != nullptr || Widens(graph, node)) continue;
     const Node& first = graph.nodes[seen.FindOrAdd(id)];
+    merged |= &first != &node;
     for (size_t i = 0; i < node.outputs.size(); ++i)
       replacement[node.outputs[i]] = first.outputs[i];
   }
+  if (!merged) return 0;
   for (Graph::Output& output : graph.outputs) output.value = replacement[output.value];
   return RemoveDeadCode(graph);
 }

@@ -48,7 +48,6 @@ size_t WidenUnsupportedTypes(Graph& graph, Supports supports) {
   const auto may_widen = [&](const Node& node) {
     return !IsView(node) && node.in_place == 0 && node.custom == nullptr && !supports(graph, node);
   };
-  if (std::ranges::none_of(graph.nodes, may_widen)) return 0;
   size_t widened = 0;
   IdVector<NodeId, Node> nodes;
   nodes.reserve(graph.nodes.size());

@@ -37,7 +37,7 @@ Status Verify(const PlanPicture& plan, const Timeline& timeline, Bytes alignment
   const VerifiedSegment everything{.end = timeline.times().size()};
   std::vector<VerifiedBuffer> buffers;
   for (const PlanPicture::Buffer& buffer : plan.buffers) {
-    std::vector<size_t> uses;
+    decltype(VerifiedBuffer::uses) uses;
     const size_t first = timeline.IndexOf(buffer.lower);
     const size_t end = timeline.IndexOf(buffer.upper);
     if (end > first) uses.push_back(first);
