@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/scratch/scratch_file.h"
+#include "base/scratch/pages.h"
 #include "base/scratch/weight_pages.h"
 #include "base/text.h"
 #include "graph/strided_copy.h"
@@ -21,7 +21,7 @@ Dims DistinctDims(const Layout& layout) {
 }
 
 // A weight that is mapped from a file need not stay resident once it is copied.
-void DropPages(const Tensor& data) {
+void DropIfMapped(const Tensor& data) {
   if (data.layout().IsDenseInSomeOrder()) DropFilePages(data.data(), data.type().bytes());
 }
 
@@ -33,7 +33,7 @@ struct PlainFill {
   Status operator()(void* memory) const {
     StridedCopy({to.dims, data.layout().strides}, to, SizeOf(data.dtype()))
         .Run(data.data(), memory);
-    DropPages(data);
+    DropIfMapped(data);
     return {};
   }
 };
@@ -87,7 +87,7 @@ Status FillForGood(Buffer& buffer, void* memory) {
       std::memcpy(static_cast<std::byte*>(memory) + done, from, length);
       DiscardPages(data->storage(), from, Bytes(length));
     }
-    DropPages(*data);
+    DropIfMapped(*data);
   } else {
     filled = buffer.fill(memory);
   }
@@ -118,7 +118,7 @@ BufferId ConstantBuffers::Packed(ValueId constant, DeviceId device, const Kernel
         {Buffer::Kind::kConstant, graph_.values[constant].name, device, packing.size,
          [&kernel, input = packing.input, data = *graph_.constant(constant)](void* memory) {
            Status packed = kernel.Pack(input, data, memory);
-           DropPages(data);
+           DropIfMapped(data);
            return packed;
          }},
         *graph_.constant(constant), packing.format));

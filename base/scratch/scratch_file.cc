@@ -4,10 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <system_error>
-#include <vector>
 
 #include "base/errors.h"
 #include "base/scratch/positioned_io.h"
@@ -30,23 +28,6 @@ int Reserve(int descriptor, Bytes size) {
   int error = EINTR;
   while (error == EINTR) error = posix_fallocate(descriptor, 0, static_cast<off_t>(size.count()));
   return error;
-}
-
-// Whether each page is absent or a file's. One that the process has a copy of its own of is
-// neither.
-bool AreFilePages(size_t first, size_t count) {
-  constexpr std::uint64_t kPresentOrSwapped = std::uint64_t{3} << 62;
-  constexpr std::uint64_t kOfAFile = std::uint64_t{1} << 61;
-  const int descriptor = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return false;
-  std::vector<std::uint64_t> entries(count);
-  const int error =
-      ReadAt(descriptor, first * sizeof(entries[0]), std::as_writable_bytes(std::span(entries)));
-  close(descriptor);
-  return error == 0 && (entries[0] & kOfAFile) != 0 &&
-         std::ranges::all_of(entries, [](std::uint64_t entry) {
-           return (entry & kOfAFile) != 0 || (entry & kPresentOrSwapped) == 0;
-         });
 }
 
 }  // namespace
@@ -85,18 +66,6 @@ Status ScratchFile::Outcome(std::string_view action, int error) const {
   if (error == 0) return {};
   return Failed("cannot {} a swap file of {} in {}: {}", action, size_.ToString(), Quoted(folder_),
                 std::generic_category().message(error));
-}
-
-void DropFilePages(const void* data, Bytes size) {
-  if (size < Bytes::KiB(256)) return;
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const auto address = reinterpret_cast<std::uintptr_t>(data);
-  const size_t skipped = (page - address % page) % page;
-  const size_t first = (address + skipped) / page;
-  const size_t count = (size.count() - skipped) / page;
-  if (count > 0 && AreFilePages(first, 1) && AreFilePages(first, count))
-    madvise(const_cast<char*>(static_cast<const char*>(data)) + skipped, count * page,
-            MADV_DONTNEED);
 }
 
 }  // namespace greenroom

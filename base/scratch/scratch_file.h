@@ -46,8 +46,4 @@ class ScratchFile {
   std::shared_ptr<std::byte> mapping_;
 };
 
-// If the range is large and mapped from a file, takes its pages out of the process's resident
-// memory. The contents stay. Nobody may write to it meanwhile.
-void DropFilePages(const void* data, Bytes size);
-
 }  // namespace greenroom

@@ -1,23 +1,16 @@
 #include "base/scratch/weight_pages.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "base/scratch/scratch_file.h"
+#include "base/scratch/pages.h"
 
 namespace greenroom {
 namespace {
 
 constexpr Bytes kLargestSharedRange = Bytes::MiB(256);
-
-size_t PageSize() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
-
-size_t DistanceToMultiple(const void* address, size_t unit) {
-  return (unit - reinterpret_cast<std::uintptr_t>(address) % unit) % unit;
-}
 
 void Unmap(void* start, size_t size) {
   // Making a hole fails once the process has as many mappings as it may.
@@ -81,10 +74,7 @@ void KeepInSmallPages(const std::shared_ptr<void>& mapped) {
 void DiscardPages(const std::shared_ptr<void>& storage, const void* data, Bytes size) {
   const Pages* const pages = std::get_deleter<Pages>(storage);
   if (pages == nullptr) return DropFilePages(data, size);
-  const size_t skipped = DistanceToMultiple(data, PageSize());
-  if ((!pages->of_a_file && storage.use_count() > 1) || size.count() <= skipped) return;
-  madvise(const_cast<char*>(static_cast<const char*>(data)) + skipped,
-          (size.count() - skipped) / PageSize() * PageSize(), MADV_DONTNEED);
+  if (pages->of_a_file || storage.use_count() == 1) DropPages(data, size);
 }
 
 }  // namespace greenroom
