@@ -60,11 +60,12 @@ struct Stretch {
   friend auto operator<=>(const Stretch&, const Stretch&) = default;
 };
 
-// The stretches of those of `tensors` that are dense, and so own every byte of theirs, ascending.
+// The stretches of those of `tensors` that are dense in some order, and so own every byte of
+// theirs, ascending.
 std::vector<Stretch> DenseStretches(const std::vector<Tensor>& tensors) {
   std::vector<Stretch> stretches;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].size() == 0 || !tensors[i].IsDense()) continue;
+    if (tensors[i].size() == 0 || !tensors[i].layout().IsDenseInSomeOrder()) continue;
     const auto [begin, end] = Extent(tensors[i]);
     stretches.push_back({begin, end, i});
   }
@@ -130,7 +131,7 @@ std::vector<bool> DirectOutputs(const Program& program, const Run& run) {
   for (const auto& [begin, end, i] : DenseStretches(run.options.outputs)) {
     for (; next != inputs.end() && next->begin < end; ++next)
       covered = std::max(covered, next->end);
-    direct[i] = covered <= begin &&
+    direct[i] = covered <= begin && run.options.outputs[i].IsDense() &&
                 program.slots[program.outputs[i].address.slot].kind == Slot::Kind::kOutput;
   }
   return direct;

@@ -126,6 +126,23 @@ TEST_CASE("buffers in which one result would overwrite another are refused, with
   }
 }
 
+TEST_CASE("a transposed output buffer is filled by its strides, and may not overlap another") {
+  GraphBuilder g;
+  const auto x = g.Input("x", DType::kFloat32, {2, 2});
+  g.Output("negated", g.Op("Neg", {x}));
+  g.Output("doubled", g.Op("Add", {x, x}));
+  Session session = Ok(Ok(Engine::Create()).Compile(Ok(g.Build())));
+  const Tensor room = Filled({8}, 0);
+  const auto run = [&](std::int64_t offset) {
+    return session.Run(
+        {Floats({2, 2}, {1, 2, 3, 4})},
+        {.outputs = {room.View({{2, 2}, {2, 1}}), room.View({{2, 2}, {1, 2}, offset})}});
+  };
+  Fails(run(3), StatusCode::kInvalidArgument, {"overlap"});
+  Ok(run(4));
+  CHECK(room.ToDoubles() == Numbers{-1, -2, -3, -4, 2, 6, 4, 8});
+}
+
 TEST_CASE("what a loop stacks counts against the budget") {
   const Engine engine = Ok(Engine::Create({.memory_budget = Bytes::MiB(8)}));
   Session session = Ok(engine.Compile(Summing(/*stacks=*/true)));
