@@ -77,6 +77,23 @@ TEST_CASE("a C host trains data-parallel on its own transport") {
   Refused(GrCommunicatorCreate(&transport, &refused), "no rank 2 of 2");
 }
 
+TEST_CASE("a C host is told which collective library is missing") {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  setenv("GREENROOM_MPI_LIBRARY", "/absent/mpi.so", 1);
+  setenv("GREENROOM_NCCL_LIBRARY", "/absent/nccl.so", 1);
+  // NOLINTEND(concurrency-mt-unsafe)
+  Twin twin;
+  const GrTransport transport = twin.Transport();
+  Owned<GrCommunicator, GrCommunicatorFree> host;
+  Must(GrCommunicatorCreate(&transport, &host.handle));
+  GrCommunicator* made = host;
+  Refused(GrCommunicatorConnectMpi(nullptr, 0, &made), "/absent/mpi.so", StatusCode::kUnavailable);
+  CHECK(std::exchange(made, host) == nullptr);
+  Refused(GrCommunicatorConnectNccl(host, &made), "/absent/nccl.so", StatusCode::kUnavailable);
+  CHECK(made == nullptr);
+  Refused(GrCommunicatorConnectNccl(nullptr, &made), "host");
+}
+
 TEST_CASE("a C custom op's refusal, bad shape and failure name the node, and free its kernel") {
   enum class Fault : std::uint8_t { kNone, kRefuses, kGivesNoType, kFails, kThrows };
   struct Host {
