@@ -3,6 +3,7 @@
 import statistics
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from exports import REFERENCE_MODELS, exported
 from options import Options
@@ -14,21 +15,23 @@ ENGINES = {"Greenroom": "greenroom", "mapped": "mapped", "ONNX Runtime": "onnxru
 UNITS = ("ms", "MiB")
 
 
+def first_result(engine: str, folder: Path, threads: int) -> dict[str, float]:
+    """A virtual machine fills soonest what was just freed, so each engine follows itself."""
+    command = (sys.executable, ROOT / "benchmarks/first_result.py", engine, folder, str(threads))
+    run_for_json(*command)
+    return dict(run_for_json(*command))
+
+
 def measure(options: Options) -> Iterator[Table]:
     exports = exported(options.models or REFERENCE_MODELS, options)
     columns = (f"{engine}, {unit}" for unit in UNITS for engine in ENGINES)
     note = f"{version('onnxruntime')}."
     table = Table.start("loading", "model", *columns, "below ONNX Runtime", note=note)
-    script = ROOT / "benchmarks/first_result.py"
     for export in exports:
-        arguments = (export.folder, str(options.threads))
         for path in export.folder.iterdir():
             path.read_bytes()  # Every engine finds it in the page cache.
         rounds = [
-            {
-                name: run_for_json(sys.executable, script, e, *arguments)
-                for name, e in ENGINES.items()
-            }
+            {name: first_result(e, export.folder, options.threads) for name, e in ENGINES.items()}
             for _ in range(options.slow_rounds)
         ]
         medians = {
