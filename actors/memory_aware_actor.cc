@@ -8,9 +8,6 @@
 namespace greenroom {
 namespace {
 
-// Work shorter than this is over before another thread could have woken.
-constexpr double kLongNanoseconds = 10'000;
-
 DeviceId DeviceOf(const Program& program, SegmentId segment) {
   return program.streams[program.segments[segment].stream];
 }
@@ -60,7 +57,7 @@ void MemoryAwareActor::OnMemoryAllocFinish() {
   Log(Trace::Kind::kCallback);
   if (step_.run->failed()) return FinishAtOnce();
   if (++granted_ < segment_.requests.size()) return SendMemoryAllocReq();
-  if (segment_.nanoseconds > kLongNanoseconds) step_.workers.ShareBacklog();
+  if (segment_.nanoseconds > kWakeNanoseconds) step_.workers.ShareBacklog();
   Stream& stream = *step_.streams[segment_.stream];
   step_.run->Fail(CatchExceptions([&] { return Launch(stream); }));
   if (stream.synchronous()) return FinishAtOnce();

@@ -53,6 +53,9 @@ struct Transfer {
   bool swaps = false;
 };
 
+// Work shorter than this is over before another thread could have woken.
+inline constexpr double kWakeNanoseconds = 10'000;
+
 // What the launch loop reads of a kernel. Its addresses are its inputs', then its outputs', then
 // its workspace's.
 struct Launch {
@@ -69,7 +72,7 @@ struct LaunchInfo {
   std::string implementation;
   TensorType output;
   ShortList<size_t> predecessors;  // Launches.
-  bool repeats = false;              // It computes again what was dropped to save memory.
+  bool repeats = false;            // It computes again what was dropped to save memory.
 
   std::string Describe() const;  // node "layer1.conv" (Conv+Relu)
 };

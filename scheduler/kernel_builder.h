@@ -83,7 +83,8 @@ class KernelBuilder {
   void JoinOutputs(const KernelPlan& plan, Task& task);
   // The kernel's reuses in which the output has exactly the input's elements, and nothing else that
   // the kernel reads lies there.
-  ShortList<Reuse, 2> UsableReuses(const Node& node, const KernelPlan& plan, const Task& task) const;
+  ShortList<Reuse, 2> UsableReuses(const Node& node, const KernelPlan& plan,
+                                   const Task& task) const;
 
   // In collective_tasks.cc.
 

@@ -7,7 +7,7 @@ namespace {
 
 template <class Owner>
 IdVector<BufferId, Uses> UsesBy(const TaskGraph& graph, const Schedule& schedule,
-                                               const Owner& owner_of) {
+                                const Owner& owner_of) {
   IdVector<BufferId, Uses> uses(graph.buffers.size());
   for (size_t launch = 0; launch < schedule.launches.size(); ++launch) {
     graph.tasks[schedule.launches[launch]].ForEachBuffer([&](BufferId id) {

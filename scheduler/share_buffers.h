@@ -13,7 +13,7 @@ using Uses = ShortList<size_t, 4>;  // Launches, ascending.
 struct Sharing {
   IdVector<BufferId, Operand> homes;        // The owner, and the offset in it.
   IdVector<BufferId, BufferId> overwrites;  // The input whose place an output takes, if any.
-  IdVector<BufferId, Uses> uses;  // For an owner, those of all its buffers.
+  IdVector<BufferId, Uses> uses;            // For an owner, those of all its buffers.
 
   bool Owns(BufferId id) const { return homes[id].buffer == id; }
 };

@@ -102,7 +102,7 @@ void KernelBuilder::JoinOutputs(const KernelPlan& plan, Task& task) {
 }
 
 ShortList<Reuse, 2> KernelBuilder::UsableReuses(const Node& node, const KernelPlan& plan,
-                                               const Task& task) const {
+                                                const Task& task) const {
   const auto exact = [&](const Reuse& reuse) {
     const Operand& in = task.inputs[reuse.input];
     const TensorType& out = graph_.type(node.outputs[reuse.output]);

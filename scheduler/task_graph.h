@@ -71,7 +71,7 @@ struct Task {
   bool repeatable = false;  // It has no effect but its outputs, which depend on its inputs alone.
   bool collective = false;  // Its kernel is a CollectiveKernel.
 
-  ShortList<Reuse, 2> reuses;         // Those of the kernel's that its operands allow.
+  ShortList<Reuse, 2> reuses;        // Those of the kernel's that its operands allow.
   std::vector<size_t> accumulators;  // Outputs that no task clears yet.
   std::vector<BufferId> groups;      // Those of its contiguous operands, which it touches whole.
 

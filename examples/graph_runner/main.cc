@@ -82,10 +82,6 @@ int ExitStatus(StatusCode code) {
 void Print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
 void Remark(std::string_view line) {
-  // A sweep prepares its model once for each budget.
-  thread_local std::string previous;
-  if (line == previous) return;
-  previous = line;
   std::fflush(stdout);
   std::fputs(Format("greenroom: {}\n", line).c_str(), stderr);
 }

@@ -29,7 +29,8 @@ struct Options {
   std::string checkpoint_file;
   std::optional<std::int64_t> checkpoint_every;
   bool resume = false;
-  bool owns_checkpoint = true;  // No earlier rank was given the same file.
+  bool owns_checkpoint = true;   // No earlier rank was given the same file.
+  bool prepared_before = false;  // So the remarks on its inputs have been made.
   double collective_timeout_seconds = Communicator::kDefaultTimeout.count();
   std::optional<Bytes> capacity;
   std::optional<double> time_limit_seconds;

@@ -76,7 +76,7 @@ Result<NamedFiles> ListGiven(const Model& model, const Options& options) {
   if (std::error_code unreadable; folder.empty() && options.inputs.empty() &&
                                   options.dims.empty() && !options.random_inputs &&
                                   fs::is_directory(beside, unreadable)) {
-    Remark(Format("using the inputs in {}", Quoted(beside.string())));
+    if (!options.prepared_before) Remark(Format("using the inputs in {}", Quoted(beside.string())));
     folder = beside;
   }
   NamedFiles given;

@@ -21,6 +21,7 @@ struct Point {
 // With no budget, the point's is the least that needs no recomputing or swapping.
 Result<Point> Measure(Options options, Bytes budget) {
   options.engine.memory_budget = budget;
+  options.prepared_before = budget != Bytes::Unlimited();
   GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
   GR_ASSIGN(Prepared prepared, Prepare(engine, options));
   GR_ASSIGN(const std::vector<RunValue> inputs,

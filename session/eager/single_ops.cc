@@ -12,9 +12,6 @@
 namespace greenroom {
 namespace {
 
-// Work shorter than this is over before another thread could have woken.
-constexpr double kQuickNanoseconds = 10'000;
-
 // Cached ops must not crowd out the tensors that the budget is for.
 Bytes MostConstants(Bytes budget) { return std::min(Bytes::MiB(64), Bytes(budget.count() / 16)); }
 
@@ -80,7 +77,7 @@ bool IsQuick(const BuiltOp& op) {
     if (op.devices[op.program->streams[segment.stream]]->stream().synchronous())
       nanoseconds += segment.nanoseconds;
   }
-  return nanoseconds < kQuickNanoseconds;
+  return nanoseconds < kWakeNanoseconds;
 }
 
 }  // namespace
