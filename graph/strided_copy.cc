@@ -3,8 +3,30 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
+
+#include "graph/transpose_square.h"
 
 namespace greenroom {
+namespace {
+
+using Word = std::array<std::byte, 4>;
+constexpr std::int64_t kSide = 4;
+
+// From contiguous columns to contiguous rows. The last squares overlap the ones before them.
+void TransposeTile(const Word* from, std::int64_t from_stride, Word* to, std::int64_t to_stride,
+                   std::int64_t height, std::int64_t width) {
+  for (std::int64_t down = 0; down < height; down += kSide) {
+    const std::int64_t row = std::min(down, height - kSide);
+    for (std::int64_t across = 0; across < width; across += kSide) {
+      const std::int64_t column = std::min(across, width - kSide);
+      TransposeSquare(from + column * from_stride + row, from_stride, to + row * to_stride + column,
+                      to_stride);
+    }
+  }
+}
+
+}  // namespace
 
 void MergeAxes(std::span<Layout> layouts) {
   const Dims dims = layouts[0].dims;
@@ -65,10 +87,20 @@ void StridedCopy::RunTyped(const T* from, T* to, std::int64_t begin, std::int64_
     const std::int64_t column = piece % columns.pieces() * columns.per_piece;
     const std::int64_t row = piece / columns.pieces() % rows.pieces() * rows.per_piece;
     const std::int64_t outer = piece / columns.pieces() / rows.pieces();
-    const T* const source = from + (outer_from_.PositionOf(outer) + column * columns.from_stride);
-    T* const target = to + (outer_to_.PositionOf(outer) + column * columns.to_stride);
+    const T* const source = from + (outer_from_.PositionOf(outer) + row * rows.from_stride +
+                                    column * columns.from_stride);
+    T* const target =
+        to + (outer_to_.PositionOf(outer) + row * rows.to_stride + column * columns.to_stride);
     const std::int64_t width = std::min(columns.per_piece, columns.count - column);
-    for (std::int64_t r = row; r < std::min(rows.count, row + rows.per_piece); ++r) {
+    const std::int64_t height = std::min(rows.per_piece, rows.count - row);
+    if constexpr (std::is_same_v<T, Word>) {
+      if (rows.from_stride == 1 && columns.to_stride == 1 && columns.from_stride != 1 &&
+          std::min(width, height) >= kSide) {
+        TransposeTile(source, columns.from_stride, target, rows.to_stride, height, width);
+        continue;
+      }
+    }
+    for (std::int64_t r = 0; r < height; ++r) {
       const T* const in = source + r * rows.from_stride;
       T* const out = target + r * rows.to_stride;
       if (columns.from_stride == 1 && columns.to_stride == 1) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/cpu/vector_targets.h"
+#include "graph/transpose_square.h"
 
 #define HWY_TARGET_INCLUDE "device/cpu/product_loops.cc"
 #include <hwy/foreach_target.h>
@@ -124,23 +125,6 @@ void Multiply(const BlockProduct<T>& p) {
   for (; row < p.rows; ++row) MultiplyRows<T, 1>(p, row);
 }
 
-HWY_INLINE void TransposeFour(const float* from, std::int64_t from_stride, float* to,
-                              std::int64_t to_stride) {
-  const hn::Full128<float> tag;
-  const auto a = hn::LoadU(tag, from);
-  const auto b = hn::LoadU(tag, from + from_stride);
-  const auto c = hn::LoadU(tag, from + 2 * from_stride);
-  const auto d = hn::LoadU(tag, from + 3 * from_stride);
-  const auto ac_low = hn::InterleaveLower(tag, a, c);
-  const auto ac_high = hn::InterleaveUpper(tag, a, c);
-  const auto bd_low = hn::InterleaveLower(tag, b, d);
-  const auto bd_high = hn::InterleaveUpper(tag, b, d);
-  hn::StoreU(hn::InterleaveLower(tag, ac_low, bd_low), tag, to);
-  hn::StoreU(hn::InterleaveUpper(tag, ac_low, bd_low), tag, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(tag, ac_high, bd_high), tag, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(tag, ac_high, bd_high), tag, to + 3 * to_stride);
-}
-
 // For contiguous rows, in pieces of up to `kPiece` elements. A row's last two may overlap.
 template <class T, std::int64_t kPiece>
 HWY_INLINE void CopyRows(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to,
@@ -175,7 +159,7 @@ void Copy(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to, st
     }
     for (std::int64_t c = 0; c < done_columns; c += 4) {
       for (std::int64_t r = 0; r < done_rows; r += 4) {
-        TransposeFour(from.From(r, c).data, from.column_stride, to + r * stride + c, stride);
+        TransposeSquare(from.From(r, c).data, from.column_stride, to + r * stride + c, stride);
       }
     }
   }
