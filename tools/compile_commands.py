@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+GCC_ONLY = ("-fno-canonical-system-headers", "-fvect-cost", "-includetools/standard_library.h")
 
 
 def bazel(*arguments: str) -> str:
@@ -23,7 +24,7 @@ def main() -> None:
             if argument.startswith("external/")
             else argument
             for argument in action["arguments"]
-            if argument != "-fno-canonical-system-headers" and "-fvect-cost" not in argument
+            if not argument.startswith(GCC_ONLY)
         ]
         source = arguments[arguments.index("-c") + 1]
         commands[source] = {"directory": str(ROOT), "file": source, "arguments": arguments}
