@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,9 +31,17 @@ struct KernelRequest {
 
 // A constant input in a format that only the kernel knows, prepared once at compile time.
 struct Packing {
+  // Each `count` positions along `axis` become the next `size` bytes, whatever the others hold.
+  struct Slices {
+    size_t axis = 0;
+    std::int64_t count = 0;
+    Bytes size;
+  };
+
   size_t input = 0;
   Bytes size;
   std::string format;  // Kernels that pack one constant in the same format share the result.
+  std::optional<Slices> slices;  // If set, Kernel::Pack also takes a run of them alone.
 };
 
 // An output that may take the memory of an input. The scheduler allows it if nothing later reads

@@ -25,6 +25,14 @@ inline constexpr std::string_view kSeparableConv = "SeparableConv";
 // (a, matrix, optional bias, matrix, optional bias...) -> one output for each matrix.
 inline constexpr std::string_view kMatMuls = "MatMuls";
 
+// The columns of a constant matrix that the indices name, each as a row. An index is as in Gather.
+// (indices, matrix) -> y.
+inline constexpr std::string_view kGatherColumns = "GatherColumns";
+
+constexpr bool IsFused(std::string_view op) {
+  return op == kFusedAttention || op == kSeparableConv || op == kMatMuls || op == kGatherColumns;
+}
+
 // An attribute of MatMul and MatMuls. With it, a kernel may round both sides to bfloat16.
 inline constexpr std::string_view kRoundsToBfloat16 = "bfloat16";
 

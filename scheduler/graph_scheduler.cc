@@ -160,6 +160,8 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
   }
   if (options_.bfloat16 && !accelerated_)
     Note("round to bfloat16", Format("{} products", RoundProducts(graph)));
+  if (const size_t tied = options_.fusion ? ShareTiedTables(graph, supports) : 0; tied > 0)
+    Note("share tied tables", Format("{} read a product's matrix", tied));
   Note("order updates", Format("{} variables copied for late readers", SnapshotVariables(graph)));
   return {};
 }

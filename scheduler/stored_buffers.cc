@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "base/scratch/pages.h"
 #include "base/scratch/weight_pages.h"
@@ -37,6 +38,74 @@ struct PlainFill {
     return {};
   }
 };
+
+// The `fill` of one that is.
+struct PackedFill {
+  const Kernel* kernel;
+  size_t input;
+  std::optional<Packing::Slices> slices;
+  Tensor data;
+
+  Status operator()(void* memory) const {
+    Status packed = kernel->Pack(input, data, memory);
+    DropIfMapped(data);
+    return packed;
+  }
+};
+
+// Gives up the pages of a tensor that is read once from front to back, a huge page at a time.
+class Consumer {
+ public:
+  explicit Consumer(const Tensor& data) : data_(data), kept_(data.data<std::byte>()) {}
+
+  void DoneUpTo(const std::byte* position) {
+    const std::byte* const end =
+        position - reinterpret_cast<std::uintptr_t>(position) % kHugePage.count();
+    if (end <= kept_) return;
+    DiscardPages(data_.storage(), kept_, Bytes(end - kept_));
+    kept_ = end;
+  }
+
+ private:
+  const Tensor& data_;
+  const std::byte* kept_;
+};
+
+void CopyInPieces(const Tensor& data, std::byte* to) {
+  const size_t size = data.type().bytes().count();
+  const size_t piece = kHugePage.count();
+  Consumer consumer(data);
+  for (size_t done = 0, length = 0; done < size; done += length) {
+    const std::byte* const from = data.data<std::byte>() + done;
+    length = std::min(size - done, piece - reinterpret_cast<std::uintptr_t>(from) % piece);
+    std::memcpy(to + done, from, length);
+    consumer.DoneUpTo(from + length);
+  }
+  DropIfMapped(data);
+}
+
+// In pieces only if it is large, and its slices lie one after the other.
+Status PackInPieces(const PackedFill& fill, std::byte* to) {
+  constexpr Bytes kPiece = Bytes::MiB(8);
+  const Layout& whole = fill.data.layout();
+  if (!fill.slices || fill.data.type().bytes() < kPiece + kPiece || !whole.IsDenseInSomeOrder())
+    return fill(to);
+  const auto [axis, count, size] = *fill.slices;
+  const std::int64_t total = whole.dims[axis];
+  if (whole.strides[axis] * total != fill.data.size()) return fill(to);
+  // With several slices for each thread, however deep they are.
+  const size_t at_once = std::max<size_t>(kPiece.count() / size.count(), 8);
+  const std::int64_t step = count * static_cast<std::int64_t>(at_once);
+  const size_t apart = whole.strides[axis] * SizeOf(fill.data.dtype());
+  Consumer consumer(fill.data);
+  for (std::int64_t done = 0; done < total; done += step, to += at_once * size.count()) {
+    const std::int64_t length = std::min(step, total - done);
+    GR_TRY(fill.kernel->Pack(fill.input, fill.data.View(whole.Sliced(axis, done, length, 1)), to));
+    consumer.DoneUpTo(fill.data.data<std::byte>() + (done + length) * apart);
+  }
+  DropIfMapped(fill.data);
+  return {};
+}
 
 // The tensor whose bytes, as they lie, are the buffer's contents; or null.
 const Tensor* VerbatimSource(const Buffer& buffer) {
@@ -79,15 +148,9 @@ std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment)
 Status FillForGood(Buffer& buffer, void* memory) {
   Status filled;
   if (const Tensor* const data = VerbatimSource(buffer)) {
-    const size_t size = data->type().bytes().count();
-    const size_t piece = kHugePage.count();
-    for (size_t done = 0, length = 0; done < size; done += length) {
-      const std::byte* const from = data->data<std::byte>() + done;
-      length = std::min(size - done, piece - reinterpret_cast<std::uintptr_t>(from) % piece);
-      std::memcpy(static_cast<std::byte*>(memory) + done, from, length);
-      DiscardPages(data->storage(), from, Bytes(length));
-    }
-    DropIfMapped(*data);
+    CopyInPieces(*data, static_cast<std::byte*>(memory));
+  } else if (const auto* const packed = buffer.fill.target<PackedFill>()) {
+    filled = PackInPieces(*packed, static_cast<std::byte*>(memory));
   } else {
     filled = buffer.fill(memory);
   }
@@ -114,14 +177,10 @@ BufferId ConstantBuffers::Packed(ValueId constant, DeviceId device, const Kernel
                                  const Packing& packing) {
   BufferId& buffer = known_[{constant, device, {}, packing.format}];
   if (!buffer.valid()) {
-    buffer = tasks_.buffers.Add(WithSource(
-        {Buffer::Kind::kConstant, graph_.values[constant].name, device, packing.size,
-         [&kernel, input = packing.input, data = *graph_.constant(constant)](void* memory) {
-           Status packed = kernel.Pack(input, data, memory);
-           DropIfMapped(data);
-           return packed;
-         }},
-        *graph_.constant(constant), packing.format));
+    buffer = tasks_.buffers.Add(
+        WithSource({Buffer::Kind::kConstant, graph_.values[constant].name, device, packing.size,
+                    PackedFill{&kernel, packing.input, packing.slices, *graph_.constant(constant)}},
+                   *graph_.constant(constant), packing.format));
   }
   return buffer;
 }

@@ -25,8 +25,8 @@ bool IsVerbatim(const Buffer& buffer);
 // Where such a buffer's contents are, if they are mapped from a model's file and aligned; or null.
 std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment);
 
-// Calls `fill` for the last time and drops it, and with it the host's copy. A verbatim one that
-// nobody else holds goes piece by piece, so that it is never in memory twice.
+// Calls `fill` for the last time and drops it, and with it the host's copy. If nobody else holds
+// that, it goes piece by piece where it can, so that it is never in memory twice.
 Status FillForGood(Buffer& buffer, void* memory);
 
 // Gives each constant one buffer for each device and form in which kernels want it.

@@ -99,6 +99,7 @@ class CpuDevice final : public Device {
       {kernel_op::kDeterminant, DeterminantKernel()},
       {kernel_op::kCountNgrams, CountNgramsKernel()},
       {kernel_op::kGather, GatherKernel()},
+      {kernel_op::kGatherColumns, GatherColumnsKernel()},
       {kernel_op::kGatherElements, GatherElementsKernel()},
       {kernel_op::kGatherNd, GatherNdKernel()},
       {kernel_op::kScatterElements, ScatterElementsKernel()},

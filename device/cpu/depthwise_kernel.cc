@@ -107,8 +107,7 @@ Result<BuiltKernel> BuildSeparable(const KernelRequest& request, const Context& 
   ProductProblem problem{.rows = ElementCount(out) / out[1],
                          .depth = request.input(0).dims[1],
                          .columns = out[1],
-                         .arrange_weights = TapsThenChannels,
-                         .arrangement = "taps",
+                         .order = kTapsThenChannels,
                          .gather = [=](const LaunchArgs& args, std::int64_t first,
                                        std::int64_t count, float* to, std::int64_t stride) {
                            depthwise.Run(args, &clamp, first, count, to, stride);

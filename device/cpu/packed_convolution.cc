@@ -118,12 +118,12 @@ BuiltKernel BuildPackedConvolution(const KernelRequest& request, const Context& 
   KernelPlan plan = ChannelsLastPlan(request, pointwise ? "highway packed" : "highway unfolded");
   if (planar) plan.inputs[0] = request.layouts[0];
 
-  ProductProblem problem{.rows = out[0] * OutputCount(axes),
-                         .depth = in[1] * TapCount(axes),
-                         .columns = out[1],
-                         .arrange_weights = planar ? PlanesThenTaps : TapsThenChannels,
-                         .arrangement = planar ? "planes" : "taps",
-                         .row_stride = in[1]};
+  ProductProblem problem{
+      .rows = out[0] * OutputCount(axes),
+      .depth = in[1] * TapCount(axes),
+      .columns = out[1],
+      .order = planar ? WeightOrder{PlanesThenTaps, "planes"} : kTapsThenChannels,
+      .row_stride = in[1]};
   if (!pointwise) problem.gather = Unfolder(axes, planar ? in[1] : 1, planar ? 1 : in[1]);
   return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
 }

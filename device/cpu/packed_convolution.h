@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/cpu/kernels.h"
+#include "device/cpu/pack_panels.h"
 #include "graph/kernel_ops.h"
 
 namespace greenroom::cpu {
@@ -20,6 +21,7 @@ KernelDef SeparableConvolutionKernel();
 
 // Weights of [output channel, input channel, taps...] as [taps..., input channel, output channel].
 Layout TapsThenChannels(const Layout& weights);
+inline constexpr WeightOrder kTapsThenChannels{TapsThenChannels, "taps"};
 
 // A plan in which the input, the output and the epilogue's operands are channels last.
 inline KernelPlan ChannelsLastPlan(const KernelRequest& request, std::string implementation) {

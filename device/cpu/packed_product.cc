@@ -104,9 +104,7 @@ class PackedProduct final : public Kernel {
         split_(context, tasks_.count(), Nanoseconds(p_), plan),
         stride_(p_.gather ? CopiedStride(format_.left_size()) : p_.row_stride) {
     for (std::int64_t matrix = 0; matrix < p_.matrices; ++matrix) {
-      plan.packings.push_back({WeightsInput(matrix),
-                               Bytes(format_.SizeOf(p_.columns) * sizeof(float)),
-                               p_.arrangement + " in " + format_.Name()});
+      plan.packings.push_back(PanelPacking(request, WeightsInput(matrix), p_.order, format_));
     }
     if (p_.gather) {
       plan.workspace = Bytes(split_.parts() * tasks_.block_rows() * stride_ * sizeof(float));
@@ -120,30 +118,7 @@ class PackedProduct final : public Kernel {
   }
 
   Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
-    // The last two axes make matrices, which lie one below the other.
-    Layout starts = p_.arrange_weights({constant.dims(), constant.layout().strides});
-    if (std::optional<Layout> flat = starts.Reshaped({p_.depth, p_.columns})) starts = *flat;
-    const size_t axis = starts.rank() - 2;
-    const std::int64_t rows = starts.dims[axis];
-    const MatrixView<float> first{constant.data<float>(), starts.strides[axis],
-                                  starts.strides[axis + 1]};
-    starts.dims.resize(axis);
-    starts.strides.resize(axis);
-    // A thread takes whole pages of the result, and several cache lines of each row of the source.
-    const Cut pieces =
-        Cut::AtMost(p_.columns, first.column_stride == 1 ? 4 * kStrip : kStrip, kStrip);
-    const int parts = ThreadsFor(static_cast<double>(p_.depth * p_.columns), workers_);
-    workers_.ParallelFor(parts, [&](int part) {
-      for (std::int64_t i = pieces.count * part / parts; i < pieces.count * (part + 1) / parts;
-           ++i) {
-        for (std::int64_t row = 0; row < p_.depth; row += rows) {
-          MatrixView<float> from = first.From(0, i * pieces.size);
-          from.data += starts.PositionOf(row / rows);
-          format_.Fill(from, row, rows, pieces.SizeOf(i),
-                       static_cast<float*>(to) + format_.SizeOf(i * pieces.size));
-        }
-      }
-    });
+    PackPanels(constant, p_.order, format_, workers_, static_cast<float*>(to));
     return {};
   }
 
@@ -219,8 +194,6 @@ BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& conte
       .rows = ElementCount(request.output().dims) / weights[1],
       .depth = weights[0],
       .columns = weights[1],
-      .arrange_weights = [](const Layout& layout) { return layout; },
-      .arrangement = "matrix",
       .row_stride = weights[0],
       .matrices = std::ssize(request.node.outputs),
       .bfloat16 = request.node.attributes.contains(kernel_op::kRoundsToBfloat16)};

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 #include <functional>
-#include <string>
 
 #include "device/cpu/kernels.h"
+#include "device/cpu/pack_panels.h"
 
 namespace greenroom::cpu {
 
@@ -19,10 +19,7 @@ struct ProductProblem {
   std::int64_t rows;
   std::int64_t depth;
   std::int64_t columns;
-
-  // Views the weights with the columns last, and the other axes in the order of the depth.
-  std::function<Layout(const Layout&)> arrange_weights;
-  std::string arrangement;  // Tells that order from others.
+  WeightOrder order;
 
   // The rows lie in input 0, this far apart, unless `gather` is set. That writes `count` of them,
   // from `first` on, `stride` apart.
@@ -46,5 +43,6 @@ bool SuitsPackedMatMul(const Graph& graph, const Node& node);
 BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& context);
 
 KernelDef MatMulsKernel();
+KernelDef GatherColumnsKernel();
 
 }  // namespace greenroom::cpu

@@ -44,6 +44,26 @@ void PanelFormat::Fill(MatrixView<float> from, std::int64_t first, std::int64_t 
   }
 }
 
+void PanelFormat::ReadColumn(const float* packed, std::int64_t columns, std::int64_t column,
+                             float* to) const {
+  const std::int64_t inside = column % panels_.width;
+  for (std::int64_t block = 0; block < depth_.count; ++block) {
+    const Panel panel = PanelAt(columns, column - inside, block);
+    const float* const from = packed + panel.start + inside;
+    const std::int64_t height = depth_.SizeOf(block);
+    for (std::int64_t row = 0; row < height; ++row) *to++ = from[row * panel.width];
+  }
+}
+
+PanelFormat::Panel PanelFormat::PanelAt(std::int64_t columns, std::int64_t column,
+                                        std::int64_t block) const {
+  const std::int64_t strip = column / kStrip * kStrip;
+  const std::int64_t used = std::min(panels_.width, columns - column);
+  return {SizeOf(strip) + block * depth_.size * Padded(std::min(kStrip, columns - strip)) +
+              (column - strip) * depth_.SizeOf(block),
+          used, Padded(used)};
+}
+
 void PanelFormat::FillWords(MatrixView<float> from, std::int64_t first, std::int64_t rows,
                             std::int64_t columns, float* packed) const {
   constexpr float kZero = 0;
@@ -54,11 +74,8 @@ void PanelFormat::FillWords(MatrixView<float> from, std::int64_t first, std::int
     // Few enough for a transposition to stay in the first-level cache.
     const std::int64_t count = std::min({top + height - row, first + rows - row, kStrip});
     for (std::int64_t column = 0; column < columns; column += panels_.width) {
-      const std::int64_t strip = column / kStrip * kStrip;
-      const std::int64_t used = std::min(panels_.width, columns - column);
-      const std::int64_t width = Padded(used);
-      float* const to = packed + SizeOf(strip) + top * Padded(std::min(kStrip, columns - strip)) +
-                        (column - strip) * height + (row - top) * width;
+      const auto [start, used, width] = PanelAt(columns, column, block);
+      float* const to = packed + start + (row - top) * width;
       copies_.copy(from.From(row - first, column), count, used, to, width);
       if (used < width) copies_.copy({&kZero, 0, 0}, count, width - used, to + used, width);
     }

@@ -33,6 +33,9 @@ class PanelFormat {
   void Fill(MatrixView<float> from, std::int64_t first, std::int64_t rows, std::int64_t columns,
             float* packed) const;
 
+  // Reads one column back, from a matrix that has `columns`. Not for bfloat16.
+  void ReadColumn(const float* packed, std::int64_t columns, std::int64_t column, float* to) const;
+
   // For bfloat16, each row of a has to go through RoundLeft, which writes left_size() words.
   std::int64_t left_size() const { return depth_.total * panels_.left_words; }
   void RoundLeft(const float* row, float* to) const { bfloat16_->round_left(row, terms_, to); }
@@ -45,6 +48,14 @@ class PanelFormat {
   std::int64_t Padded(std::int64_t columns) const {
     return (columns + panels_.lanes - 1) & -panels_.lanes;
   }
+
+  struct Panel {
+    std::int64_t start;
+    std::int64_t used;   // Of its columns.
+    std::int64_t width;  // With the padding.
+  };
+  // The one that begins with `column`, in a block of the depth, of a matrix that has `columns`.
+  Panel PanelAt(std::int64_t columns, std::int64_t column, std::int64_t block) const;
 
   void FillWords(MatrixView<float> from, std::int64_t first, std::int64_t rows,
                  std::int64_t columns, float* packed) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "graph/fused_ops.h"
 #include "graph/kernel_ops.h"
@@ -12,6 +13,9 @@ namespace {
 
 // All the results of a merged product are in memory at once.
 constexpr size_t kMostMerged = 4;
+
+// A column takes longer to read than a row, which a small table's memory is not worth.
+constexpr Bytes kSmallestTiedTable = Bytes::MiB(1);
 
 bool HasConstantMatrix(const Graph& graph, const Node& node) {
   if (node.op != kernel_op::kMatMul && node.op != kernel_op::kMatMuls) return false;
@@ -24,6 +28,12 @@ bool NeedsOnlyLeftSide(const Graph& graph, const Node& product) {
   const ValueId bias = product.inputs[2];
   return product.after.empty() && product.expression.code.empty() &&
          (!bias.valid() || graph.constant(bias) != nullptr);
+}
+
+// What two constants have in common exactly if they are the same view of the same elements.
+auto Identity(const Tensor& constant) {
+  return std::tuple(reinterpret_cast<std::uintptr_t>(constant.data()), constant.dtype(),
+                    constant.dims(), constant.layout().strides);
 }
 
 }  // namespace
@@ -57,6 +67,36 @@ size_t RoundProducts(Graph& graph) {
     rounded += node.outputs.size();
   }
   return rounded;
+}
+
+size_t ShareTiedTables(Graph& graph, Supports supports) {
+  std::map<decltype(Identity(Tensor())), ValueId> matrices;  // By their transposes.
+  for (const Node& node : graph.nodes) {
+    if (!HasConstantMatrix(graph, node) || node.attributes.contains(kernel_op::kRoundsToBfloat16))
+      continue;
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const ValueId id = node.inputs[1 + 2 * i];
+      const Tensor& matrix = *graph.constant(id);
+      if (matrix.type().bytes() >= kSmallestTiedTable)
+        matrices.try_emplace(Identity(matrix.View(matrix.layout().Transposed({1, 0}))), id);
+    }
+  }
+  if (matrices.empty()) return 0;
+  size_t shared = 0;
+  for (Node& node : graph.nodes) {
+    if (node.op != kernel_op::kGather || node.Int("axis") != 0) continue;
+    const Tensor* const table = graph.constant(node.inputs[0]);
+    const auto matrix = table != nullptr ? matrices.find(Identity(*table)) : matrices.end();
+    if (matrix == matrices.end()) continue;
+    Node tied = node;
+    tied.op = kernel_op::kGatherColumns;
+    tied.inputs = {node.inputs[1], matrix->second};
+    tied.attributes.clear();
+    if (!supports(graph, tied)) continue;
+    node = std::move(tied);
+    ++shared;
+  }
+  return shared;
 }
 
 }  // namespace greenroom

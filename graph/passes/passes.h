@@ -45,6 +45,10 @@ size_t MergeProducts(Graph& graph, Supports supports);
 // Lets float32 products with a constant matrix round their operands to bfloat16.
 size_t RoundProducts(Graph& graph);
 
+// Lets a Gather from a large table read the matrix of a product with that table's transpose, so
+// that the device keeps one of them. It follows RoundProducts, and leaves rounded matrices alone.
+size_t ShareTiedTables(Graph& graph, Supports supports);
+
 // Merges elementwise nodes into one where nothing else reads the values between them.
 size_t FuseElementwise(Graph& graph, Supports supports);
 

@@ -47,7 +47,7 @@ std::optional<size_t> CopiedInput(const Graph& graph, const Node& node) {
 std::optional<Offer> MakeOffer(const PluginDevice& device, const Graph& graph, const Node& node) {
   const bool elementwise = node.op == kernel_op::kElementwise;
   if (node.expression.code.size() != (elementwise ? 1 : 0)) return {};
-  if (node.op == kernel_op::kMatMuls) return {};
+  if (kernel_op::IsFused(node.op)) return {};
   Offer offer{node.op, node.attributes};
   Dims sources = AllAxes(node.inputs.size());
   if (elementwise) {

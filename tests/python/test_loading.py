@@ -19,22 +19,28 @@ IDS = np.array([0, 7, 4999, 7, 2500, -1])
 Weights = dict[str, np.ndarray]
 
 
-def language_model(rows: int = 5000, length: int | str = len(IDS)) -> tuple[Any, Weights]:
-    """Looks rows up in a table, and multiplies them by a matrix."""
+def language_model(
+    rows: int = 5000, length: int | str = len(IDS), tied: bool = False
+) -> tuple[Any, Weights]:
+    """Looks rows up in a table, and multiplies them by a matrix, or by the table's transpose."""
     random = np.random.default_rng(0)
     weights = {
         "table": random.random((rows, 256), np.float32),
         "matrix": random.random((256, 1001), np.float32),
     }
+    stored = [numpy_helper.from_array(value, name) for name, value in weights.items()]
+    if tied:
+        weights["matrix"] = weights["table"].T
     graph = helper.make_graph(
         [
+            *[helper.make_node("Transpose", ["table"], ["matrix"])] * tied,
             helper.make_node("Gather", ["table", "ids"], ["rows"]),
             helper.make_node("MatMul", ["rows", "matrix"], ["y"]),
         ],
         "test",
         [helper.make_tensor_value_info("ids", TensorProto.INT64, [length])],
         [helper.make_empty_tensor_value_info(name) for name in ("rows", "y")],
-        [numpy_helper.from_array(value, name) for name, value in weights.items()],
+        stored[:1] if tied else stored,
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), weights
 
@@ -186,3 +192,45 @@ def test_a_table_is_resident_once_if_read_and_hardly_if_mapped(tmp_path: Path) -
     size = weights["table"].nbytes
     assert size < read < size + 32 * MIB
     assert mapped < 32 * MIB
+
+
+@pytest.mark.parametrize("map_weights", [False, True])
+def test_a_tied_table_is_resident_once(tmp_path: Path, map_weights: bool) -> None:
+    model, weights = language_model(rows=100_003, tied=True)
+    path = save(model, tmp_path)
+    growth = subprocess.check_output([sys.executable, "-c", GROWTH, path, json.dumps(map_weights)])
+    size = weights["table"].nbytes
+    assert size < int(growth) < size + 32 * MIB
+    session = greenroom.Session(path, map_weights=map_weights)
+    with pytest.raises(greenroom.RunError, match="index 100003 is out of range"):
+        session.run([IDS * 0 + 100_003])
+    assert_array_equal(
+        check(session, weights), check(greenroom.Session(path, fusion=False), weights)
+    )
+
+
+def test_the_shapes_of_a_session_share_a_tied_table(tmp_path: Path) -> None:
+    model, weights = language_model(rows=30_000, length="length", tied=True)
+    session = greenroom.Session(save(model, tmp_path), memory_budget="48MiB")
+    for length in (1, 50, 0, 3):
+        check(session, weights, np.arange(length) * 599)
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("shape", [(4500, 1001), (1100, 450, 3, 3), (2100, 2010, 1, 1)])
+def test_a_large_weight_is_packed_in_pieces(
+    tmp_path: Path, shape: tuple[int, ...], bfloat16: bool
+) -> None:
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-4, 5, s).astype(np.float32) for s in [(2, *shape[1:]), shape])
+    attributes = {"transB": 1} if len(shape) == 2 else {}
+    graph = helper.make_graph(
+        [helper.make_node("Gemm" if attributes else "Conv", ["x", "w"], ["y"], **attributes)],
+        "test",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(w, "w")],
+    )
+    path = save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), tmp_path)
+    [y] = greenroom.Session(path, bfloat16=bfloat16).run([x])
+    assert_array_equal(y.reshape(2, -1), x.reshape(2, -1) @ w.reshape(len(w), -1).T)

@@ -195,6 +195,26 @@ class Fusion(RunnerTest):
             self.assertIn("3 merged", self.greenroom("inspect", model))
         self.check_cases()
 
+    def test_a_tied_table_is_read_from_the_product(self):
+        for words, width, rows_of, wanted in [
+            (7001, 40, lambda b, table, ids: b.Gather(table, ids), True),
+            (259, 1100, lambda b, table, ids: b.Gather(table, ids), True),
+            (100, 40, lambda b, table, ids: b.Gather(table, ids), False),
+            (600, 600, lambda b, table, ids: b.Gather(b.Transpose(table), ids), False),
+            (600, 600, lambda b, table, ids: b.Transpose(b.Gather(table, ids, axis=1)), False),
+            (600, 600, lambda b, table, ids: b.Gather(b.Slice(table, [1], [600]), ids), False),
+        ]:
+            b = Builder()
+            table = b.name(b.noise(words, width) / np.float32(width**0.25))
+            ids = b.rng.integers(1 - words, words - 1, (2, 300))
+            ids[0, :2] = 0, -1
+            x = b.input(b.noise(3, width) / np.float32(width**0.25))
+            outputs = rows_of(b, table, b.input(ids)), b.Gemm(x, table, transB=1)
+            model = self.case(b, *outputs)
+            self.assert_runs(model, "GatherColumns", wanted)
+            self.assertNotIn("GatherColumns", self.greenroom("inspect", model, "--bfloat16"))
+        self.check_cases()
+
     def test_bfloat16_rounds_both_sides_and_nothing_else(self):
         def rounded(x):
             return x.astype(bfloat16).astype("f8")
