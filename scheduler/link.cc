@@ -4,18 +4,32 @@
 
 #include "actors/variable_store.h"
 #include "base/errors.h"
+#include "base/scratch/weight_pages.h"
 #include "scheduler/stored_buffers.h"
 
 namespace greenroom {
 namespace {
 
-Status Fill(Buffer& buffer, Device& device, bool host_accessible, std::byte* address) {
-  if (host_accessible) return FillForGood(buffer, address);
-  GR_ASSIGN(const Tensor staged,
-            Tensor::Allocate({DType::kUint8, {static_cast<std::int64_t>(buffer.size.count())}}));
-  GR_TRY(FillForGood(buffer, staged.data()));
-  return CopyAndWait(device, address, staged.data(), buffer.size, CopyDirection::kHostToDevice);
-}
+// Host memory through which one buffer after another reaches a device. The heap would keep tens of
+// megabytes of such blocks after they were freed, outside any budget.
+class Staging {
+ public:
+  Status Fill(Buffer& buffer, Device& device, std::byte* address) {
+    if (memory_ == nullptr || buffer.size > size_) {
+      memory_.reset();
+      size_ = std::max(buffer.size, Bytes::KiB(256));
+      memory_ = WeightPages().Allocate(size_, size_);
+      if (memory_ == nullptr)
+        return OutOfMemory("the host has no {} to load a weight through", size_.ToString());
+    }
+    GR_TRY(FillForGood(buffer, memory_.get()));
+    return CopyAndWait(device, address, memory_.get(), buffer.size, CopyDirection::kHostToDevice);
+  }
+
+ private:
+  std::shared_ptr<void> memory_;
+  Bytes size_;
+};
 
 // A weight is in memory twice while it is packed, so the few that stand out go first, before the
 // block is full. The rest follow their addresses, which leaves no huge page half full.
@@ -52,6 +66,7 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
   }
   const bool host_accessible =
       residence.device().info().host_accessible || !residence.has_devices_memory();
+  Staging staging;
   for (const BufferId id : FillOrder(graph)) {
     Buffer& buffer = graph.buffers[id];
     if (buffer.device != device) continue;
@@ -59,7 +74,8 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
     const auto& [slot, offset] = plan.addresses[id];
     if (blocks[slot] == nullptr) continue;
     buffer.resident = {blocks[slot], blocks[slot].get() + offset};
-    GR_TRY(Fill(buffer, residence.device(), host_accessible, buffer.resident.get()));
+    GR_TRY(host_accessible ? FillForGood(buffer, buffer.resident.get())
+                           : staging.Fill(buffer, residence.device(), buffer.resident.get()));
   }
   return {};
 }

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -234,3 +235,31 @@ def test_a_large_weight_is_packed_in_pieces(
     path = save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), tmp_path)
     [y] = greenroom.Session(path, bfloat16=bfloat16).run([x])
     assert_array_equal(y.reshape(2, -1), x.reshape(2, -1) @ w.reshape(len(w), -1).T)
+
+
+KEPT = """
+import re, sys, greenroom, numpy
+def kibibytes():
+    return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = kibibytes()
+session = greenroom.Session(sys.argv[1], threads=2, memory_budget="24MiB", swap_directory=sys.argv[2])
+session.run([numpy.zeros((1, 1536), "f4")])
+print(1024 * (kibibytes() - before))
+"""
+
+
+def test_weights_leave_nothing_behind_on_their_way_to_a_swap_file(tmp_path: Path) -> None:
+    widths = [1536, 1536, 1024, 1536, 1280, 1536, 768, 1536] * 3
+    weights = [np.full(shape, i, np.float32) for i, shape in enumerate(pairwise(widths))]
+    graph = helper.make_graph(
+        [
+            helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"])
+            for i in range(len(weights))
+        ],
+        "test",
+        [helper.make_tensor_value_info("x0", TensorProto.FLOAT, [1, widths[0]])],
+        [helper.make_empty_tensor_value_info(f"x{len(weights)}")],
+        [numpy_helper.from_array(weight, f"w{i}") for i, weight in enumerate(weights)],
+    )
+    path = save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), tmp_path)
+    assert int(subprocess.check_output([sys.executable, "-c", KEPT, path, tmp_path])) < 30 * MIB
