@@ -242,7 +242,8 @@ import re, sys, greenroom, numpy
 def kibibytes():
     return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1])
 before = kibibytes()
-session = greenroom.Session(sys.argv[1], threads=2, memory_budget="24MiB", swap_directory=sys.argv[2])
+model, folder = sys.argv[1:]
+session = greenroom.Session(model, threads=2, memory_budget="24MiB", swap_directory=folder)
 session.run([numpy.zeros((1, 1536), "f4")])
 print(1024 * (kibibytes() - before))
 """
