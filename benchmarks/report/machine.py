@@ -7,7 +7,12 @@ from pathlib import Path
 
 PACKAGES = {"onnxruntime": "ONNX Runtime", "torch": "PyTorch", "transformers": "transformers"}
 # Widest first.
-VECTORS = {"avx512_bf16": "AVX-512 with bfloat16", "avx512f": "AVX-512", "avx2": "AVX2"}
+VECTORS = {
+    "amx_bf16": "AVX-512 and AMX",
+    "avx512_bf16": "AVX-512 with bfloat16",
+    "avx512f": "AVX-512",
+    "avx2": "AVX2",
+}
 
 
 def _cpuinfo(key: str) -> str:

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "device/cpu/amx_product.h"
 #include "device/cpu/vector_targets.h"
 
 #define HWY_TARGET_INCLUDE "device/cpu/bfloat16_loops.cc"
@@ -84,17 +85,30 @@ struct PairStep {
     GR_FOR_EACH_SUM sums[r][v] = AddDots(Splat(a[r * a_stride]), right[v], sums[r][v]);
   }
 };
+
+Bfloat16Loops AmxLoops() {
+  static_assert(amx::kSide == kLanes && amx::kSumsWidth == tiles::kWidth);
+  const auto multiply = [](const PanelProduct& p) { amx::Multiply(p, tiles::FinishSpilled); };
+  return {{kLanes, amx::kSide, amx::kSide, PairStep::kLeftWords, multiply},
+          PairRows,
+          PairStep::RoundLeft};
+}
 #endif
 
 template <class Step>
 Bfloat16Loops LoopsOf() {
-  return {
-      {kLanes, tiles::kWidth, Step::kLeftWords, tiles::Multiply<Step>}, PairRows, Step::RoundLeft};
+  return {{kLanes, tiles::kWidth, tiles::kTileRows, Step::kLeftWords, tiles::Multiply<Step>},
+          PairRows,
+          Step::RoundLeft};
 }
 
 Bfloat16Loops MakeBfloat16Loops() {
 #if HWY_TARGET <= HWY_AVX3
-  if (__builtin_cpu_supports("avx512bf16")) return LoopsOf<PairStep>();
+  if (amx::IsUsable()) return AmxLoops();
+  // On Intel's processors, vdpbf16ps is slower than the two multiply-adds that it replaces.
+  if (__builtin_cpu_supports("avx512bf16") && !__builtin_cpu_is("intel")) {
+    return LoopsOf<PairStep>();
+  }
 #endif
   return LoopsOf<WideningStep>();
 }

@@ -13,7 +13,6 @@ namespace greenroom::cpu {
 namespace {
 
 constexpr std::int64_t kStrip = PanelFormat::kStrip;
-constexpr std::int64_t kRowUnit = 6;
 
 double Nanoseconds(const ProductProblem& p) {
   // A weight takes as long to come from memory as to meet several rows.
@@ -37,20 +36,21 @@ class Tasks {
   };
 
   Tasks(const ProductProblem& p, const PanelFormat& format, int threads)
-      : groups_(Cut::AtMost(p.columns, std::min(format.cached_columns(), 8 * kStrip), kStrip)),
-        blocks_(Cut::AtMost(p.rows, MostRows(p), kRowUnit)),
+      : row_unit_(format.tile_rows()),
+        groups_(Cut::AtMost(p.columns, std::min(format.cached_columns(), 8 * kStrip), kStrip)),
+        blocks_(Cut::AtMost(p.rows, MostRows(p), row_unit_)),
         matrices_(p.matrices) {
     // Small tasks at the end even out cores of unequal speed.
     const std::int64_t wanted = threads > 1 ? 12 * threads : 1;
     if (p.depth * p.columns <= kCachedWeights) {
-      while (count() < wanted && blocks_.size > 4 * kRowUnit) blocks_ = blocks_.Finer(kRowUnit);
+      while (count() < wanted && blocks_.size > 4 * row_unit_) blocks_ = blocks_.Finer(row_unit_);
     }
     if (count() < wanted) groups_ = Cut::AtMost(p.columns, kStrip, kStrip);
     if (p.gather) {
-      blocks_ = blocks_.SharedBy(threads, matrices_ * groups_.count, kRowUnit, 4 * kRowUnit);
+      blocks_ = blocks_.SharedBy(threads, matrices_ * groups_.count, row_unit_, 4 * row_unit_);
     } else {
       pieces_ =
-          std::clamp<std::int64_t>(blocks_.size / (4 * kRowUnit), 1, CeilDiv(wanted, count()));
+          std::clamp<std::int64_t>(blocks_.size / (4 * row_unit_), 1, CeilDiv(wanted, count()));
     }
   }
 
@@ -62,7 +62,7 @@ class Tasks {
     const std::int64_t group = task / pieces_ % groups_.count;
     const std::int64_t rows = blocks_.SizeOf(block);
     const auto start = [&](std::int64_t piece) {
-      return std::min(rows, CeilDiv(rows, kRowUnit) * piece / pieces_ * kRowUnit);
+      return std::min(rows, CeilDiv(rows, row_unit_) * piece / pieces_ * row_unit_);
     };
     const std::int64_t first = start(task % pieces_);
     return {block * blocks_.size,
@@ -86,6 +86,7 @@ class Tasks {
     return std::clamp<std::int64_t>(((p.gather ? 96 : 160) << 10) / p.depth, least, 264);
   }
 
+  std::int64_t row_unit_;
   Cut groups_;
   Cut blocks_;
   std::int64_t matrices_;

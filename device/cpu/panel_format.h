@@ -25,6 +25,7 @@ class PanelFormat {
   std::int64_t SizeOf(std::int64_t columns) const { return Padded(columns) * depth_.total; }
   // How many columns, in whole strips, stay in the second-level cache beside the next ones.
   std::int64_t cached_columns() const;
+  std::int64_t tile_rows() const { return panels_.tile_rows; }
   // Tells this processor's panels from others'.
   std::string Name() const;
 

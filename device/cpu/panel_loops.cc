@@ -25,7 +25,8 @@ struct Float32Step {
 };
 
 PanelLoops MakePanelLoops() {
-  return {tiles::kLanes, tiles::kWidth, Float32Step::kLeftWords, tiles::Multiply<Float32Step>};
+  return {tiles::kLanes, tiles::kWidth, tiles::kTileRows, Float32Step::kLeftWords,
+          tiles::Multiply<Float32Step>};
 }
 
 }  // namespace

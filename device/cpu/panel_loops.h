@@ -39,6 +39,7 @@ struct PanelLoops {
 
   std::int64_t lanes;
   std::int64_t width;       // It divides 64.
+  std::int64_t tile_rows;   // A product is fastest with a multiple of so many rows.
   std::int64_t left_words;  // How many of a row of a meet one row of a panel.
   void (*multiply)(const PanelProduct& product);
 };

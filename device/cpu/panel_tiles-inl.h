@@ -36,13 +36,14 @@ struct Fetcher {
   std::int64_t step;
 };
 
-// For a tile whose last vector is not whole.
-inline HWY_NOINLINE void FinishRagged(const PanelProduct& p, const float* sums, std::int64_t row,
-                                      std::int64_t rows, std::int64_t column) {
+// For sums that lie in memory, in rows of kWidth. The last vector need not be whole.
+inline HWY_NOINLINE void FinishSpilled(const PanelProduct& p, const float* sums, std::int64_t row,
+                                       std::int64_t rows, std::int64_t column) {
   const Tag<float> tag;
+  const std::int64_t width = std::min(kWidth, p.columns - column);
   for (std::int64_t at = row * p.c_stride + column; rows-- > 0; at += p.c_stride, sums += kWidth) {
-    for (std::int64_t i = 0; i < p.columns - column; i += kLanes) {
-      const auto count = static_cast<size_t>(p.columns - column - i);
+    for (std::int64_t i = 0; i < width; i += kLanes) {
+      const auto count = static_cast<size_t>(width - i);
       V result = hn::Load(tag, sums + i);
       if (p.bias != nullptr) result += hn::LoadN(tag, p.bias + column + i, count);
       if (p.addend != nullptr) result += hn::LoadN(tag, p.addend + at + i, count);
@@ -91,7 +92,7 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, std::int64_t row, std::int
   if (p.columns - column < kVectors * kLanes) {
     HWY_ALIGN float spilled[kRows * kWidth];
     GR_FOR_EACH_SUM hn::Store(sums[r][v], tag, spilled + r * kWidth + v * kLanes);
-    return FinishRagged(p, spilled, row, kRows, column);
+    return FinishSpilled(p, spilled, row, kRows, column);
   }
   if (p.bias != nullptr) {
     GR_FOR_EACH_SUM sums[r][v] += hn::LoadU(tag, p.bias + column + v * kLanes);
