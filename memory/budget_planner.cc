@@ -1,6 +1,8 @@
 #include "memory/budget_planner.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <ranges>
 
 #include "memory/eviction.h"
@@ -19,6 +21,15 @@ constexpr double kInterference = 0.5;
 constexpr Bytes kLargestTarget(std::uint64_t{1} << 56);
 
 std::int64_t Signed(Bytes size) { return static_cast<std::int64_t>(size.count()); }
+
+constexpr EvictionPolicy kPolicies[] = {{0.1, 0.1}, {0.5, 0.1}, {0.5, 1}, {1, 1}};
+
+// The first time from `lower` on at which `holds`, which then stays true; or `upper`.
+template <class Predicate>
+size_t FirstThat(size_t lower, size_t upper, const Predicate& holds) {
+  const auto times = std::views::iota(lower, upper);
+  return lower + (std::ranges::partition_point(times, std::not_fn(holds)) - times.begin());
+}
 
 // Starts swaps early and waits for them late, as far as that hides them and the target has room.
 class Overlapper {
@@ -71,11 +82,12 @@ class Overlapper {
   }
 
  private:
-  bool HasRoom(size_t time, const Swap& swap) const {
-    return profile_.Peak(time, time + 1) + Signed(problem_.buffers[swap.buffer].size) <= target_;
+  bool HasRoom(size_t lower, size_t upper, const Swap& swap) const {
+    return lower == upper ||
+           profile_.Peak(lower, upper) + Signed(problem_.buffers[swap.buffer].size) <= target_;
   }
-  void Occupy(size_t time, const Swap& swap) {
-    profile_.Add(time, time + 1, Signed(problem_.buffers[swap.buffer].size));
+  void Occupy(size_t lower, size_t upper, const Swap& swap) {
+    profile_.Add(lower, upper, Signed(problem_.buffers[swap.buffer].size));
   }
   // `free_at` is when the swap's stream is through with those before it.
   void Charge(const Swap& swap, double& free_at) {
@@ -95,10 +107,11 @@ class Overlapper {
     size_t previous = 0;
     double free_at = 0;
     for (size_t i = 0; Swap& swap : ins_) {
-      size_t time = swap.due;
-      while (time > std::max(previous, swap.earliest) && clock_[time] > wanted[i] &&
-             HasRoom(time - 1, swap))
-        Occupy(--time, swap);
+      const size_t first = std::min(std::max(previous, swap.earliest), swap.due);
+      const size_t time = FirstThat(first, swap.due, [&](size_t start) {
+        return clock_[start + 1] > wanted[i] && HasRoom(start, swap.due, swap);
+      });
+      Occupy(time, swap.due, swap);
       swap.earliest = previous = time;
       Charge(swap, free_at);
       ++i;
@@ -110,9 +123,10 @@ class Overlapper {
     for (Swap& swap : outs_) {
       const double wanted = std::max(free_at, clock_[swap.earliest]) +
                             kMargin * problem_.SwapNanoseconds(swap.buffer);
-      while (!swap.firm && swap.due < tasks_.size() && clock_[swap.due] < wanted &&
-             HasRoom(swap.due, swap))
-        Occupy(swap.due++, swap);
+      const size_t due = FirstThat(swap.due, swap.firm ? swap.due : tasks_.size(), [&](size_t end) {
+        return clock_[end] >= wanted || !HasRoom(swap.due, end + 1, swap);
+      });
+      Occupy(std::exchange(swap.due, due), due, swap);
       Charge(swap, free_at);
     }
   }
@@ -132,13 +146,37 @@ class Overlapper {
 std::optional<BudgetPlan> PlanBudget(const BudgetProblem& problem, Bytes target) {
   target = std::min(target, kLargestTarget);
   std::optional<BudgetPlan> best;
-  for (const EvictionPolicy policy : {EvictionPolicy{0.1, 0.1}, {0.5, 0.1}, {0.5, 1}, {1, 1}}) {
+  for (const EvictionPolicy policy : kPolicies) {
     std::optional<Evictions> evictions = Evict(problem, target, policy);
     if (!evictions) continue;
     BudgetPlan plan = Overlapper(problem, target, *std::move(evictions)).Plan();
     if (!best || plan.extra_nanoseconds < best->extra_nanoseconds) best = std::move(plan);
   }
   return best;
+}
+
+std::optional<BudgetPlan> PlanSmallestBudget(const BudgetProblem& problem) {
+  double low = 1;
+  for (const BudgetProblem::Task& task : problem.tasks) {
+    for (const size_t buffer : task.writes)
+      low = std::max(low, static_cast<double>(problem.buffers[buffer].size.count()) - 1);
+  }
+  Bytes high = PeakWithoutEviction(problem);
+  std::vector policies(std::begin(kPolicies), std::end(kPolicies));
+  while (low + 1 < 0.98 * static_cast<double>(high.count())) {
+    const double middle = std::sqrt(low * static_cast<double>(high.count()));
+    const Bytes target(static_cast<std::uint64_t>(middle));
+    const auto found = std::ranges::find_if(policies, [&](EvictionPolicy policy) {
+      return Evict(problem, target, policy).has_value();
+    });
+    if (found == policies.end()) {
+      low = middle;
+    } else {
+      high = target;
+      std::iter_swap(policies.begin(), found);  // It is the likeliest to succeed again.
+    }
+  }
+  return PlanBudget(problem, high);
 }
 
 Bytes PeakWithoutEviction(const BudgetProblem& problem) {

@@ -63,6 +63,9 @@ struct BudgetPlan {
 // is never repeated after an update of something that it reads.
 std::optional<BudgetPlan> PlanBudget(const BudgetProblem& problem, Bytes target);
 
+// A plan for the lowest target that it finds one for, to within 2%.
+std::optional<BudgetPlan> PlanSmallestBudget(const BudgetProblem& problem);
+
 // The most bytes that are live at once if nothing is dropped before its last use.
 Bytes PeakWithoutEviction(const BudgetProblem& problem);
 

@@ -14,11 +14,15 @@ constexpr size_t kNever = std::numeric_limits<size_t>::max();
 constexpr double kImpossible = std::numeric_limits<double>::infinity();
 // These bound the recursion, the planning time and the length of the plan.
 constexpr size_t kLargestNeighbourhood = 256;
-constexpr size_t kMostVisits = 20'000'000;
-constexpr size_t kMoreVisitsForEachTask = 500;
-constexpr size_t kMostPriced = 512;
-constexpr size_t kSample = 32;
+constexpr size_t kMostVisits = 4'000'000;
+constexpr size_t kMoreVisitsForEachTask = 2'000;
 constexpr size_t kMostRunsForEachTask = 4;
+// Within this much work, every price is worked out anew for each eviction.
+constexpr size_t kFreeVisits = 500'000;
+constexpr size_t kMoreFreeVisitsForEachTask = 200;
+constexpr size_t kVisitsForAPrice = 8;
+// Beyond it, the lowest of the old prices stands if it has not risen by more than this.
+constexpr double kTolerance = 1.2;
 
 // `now_` and all demands are indices of the problem's tasks. The invariant: a buffer that has a
 // demand and is not in memory can be restored at any time up to that demand.
@@ -67,6 +71,9 @@ class Evictor {
     size_t since = 0;  // When it last came or went.
     size_t stamp = 0;
     bool restorable = false;  // What the appraisal of that stamp found.
+    double price = 0;         // Of evicting it, as of the eviction `priced`.
+    size_t priced = 0;
+    bool swaps = false;  // Whether that is the price of a swap.
   };
 
   Bytes Size(size_t buffer) const { return problem_.buffers[buffer].size; }
@@ -106,7 +113,6 @@ class Evictor {
       if (buffers_[buffer].present) Remove(buffer, Time());  // The new one takes its place.
       Promise(buffer, kNever);
     }
-    Bytes needed;
     for (const size_t buffer : task.writes) {
       const auto reuse = std::ranges::find_if(task.reuses, [&](const auto& pair) {
         const auto [write, read] = pair;
@@ -114,11 +120,12 @@ class Evictor {
                buffers_[read].locks == 1 && NextDemand(read) == kNever;
       });
       if (reuse != task.reuses.end()) Remove(reuse->second, Time());
-      needed += Size(buffer);
     }
-    if (!MakeRoom(needed)) return false;
-
+    // The writes come first. If they were still absent, dropping one of their readers' results
+    // would promise them again, and nothing would ever withdraw that.
     for (const size_t buffer : task.writes) Add(buffer);
+    if (!MakeRoom(Bytes())) return false;
+
     result_.tasks.push_back({kind, id});
     for (const size_t buffer : task.writes) written_at_[buffer] = Time();
     for (const size_t buffer : task.updates) {
@@ -129,7 +136,10 @@ class Evictor {
       result_.swaps.push_back({true, buffer, Time(), kNever});
     }
     for (const auto* list : {&task.reads, &task.writes}) {
-      for (const size_t buffer : *list) --buffers_[buffer].locks;
+      for (const size_t buffer : *list) {
+        --buffers_[buffer].locks;
+        SetPrice(buffer, 0);  // Its next use is another.
+      }
     }
     for (const auto* list : {&task.reads, &task.writes}) {
       for (const size_t buffer : *list) RemoveIfDead(buffer);
@@ -152,8 +162,10 @@ class Evictor {
   void Add(size_t buffer) {
     buffers_[buffer].present = true;
     buffers_[buffer].since = Time();
-    present_.insert(buffer);
     live_ += Size(buffer);
+    if (HomeOf(buffer) == Home::kFixed || Size(buffer).empty()) return;
+    candidates_.insert(buffer);
+    by_price_.emplace(buffers_[buffer].price = 0, buffer);
   }
 
   void Remove(size_t buffer, size_t time) {
@@ -161,7 +173,8 @@ class Evictor {
     result_.stays.push_back({state.since, time, Size(buffer)});
     state.present = false;
     state.since = time;
-    present_.erase(buffer);
+    candidates_.erase(buffer);
+    by_price_.erase({state.price, buffer});
     live_ -= Size(buffer);
     FinishWriteBack(buffer, time);
   }
@@ -262,34 +275,65 @@ class Evictor {
            static_cast<double>(Size(buffer).count());
   }
 
+  void SetPrice(size_t buffer, double price) {
+    if (price == buffers_[buffer].price) return;
+    auto entry = by_price_.extract({std::exchange(buffers_[buffer].price, price), buffer});
+    if (entry.empty()) return;
+    entry.value().first = price;
+    by_price_.insert(std::move(entry));
+  }
+
+  void Reprice(size_t buffer) {
+    State& state = buffers_[buffer];
+    if (std::exchange(state.priced, evictions_) == evictions_) return;
+    visits_ += kVisitsForAPrice;
+    if (state.locks > 0) return SetPrice(buffer, kImpossible);
+    const double swap = PriceOfSwapping(buffer);
+    const double drop = state.has_copy ? kImpossible : PriceOfDropping(buffer);
+    // One that the present task is about to need is the last resort.
+    const double distance = static_cast<double>(NextDemand(buffer) - now_);
+    state.swaps = swap <= drop;
+    SetPrice(buffer,
+             std::min(swap, drop) * (distance > 0 ? std::pow(distance, -policy_.foresight) : 1e9));
+  }
+
+  // Reprices the candidates in turn, until the visits reach `limit`.
+  void RepriceInTurn(size_t limit) {
+    auto next = candidates_.upper_bound(cursor_);
+    for (size_t seen = 0; seen < candidates_.size() && visits_ < limit; ++seen) {
+      if (next == candidates_.end()) next = candidates_.begin();
+      Reprice(cursor_ = *next++);
+    }
+  }
+
+  // A price mostly rises while a buffer waits, as its neighbours go and its next use comes nearer.
+  // So an old price serves as a bound, and only the lowest few need to be worked out again.
+  size_t Cheapest() {
+    while (!by_price_.empty()) {
+      const auto [old, buffer] = *by_price_.begin();
+      if (old == kImpossible) break;
+      Reprice(buffer);
+      if (buffers_[buffer].price <= kTolerance * old) return buffer;
+    }
+    return kNever;
+  }
+
+  size_t ChooseVictim() {
+    const size_t most = kMostVisits + kMoreVisitsForEachTask * problem_.tasks.size();
+    if (visits_ > most) return kNever;
+    ++evictions_;
+    RepriceInTurn(kFreeVisits + kMoreFreeVisitsForEachTask * now_);
+    if (const size_t victim = Cheapest(); victim != kNever) return victim;
+    RepriceInTurn(most);
+    return Cheapest();
+  }
+
   bool MakeRoom(Bytes needed) {
     while (live_ + needed > target_) {
-      double least = kImpossible;
-      size_t victim = kNever;
-      bool swaps = false;
-      // Among very many buffers, the best of the next few in turn is nearly as good.
-      const size_t sample = present_.size() > kMostPriced ? kSample : kMostPriced;
-      auto next = sample == kSample ? present_.lower_bound(cursor_) : present_.begin();
-      for (size_t seen = 0; seen < present_.size() && (seen < sample || victim == kNever); ++seen) {
-        if (next == present_.end()) next = present_.begin();
-        const size_t buffer = cursor_ = *next++;
-        const State& state = buffers_[buffer];
-        if (++visits_ > kMostVisits + kMoreVisitsForEachTask * problem_.tasks.size()) return false;
-        if (state.locks > 0 || HomeOf(buffer) == Home::kFixed || Size(buffer).empty()) continue;
-        const double swap = PriceOfSwapping(buffer);
-        const double drop = state.has_copy ? kImpossible : PriceOfDropping(buffer);
-        // One that the present task is about to need is the last resort.
-        const double distance = static_cast<double>(NextDemand(buffer) - now_);
-        const double price =
-            std::min(swap, drop) * (distance > 0 ? std::pow(distance, -policy_.foresight) : 1e9);
-        if (price >= least) continue;
-        least = price;
-        victim = buffer;
-        swaps = swap <= drop;
-      }
+      const size_t victim = ChooseVictim();
       if (victim == kNever) return false;
       Remove(victim, Time());
-      if (!swaps) {
+      if (!buffers_[victim].swaps) {
         Promise(victim, NextDemand(victim));
       } else if (!std::exchange(buffers_[victim].has_copy, true)) {
         result_.swaps.push_back({true, victim, written_at_[victim], Time()});
@@ -305,7 +349,9 @@ class Evictor {
   std::vector<size_t> last_repeat_;  // For each task, the latest demand that a repeat can serve.
   std::vector<size_t> written_at_ = std::vector<size_t>(buffers_.size());
   std::vector<size_t> write_back_ = std::vector<size_t>(buffers_.size(), kNever);  // Not yet due.
-  std::set<size_t> present_;  // Those that count.
+  std::set<size_t> candidates_;  // Those in memory whose eviction would gain something.
+  std::set<std::pair<double, size_t>> by_price_;  // The same.
+  size_t evictions_ = 0;
   Bytes live_;
   size_t now_ = 0;
   size_t cursor_ = 0;

@@ -230,15 +230,7 @@ class Fitter {
 
   // It does not depend on the budget.
   std::optional<Attempt> Smallest() const {
-    const BudgetProblem problem = Problem(streamable_.size());
-    Bytes high = PeakWithoutEviction(problem);
-    std::optional<BudgetPlan> best = PlanBudget(problem, high);
-    for (Bytes low; low + Bytes(1) < Scaled(high, 0.98);) {
-      const Bytes middle = Scaled(low + high, 0.5);
-      std::optional<BudgetPlan> plan = PlanBudget(problem, middle);
-      (plan ? high : low) = middle;
-      if (plan) best = std::move(plan);
-    }
+    const std::optional<BudgetPlan> best = PlanSmallestBudget(Problem(streamable_.size()));
     return best ? std::optional(Realize(streamable_.size(), *best)) : std::nullopt;
   }
 

@@ -5,7 +5,8 @@ load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain")
 def _precompiled_header_impl(ctx):
     # It is generated, because GCC looks for the compiled form beside it.
     header = ctx.actions.declare_file(ctx.label.name + ".h")
-    ctx.actions.write(header, "".join(["#include <%s>\n" % name for name in ctx.attr.headers]))
+    lines = ["#define %s 1\n" % name for name in ctx.attr.macros]
+    ctx.actions.write(header, "".join(lines + ["#include <%s>\n" % name for name in ctx.attr.headers]))
     compiled = ctx.actions.declare_file(header.basename + ".gch")
 
     toolchain = find_cpp_toolchain(ctx)
@@ -36,6 +37,7 @@ precompiled_header = rule(
     doc = "Makes NAME.h, for the -include flag of sources that have the build's common flags.",
     attrs = {
         "headers": attr.string_list(),
+        "macros": attr.string_list(),
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
     },
     fragments = ["cpp"],
