@@ -18,7 +18,7 @@ Status CopyActor::LaunchOn(Stream& stream) {
   const bool from_device =
       state.inputs_on_device && state.program.slots[from_.slot].kind == Slot::Kind::kInput;
   const bool to_device = output_ && !device_outputs.empty();
-  if (segment().first_update < segment().end) step().updated = true;
+  if (segment().first_update < segment().end && !state.run->BeginUpdates()) return {};
   const Trace::Clock::time_point begin = Trace::Clock::now();
   const Status status =
       stream.Copy(to_device ? device_outputs[*output_] : state.Resolve(to_), state.Resolve(from_),

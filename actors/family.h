@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,6 +14,7 @@
 
 namespace greenroom {
 
+class Communicator;
 class Executor;
 class Run;
 
@@ -45,8 +47,15 @@ struct Family {
   RunQueue turns;
   std::shared_ptr<Device> swap_files;  // Where the host may swap to, or null.
 
+  // A graph that is compiled only when it runs gives its variables their memory by one of these.
+  // The mutex guards the list, and keeps the graphs alive.
+  std::mutex placing;
+  std::map<const void*, std::function<Status()>> place_variables;
+
   // Held throughout a compilation; it guards what follows.
   std::mutex compiling;
+  std::map<std::string, Dims> sharded;  // The whole shapes of what `replicas` split among them.
+  std::shared_ptr<Communicator> replicas;
   // By the device that reads them, name and size.
   std::multimap<std::tuple<const Allocator*, std::string, Bytes>, SharedConstant> constants;
   // What a step of each graph takes of the first device, for as long as the graph lives.

@@ -27,11 +27,14 @@ Status CheckInterop(const Program& program, const Run& run) {
     return InvalidArgument("interop is for runs of one step on direct inputs");
   }
   if (takes && !program.inputs_only_uploaded) {
-    return Unsupported("the host reads an input of this model, so interop cannot supply it");
+    return Unsupported(
+        "the host reads an input of this model, so interop cannot supply it unless it is "
+        "compiled with device_interop");
   }
   if (gives && !program.outputs_only_downloaded) {
     return Unsupported(
-        "the host writes or reads an output of this model, so interop cannot deliver it");
+        "the host writes or reads an output of this model, so interop cannot deliver it unless it "
+        "is compiled with device_interop");
   }
   if (!interop.outputs.empty() && interop.outputs.size() != program.outputs.size()) {
     return InvalidArgument("the session has {} outputs, and {} addresses were given",

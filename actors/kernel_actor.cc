@@ -7,7 +7,7 @@
 namespace greenroom {
 
 KernelActor::KernelActor(Step& step, SegmentId id) : MemoryAwareActor(step, id) {
-  bool replayable = true;
+  bool replayable = step.program.records;
   for (size_t i = segment().begin; i < segment().end; ++i) {
     replayable &= step.program.launches[i].kernel->replayable();
     pointers_.resize(std::max(pointers_.size(), step.program.AddressesOf(i).size()));
@@ -23,7 +23,7 @@ Status KernelActor::LaunchOn(Stream& stream) {
   if (segment().begin == segment().end) return {};
   const std::string& name = step().program.launch_infos[segment().begin].name;
   if (const Recording* const recording = recordings_ ? Recorded(stream) : nullptr) {
-    if (segment().first_update < segment().end) step().updated = true;
+    if (segment().first_update < segment().end && !step().run->BeginUpdates()) return {};
     const Status replayed = stream.Replay(name, *recording);
     return replayed.ok() ? replayed : replayed.In(step().program.Describe(segment()));
   }
@@ -49,11 +49,13 @@ const Recording* KernelActor::Recorded(Stream& stream) {
 Status KernelActor::LaunchEach(Stream& stream) {
   const Step& state = step();
   const Program& program = state.program;
-  const Run& run = *state.run;
+  Run& run = *state.run;
   void** const pointers = pointers_.data();
+  const size_t first_update = segment().first_update;
   size_t index = segment().begin;
   const Status status = CatchExceptions([&]() -> Status {
     for (const size_t end = segment().end; index < end && !run.failed(); ++index) {
+      if (index == first_update && !run.BeginUpdates()) break;
       const auto& [kernel, first_address, inputs, outputs] = program.launches[index];
       for (void** next = pointers; const Address& address : program.AddressesOf(index))
         *next++ = state.Resolve(address);
@@ -65,7 +67,6 @@ Status KernelActor::LaunchEach(Stream& stream) {
     }
     return {};
   });
-  if (index + (status.ok() ? 0 : 1) > segment().first_update) step().updated = true;
   return status.ok() ? status : status.In(program.launch_infos[index].Describe());
 }
 

@@ -25,7 +25,7 @@ MemoryAwareActor::MemoryAwareActor(Step& step, SegmentId id)
     return !is_alike(next) || DeviceOf(program, next) == DeviceOf(program, id);
   });
   for (const SegmentId next : segment_.successors) {
-    const bool early = stays_on_device && is_alike(next);
+    const bool early = stays_on_device && is_alike(next) && !segment_.awaited_to_completion;
     (early ? early_ : late_).push_back(next);
     signals_ |= early && program.segments[next].stream != segment_.stream;
   }

@@ -191,8 +191,8 @@ Status MemoryManagerActor::Report(Request request) const {
 
   const std::string device = program.devices[claim.device]->name().ToString();
   const Bytes free = stats.limit - stats.in_use;
-  std::string room = Format("{} has no more to give", device);
-  if (stats.limit != Bytes::Unlimited()) {
+  std::string room = Format("the allocator under the pool on {} has no more to give", device);
+  if (stats.reserved + allocator_->Footprint(needed) > stats.limit) {
     room = Format("the {} budget on {} has {} free (largest cached hole {})",
                   stats.limit.ToString(), device, free.ToString(), stats.largest_hole.ToString());
   }

@@ -14,12 +14,17 @@ void OutputActor::Receive(const Message& /*message*/) {
   if (run.failed()) step_.scratch_forfeited = false;
   // The other ranks may have finished the step, and this one would then differ from them.
   if (step_.agreed.exchange(false) && run.failed()) step_.program.communicator->Break(run.status());
-  if (!step_.program.variables.empty()) {
-    step_.executor.variables().EndStep();
-    run.Annotate(step_.updated.exchange(false) ? "the step had begun to update its variables"
-                                               : "the step updated no variable");
-  }
+  const bool has_variables = !step_.program.variables.empty();
+  const bool failed = run.failed();
+  if (has_variables) step_.executor.variables().EndStep();
   run.Fail(CatchExceptions([&] { return HandOver(); }));
+  if (has_variables) {
+    const std::int64_t steps = run.options.steps.value_or(run.queue != nullptr ? 0 : 1);
+    const bool updated = run.EndUpdates(/*more_steps=*/run.steps_done + 1 != steps);
+    run.Annotate(!updated ? "the step updated no variable"
+                 : failed ? "the step had begun to update its variables"
+                          : "the last step was applied whole");
+  }
   // A single step is the common case, and saves a message.
   if (run.queue == nullptr && run.options.steps.value_or(1) == 1)
     return step_.executor.Finish(step_);

@@ -90,6 +90,8 @@ struct Segment {
   size_t end = 0;
   std::optional<Transfer> transfer;
   bool collective = false;
+  // Its successors start only when the device has done its work, and so has reported any failure.
+  bool awaited_to_completion = false;
   double nanoseconds = 0;
   size_t first_update = 0;  // The first launch that writes a variable, or `end`.
   std::vector<SegmentId> predecessors;
@@ -114,6 +116,7 @@ struct Program {
   // other types of memory, which run no kernels.
   IdVector<DeviceId, std::shared_ptr<Residence>> devices;
   bool accelerated = false;
+  bool records = false;  // Whether segments are captured and replayed where a stream can do that.
   // If valid: where the first device's idle tensors go when it is full, and whose streams copy
   // them.
   DeviceId spill_memory;

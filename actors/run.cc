@@ -26,9 +26,27 @@ void Run::Annotate(std::string_view remark) {
 }
 
 void Run::Abort(Status error) {
-  Fail(std::move(error));
+  {
+    const std::scoped_lock lock(status_mutex_);
+    (updating_ ? postponed_ : status_).Update(std::move(error));
+    if (updating_) return;
+    failed_ = !status_.ok();
+  }
   const std::scoped_lock lock(rouse_mutex_);
   if (rouse_) std::exchange(rouse_, nullptr)();
+}
+
+bool Run::BeginUpdates() {
+  const std::scoped_lock lock(status_mutex_);
+  updating_ |= status_.ok();
+  return status_.ok();
+}
+
+bool Run::EndUpdates(bool more_steps) {
+  const std::scoped_lock lock(status_mutex_);
+  if (more_steps) status_.Update(std::exchange(postponed_, {}));
+  failed_ = !status_.ok();
+  return std::exchange(updating_, false);
 }
 
 void Run::Attach(std::function<void()> rouse) {

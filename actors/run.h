@@ -33,6 +33,13 @@ class Run {
   // As Fail, from outside the actors: it also rouses whatever the run is waiting in.
   void Abort(Status error);
 
+  // A step calls this before its first write to a variable, and writes only if it returns true.
+  // From then on an Abort is put off, so that the step is applied whole.
+  bool BeginUpdates();
+  // Ends that, and returns whether the step had begun its updates. An Abort that was put off fails
+  // the run now, if it has `more_steps`.
+  bool EndUpdates(bool more_steps);
+
   // What Abort calls, once. After Detach returns, it is not running and will not run.
   void Attach(std::function<void()> rouse);
   void Detach();
@@ -62,6 +69,8 @@ class Run {
   std::atomic<bool> failed_ = false;
   mutable std::mutex status_mutex_;
   Status status_;
+  bool updating_ = false;
+  Status postponed_;
   std::mutex rouse_mutex_;
   std::function<void()> rouse_;
 };

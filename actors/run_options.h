@@ -33,7 +33,8 @@ struct RunOptions {
   // By default one step on direct inputs, or a step for each batch of a queue until its data ends.
   std::optional<std::int64_t> steps;
 
-  // A run that is late or cancelled launches nothing more. The kernel that is running finishes.
+  // A run that is late or cancelled launches nothing more. The kernel that is running finishes, and
+  // so does a step that has begun to update variables; if that is the last, the run succeeds.
   std::optional<std::chrono::steady_clock::time_point> deadline;
   std::stop_token cancellation;
 

@@ -71,8 +71,7 @@ struct Step {
   std::shared_ptr<Event> ready;
   std::atomic<size_t> segments_queued = 0;
 
-  std::atomic<bool> updated = false;  // Whether this step has launched a write to a variable.
-  std::atomic<bool> agreed = false;   // Whether the other ranks count on this step.
+  std::atomic<bool> agreed = false;  // Whether the other ranks count on this step.
   // A collective was given up, and its library may still write to the step's scratch memory.
   std::atomic<bool> scratch_forfeited = false;
 

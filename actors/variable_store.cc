@@ -3,8 +3,31 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/fork_witness.h"
+#include "base/scratch/scratch_file.h"
 
 namespace greenroom {
+namespace {
+
+// Memory that the host computes with. Its kernels may still be queued when the last view goes.
+struct Loan {
+  std::shared_ptr<std::byte> memory;
+  std::shared_ptr<Residence> home;
+
+  ~Loan() { home->device().AwaitHostsWork(); }
+};
+
+void Lend(VariableStore::Variable& variable) {
+  if (variable.streamed) ScratchFile::SeparateOnFork(variable.memory.get());
+  if (!variable.home->device().info().host_accessible && variable.home->has_devices_memory()) {
+    const std::shared_ptr<void> loan(new Loan{variable.memory, variable.home},
+                                     DeleteUnlessForked());
+    variable.memory = {loan, variable.memory.get()};
+  }
+  variable.lent = true;
+}
+
+}  // namespace
 
 Status CopyAndWait(Device& device, void* to, const void* from, Bytes size,
                    CopyDirection direction) {
@@ -40,6 +63,25 @@ Status VariableStore::BetweenSteps(FunctionRef<Status()> access) {
   --waiting_;
   changed_.notify_all();
   return access();
+}
+
+Status VariableStore::WithStepsPaused(FunctionRef<Status()> access) {
+  GR_TRY(BetweenSteps([&] {
+    ++waiting_;
+    return Status();
+  }));
+  Status status = CatchExceptions(access);
+  const std::scoped_lock lock(mutex_);
+  --waiting_;
+  changed_.notify_all();
+  return status;
+}
+
+std::map<std::string, TensorType> VariableStore::Types() {
+  const std::scoped_lock lock(mutex_);
+  std::map<std::string, TensorType> types;
+  for (const auto& [name, variable] : variables_) types[name] = variable.type;
+  return types;
 }
 
 std::optional<VariableStore::Variable> VariableStore::Find(const std::string& name) {
@@ -109,6 +151,7 @@ Result<Tensor> VariableStore::View(const std::string& name) {
   GR_ASSIGN(const Variable* const variable, FindLocked(name));
   if (variable->memory == nullptr)
     return Unavailable("the device of variable {} was released", Quoted(name));
+  if (!variable->lent) Lend(variables_[name]);
   return Tensor(variable->type.dtype, variable->layout, variable->memory);
 }
 

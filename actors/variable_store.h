@@ -42,6 +42,7 @@ class VariableStore {
     std::shared_ptr<Residence> home;    // Whose memory that is: the device's, or its swap store's.
     bool streamed = false;
     VariableWatcher* watcher = nullptr;
+    bool lent = false;  // The host has had a view of it.
   };
 
   explicit VariableStore(std::shared_ptr<Residence> device) : device_(std::move(device)) {}
@@ -50,8 +51,11 @@ class VariableStore {
   std::optional<Variable> Find(const std::string& name);
   void Add(const std::string& name, Variable variable);
 
-  // The actors bracket each step that uses variables with these. BeginStep waits for at most one
-  // copy.
+  // By name.
+  std::map<std::string, TensorType> Types();
+
+  // The actors bracket each step that uses variables with these. BeginStep waits for the host's
+  // access to end.
   void BeginStep();
   void EndStep();
 
@@ -65,6 +69,9 @@ class VariableStore {
   void Unwatch(const VariableWatcher& watcher);
   // `access` must call nothing else of this store.
   Status BetweenSteps(FunctionRef<Status()> access);
+
+  // No step begins until `access`, which may read and write any number of variables, returns.
+  Status WithStepsPaused(FunctionRef<Status()> access);
 
   // Saves every variable on the host and lets go of its memory. For a residence's write-back hook.
   Status WriteBack();

@@ -11,12 +11,14 @@
 #include <system_error>
 
 #include "base/errors.h"
+#include "base/positioned_io.h"
 
 namespace greenroom {
 namespace {
 
 std::string LastError() { return std::generic_category().message(errno); }
 
+// For a pipe or a device, which has no positions.
 bool WriteAll(int descriptor, std::string_view contents) {
   while (!contents.empty()) {
     const ssize_t written = write(descriptor, contents.data(), contents.size());
@@ -24,6 +26,12 @@ bool WriteAll(int descriptor, std::string_view contents) {
     if (written > 0) contents.remove_prefix(static_cast<size_t>(written));
   }
   return true;
+}
+
+// Past the process's limit on file size it fails, where a plain write would raise a signal.
+bool WriteAllAt(int descriptor, std::uint64_t offset, std::string_view contents) {
+  errno = WriteAt(descriptor, offset, std::as_bytes(std::span(contents)));
+  return errno == 0;
 }
 
 // Follows symbolic links, so that replacing a file keeps the link to it.
@@ -128,11 +136,7 @@ ReplacementFile::~ReplacementFile() {
 }
 
 Status ReplacementFile::Write(std::uint64_t offset, std::string_view contents) {
-  if (lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0 ||
-      !WriteAll(descriptor_, contents)) {
-    return CannotWrite(path_);
-  }
-  return {};
+  return WriteAllAt(descriptor_, offset, contents) ? Status() : CannotWrite(path_);
 }
 
 Status ReplacementFile::CommitAs(const std::string& path) {
@@ -156,7 +160,9 @@ Status WriteFile(const std::string& path, std::string_view contents) {
   const int descriptor = open(written.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 
   std::string reason;
-  if (descriptor < 0 || !WriteAll(descriptor, contents)) reason = LastError();
+  if (descriptor < 0 ||
+      !(direct ? WriteAll(descriptor, contents) : WriteAllAt(descriptor, 0, contents)))
+    reason = LastError();
   if (descriptor >= 0 && close(descriptor) != 0 && reason.empty()) reason = LastError();
   if (!direct) {
     if (reason.empty() && rename(written.c_str(), target.c_str()) != 0) reason = LastError();

@@ -7,6 +7,9 @@
 #include <chrono>
 #include <utility>
 
+#include "base/cpus.h"
+#include "base/float_mode.h"
+
 namespace greenroom {
 namespace {
 
@@ -65,6 +68,7 @@ class WorkerPool::Worker {
   static constexpr size_t kCapacity = 64;
   static inline thread_local Worker* current = nullptr;
 
+  const DefaultFloatMode float_mode_;
   WorkerPool& pool_;
   const bool helper_;
   const void* const owner_;
@@ -94,7 +98,8 @@ struct WorkerPool::Loop {
 WorkerPool::WorkerPool(int threads) : threads_(threads), parked_helpers_(threads) {
   // As many helpers as the budget, because an asynchronous run has no waiting thread.
   try {
-    for (int i = 0; i < threads; ++i) helpers_.emplace_back([this] { Help(); });
+    for (int i = 0; i < threads; ++i)
+      AllowOnAvailableCpus(helpers_.emplace_back([this] { Help(); }).native_handle());
   } catch (...) {
     Stop();
     throw;

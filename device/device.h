@@ -43,6 +43,8 @@ class Device {
   // What the device could still give, beyond what the pool holds.
   virtual Result<Bytes> AvailableMemory() const = 0;
   virtual Result<std::unique_ptr<Stream>> CreateStream() = 0;
+  // Waits for the work that the host has queued on the device, on whichever streams.
+  virtual void AwaitHostsWork() {}
 
   // Whether there is a kernel for `node`, a kernel op of `graph`. It must be cheap.
   virtual bool Supports(const Graph& graph, const Node& node) const = 0;
@@ -55,6 +57,7 @@ struct DeviceEnvironment {
   std::shared_ptr<WorkerPool> workers;
   Bytes memory_budget = Bytes::Unlimited();  // For each device.
   bool allow_tf32 = false;
+  bool allow_tf32_convolutions = allow_tf32;
   // The host's own memory for a device's pool. Unset, or giving null, it leaves the back end's.
   std::function<std::unique_ptr<SegmentSource>(const DeviceName&)> memory_source;
 };

@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include "base/cpus.h"
 #include "base/errors.h"
 
 namespace greenroom {
@@ -22,6 +23,8 @@ class ThreadEvent final : public Event {
 };
 
 }  // namespace
+
+ThreadStream::ThreadStream() { AllowOnAvailableCpus(thread_.native_handle()); }
 
 void ThreadStream::Post(std::function<Status()> work) {
   Queue([this, work = std::move(work)] { return error_.ok() ? work() : Status(); });

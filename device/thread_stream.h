@@ -17,7 +17,7 @@ namespace greenroom {
 // what was read back after a write that failed.
 class ThreadStream : public Stream {
  public:
-  ThreadStream() = default;
+  ThreadStream();
   ThreadStream(const ThreadStream&) = delete;
   ThreadStream& operator=(const ThreadStream&) = delete;
   ~ThreadStream() override { Queue(nullptr); }

@@ -38,6 +38,12 @@ struct Expression {
   std::vector<Instruction> code;
 
   size_t registers() const { return inputs + code.size(); }
+  // Such an instruction fails its kernel if an element of its second operand is 0.
+  bool DividesIntegers(const Instruction& instruction) const {
+    return (compute == DType::kInt64 || compute == DType::kUint64) &&
+           (instruction.opcode == Opcode::kDiv || instruction.opcode == Opcode::kTruncatedMod ||
+            instruction.opcode == Opcode::kFlooredMod);
+  }
   std::string ToString() const;  // "Mul+Add+Relu"
 };
 

@@ -100,7 +100,8 @@ struct Graph {
   IdVector<ValueId, Value> values;
   IdVector<NodeId, Node> nodes;  // In an order that can run, once validated.
   std::vector<ValueId> inputs;
-  std::vector<InputSpec> input_specs;  // One for each of `inputs`.
+  std::vector<InputSpec> input_specs;         // One for each of `inputs`.
+  std::vector<std::string> defaulted_inputs;  // As in Model.
   std::vector<Output> outputs;
   // Empty, or one for each of `outputs`, as far as a file declares them.
   std::vector<std::optional<InputSpec>> output_specs;

@@ -25,6 +25,8 @@ Result<Model> Model::FromGraph(Graph graph) {
 
 const std::vector<InputSpec>& Model::inputs() const { return graph_->input_specs; }
 
+const std::vector<std::string>& Model::defaulted_inputs() const { return graph_->defaulted_inputs; }
+
 std::vector<std::string> Model::output_names() const {
   std::vector<std::string> names;
   names.reserve(graph_->outputs.size());

@@ -32,6 +32,8 @@ struct InputSpec {
 class Model {
  public:
   const std::vector<InputSpec>& inputs() const;
+  // Inputs that the file has values for, and that are constants; see LoadOptions::given_inputs.
+  const std::vector<std::string>& defaulted_inputs() const;
   std::vector<std::string> output_names() const;
 
   // For the engine's own layers. FromGraph validates `graph` and sorts its nodes.

@@ -19,7 +19,8 @@ const OpTable& Table() {
           ViewOps,          GeneratorOps, IndexOps,    ResizeOps,     ImageOps,
           SamplingOps,      SelectionOps, ReduceOps,   MatrixOps,     WindowOps,
           NormalizationOps, ScatterOps,   TrainingOps, CollectiveOps, EinsumOps,
-          RecurrentOps,     SignalOps,    RandomOps,   PositionOps,   NgramOps}) {
+          RecurrentOps,     SignalOps,    RandomOps,   PositionOps,   NgramOps,
+          AttentionOps,     StreamingOps}) {
       for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
     }
     return table;

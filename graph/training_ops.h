@@ -36,6 +36,10 @@ inline constexpr std::string_view kLayerNormTraining = "LayerNormTraining";
 // (dy, x, scale, mean, rstd) -> dx, dscale, dbias.
 inline constexpr std::string_view kLayerNormGrad = "LayerNormGrad";
 
+// An lse beyond this has rounded away too much of the logarithm, as under a mask of -1e9. A
+// gradient then sums its row again.
+inline constexpr float kLargestTrustedLse = 64;
+
 // softmax(scale * q k' + mask) v, with no buffer of the scores' size. q is [batch, heads, queries,
 // depth], k is [batch, heads, keys, depth] and v is [batch, heads, keys, value depth]. The mask
 // broadcasts to the scores' shape, [batch, heads, queries, keys]. With `causal`, query i sees the
@@ -68,7 +72,9 @@ inline constexpr std::string_view kRandomUniform = "RandomUniform";
 inline constexpr std::string_view kDropout = "Dropout";
 
 // The updates overwrite their leading inputs, which are variables of one shape and type.
-// `rates` is a stat vector, indexed as below, so that a schedule needs no new compilation.
+// `rates` is a stat vector, indexed as below, so that a schedule needs no new compilation. A term
+// whose kPenalty or kGradientStep is 0 is left out. Rates that change nothing for finite numbers
+// change nothing for any.
 //
 // (weight, mean, square, gradient, rates) -> weight, mean, square:
 //   g = gradient * kGradientScale + weight * kPenalty

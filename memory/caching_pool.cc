@@ -71,7 +71,9 @@ Status CachingPool::AllocateLocked(std::span<const Bytes> sizes, Lifetime lifeti
   }
   if (!granted) {
     GR_TRY(source_->health());
-    return OutOfMemory("{} could not be allocated", request.total.ToString());
+    const bool had_room = stats_.reserved + Footprint(request.total) <= stats_.limit;
+    return OutOfMemory("{} could not be allocated: {}", request.total.ToString(),
+                       had_room ? "the allocator under the pool refused" : "the budget is spent");
   }
   CountGrant(request);
   return {};

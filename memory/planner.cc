@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/cpu_count.h"
+#include "base/cpus.h"
 #include "memory/solver/parts.h"
 #include "memory/solver/portfolio.h"
 #include "memory/solver/squeaky_wheel.h"

@@ -9,6 +9,7 @@
 #include "graph/custom_op.h"
 #include "graph/kernel_ops.h"
 #include "scheduler/kernel_builder.h"
+#include "scheduler/order_updates.h"
 
 namespace greenroom {
 
@@ -17,8 +18,17 @@ Result<TaskGraph> KernelBuilder::Build() {
   result_.tasks.reserve(kernels + graph_.outputs.size());
   result_.buffers.reserve(kernels + graph_.inputs.size() + graph_.outputs.size());
   AddInputsAndVariables();
-  for (const Node& node : graph_.nodes) {
+  for (const ValueId input : graph_.inputs) {
+    if (!transfers_ports_ || graph_.type(input).bytes().empty()) continue;
+    GR_ASSIGN(const ValueId uploaded, Transferred(input, kPrimaryDevice));
+    Location location = LocationOf(uploaded);
+    Place(input) = std::move(location);
+  }
+  const IdVector<NodeId, bool> fallible = FallibleNodes(graph_);
+  for (const NodeId id : graph_.nodes.ids()) {
+    const Node& node = graph_.nodes[id];
     if (const Status status = AddNode(node); !status.ok()) return status.In(node.Describe());
+    if (fallible[id]) result_.tasks.back().fallible = true;
   }
   for (const Graph::Output& output : graph_.outputs) {
     GR_ASSIGN(const BufferId buffer, OutputBuffer(output.value));
@@ -120,6 +130,12 @@ Result<ValueId> KernelBuilder::OnDevice(ValueId value, DeviceId device) {
   for (const ValueId copy : copies_[value]) {
     if (DeviceOf(copy) == device) return copy;
   }
+  GR_ASSIGN(const ValueId copy, Transferred(value, device));
+  copies_[value].push_back(copy);
+  return copy;
+}
+
+Result<ValueId> KernelBuilder::Transferred(ValueId value, DeviceId device) {
   const Layout current = LocationOf(value).layout;
   const Layout layout = Layout::DenseInOrder(current.dims, current.MemoryOrder());
   GR_ASSIGN(const ValueId source, InLayout(value, layout));
@@ -133,7 +149,6 @@ Result<ValueId> KernelBuilder::OnDevice(ValueId value, DeviceId device) {
   Read(source, task);
   Write(copy, NewBuffer(info.name, device, info.type.bytes()), layout, task);
   AddTask(std::move(task));
-  copies_[value].push_back(copy);
   return copy;
 }
 
@@ -236,7 +251,10 @@ Result<BufferId> KernelBuilder::OutputBuffer(ValueId value) {
   const TensorType type = graph_.type(value);
   if (type.bytes().empty()) return BufferId();
   GR_ASSIGN(value, InLayout(value, Layout::Dense(type.dims)));
-  GR_ASSIGN(value, OnDevice(value, ports_));
+  if (transfers_ports_) {
+    GR_ASSIGN(value, OnDevice(value, kPrimaryDevice));
+  }
+  GR_ASSIGN(value, transfers_ports_ ? Transferred(value, ports_) : OnDevice(value, ports_));
   const Buffer& buffer = result_.buffers[LocationOf(value).buffer];
   if (buffer.kind != Buffer::Kind::kTransient || buffer.group.valid() ||
       buffer.size != type.bytes()) {
@@ -284,8 +302,8 @@ Status CheckKernelsExist(const Devices& devices, const Graph& graph) {
   return Unsupported("no kernel for: {}", Join(parts));
 }
 
-Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, bool ports_on_host) {
-  return KernelBuilder(devices, graph, ports_on_host).Build();
+Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, Ports ports) {
+  return KernelBuilder(devices, graph, ports).Build();
 }
 
 }  // namespace greenroom

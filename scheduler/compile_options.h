@@ -57,6 +57,13 @@ struct CompileOptions {
   // Rounds both sides of float32 products with constant matrices to bfloat16, and sums in float32.
   // It halves those weights, and uses the CPU's bfloat16 instructions if it has them.
   bool bfloat16 = false;
+
+  // For a session whose runs take DeviceInterop: inputs and outputs pass through the accelerator
+  // even where the host computes with them, so that every model can take and give device memory.
+  bool device_interop = false;
+  // Replays each segment as a CUDA graph, which launches faster. While one is being captured, in
+  // the second step, synchronising the whole device fails on every thread of the process.
+  bool cuda_graphs = false;
 };
 
 }  // namespace greenroom

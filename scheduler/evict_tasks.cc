@@ -80,6 +80,7 @@ class PlanApplier {
     std::ranges::for_each(task.outputs, write);
     write(task.workspace);
     task.info.repeats = repeats;
+    if (repeats) task.ends_segment = task.awaited_to_completion = false;  // It passed once.
     if (!repeats) first_run_[id] = Next();
     return task;
   }

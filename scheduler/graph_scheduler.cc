@@ -16,6 +16,7 @@
 #include "scheduler/evaluator.h"
 #include "scheduler/link.h"
 #include "scheduler/order_tasks.h"
+#include "scheduler/order_updates.h"
 #include "scheduler/other_memory.h"
 #include "scheduler/overlap_collectives.h"
 #include "scheduler/picture.h"
@@ -77,6 +78,8 @@ Result<TaskGraph> GraphScheduler::MakeTasks(Graph graph) {
   // Before equal constants are merged, since each rank may have its own.
   if (Ranks(options_) > 1) graph_digest_ = DigestOf(graph);
   Note("common subexpressions", Format("{} merged", MergeCommonSubexpressions(graph)));
+  if (const size_t found = CompleteAtan2(graph); found > 0)
+    Note("complete atan2", Format("{} are 0 at the origin", found));
   GR_TRY(Distribute(graph));
   GR_TRY(SelectKernels(graph));
   GR_TRY(OptimizeForDevice(graph));
@@ -167,7 +170,9 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
 }
 
 Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
-  GR_ASSIGN(TaskGraph tasks, BuildKernels(devices_, graph, ports_on_host_));
+  const Ports on_host = options_.device_interop ? Ports::kBehindTransfers : Ports::kOnHost;
+  GR_ASSIGN(TaskGraph tasks,
+            BuildKernels(devices_, graph, ports_on_host_ ? on_host : Ports::kOnDevice));
   for (const std::string& name : options_.donated_inputs) {
     const auto input = std::ranges::find(tasks.inputs, name, &TaskGraph::Port::name);
     if (input == tasks.inputs.end())
@@ -190,6 +195,7 @@ Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
 }
 
 Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
+  OrderUpdatesAfterChecks(tasks, accelerated_);
   const auto [before, after] = OrderTasks(tasks);
   Note("order kernels",
        Format("live tensors peak at {}, from {}", after.ToString(), before.ToString()));
@@ -252,6 +258,7 @@ Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph tasks, Fitted f
     program->communicator = options_.communicator;
     program->graph_digest = graph_digest_;
   }
+  program->records = options_.cuda_graphs;
   program->spill_memory = spill_.value_or(SwapStore()).memory;
   program->spill_copier = spill_.value_or(SwapStore()).copier;
   const DeviceMemory& memory = fitted.plan.devices[kPrimaryDevice];
@@ -260,6 +267,8 @@ Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph tasks, Fitted f
       std::make_unique<Executor>(runtime_, family_, std::move(program), options_.record_trace);
   GR_TRY(executor->Link());
   GR_TRY(PublishStoredBuffers(tasks, devices_, *family_));
+  family_->sharded.insert(report_.sharded.begin(), report_.sharded.end());
+  if (!report_.sharded.empty()) family_->replicas = report_.replicas;
   Note("link actors", Format("{} actors", executor->program().actor_count()));
   return executor;
 }

@@ -7,16 +7,18 @@
 #include <unordered_map>
 #include <vector>
 
+#include "scheduler/build_kernels.h"
 #include "scheduler/stored_buffers.h"
 
 namespace greenroom {
 
 class KernelBuilder {
  public:
-  KernelBuilder(const Devices& devices, Graph& graph, bool ports_on_host)
+  KernelBuilder(const Devices& devices, Graph& graph, Ports ports)
       : devices_(devices),
         host_(devices.size() - 1),
-        ports_(ports_on_host ? host_ : kPrimaryDevice),
+        ports_(ports == Ports::kOnDevice ? kPrimaryDevice : host_),
+        transfers_ports_(ports == Ports::kBehindTransfers && ports_ != kPrimaryDevice),
         graph_(graph),
         constants_(graph, result_) {}
 
@@ -49,6 +51,8 @@ class KernelBuilder {
   Result<ValueId> InLayout(ValueId value, const Layout& layout);
   // `value` or a copy of it. One of the two devices is the host.
   Result<ValueId> OnDevice(ValueId value, DeviceId device);
+  // A new copy, on the other of the two.
+  Result<ValueId> Transferred(ValueId value, DeviceId device);
 
   Bytes Alignment(DeviceId device) const { return devices_[device]->device().info().alignment; }
 
@@ -96,6 +100,7 @@ class KernelBuilder {
   const Devices& devices_;
   const DeviceId host_;
   const DeviceId ports_;  // Where the inputs and outputs are.
+  const bool transfers_ports_;
   Graph& graph_;
   TaskGraph result_;
   ConstantBuffers constants_;

@@ -41,7 +41,8 @@ Schedule CutSegments(const TaskGraph& graph, const StreamAssignment& assignment,
   for (const TaskId id : graph.tasks.ids()) {
     for (const TaskId awaited : waits[id]) ends_segment[awaited] = true;
     const Task& task = graph.tasks[id];
-    if (granularity == Granularity::kKernel || task.transfer || task.collective)
+    if (granularity == Granularity::kKernel || task.transfer || task.collective ||
+        task.ends_segment)
       ends_segment[id] = true;
   }
 
@@ -67,6 +68,7 @@ Schedule CutSegments(const TaskGraph& graph, const StreamAssignment& assignment,
     segment_of[id] = current;
     members[current].push_back(id);
     schedule.segments[current].nanoseconds += task.nanoseconds;
+    schedule.segments[current].awaited_to_completion |= task.awaited_to_completion;
   }
   for (const SegmentId id : members.ids()) {
     schedule.segments[id].begin = schedule.launches.size();

@@ -70,6 +70,9 @@ struct Task {
   bool uses_all_threads = false;
   bool repeatable = false;  // It has no effect but its outputs, which depend on its inputs alone.
   bool collective = false;  // Its kernel is a CollectiveKernel.
+  bool fallible = false;    // See FallibleNodes.
+  bool ends_segment = false;
+  bool awaited_to_completion = false;  // As in Segment, for the one that holds it.
 
   ShortList<Reuse, 2> reuses;        // Those of the kernel's that its operands allow.
   std::vector<size_t> accumulators;  // Outputs that no task clears yet.

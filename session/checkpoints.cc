@@ -7,7 +7,7 @@
 #include "graph/digest.h"
 #include "graph/safetensors/checkpoint_file.h"
 #include "graph/shard.h"
-#include "scheduler/report.h"
+#include "session/all_variables.h"
 #include "session/files.h"
 #include "session/session.h"
 
@@ -16,16 +16,7 @@ namespace {
 
 using Types = std::map<std::string, TensorType>;
 
-// As a checkpoint has them: whole.
-Types VariableTypes(const Session& session) {
-  Types types;
-  for (const auto& [name, type] : session.variables()) types[name] = type;
-  for (const auto& [name, whole] : session.report().sharded) types[name].dims = whole;
-  return types;
-}
-
-Status RequireSameVariables(const Checkpoint& checkpoint, const Session& session) {
-  const Types types = VariableTypes(session);
+Status RequireSameVariables(const Checkpoint& checkpoint, const Types& types) {
   for (const auto& [name, type] : types) {
     const auto saved = checkpoint.variables.find(name);
     if (saved == checkpoint.variables.end())
@@ -36,7 +27,9 @@ Status RequireSameVariables(const Checkpoint& checkpoint, const Session& session
     }
   }
   for (const auto& [name, value] : checkpoint.variables) {
-    if (!types.contains(name)) return InvalidArgument("this one has no variable {}", Quoted(name));
+    if (!types.contains(name))
+      return InvalidArgument("this one has no variable {}, in any graph added so far",
+                             Quoted(name));
   }
   return {};
 }
@@ -45,11 +38,11 @@ Status RequireSameVariables(const Checkpoint& checkpoint, const Session& session
 // writing went.
 class ShardedWriter {
  public:
-  explicit ShardedWriter(Session& session)
-      : session_(session), ranks_(*session.report().replicas), wholes_(session.report().sharded) {}
+  explicit ShardedWriter(const AllVariables& all)
+      : all_(all), ranks_(*all.replicas), wholes_(all.sharded) {}
 
   Status Write(const std::string& path, const TrainingPosition& position) {
-    const Types types = VariableTypes(session_);
+    const Types& types = all_.types;
     Digest digest;
     digest.Add(kName);
     for (const auto& [name, whole] : wholes_) digest.Add(name).Add(types.at(name));
@@ -76,7 +69,7 @@ class ShardedWriter {
   }
 
   Result<Tensor> Gather(const std::string& name, const Dims& whole) {
-    const Result<Tensor> own = session_.ReadVariable(name);
+    const Result<Tensor> own = all_.store.Read(name);
     Result<Tensor> joined = own.ok() ? GatherShards(ranks_, kName, *own, whole) : own;
     if (!joined.ok()) ranks_.Break(joined.status());
     return joined;
@@ -84,7 +77,7 @@ class ShardedWriter {
 
   Result<Tensor> ValueOf(const std::string& name) {
     const auto sharded = wholes_.find(name);
-    if (sharded == wholes_.end()) return session_.ReadVariable(name);
+    if (sharded == wholes_.end()) return all_.store.Read(name);
     GR_TRY(Call(std::distance(wholes_.begin(), sharded)).status());
     return Gather(name, sharded->second);
   }
@@ -100,14 +93,14 @@ class ShardedWriter {
     }
   }
 
-  Session& session_;
+  const AllVariables& all_;
   Communicator& ranks_;
   const std::map<std::string, Dims>& wholes_;
 };
 
-Tensor OwnPart(const CompileReport& report, const std::string& name, const Tensor& whole) {
-  if (!report.sharded.contains(name)) return whole;
-  const auto shard = ShardOf(whole.dims(), report.replicas->rank(), report.replicas->ranks());
+Tensor OwnPart(const AllVariables& all, const std::string& name, const Tensor& whole) {
+  if (!all.sharded.contains(name)) return whole;
+  const auto shard = ShardOf(whole.dims(), all.replicas->rank(), all.replicas->ranks());
   return shard ? whole.View(shard->Within(whole.layout())) : whole;
 }
 
@@ -118,10 +111,10 @@ Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t st
 }
 
 Status SaveCheckpoint(const std::string& path, Session& session, const TrainingPosition& position) {
-  return CatchExceptions([&] {
-    if (!session.report().sharded.empty()) return ShardedWriter(session).Write(path, position);
-    return WriteCheckpointFile(path, position.step, position.batches, VariableTypes(session),
-                               [&](const std::string& name) { return session.ReadVariable(name); });
+  return AllVariables::With(session, [&](const AllVariables& all) {
+    if (!all.sharded.empty()) return ShardedWriter(all).Write(path, position);
+    return WriteCheckpointFile(path, position.step, position.batches, all.types,
+                               [&](const std::string& name) { return all.store.Read(name); });
   });
 }
 
@@ -139,14 +132,15 @@ Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session) {
 }
 
 Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& session) {
-  return CatchExceptions([&]() -> Result<TrainingPosition> {
-    GR_ASSIGN(const Checkpoint checkpoint, ReadCheckpoint(path));
-    GR_TRY(RequireSameVariables(checkpoint, session)
+  GR_ASSIGN(const Checkpoint checkpoint, ReadCheckpoint(path));
+  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
+    GR_TRY(RequireSameVariables(checkpoint, all.types)
                .In(Format("the checkpoint {} is of another model", Quoted(path))));
     for (const auto& [name, value] : checkpoint.variables)
-      GR_TRY(session.WriteVariable(name, OwnPart(session.report(), name, value)));
-    return TrainingPosition{checkpoint.step, checkpoint.batches};
-  });
+      GR_TRY(all.store.Write(name, OwnPart(all, name, value)));
+    return {};
+  }));
+  return TrainingPosition{checkpoint.step, checkpoint.batches};
 }
 
 }  // namespace greenroom

@@ -1,6 +1,6 @@
 #include "session/engine.h"
 
-#include "base/cpu_count.h"
+#include "base/cpus.h"
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
 #include "device/cuda/cuda_backend.h"
@@ -68,7 +68,8 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
     return InvalidArgument("op_cache_size and op_queue_depth must be at least 1");
   return CatchExceptions([&]() -> Result<Engine> {
     GR_ASSIGN(const auto backends, Backends(options.plugins));
-    DeviceEnvironment environment{nullptr, options.memory_budget, options.allow_tf32};
+    DeviceEnvironment environment{nullptr, options.memory_budget, options.allow_tf32,
+                                  options.allow_tf32_convolutions.value_or(options.allow_tf32)};
     GR_TRY(LendMemory(options.allocators, backends, environment));
     environment.workers =
         std::make_shared<WorkerPool>(options.threads > 0 ? options.threads : AvailableCpuCount());

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -52,6 +53,9 @@ struct EngineOptions {
   // A folder for swap files. With it, a graph on the CPU may keep tensors, weights and variables
   // there to fit the budget; without it, it only recomputes. The files have no names.
   std::string swap_directory;
+
+  // Overrules `allow_tf32` for convolutions, for which PyTorch has a switch of its own.
+  std::optional<bool> allow_tf32_convolutions;
 };
 
 struct DeviceDescription {

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/library_call.h"
 #include "graph/npy.h"
 #include "graph/onnx/onnx_file.h"
 #include "graph/op_def.h"
@@ -27,12 +28,19 @@ Result<Model> LoadModel(const std::string& path) { return LoadModel(path, {}); }
 
 Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
                         const std::string& swap_directory, const LoadOptions& options) {
+  const LibraryCall call;
+  GR_TRY(call.Check());
   return CatchExceptions([&] { return ReadOnnxModel(path, custom_ops, swap_directory, options); });
 }
 
 Status SaveModel(const std::string& path, const Model& model) {
-  return CatchExceptions(
-      [&] { return WriteOnnxModel(path, model, [&] { return OutputSpecs(model); }); });
+  return CatchExceptions([&] {
+    // It may run the host's code, which builds custom ops.
+    const std::vector<InputSpec> outputs = OutputSpecs(model, model.inputs());
+    const LibraryCall call;
+    GR_TRY(call.Check());
+    return WriteOnnxModel(path, model, outputs);
+  });
 }
 
 Result<Tensor> LoadTensor(const std::string& path) {

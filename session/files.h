@@ -41,12 +41,13 @@ struct TrainingPosition {
   std::int64_t batches = 0;  // What the steps so far have taken, on all ranks together.
 };
 
-// Writes the session's variables and `step` as safetensors, and replaces the file whole or not at
-// all. Call it between runs or from RunOptions::on_step, so that all values are of one step.
+// Writes `step` and the variables of the session, and of every graph added to it, as safetensors.
+// It replaces the file whole or not at all. A run in the background pauses between two steps
+// meanwhile, so all values are of one step.
 // With a sharded optimizer every rank must call it, and rank 0 writes the whole state.
 Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t step = 0);
 Status SaveCheckpoint(const std::string& path, Session& session, const TrainingPosition& position);
-// Refuses a file in which any byte has changed.
+// Refuses a file of ours in which any byte has changed. It also reads other tools' safetensors.
 Result<Checkpoint> ReadCheckpoint(const std::string& path);
 // Sets every variable and returns the step. A file that is damaged, or whose names and types are
 // not exactly the session's, changes nothing. A rank takes its part of what is sharded.

@@ -9,31 +9,56 @@
 namespace greenroom {
 namespace {
 
-Result<std::vector<InputSpec>> Lower(const Model& model) {
-  InputBindings bindings;
-  for (const InputSpec& input : model.inputs()) {
-    if (std::ranges::count(input.dims, InputSpec::kUnknown) == 0) continue;
+// The small ones show what a slice cuts short. The large ones suit windows and reshapes.
+constexpr std::int64_t kTrialSizes[] = {1, 2, 192, 480};
+
+Result<std::vector<TensorType>> TypesAt(const Model& model, const std::vector<InputSpec>& inputs,
+                                        const std::map<std::string, Tensor>& constants,
+                                        std::int64_t size) {
+  InputBindings bindings{{}, {}, constants};
+  for (const InputSpec& input : inputs) {
     Dims& shape = bindings.shapes[input.name] = input.dims;
-    std::ranges::replace(shape, InputSpec::kUnknown, 1);
+    std::ranges::replace(shape, InputSpec::kUnknown, size);
   }
   GR_ASSIGN(const std::unique_ptr<Device> host,
             CpuBackend().create(0, {.workers = std::make_shared<WorkerPool>(1)}));
   GR_ASSIGN(Evaluator evaluator, MakeEvaluator(*host));
   GR_ASSIGN(const Graph graph, Specialize(model.graph(), bindings, std::move(evaluator)));
-  std::vector<InputSpec> specs;
-  for (const auto& [name, value] : graph.outputs) {
-    specs.push_back(
-        {.name = name, .dtype = graph.type(value).dtype, .dims = graph.type(value).dims});
-    if (!bindings.shapes.empty()) std::ranges::fill(specs.back().dims, InputSpec::kUnknown);
-  }
-  return specs;
+  std::vector<TensorType> types;
+  types.reserve(graph.outputs.size());
+  for (const auto& [name, value] : graph.outputs) types.push_back(graph.type(value));
+  return types;
 }
 
 }  // namespace
 
-std::vector<InputSpec> OutputSpecs(const Model& model) {
-  Result<std::vector<InputSpec>> specs = Lower(model);
-  return specs.ok() ? *std::move(specs) : std::vector<InputSpec>();
+std::vector<InputSpec> OutputSpecs(const Model& model, const std::vector<InputSpec>& inputs,
+                                   const std::map<std::string, Tensor>& constants) {
+  if (!std::ranges::all_of(inputs, &InputSpec::has_rank)) return {};
+  const bool open = std::ranges::any_of(inputs, [](const InputSpec& input) {
+    return std::ranges::count(input.dims, InputSpec::kUnknown) > 0;
+  });
+  std::vector<std::vector<TensorType>> trials;
+  for (const std::int64_t size : kTrialSizes) {
+    if (auto types = TypesAt(model, inputs, constants, size); types.ok())
+      trials.push_back(*std::move(types));
+    if (!open) break;
+  }
+  std::vector<InputSpec> specs;
+  for (size_t i = 0; !trials.empty() && i < trials[0].size(); ++i) {
+    const auto& [dtype, dims] = trials[0][i];
+    InputSpec spec{.name = model.graph().outputs[i].name, .dtype = dtype, .dims = dims};
+    if (open && trials.size() == 1) std::ranges::fill(spec.dims, InputSpec::kUnknown);
+    for (const std::vector<TensorType>& other : trials) {
+      spec.has_rank &= other[i].dims.size() == dims.size();
+      for (size_t axis = 0; spec.has_rank && axis < dims.size(); ++axis) {
+        if (other[i].dims[axis] != dims[axis]) spec.dims[axis] = InputSpec::kUnknown;
+      }
+    }
+    if (!spec.has_rank) spec.dims.clear();
+    specs.push_back(std::move(spec));
+  }
+  return specs;
 }
 
 }  // namespace greenroom

@@ -1,13 +1,18 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "graph/model.h"
+#include "graph/tensor.h"
 
 namespace greenroom {
 
-// The types of `model`'s outputs, found by lowering it; none if that fails. Where an input has an
-// open dimension, only their element types and ranks are given.
-std::vector<InputSpec> OutputSpecs(const Model& model);
+// The types of the model's outputs, for `inputs` beside `constants`. It lowers the model for a few
+// sizes of the open dimensions, and a dimension of an output is open if it differs between them.
+// Returns nothing if the model cannot be lowered without data.
+std::vector<InputSpec> OutputSpecs(const Model& model, const std::vector<InputSpec>& inputs,
+                                   const std::map<std::string, Tensor>& constants = {});
 
 }  // namespace greenroom

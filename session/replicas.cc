@@ -3,17 +3,15 @@
 #include "base/errors.h"
 #include "device/collective/host_exchange.h"
 #include "graph/digest.h"
-#include "scheduler/report.h"
+#include "session/all_variables.h"
 #include "session/session.h"
 
 namespace greenroom {
 
 Status BroadcastVariables(Session& session, Communicator& communicator) {
-  return CatchExceptions([&]() -> Status {
-    std::vector<TensorInfo> variables = session.variables();
-    std::erase_if(variables, [&](const TensorInfo& variable) {
-      return session.report().sharded.contains(variable.name);
-    });
+  return AllVariables::With(session, [&](const AllVariables& all) -> Status {
+    std::map<std::string, TensorType> variables = all.types;
+    for (const auto& [name, whole] : all.sharded) variables.erase(name);
     Digest digest;
     Bytes size;
     for (const auto& [name, type] : variables) {
@@ -24,9 +22,9 @@ Status BroadcastVariables(Session& session, Communicator& communicator) {
                  {.exchanges = digest.value(), .bytes = size.count()}));
     const Status status = [&]() -> Status {
       for (const auto& [name, type] : variables) {
-        GR_ASSIGN(const Tensor own, session.ReadVariable(name));
+        GR_ASSIGN(const Tensor own, all.store.Read(name));
         GR_ASSIGN(const Tensor first, TakeFromFirst(communicator, "sending " + Quoted(name), own));
-        if (communicator.rank() != 0) GR_TRY(session.WriteVariable(name, first));
+        if (communicator.rank() != 0) GR_TRY(all.store.Write(name, first));
       }
       return {};
     }();

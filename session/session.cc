@@ -32,11 +32,6 @@ std::vector<RunValue> OutputValues(const Run& run) {
   return run.values ? *run.values : std::vector<RunValue>(run.outputs.begin(), run.outputs.end());
 }
 
-Status PlaceVariable(DynamicGraph* dynamic, const std::string& name) {
-  if (dynamic == nullptr) return {};
-  return CatchExceptions([&] { return dynamic->PlaceVariable(name); });
-}
-
 void Count(const CompiledGraph& graph, SessionStats& stats) {
   const Program& program = graph.executor->program();
   stats.kernels += program.launches.size();
@@ -146,20 +141,17 @@ RunHandle Session::Submit(std::shared_ptr<greenroom::Run> run) {
 }
 
 Result<Tensor> Session::ReadVariable(const std::string& name) {
-  GR_TRY(state_->engine->DrainOps());
-  GR_TRY(PlaceVariable(state_->dynamic.get(), name));
+  GR_TRY(state_->ReachVariables(&name));
   return CatchExceptions([&] { return state_->family->variables.Read(name); });
 }
 
 Status Session::WriteVariable(const std::string& name, const Tensor& value) {
-  GR_TRY(state_->engine->DrainOps());
-  GR_TRY(PlaceVariable(state_->dynamic.get(), name));
+  GR_TRY(state_->ReachVariables(&name));
   return CatchExceptions([&] { return state_->family->variables.Write(name, value); });
 }
 
 Result<Tensor> Session::ViewVariable(const std::string& name) {
-  GR_TRY(state_->engine->DrainOps());
-  GR_TRY(PlaceVariable(state_->dynamic.get(), name));
+  GR_TRY(state_->ReachVariables(&name));
   return CatchExceptions([&] { return state_->family->variables.View(name); });
 }
 

@@ -129,6 +129,7 @@ class Session {
   const CompileReport& report() const;
 
  private:
+  friend class AllVariables;
   friend class EmbeddingCache;
   friend class Engine;
   struct State;

@@ -93,6 +93,16 @@ Status Session::State::RunToEnd(const std::shared_ptr<greenroom::Run>& run) cons
   return run->outcome;
 }
 
+Status Session::State::ReachVariables(const std::string* name) const {
+  GR_TRY(engine->DrainOps());
+  return engine->Guarded([&]() -> Status {
+    if (name != nullptr && family->variables.Find(*name)) return {};
+    const std::scoped_lock lock(family->placing);
+    for (const auto& [graph, place] : family->place_variables) GR_TRY(place());
+    return {};
+  });
+}
+
 void Session::State::Submit(const std::shared_ptr<greenroom::Run>& run) const {
   if (dynamic != nullptr) return dynamic->executor.Submit(run);
   executor->Submit(run);

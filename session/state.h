@@ -6,6 +6,7 @@
 #include "actors/executor.h"
 #include "actors/runtime.h"
 #include "base/errors.h"
+#include "base/float_mode.h"
 #include "base/fork_witness.h"
 #include "base/logger.h"
 #include "device/registry.h"
@@ -31,6 +32,7 @@ struct EngineState {
   template <class Body>
   auto Guarded(const Body& body) const -> decltype(body()) {
     GR_TRY(witness.Check());
+    const DefaultFloatMode float_mode;  // It may fold constants, pack weights or launch an op.
     return CatchExceptions(body);
   }
 
@@ -79,6 +81,8 @@ struct Session::State : CompiledGraph {
 
   void Submit(const std::shared_ptr<greenroom::Run>& run) const;
   Status RunToEnd(const std::shared_ptr<greenroom::Run>& run) const;
+  // Comes before the host's access to a variable of the family, or with a null `name` to all.
+  Status ReachVariables(const std::string* name) const;
 
   bool records_trace = false;
   std::shared_ptr<Family> family;

@@ -4,7 +4,8 @@
 #include <thread>
 
 #include "base/bytes.h"
-#include "base/cpu_count.h"
+#include "base/cgroup.h"
+#include "base/cpus.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/worker_pool.h"
@@ -65,17 +66,39 @@ TEST_CASE("the CPU limit is the tightest quota of a cgroup and its ancestors") {
   const fs::path root = NewFolder("cgroup");
   Put(root / "v2", "0::/pod/job\n");
   Put(root / "pod/job/cpu.max", "max 100000\n");
-  CHECK_FALSE(CgroupCpuLimit(root / "v2", root).has_value());
+  CHECK_FALSE(Cgroups{root / "v2", root}.CpuLimit().has_value());
   Put(root / "pod/cpu.max", "250000 100000\n");
-  CHECK(CgroupCpuLimit(root / "v2", root) == 3);
+  CHECK(Cgroups{root / "v2", root}.CpuLimit() == 3);
 
   // A container sees its own cgroup at the mount, whatever the membership file calls it.
   Put(root / "v1", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n");
   Put(root / "cpu/cpu.cfs_period_us", "100000\n");
   Put(root / "cpu/cpu.cfs_quota_us", "-1\n");
-  CHECK_FALSE(CgroupCpuLimit(root / "v1", root).has_value());
+  CHECK_FALSE(Cgroups{root / "v1", root}.CpuLimit().has_value());
   Put(root / "cpu/cpu.cfs_quota_us", "50000\n");
-  CHECK(CgroupCpuLimit(root / "v1", root) == 1);
+  CHECK(Cgroups{root / "v1", root}.CpuLimit() == 1);
+}
+
+TEST_CASE("the memory that is left is the least of any cgroup's, with cached files as free") {
+  const fs::path root = NewFolder("memory");
+  Put(root / "v2", "0::/pod/job\n");
+  Put(root / "pod/job/memory.max", "max\n");
+  CHECK_FALSE(Cgroups{root / "v2", root}.AvailableMemory().has_value());
+  Put(root / "pod/memory.max", "1000\n");
+  Put(root / "pod/memory.current", "700\n");
+  Put(root / "pod/memory.stat", "anon 400\ninactive_file 200\nactive_file 100\n");
+  CHECK(Cgroups{root / "v2", root}.AvailableMemory() == Bytes(600));
+  Put(root / "pod/job/memory.max", "100\n");
+  Put(root / "pod/job/memory.current", "101\n");
+  CHECK(Cgroups{root / "v2", root}.AvailableMemory() == Bytes());
+
+  Put(root / "v1", "3:memory:/docker/abc\n");
+  Put(root / "memory/memory.limit_in_bytes", "9223372036854771712\n");
+  CHECK_FALSE(Cgroups{root / "v1", root}.AvailableMemory().has_value());
+  Put(root / "memory/memory.limit_in_bytes", "500\n");
+  Put(root / "memory/memory.usage_in_bytes", "300\n");
+  Put(root / "memory/memory.stat", "inactive_file 7\ntotal_inactive_file 50\n");
+  CHECK(Cgroups{root / "v1", root}.AvailableMemory() == Bytes(250));
 }
 
 TEST_CASE("the thread count follows the affinity mask") {

@@ -46,8 +46,8 @@ GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40,
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
                           GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes),
                           GR_AT(cached_shapes), GR_AT(communicator), GR_AT(bucket_bytes),
-                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16)),
-       96, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88);
+                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop)),
+       104, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100);
 GR_PIN(GrCollective, (GR_AT(kind), GR_AT(operation), GR_AT(dtype), GR_AT(root), GR_AT(count),
                       GR_AT(input), GR_AT(output), GR_AT(on_device), GR_AT(stream)),
        64, 8, 12, 16, 20, 24, 32, 40, 48, 56);
@@ -127,6 +127,27 @@ TEST_CASE("C inputs may be strided and offset, and bindings supply what the mode
   GrSessionFree(std::exchange(rig.session.handle, nullptr));
   GrEngineFree(std::exchange(rig.engine.handle, nullptr));
   CHECK(Take(output) == Numbers{1, 2, 14, 12, 10});
+}
+
+TEST_CASE("a graph with an open dimension lists each output's own type and known sizes") {
+  Rigging rig;
+  std::int64_t shape[] = {-1, 3};
+  const DLTensor type = {nullptr, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, shape};
+  GrValue rows = 0;
+  Must(GrBuilderInput(rig.builder, "rows", &type, &rows));
+  const std::int64_t axis = 1;
+  const GrAttribute along = {sizeof along, nullptr, "axis", GR_INT, &axis};
+  Must(GrBuilderOutput(rig.builder, "best", rig.Op({sizeof(GrOp), "ArgMax", &along}, {rows})));
+  const GrCompileOptions options = {.size = sizeof options, .dynamic_shapes = 1};
+  Must(rig.Compile(rig.Op({sizeof(GrOp), "Transpose"}, {rows}), &options));
+  size_t count = 0;
+  const char* const* names = nullptr;
+  const DLTensor* types = nullptr;
+  Must(GrSessionPorts(rig.session, GR_OUTPUTS, &count, &names, &types));
+  REQUIRE(count == 2);
+  CHECK((types[0].dtype.code == kDLInt && types[0].dtype.bits == 64));
+  CHECK(Dims(types[0].shape, types[0].shape + types[0].ndim) == Dims{-1, 1});
+  CHECK(Dims(types[1].shape, types[1].shape + types[1].ndim) == Dims{3, -1});
 }
 
 TEST_CASE("an engine may be freed by another thread than those that used it") {

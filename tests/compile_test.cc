@@ -163,11 +163,13 @@ TEST_CASE("integer arithmetic never traps") {
   const Ref b = g.Input("b", DType::kInt64, {3});
   g.Output("quotient", g.Op("Div", {a, b}));
   g.Output("remainder", g.Op("Mod", {a, b}));
-  const auto outputs = Ok(Ok(Compile(g))
-                              .Run({Ok(Tensor::From({3}, Dims{5, kLowest, -7})),
-                                    Ok(Tensor::From({3}, Dims{0, -1, 2}))}));
-  CHECK(outputs[0].ToIntegers() == Dims{0, kLowest, -3});
-  CHECK(outputs[1].ToIntegers() == Dims{0, 0, 1});
+  Session session = Ok(Compile(g));
+  const Tensor dividends = Ok(Tensor::From({3}, Dims{5, kLowest, -7}));
+  Fails(session.Run({dividends, Ok(Tensor::From({3}, Dims{0, -1, 2}))}), StatusCode::kFailed,
+        {"integer division by zero"});
+  const auto outputs = Ok(session.Run({dividends, Ok(Tensor::From({3}, Dims{3, -1, 2}))}));
+  CHECK(outputs[0].ToIntegers() == Dims{1, kLowest, -3});
+  CHECK(outputs[1].ToIntegers() == Dims{2, 0, 1});
 }
 
 TEST_CASE("a type with no kernel of its own runs in a wider one") {

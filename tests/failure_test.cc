@@ -1,6 +1,7 @@
 // A run that fails, is cancelled or is late ends by the normal path.
 
 #include <catch2/generators/catch_generators.hpp>
+#include <set>
 #include <thread>
 
 #include "base/errors.h"
@@ -167,6 +168,46 @@ TEST_CASE("destroying a session cancels its runs, and handles and outputs outliv
     Fails(run.Wait(), StatusCode::kCancelled, {"destroyed"});
   }
   CHECK(AllAre(kept, 3));
+}
+
+TEST_CASE("a bad index or a divisor of zero fails the step before any variable changes") {
+  Rig rig{.accelerator = GENERATE(false, true)};
+  Session session =
+      Ok(RiggedEngine(rig, {.threads = GENERATE(1, 3)})
+             .Compile(ThreeCounters(),
+                      {.device = rig.accelerator ? "rigged" : "cpu",
+                       .granularity = GENERATE(Granularity::kSegment, Granularity::kKernel)}));
+  Ok(session.Run({Integer(2), Integer(1)}));
+  Fails(session.Run({Integer(3), Integer(1)}), StatusCode::kFailed,
+        {"index 3", "updated no variable"});
+  Fails(session.Run({Integer(2), Integer(0)}), StatusCode::kFailed,
+        {"division by zero", "updated no variable"});
+  CHECK(Counts(session) == Numbers{1, 1, 1});
+}
+
+TEST_CASE("a step that is cancelled at any kernel is applied whole or not at all") {
+  const Granularity granularity = GENERATE(Granularity::kSegment, Granularity::kKernel);
+  const std::int64_t steps = GENERATE(1, 2);
+  std::set<double> outcomes;
+  for (int victim = 0; victim < 5; ++victim) {
+    std::stop_source stop;
+    int launched = 0;
+    Rig rig;
+    Session session = Ok(
+        RiggedEngine(rig, {.threads = 1}).Compile(ThreeCounters(), {.granularity = granularity}));
+    rig.before_kernel = [&](const std::string&) {
+      if (launched++ == victim) stop.request_stop();
+      return Status();
+    };
+    const Status status =
+        session.Run({Integer(0), Integer(1)}, {.steps = steps, .cancellation = stop.get_token()})
+            .status();
+    const Numbers counts = Counts(session);
+    CHECK(counts == Numbers(3, counts[0]));
+    CHECK(status.ok() == (counts[0] == static_cast<double>(steps)));
+    outcomes.insert(counts[0]);
+  }
+  CHECK(outcomes == std::set<double>{0, 1});
 }
 
 }  // namespace

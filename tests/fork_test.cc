@@ -1,12 +1,14 @@
-// What a forked child can do with its parent's engine.
+// The host's process forks, or ends, while an engine lives.
 
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <thread>
 
+#include "tests/support/deep_trainer.h"
 #include "tests/support/graphs.h"
 #include "tests/support/rigged_device.h"
 
@@ -122,6 +124,52 @@ TEST_CASE(
   Ok(all->queue->Push({x}));
   all->queue->Close();
   CHECK(AllAre(Ok(all->reader.Wait()), 1));
+}
+
+TEST_CASE("a variable in a swap file is the child's own after a fork") {
+  const DeepTrainer trainer{.batch = 8, .width = 128};
+  const Engine engine = Ok(Engine::Create(
+      {.threads = 1, .memory_budget = Bytes::KiB(400), .swap_directory = ScratchFolder()}));
+  Session session = Ok(engine.Compile(trainer.Build()));
+  trainer.Train(session, 1);
+  std::vector<Tensor> views;
+  for (const TensorInfo& variable : session.variables())
+    views.push_back(Ok(session.ViewVariable(variable.name)));
+  const Numbers before = trainer.Train(session, 0);
+  CHECK(InChild([&] {
+          for (const Tensor& view : views) std::memset(view.data(), 1, view.type().bytes().count());
+          return 0;
+        }) == 0);
+  CHECK(trainer.Train(session, 0) == before);
+}
+
+// Compiles and runs a new shape for ever, as a server's thread might.
+[[noreturn]] void Convolve(std::atomic<int>& runs) {
+  GraphBuilder g;
+  const auto x = g.Input("x", DType::kFloat32, {1, 4, InputSpec::kUnknown, 9});
+  g.Output("y", g.Op("Conv", {x, g.Constant(Filled({8, 2, 2, 3}, 1))}, {{"group", 2}}));
+  Session session = *Engine::Create({.threads = 2})->Compile(*g.Build(), {.dynamic_shapes = true});
+  for (std::int64_t rows = 0;; ++rows) {
+    const Tensor input =
+        *Tensor::From({1, 4, 2 + rows % 500, 9}, std::vector<float>(36 * (2 + rows % 500)));
+    runs += static_cast<int>(session.Run({input}).ok());
+  }
+}
+
+TEST_CASE("main returns beside a convolution", "[.]") {
+  static std::atomic<int> runs = 0;
+  std::thread(Convolve, std::ref(runs)).detach();
+  while (runs < 1 + getpid() % 5) std::this_thread::yield();
+}
+
+TEST_CASE("a process ends well while another thread runs a new shape of a convolution") {
+  for (int round = 0; round < 12; ++round) {
+    CHECK(InChild([] {
+            const char* const no_environment[] = {nullptr};  // Bazel's is for the parent.
+            return execle("/proc/self/exe", "child", "--out=/dev/null",
+                          "main returns beside a convolution", nullptr, no_environment);
+          }) == 0);
+  }
 }
 
 }  // namespace

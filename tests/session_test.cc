@@ -1,5 +1,7 @@
 // Runs, queues and variables through the public API.
 
+#include <xmmintrin.h>
+
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <thread>
@@ -204,6 +206,30 @@ TEST_CASE("an engine may go on another thread than those that used it, or at exi
   std::jthread([&] { session.reset(); }).join();
   static const Engine kLasting = Ok(Engine::Create());
   CHECK(AllAre(Ok(Ok(kLasting.Compile(Chain(1, 4))).Run({Filled({4}, 1)})), 2));
+}
+
+TEST_CASE("the caller's floating-point mode changes no result, and is kept") {
+  Session session = Ok(Ok(Engine::Create({.threads = 2})).Compile(Chain(1, 1 << 20)));
+  const Tensor subnormal = Filled({1 << 20}, 0x1p-140F);
+  const unsigned usual = _mm_getcsr();
+  const unsigned flushing = usual | _MM_FLUSH_ZERO_ON | 0x40;  // And subnormal operands are zero.
+  _mm_setcsr(flushing);
+  const auto outputs = session.Run({subnormal});
+  const unsigned after = _mm_getcsr();
+  _mm_setcsr(usual);
+  CHECK(AllAre(Ok(outputs), 0x1p-139));
+  CHECK((after | _MM_EXCEPT_MASK) == (flushing | _MM_EXCEPT_MASK));
+}
+
+TEST_CASE("when the host's allocator refuses, the error says so and does not blame the budget") {
+  const HostAllocator none{.allocate = [](Bytes, Bytes) -> void* { return nullptr; },
+                           .release = [](void*, Bytes) {}};
+  const Engine engine = Ok(Engine::Create({.memory_budget = Bytes::MiB(64), .allocators = {none}}));
+  for (const Status& status : {Ok(engine.Compile(Chain(3, 64))).Run({Filled({64}, 1)}).status(),
+                               engine.Compile(Accumulator()).status()}) {
+    Fails(status, StatusCode::kOutOfMemory, {"allocator"});
+    CHECK(status.message().find("budget") == std::string_view::npos);
+  }
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "base/scratch/positioned_io.h"
+#include "base/positioned_io.h"
 
 namespace greenroom {
 namespace {

@@ -1,14 +1,21 @@
 #include "base/scratch/scratch_file.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <map>
+#include <mutex>
+#include <shared_mutex>
 #include <system_error>
+#include <utility>
 
 #include "base/errors.h"
-#include "base/scratch/positioned_io.h"
+#include "base/function_ref.h"
+#include "base/positioned_io.h"
 
 namespace greenroom {
 namespace {
@@ -30,42 +37,152 @@ int Reserve(int descriptor, Bytes size) {
   return error;
 }
 
+// Returns an errno. A null `address` is set to wherever there is room.
+int Map(std::byte*& address, size_t length, int sharing, int descriptor, size_t offset) {
+  void* const memory = mmap(address, length, PROT_READ | PROT_WRITE,
+                            sharing | MAP_NORESERVE | (address != nullptr ? MAP_FIXED : 0),
+                            descriptor, static_cast<off_t>(offset));
+  if (memory == MAP_FAILED) return errno;
+  address = static_cast<std::byte*>(memory);
+  return 0;
+}
+
 }  // namespace
 
-Result<ScratchFile> ScratchFile::Create(const std::string& folder, Bytes size) {
-  const int descriptor = OpenNameless(folder);
-  int error = descriptor < 0 ? errno : Reserve(descriptor, size);
-  ScratchFile file(folder, descriptor, size);
-  if (error == 0) {
-    void* const memory =
-        mmap(nullptr, size.count(), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    if (memory == MAP_FAILED) {
-      error = errno;
-    } else {
-      file.mapping_ = {static_cast<std::byte*>(memory),
-                       [size](std::byte* start) { munmap(start, size.count()); }};
+class ScratchFile::State {
+ public:
+  State(std::string folder, Bytes size) : folder_(std::move(folder)), size_(size) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    {
+      const std::scoped_lock lock(All().mutex);
+      All().by_address.erase(mapping_.get());
+    }
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  Bytes size() const { return size_; }
+  const std::shared_ptr<std::byte>& mapping() const { return mapping_; }
+
+  Status Open() {
+    GR_TRY(NewFile(descriptor_));
+    std::byte* address = nullptr;
+    GR_TRY(Outcome("make", Map(address, size_.count(), MAP_SHARED, descriptor_, 0)));
+    mapping_ = {address, [size = size_](std::byte* start) { munmap(start, size.count()); }};
+    const std::scoped_lock lock(All().mutex);
+    All().by_address[address] = this;
+    return {};
+  }
+
+  // `transfer` takes the descriptor, and returns an errno.
+  Status Transfer(std::string_view action, FunctionRef<int(int)> transfer) {
+    while (true) {
+      if (const std::shared_lock lock(transfers_); !frozen_)
+        return Outcome(action, transfer(descriptor_));
+      GR_TRY(Thaw());
     }
   }
-  GR_TRY(file.Outcome("make", error));
-  return file;
+
+  static void SeparateOnFork(const std::byte* address) {
+    const std::scoped_lock lock(All().mutex);
+    const auto next = All().by_address.upper_bound(address);
+    if (next == All().by_address.begin()) return;
+    const auto& [start, file] = *std::prev(next);
+    file->separates_ |= Bytes(address - start) < file->size_;
+  }
+
+ private:
+  // A fork concerns the whole process, so this is the process's. Its mutex is held across a fork.
+  struct Registry {
+    std::mutex mutex;
+    std::map<const std::byte*, State*> by_address;
+  };
+
+  static Registry& All() {
+    static Registry* const kRegistry = [] {
+      const auto after = [] { All().mutex.unlock(); };
+      pthread_atfork(BeforeFork, after, after);
+      return new Registry();
+    }();
+    return *kRegistry;
+  }
+
+  // Both processes get a private mapping of a file that nobody writes to any more.
+  static void BeforeFork() {
+    All().mutex.lock();
+    for (const auto& [start, file] : All().by_address) {
+      if (!file->separates_ || file->frozen_) continue;
+      const std::scoped_lock lock(file->transfers_);
+      std::byte* address = file->mapping_.get();
+      file->frozen_ = Map(address, file->size_.count(), MAP_PRIVATE, file->descriptor_, 0) == 0;
+    }
+  }
+
+  // In pieces, so that the old file is never resident as a whole.
+  Status Thaw() {
+    const std::scoped_lock lock(All().mutex, transfers_);
+    if (!frozen_) return {};
+    int fresh = -1;
+    Status status = NewFile(fresh);
+    constexpr size_t kPiece = 8 << 20;
+    for (size_t done = 0; status.ok() && done < size_.count(); done += kPiece) {
+      std::byte* piece = mapping_.get() + done;
+      const size_t length = std::min<size_t>(kPiece, size_.count() - done);
+      const int error = WriteAt(fresh, done, {piece, length});
+      status = Outcome("copy", error != 0 ? error : Map(piece, length, MAP_SHARED, fresh, done));
+    }
+    if (status.ok()) std::swap(descriptor_, fresh);
+    if (fresh >= 0) close(fresh);
+    frozen_ = !status.ok();
+    return status;
+  }
+
+  Status NewFile(int& descriptor) const {
+    descriptor = OpenNameless(folder_);
+    return Outcome("make", descriptor < 0 ? errno : Reserve(descriptor, size_));
+  }
+
+  Status Outcome(std::string_view action, int error) const {
+    if (error == 0) return {};
+    return Failed("cannot {} a swap file of {} in {}: {}", action, size_.ToString(),
+                  Quoted(folder_), std::generic_category().message(error));
+  }
+
+  const std::string folder_;
+  const Bytes size_;
+  std::shared_ptr<std::byte> mapping_;
+  bool separates_ = false;  // The registry's mutex guards it.
+  // Changing the rest takes both that mutex and this one, and reading it either.
+  std::shared_mutex transfers_;
+  int descriptor_ = -1;
+  bool frozen_ = false;
+};
+
+ScratchFile::ScratchFile(std::unique_ptr<State> state) : state_(std::move(state)) {}
+ScratchFile::ScratchFile(ScratchFile&& other) noexcept = default;
+ScratchFile::~ScratchFile() = default;
+
+Result<ScratchFile> ScratchFile::Create(const std::string& folder, Bytes size) {
+  auto state = std::make_unique<State>(folder, size);
+  GR_TRY(state->Open());
+  return ScratchFile(std::move(state));
 }
 
-ScratchFile::~ScratchFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
+Bytes ScratchFile::size() const { return state_->size(); }
+
+const std::shared_ptr<std::byte>& ScratchFile::mapping() const { return state_->mapping(); }
 
 Status ScratchFile::Read(std::uint64_t offset, std::span<std::byte> to) const {
-  return Outcome("read from", ReadAt(descriptor_, offset, to));
+  return state_->Transfer("read from", [&](int file) { return ReadAt(file, offset, to); });
 }
 
 Status ScratchFile::Write(std::uint64_t offset, std::span<const std::byte> from) const {
-  return Outcome("write to", WriteAt(descriptor_, offset, from));
+  return state_->Transfer("write to", [&](int file) { return WriteAt(file, offset, from); });
 }
 
-Status ScratchFile::Outcome(std::string_view action, int error) const {
-  if (error == 0) return {};
-  return Failed("cannot {} a swap file of {} in {}: {}", action, size_.ToString(), Quoted(folder_),
-                std::generic_category().message(error));
+void ScratchFile::SeparateOnFork(const void* address) {
+  State::SeparateOnFork(static_cast<const std::byte*>(address));
 }
 
 }  // namespace greenroom

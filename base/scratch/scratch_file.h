@@ -5,7 +5,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "base/bytes.h"
 #include "base/status.h"
@@ -20,30 +19,27 @@ namespace greenroom {
 class ScratchFile {
  public:
   static Result<ScratchFile> Create(const std::string& folder, Bytes size);
-  ScratchFile(ScratchFile&& other) noexcept
-      : folder_(std::move(other.folder_)),
-        descriptor_(std::exchange(other.descriptor_, -1)),
-        size_(other.size_),
-        mapping_(std::move(other.mapping_)) {}
+  ScratchFile(ScratchFile&& other) noexcept;
   ScratchFile& operator=(ScratchFile&&) = delete;
   ~ScratchFile();
 
-  Bytes size() const { return size_; }
+  Bytes size() const;
   // It keeps the contents, but no descriptor, for as long as it is held.
-  const std::shared_ptr<std::byte>& mapping() const { return mapping_; }
+  const std::shared_ptr<std::byte>& mapping() const;
 
   Status Read(std::uint64_t offset, std::span<std::byte> to) const;
   Status Write(std::uint64_t offset, std::span<const std::byte> from) const;
 
- private:
-  ScratchFile(std::string folder, int descriptor, Bytes size)
-      : folder_(std::move(folder)), descriptor_(descriptor), size_(size) {}
-  Status Outcome(std::string_view action, int error) const;
+  // Makes the file that is mapped at `address`, if there is one, behave as ordinary memory does in
+  // a fork: neither process sees what the other writes afterwards. The child keeps the file, and
+  // the parent's next Read or Write first copies it to a new one.
+  static void SeparateOnFork(const void* address);
 
-  std::string folder_;
-  int descriptor_;
-  Bytes size_;
-  std::shared_ptr<std::byte> mapping_;
+ private:
+  class State;
+  explicit ScratchFile(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace greenroom

@@ -79,21 +79,44 @@ Status Finish(const mpi::Api& api, Handle& request, std::string_view call, Secon
   return Late(call, timeout);
 }
 
-// MPI_Init_thread waits for every rank without a limit, so it gets a thread that we can leave.
-Status Initialize(const mpi::Api& api, Seconds timeout) {
-  std::packaged_task<int()> task([init = api.init_thread] {
-    int provided = 0;
-    return init(nullptr, nullptr, mpi::kThreadMultiple, &provided);
-  });
-  std::future<int> code = task.get_future();
-  std::thread thread(std::move(task));
-  if (code.wait_for(timeout) != std::future_status::ready) {
-    thread.detach();
-    return Late("MPI_Init_thread", timeout);
+// The thread that starts MPI, which alone may end it. It is one of its own because MPI_Init_thread
+// waits for every rank without a limit, and because any thread may destroy a communicator.
+class MainThread {
+ public:
+  explicit MainThread(const mpi::Api& api) {
+    std::promise<int> started;
+    started_ = started.get_future();
+    thread_ = std::thread([init = api.init_thread, finalize = api.finalize,
+                           started = std::move(started), ends = ends_.get_future()]() mutable {
+      int provided = 0;
+      started.set_value(init(nullptr, nullptr, mpi::kThreadMultiple, &provided));
+      if (ends.get()) finalize();
+    });
   }
-  thread.join();
-  return api.Check(code.get(), "MPI_Init_thread");
-}
+  MainThread(const MainThread&) = delete;
+  MainThread& operator=(const MainThread&) = delete;
+  ~MainThread() {
+    if (!thread_.joinable()) return;
+    ends_.set_value(false);
+    thread_.detach();
+  }
+
+  Status AwaitStart(const mpi::Api& api, Seconds timeout) {
+    if (started_.wait_for(timeout) != std::future_status::ready)
+      return Late("MPI_Init_thread", timeout);
+    return api.Check(started_.get(), "MPI_Init_thread");
+  }
+
+  void Finalize() {
+    ends_.set_value(true);
+    thread_.join();
+  }
+
+ private:
+  std::future<int> started_;
+  std::promise<bool> ends_;
+  std::thread thread_;
+};
 
 bool HasEnded(const mpi::Api& api) {
   int ended = 0;
@@ -103,26 +126,26 @@ bool HasEnded(const mpi::Api& api) {
 class MpiCommunicator final : public Communicator {
  public:
   MpiCommunicator(Membership membership, const mpi::Api& api, Handle group, Handle leaving,
-                  bool ends_mpi)
+                  std::unique_ptr<MainThread> main)
       : Communicator(std::move(membership)),
         api_(api),
         group_(group),
         leaving_(leaving),
-        ends_mpi_(ends_mpi) {}
+        main_(std::move(main)) {}
   MpiCommunicator(const MpiCommunicator&) = delete;
   MpiCommunicator& operator=(const MpiCommunicator&) = delete;
 
   // MPI_Finalize too would wait without a limit, so it comes only once all ranks are here.
   ~MpiCommunicator() override {
     if (!Expect(0).ok() || HasEnded(api_)) return;
-    if (ends_mpi_ && (api_.ibarrier(leaving_, &request_) != 0 ||
-                      !Finish(api_, request_, "MPI_Ibarrier", membership().timeout).ok())) {
+    if (main_ && (api_.ibarrier(leaving_, &request_) != 0 ||
+                  !Finish(api_, request_, "MPI_Ibarrier", membership().timeout).ok())) {
       return;
     }
     for (auto& [key, op] : own_ops_) api_.op_free(&op);
     api_.comm_free(&group_);
     api_.comm_free(&leaving_);
-    if (ends_mpi_) api_.finalize();
+    if (main_) main_->Finalize();
   }
 
   Status Start(const Collective& collective) override {
@@ -185,7 +208,7 @@ class MpiCommunicator final : public Communicator {
   // For the last barrier. MPI pairs collectives by their order alone, so on `group_` it could meet
   // the data of a rank that goes on.
   Handle leaving_;
-  const bool ends_mpi_;
+  const std::unique_ptr<MainThread> main_;  // Null if the host started MPI.
   Handle request_ = nullptr;
   std::map<mpi::Reducer*, Handle> own_ops_;
 };
@@ -210,9 +233,11 @@ Result<std::shared_ptr<Communicator>> Connect(const MpiOptions& options) {
   if (HasEnded(api)) return Unavailable("MPI was finalized, and cannot start again");
   int running = 0;
   GR_TRY(api.Check(api.initialized(&running), "MPI_Initialized"));
+  std::unique_ptr<MainThread> main;
   if (running == 0) {
     if (options.group != nullptr) return InvalidArgument("MPI has not started, so it has no group");
-    GR_TRY(Initialize(api, options.timeout));
+    main = std::make_unique<MainThread>(api);
+    GR_TRY(main->AwaitStart(api, options.timeout));
     api.comm_set_errhandler(api.world, api.errors_return);
   }
   int threading = 0;
@@ -225,7 +250,7 @@ Result<std::shared_ptr<Communicator>> Connect(const MpiOptions& options) {
   GR_ASSIGN(Handle leaving, CopyGroup(api, group, options.timeout));
   GR_TRY(api.Check(api.comm_rank(group, &membership.rank), "MPI_Comm_rank"));
   GR_TRY(api.Check(api.comm_size(group, &membership.ranks), "MPI_Comm_size"));
-  return std::make_shared<MpiCommunicator>(membership, api, group, leaving, running == 0);
+  return std::make_shared<MpiCommunicator>(membership, api, group, leaving, std::move(main));
 }
 
 }  // namespace

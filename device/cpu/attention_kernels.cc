@@ -1,5 +1,6 @@
 // Attention and its gradient, a block of queries against a block of keys at a time. Only the
-// queries' side is copied, so k and v may lie in any way. Blocks that nothing may see are skipped.
+// queries' side is copied, so k and v may lie in any way. Blocks that nothing may see are skipped,
+// unless a number is not finite: that reaches the results even with a weight of 0.
 
 #include <cmath>
 #include <limits>
@@ -8,6 +9,7 @@
 #include "device/cpu/product_loops.h"
 #include "device/cpu/softmax_loops.h"
 #include "device/cpu/stream_loops.h"
+#include "graph/training_ops.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -50,6 +52,24 @@ struct Problem {
            static_cast<double>(depth + value_depth + 20) / (causal ? 140 : 80);
   }
 
+  MatrixView<T> In(const LaunchArgs& args, size_t i, std::int64_t head) const {
+    const Layout& layout = inputs[i];
+    return {args.in<T>(i) + HeadOffset(layout, head), layout.strides[2], layout.strides[3]};
+  }
+  // `head` counts on through the batch.
+  std::int64_t HeadOffset(const Layout& layout, std::int64_t head) const {
+    return head / heads * layout.strides[0] + head % heads * layout.strides[1];
+  }
+
+  bool MaySkipBlocks(const LaunchArgs& args, std::int64_t head) const {
+    if (!masked && !causal) return false;
+    for (size_t i = 0; i < q + 3; ++i) {
+      if (!products.all_finite(In(args, i, head), inputs[i].dims[2], inputs[i].dims[3]))
+        return false;
+    }
+    return true;
+  }
+
   std::vector<Layout> inputs;
   std::vector<Layout> outputs;
   size_t q;  // The numbers of these inputs. k and v follow q, and the key follows the mask.
@@ -83,14 +103,15 @@ class QueryBlock {
   }
 
   QueryBlock(const Problem<T>& p, const LaunchArgs& args, int part, std::int64_t head,
-             std::int64_t first)
+             std::int64_t first, bool skips)
       : p_(p),
         args_(args),
         head_(head),
         first_(first),
         count_(std::min(kQueryBlock, p.queries - first)),
         columns_(PaddedColumns(count_)),
-        visible_(p.causal ? std::min(p.keys, first + count_) : p.keys),
+        skips_(skips),
+        visible_(p.causal && skips ? std::min(p.keys, first + count_) : p.keys),
         free_(static_cast<T*>(args.workspace) + part * WorkspaceSize(p)),
         scores_(Take(kKeyBlock)),
         spare_(Take(kKeyBlock)),
@@ -122,12 +143,15 @@ class QueryBlock {
   // Writes its rows of dq and adds to dk and dv, which the first block clears.
   void Backward() {
     T* const dy = Columns(0, p_.value_depth);
-    alignas(64) T delta[kQueryBlock];
-    p_.softmax.dot_columns(dy, Columns(4, p_.value_depth), p_.value_depth, columns_, delta);
     alignas(64) T lse[kQueryBlock] = {};
     std::copy_n(args_.in<T>(5) + head_ * p_.queries + first_, count_, lse);
+    const bool sums_again = std::ranges::any_of(lse, IsCoarse);
+    if (sums_again) SumAgain(lse, dy);
+    alignas(64) T delta[kQueryBlock];
+    p_.softmax.dot_columns(dy, Columns(4, p_.value_depth), p_.value_depth, columns_, delta);
     const T* const q_rows = Rows({scaled_q_, 1, kQueryBlock}, p_.depth);
-    const T* const dy_rows = Rows(In(0).From(first_, 0), p_.value_depth);
+    const T* const dy_rows = Rows(
+        sums_again ? MatrixView<T>{dy, 1, kQueryBlock} : In(0).From(first_, 0), p_.value_depth);
     T* const dq = Zeros(p_.depth);
     for (std::int64_t key = 0; first_ == 0 && key < p_.keys; ++key) {
       std::fill_n(Out(1, key), p_.depth, 0);
@@ -150,15 +174,29 @@ class QueryBlock {
  private:
   static constexpr T kHidden = -std::numeric_limits<T>::infinity();
 
-  std::int64_t HeadOffset(const Layout& layout) const {
-    return head_ / p_.heads * layout.strides[0] + head_ % p_.heads * layout.strides[1];
+  static bool IsCoarse(T lse) { return std::abs(lse) > kernel_op::kLargestTrustedLse; }
+
+  // Replaces each coarse lse with its row's largest score. The row's exponentials then add up to
+  // more than 1, and since every gradient is linear in dy, dividing that makes up for it.
+  void SumAgain(T* lse, T* dy) {
+    alignas(64) T top[kQueryBlock];
+    alignas(64) T sum[kQueryBlock] = {};
+    std::fill_n(top, kQueryBlock, kHidden);
+    for (std::int64_t key = 0; key < visible_; key += kKeyBlock) {
+      const std::int64_t keys = std::min(kKeyBlock, visible_ - key);
+      if (Score(key, keys))
+        p_.softmax.extend(scores_, nullptr, keys, columns_, top, sum, nullptr, 0);
+    }
+    for (std::int64_t i = 0; i < kQueryBlock; ++i) {
+      sum[i] = IsCoarse(lse[i]) ? 1 / sum[i] : 1;
+      if (IsCoarse(lse[i])) lse[i] = top[i];
+    }
+    p_.softmax.scale_columns(dy, p_.value_depth, columns_, sum);
   }
-  MatrixView<T> In(size_t i) const {
-    const Layout& layout = p_.inputs[i];
-    return {args_.in<T>(i) + HeadOffset(layout), layout.strides[2], layout.strides[3]};
-  }
+
+  MatrixView<T> In(size_t i) const { return p_.In(args_, i, head_); }
   T* Out(size_t i, std::int64_t token) const {
-    return args_.out<T>(i) + HeadOffset(p_.outputs[i]) + token * p_.outputs[i].strides[2];
+    return args_.out<T>(i) + p_.HeadOffset(p_.outputs[i], head_) + token * p_.outputs[i].strides[2];
   }
 
   T* Take(std::int64_t rows) { return std::exchange(free_, free_ + rows * kQueryBlock); }
@@ -206,7 +244,7 @@ class QueryBlock {
     if (p_.masked) {
       p_.products.Pack(In(p_.mask).From(first_, key).Transposed(), keys, count_, scores_,
                        kQueryBlock);
-      bool hidden = true;
+      bool hidden = skips_;
       for (const T* row = scores_; hidden && row < scores_ + keys * kQueryBlock;
            row += kQueryBlock) {
         hidden = std::count(row, row + count_, kHidden) == count_;
@@ -217,7 +255,8 @@ class QueryBlock {
                           kQueryBlock, scores_, kQueryBlock, p_.masked ? scores_ : nullptr,
                           kQueryBlock});
     for (std::int64_t late = std::max(key, first_ + 1); p_.causal && late < key + keys; ++late) {
-      std::fill_n(scores_ + (late - key) * kQueryBlock, late - first_, kHidden);
+      std::fill_n(scores_ + (late - key) * kQueryBlock, std::min(late - first_, kQueryBlock),
+                  kHidden);
     }
     if (p_.drops) {
       const RandomStream random = RandomStream::Of(args_.in<std::int64_t>(p_.mask + 1), p_.stream);
@@ -236,6 +275,7 @@ class QueryBlock {
   const std::int64_t first_;
   const std::int64_t count_;
   const std::int64_t columns_;
+  const bool skips_;
   const std::int64_t visible_;  // No query of the block sees a later key.
   T* free_;                     // The rest of this thread's workspace.
   T* const scores_;
@@ -260,8 +300,9 @@ BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
   plan.workspace = Bytes(split.parts() * QueryBlock<T>::WorkspaceSize(p) * sizeof(T));
   return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
     split.RunEach([&](int part, std::int64_t share) {
+      const bool skips = p.MaySkipBlocks(args, share * together / blocks);
       for (std::int64_t item = share * together; item < (share + 1) * together; ++item) {
-        QueryBlock<T>(p, args, part, item / blocks, item % blocks * kQueryBlock).Forward();
+        QueryBlock<T>(p, args, part, item / blocks, item % blocks * kQueryBlock, skips).Forward();
       }
     });
     return Status();
@@ -286,8 +327,9 @@ BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) 
   plan.workspace = Bytes(split.parts() * QueryBlock<T>::WorkspaceSize(p) * sizeof(T));
   return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
     split.RunEach([&](int part, std::int64_t head) {
+      const bool skips = p.MaySkipBlocks(args, head);
       for (std::int64_t first = 0; first < p.queries; first += kQueryBlock) {
-        QueryBlock<T>(p, args, part, head, first).Backward();
+        QueryBlock<T>(p, args, part, head, first, skips).Backward();
       }
     });
     return Status();

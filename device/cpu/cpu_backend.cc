@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/errors.h"
+#include "base/library_call.h"
 #include "device/cpu/cpu_stream.h"
 #include "device/cpu/fused_attention.h"
 #include "device/cpu/host_memory.h"
@@ -56,6 +57,8 @@ class CpuDevice final : public Device {
   }
 
   Result<BuiltKernel> BuildKernel(const KernelRequest& request) override {
+    const LibraryCall call;  // It may be oneDNN's.
+    GR_TRY(call.Check());
     Result<BuiltKernel> built =
         CatchExceptions([&] { return kernels_.at(request.node.op).build(request, context_); });
     if (built.status().code() != StatusCode::kFailed) return built;
@@ -134,6 +137,8 @@ Backend CpuBackend() {
   return {[] { return 1; },
           [](int id, const DeviceEnvironment& environment) -> Result<std::unique_ptr<Device>> {
             if (id != 0) return Unavailable("there is no cpu:{}; the host is cpu:0", id);
+            const LibraryCall call;
+            GR_TRY(call.Check());
             return std::make_unique<cpu::CpuDevice>(environment);
           }};
 }

@@ -29,14 +29,18 @@ struct Rows {
   void Gradient(const LaunchArgs& args, std::int64_t row, std::int64_t target) const {
     T* const out = args.out<T>() + row * classes;
     if (target == ignored) {
-      std::fill_n(out, classes, 0);
+      // Probabilities that are NaN stay so when the separate ops multiply them by zero.
+      std::fill_n(out, classes, 0 * args.in<T>(2)[row]);
       return;
     }
     const T* const logits = args.in<T>(0) + row * stride;
-    const T lse = args.in<T>(2)[row];
+    T origin = args.in<T>(2)[row];
+    T sum = 1;
+    if (std::abs(origin) > kernel_op::kLargestTrustedLse)
+      loops.sum_exponentials(logits, classes, origin, sum);
     const T dloss = args.in<T>(3)[row];
-    const T of_target = std::expm1(logits[target] - lse) * dloss;
-    loops.scale_probabilities(logits, classes, lse, dloss, out);
+    const T of_target = std::expm1(logits[target] - origin - std::log(sum)) * dloss;
+    loops.scale_probabilities(logits, classes, origin, dloss / sum, out);
     out[target] = of_target;
   }
 };

@@ -1,7 +1,9 @@
 // Runs an Expression over tiles that stay in the first-level cache, so a fused chain reads and
 // writes memory once.
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -68,13 +70,28 @@ template <class T>
 struct Step {
   ElementFunction<T> function;
   Instruction instruction;
+  bool divides = false;  // Integers.
 
-  void Run(const T* const* registers, T* out, size_t count) const {
+  // Returns false if it meets a divisor of 0.
+  bool Run(const T* const* registers, T* out, size_t count) const {
     const auto& [a, b, c] = instruction.operands;
+    if (std::is_integral_v<T> && divides && std::count(registers[b], registers[b] + count, 0) > 0)
+      return false;
     function(registers[a], registers[b], registers[c], out, count, instruction.alpha,
              instruction.beta);
+    return true;
   }
 };
+
+// `run(begin, end)` returns what Step::Run does.
+template <class Body>
+Status RunRanges(const WorkSplit& split, const Body& run) {
+  std::atomic<bool> done = true;
+  split.Run([&](std::int64_t begin, std::int64_t end) {
+    if (!run(begin, end)) done = false;
+  });
+  return done.load(std::memory_order_relaxed) ? Status() : Failed("integer division by zero");
+}
 
 template <class T>
 class TiledKernel final : public Kernel {
@@ -98,8 +115,8 @@ class TiledKernel final : public Kernel {
   }
 
   Status Launch(const LaunchArgs& args) const override {
-    split_.Run([&](std::int64_t begin, std::int64_t end) { RunRange(args, begin, end); });
-    return {};
+    return RunRanges(
+        split_, [&](std::int64_t begin, std::int64_t end) { return RunRange(args, begin, end); });
   }
 
  private:
@@ -121,7 +138,7 @@ class TiledKernel final : public Kernel {
     return tile;
   }
 
-  void RunRange(const LaunchArgs& args, std::int64_t begin, std::int64_t end) const {
+  bool RunRange(const LaunchArgs& args, std::int64_t begin, std::int64_t end) const {
     alignas(64) T tiles[Expression::kMaxRegisters][kTile];
     std::array<const T*, Expression::kMaxRegisters> registers;
     for (std::int64_t at = begin; at < end; at += tile_) {
@@ -136,12 +153,13 @@ class TiledKernel final : public Kernel {
       for (const Step<T>& step : steps_) {
         const bool final = &step == &steps_.back() && store_ == nullptr;
         T* const out = final ? args.out<T>() + at : tiles[next];
-        step.Run(registers.data(), out, count);
+        if (!step.Run(registers.data(), out, count)) return false;
         registers[next++] = out;
       }
       if (store_ != nullptr)
         store_(registers[next - 1], 0, 1, args.out<std::byte>() + at * output_size_, count);
     }
+    return true;
   }
 
   std::vector<Operand> operands_;
@@ -218,7 +236,8 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
   std::vector<Step<T>> steps;
   for (Instruction instruction : expression.code) {
     for (size_t i = OperandCount(instruction.opcode); i < 3; ++i) instruction.operands[i] = 0;
-    steps.push_back({FindElementFunction<T>(instruction.opcode), instruction});
+    steps.push_back({FindElementFunction<T>(instruction.opcode), instruction,
+                     expression.DividesIntegers(instruction)});
   }
 
   const std::int64_t count = ElementCount(output.dims);
@@ -228,12 +247,11 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
       std::ranges::all_of(operands, &Operand::flat)) {
     // One op on plain arrays needs no tiles. This is the path of a small kernel that is not fused.
     return MakeKernel(std::move(plan), [step = steps[0], split](const LaunchArgs& args) {
-      split.Run([&](std::int64_t begin, std::int64_t end) {
+      return RunRanges(split, [&](std::int64_t begin, std::int64_t end) {
         std::array<const T*, Expression::kMaxRegisters> registers;
         for (const std::uint8_t i : step.instruction.operands) registers[i] = args.in<T>(i) + begin;
-        step.Run(registers.data(), args.out<T>() + begin, end - begin);
+        return step.Run(registers.data(), args.out<T>() + begin, end - begin);
       });
-      return Status();
     });
   }
   return BuiltKernel{

@@ -4,9 +4,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <limits>
 #include <string>
+
+#include "base/cgroup.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -63,7 +66,9 @@ Bytes AvailableHostMemory() {
     if (key == "MemAvailable:" || key == "SwapFree:") available += Bytes::KiB(kibibytes);
     meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   }
-  return available.empty() ? Bytes::Unlimited() : available;
+  // That file speaks of the machine, even inside a container.
+  return std::min(available.empty() ? Bytes::Unlimited() : available,
+                  Cgroups().AvailableMemory().value_or(Bytes::Unlimited()));
 }
 
 std::unique_ptr<SegmentSource> MakeHostMemory() { return std::make_unique<HostMemory>(); }

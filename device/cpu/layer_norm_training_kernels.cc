@@ -1,5 +1,8 @@
 // Layer normalisation that keeps its statistics, and its gradient.
 
+#include <algorithm>
+#include <functional>
+
 #include "device/cpu/kernels.h"
 #include "device/cpu/norm_loops.h"
 #include "device/cpu/row_chunks.h"
@@ -48,17 +51,29 @@ BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) 
   const WorkSplit split(context, chunks.count(),
                         static_cast<double>(slabs.outer) * (30 + 0.6 * static_cast<double>(length)),
                         plan);
-  plan.workspace = Bytes(2 * chunks.count() * length * sizeof(T));
+  // A chunk of many rows is summed in runs, so that its error stays that of a short one.
+  constexpr std::int64_t kRun = 512;
+  const std::int64_t levels = slabs.outer > kRun * chunks.count() ? 2 : 1;
+  plan.workspace = Bytes(levels * 2 * chunks.count() * length * sizeof(T));
   return MakeKernel(std::move(plan), [=, loops = NormLoops<T>::Get()](const LaunchArgs& args) {
     T* const partials = static_cast<T*>(args.workspace);
+    const auto sum_rows = [&](std::int64_t begin, std::int64_t end, T* sums) {
+      std::fill_n(sums, 2 * length, 0);
+      for (std::int64_t row = begin; row < end; ++row) {
+        loops.normalize_gradient(args.in<T>(0) + row * length, args.in<T>(1) + row * length,
+                                 args.in<T>(2), args.in<T>(3)[row], args.in<T>(4)[row], length,
+                                 args.out<T>() + row * length, sums, sums + length);
+      }
+    };
     split.Run([&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t chunk = begin; chunk < end; ++chunk) {
         T* const sums = partials + 2 * chunk * length;
-        std::fill_n(sums, 2 * length, 0);
-        for (std::int64_t row = chunks.Begin(chunk); row < chunks.Begin(chunk + 1); ++row) {
-          loops.normalize_gradient(args.in<T>(0) + row * length, args.in<T>(1) + row * length,
-                                   args.in<T>(2), args.in<T>(3)[row], args.in<T>(4)[row], length,
-                                   args.out<T>() + row * length, sums, sums + length);
+        const std::int64_t last = chunks.Begin(chunk + 1);
+        sum_rows(chunks.Begin(chunk), std::min(chunks.Begin(chunk) + kRun, last), sums);
+        for (std::int64_t row = chunks.Begin(chunk) + kRun; row < last; row += kRun) {
+          T* const more = sums + 2 * chunks.count() * length;
+          sum_rows(row, std::min(row + kRun, last), more);
+          std::transform(sums, sums + 2 * length, more, sums, std::plus());
         }
       }
     });

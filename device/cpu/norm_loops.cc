@@ -97,17 +97,20 @@ void Map(const ChannelMap<T>& map, std::int64_t count) {
 template <class T>
 void Normalize(const T* x, const T* scale, const T* bias, T epsilon, std::int64_t length, T* y,
                T& mean, T& rstd) {
-  const Tag<T> tag;
-  const auto count = static_cast<T>(length);
-  Vector<T> sum = hn::Zero(tag);
-  ForEachVector<T>(length, [&](auto place) HWY_ATTR { sum += place.Load(x); });
-  const T center = hn::ReduceSum(tag, sum) / count;
-  Vector<T> squares = hn::Zero(tag);
-  ForEachVector<T>(length, [&](auto place) HWY_ATTR {
-    const Vector<T> centered = place.Load(x, center) - Splat(center);
-    squares = hn::MulAdd(centered, centered, squares);
+  const auto count = static_cast<double>(length);
+  const auto [sum] = SumEachVector<T, 1>(
+      length, [&](auto place, auto& sums) HWY_ATTR { sums[0] += place.Load(x); });
+  const auto guess = static_cast<T>(sum / count);
+  // What is left of the sum corrects the mean, whose error a row of little spread would magnify.
+  const auto [rest, squares] = SumEachVector<T, 2>(length, [&](auto place, auto& sums) HWY_ATTR {
+    const Vector<T> centered = place.Load(x, guess) - Splat(guess);
+    sums[0] += centered;
+    sums[1] = hn::MulAdd(centered, centered, sums[1]);
   });
-  const T factor = 1 / std::sqrt(hn::ReduceSum(tag, squares) / count + epsilon);
+  const double drift = rest / count;
+  const auto center = static_cast<T>(guess + drift);
+  const auto variance = static_cast<T>(std::max(squares / count - drift * drift, 0.0));
+  const T factor = 1 / std::sqrt(variance + epsilon);
   ForEachVector<T>(length, [&](auto place) HWY_ATTR {
     const Vector<T> normal = (place.Load(x) - Splat(center)) * Splat(factor);
     place.Store(scale != nullptr ? hn::MulAdd(normal, place.Load(scale), place.Load(bias)) : normal,
@@ -120,20 +123,17 @@ void Normalize(const T* x, const T* scale, const T* bias, T epsilon, std::int64_
 template <class T>
 void NormalizeGradient(const T* dy, const T* x, const T* scale, T mean, T rstd, std::int64_t length,
                        T* dx, T* dscale, T* dbias) {
-  const Tag<T> tag;
-  Vector<T> sum = hn::Zero(tag);
-  Vector<T> dot = sum;
-  ForEachVector<T>(length, [&](auto place) HWY_ATTR {
+  const auto [sum, dot] = SumEachVector<T, 2>(length, [&](auto place, auto& sums) HWY_ATTR {
     const Vector<T> gradient = place.Load(dy);
     const Vector<T> normal = (place.Load(x, mean) - Splat(mean)) * Splat(rstd);
     const Vector<T> scaled = gradient * place.Load(scale);
-    sum += scaled;
-    dot = hn::MulAdd(scaled, normal, dot);
+    sums[0] += scaled;
+    sums[1] = hn::MulAdd(scaled, normal, sums[1]);
     place.Store(hn::MulAdd(gradient, normal, place.Load(dscale)), dscale);
     place.Store(gradient + place.Load(dbias), dbias);
   });
-  const Vector<T> average = Splat(hn::ReduceSum(tag, sum) / static_cast<T>(length));
-  const Vector<T> slope = Splat(hn::ReduceSum(tag, dot) / static_cast<T>(length) * rstd);
+  const Vector<T> average = Splat(static_cast<T>(sum) / static_cast<T>(length));
+  const Vector<T> slope = Splat(static_cast<T>(dot) / static_cast<T>(length) * rstd);
   ForEachVector<T>(length, [&](auto place) HWY_ATTR {
     const Vector<T> centered = place.Load(dy) * place.Load(scale) - average;
     place.Store(hn::NegMulAdd(place.Load(x) - Splat(mean), slope, centered) * Splat(rstd), dx);

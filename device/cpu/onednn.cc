@@ -38,7 +38,11 @@ struct Onednn::State {
 };
 
 Onednn::Onednn(WorkerPool& workers)
-    : state_(new State{{workers, 1}, {workers, workers.threads()}}) {}
+    : state_(new State{{workers, 1}, {workers, workers.threads()}}) {
+  // Its cache would keep the code for a thousand shapes, outside every budget and after their
+  // programs have gone.
+  dnnl::set_primitive_cache_capacity(0);
+}
 
 Onednn::~Onednn() = default;
 

@@ -1,6 +1,9 @@
 // Winograd's method for constant weights. For each strip of output channels, the points' weights
 // lie one after another, so a task reads them in the order of memory.
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -8,12 +11,47 @@
 #include "device/cpu/packed_convolution.h"
 #include "device/cpu/panel_format.h"
 #include "device/cpu/task_split.h"
+#include "device/cpu/winograd_direct.h"
 #include "device/cpu/winograd_tiles.h"
 
 namespace greenroom::cpu {
 namespace {
 
 constexpr std::int64_t kStrip = PanelFormat::kStrip;
+
+using Taps = std::array<float, kWinogradTaps>;
+
+// Taps whose points are not all finite could not be worked out from those. They are packed as they
+// are, in the first nine points, with NaN in the rest. Every tile then gets a NaN, and is repaired.
+void KeepLostTaps(const float* taps, float* points, std::int64_t stride, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto own = Spaced<kWinogradPoints>(points + i, stride);
+    if (std::ranges::all_of(own, [](const float* point) { return std::isfinite(*point); }))
+      continue;
+    for (std::int64_t point = 0; point < kWinogradPoints; ++point)
+      *own[point] = point < kWinogradTaps ? taps[point * stride + i] : NAN;
+  }
+}
+
+// Undoes the transform of the weights. What is within its rounding of 0 was 0, which matters beside
+// an infinity.
+Taps TapsOf(const std::array<const float*, kWinogradPoints>& points) {
+  Taps taps;
+  constexpr float kInverse[3][4] = {{1, 0, 0, 0}, {0, 1, -1, 0}, {0, 0, 0, 1}};
+  for (size_t tap = 0; tap < taps.size(); ++tap) {
+    float sum = 0;
+    float size = 0;
+    for (size_t point = 0; point < points.size(); ++point) {
+      const float term =
+          kInverse[tap / 3][point / 4] * kInverse[tap % 3][point % 4] * *points[point];
+      sum += term;
+      size += std::abs(term);
+    }
+    taps[tap] = std::abs(sum) <= 0x1p-22F * size ? 0 : sum;
+    if (std::isnan(*points.back())) taps[tap] = *points[tap];
+  }
+  return taps;
+}
 
 // A task takes a block of tiles through one strip. A thread keeps the block's points for the next.
 class PackedWinograd final : public Kernel {
@@ -75,6 +113,8 @@ class PackedWinograd final : public Kernel {
       }
       transforms_.weights(Spaced<kWinogradTaps>(taps, kStride).data(),
                           Spaced<kWinogradPoints>(points, kStride).data(), rows * width);
+      if (!loops_.all_finite({points, kStride}, kWinogradPoints, rows * width))
+        KeepLostTaps(taps, points, kStride, rows * width);
       for (std::int64_t point = 0; point < kWinogradPoints; ++point) {
         format_.Fill({points + point * kStride, width}, row, rows, width,
                      packed + WeightsAt(strip, point));
@@ -119,11 +159,25 @@ class PackedWinograd final : public Kernel {
     }
     for (std::int64_t i = 0; i < count; ++i) {
       const auto pixels = tiling_.Outputs(first + i, args.out<float>() + strip * kStrip, discarded);
-      transforms_.output(products_.Row(products, i).data(), pixels.data(), width);
+      if (!transforms_.output(products_.Row(products, i).data(), pixels.data(), width))
+        Repair(args, first + i, strip);
       for (float* const pixel : pixels) {
         if (pixel != discarded) epilogue_.Apply(args, pixel, pixel - args.out<float>(), width);
       }
     }
+  }
+
+  [[gnu::noinline]] void Repair(const LaunchArgs& args, std::int64_t tile,
+                                std::int64_t strip) const {
+    const std::int64_t width = strips_.SizeOf(strip);
+    const float* const weights = args.in<float>(1) + WeightsAt(strip, 0);
+    SumDirectly<float>(tiling_.Inputs(tile, args.in<float>(0), zeros_.data()), format_.depth(),
+                       tiling_.Outputs<float>(tile, args.out<float>() + strip * kStrip, nullptr),
+                       width, biased_ ? args.in<float>(2) + strip * kStrip : nullptr,
+                       [&](std::int64_t in, std::int64_t out) {
+                         return TapsOf(Spaced<kWinogradPoints>(
+                             weights + format_.PositionOf(width, in, out), format_.SizeOf(width)));
+                       });
   }
 
   WorkerPool& workers_;

@@ -44,6 +44,13 @@ void PanelFormat::Fill(MatrixView<float> from, std::int64_t first, std::int64_t 
   }
 }
 
+std::int64_t PanelFormat::PositionOf(std::int64_t columns, std::int64_t row,
+                                     std::int64_t column) const {
+  const std::int64_t inside = column % panels_.width;
+  const Panel panel = PanelAt(columns, column - inside, row / depth_.size);
+  return panel.start + row % depth_.size * panel.width + inside;
+}
+
 void PanelFormat::ReadColumn(const float* packed, std::int64_t columns, std::int64_t column,
                              float* to) const {
   const std::int64_t inside = column % panels_.width;

@@ -34,6 +34,8 @@ class PanelFormat {
   void Fill(MatrixView<float> from, std::int64_t first, std::int64_t rows, std::int64_t columns,
             float* packed) const;
 
+  // Where an element lies in a matrix that has `columns`. Not for bfloat16.
+  std::int64_t PositionOf(std::int64_t columns, std::int64_t row, std::int64_t column) const;
   // Reads one column back, from a matrix that has `columns`. Not for bfloat16.
   void ReadColumn(const float* packed, std::int64_t columns, std::int64_t column, float* to) const;
 

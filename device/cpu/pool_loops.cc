@@ -86,10 +86,19 @@ template <class T>
 void Average(const PoolWindow& window, const T* x, T* y) {
   const PoolWindow w = window;
   ForEachVector<T>(w.width, [&](auto place) HWY_ATTR {
-    Vector<T> sum = Splat<T>(0);
-    ForEachPosition(
-        w, [&](std::int64_t position) HWY_ATTR { sum += place.Load(x + position * w.channels); });
-    place.Store(sum / Splat(static_cast<T>(w.divisor)), y);
+    // In runs, so that a large window is as accurate as a small one.
+    constexpr int kRun = 256;
+    Vector<T> total = Splat<T>(0);
+    Vector<T> sum = total;
+    int added = 0;
+    ForEachPosition(w, [&](std::int64_t position) HWY_ATTR {
+      sum += place.Load(x + position * w.channels);
+      if (++added < kRun) return;
+      total += sum;
+      sum = Splat<T>(0);
+      added = 0;
+    });
+    place.Store((total + sum) / Splat(static_cast<T>(w.divisor)), y);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/errors.h"
+#include "base/library_call.h"
 #include "device/cpu/cpu_stream.h"
 #include "device/cpu/epilogue.h"
 #include "graph/kernel_ops.h"
@@ -19,43 +20,15 @@ constexpr memory::data_type kFloat = memory::data_type::f32;
 constexpr size_t kWeightsInput = 1;
 constexpr size_t kMostPostOps = 8;
 
-struct PostOp {
-  algorithm kind;
-  float alpha = 0;
-  float beta = 0;
-};
-
-// The exact GELU is left out: with AVX2, oneDNN's takes longer than a pass of our own.
-std::optional<PostOp> PostOpFor(const Instruction& instruction) {
-  const auto& [opcode, operands, alpha, beta] = instruction;
-  // clang-format off
-  switch (opcode) {
-    case Opcode::kAdd: return PostOp{algorithm::binary_add};
-    case Opcode::kMul: return PostOp{algorithm::binary_mul};
-    case Opcode::kRelu: return PostOp{algorithm::eltwise_relu};
-    case Opcode::kLeakyRelu: return PostOp{algorithm::eltwise_relu, alpha};
-    case Opcode::kClip: return PostOp{algorithm::eltwise_clip_v2, alpha, beta};
-    case Opcode::kSigmoid: return PostOp{algorithm::eltwise_logistic};
-    case Opcode::kSwish: return PostOp{algorithm::eltwise_swish, alpha};
-    case Opcode::kTanh: return PostOp{algorithm::eltwise_tanh};
-    case Opcode::kGeluTanh: return PostOp{algorithm::eltwise_gelu_tanh};
-    case Opcode::kHardSigmoid: return PostOp{algorithm::eltwise_hardsigmoid, alpha, beta};
-    case Opcode::kHardSwish: return PostOp{algorithm::eltwise_hardswish, 1.0F / 6, 0.5F};
-    default: return std::nullopt;
-  }
-  // clang-format on
-}
-
 bool HasConstantWeights(const Graph& graph, const Node& node) {
   return graph.constant(node.inputs[kWeightsInput]) != nullptr;
 }
 
-bool FitsPostOps(const Graph& graph, const Node& node) {
-  // oneDNN's activations may turn NaN into a number, which would hide that training has diverged.
-  const bool activates = HasConstantWeights(graph, node);
+// oneDNN's activations may turn NaN into a number, so it gets only sums and products.
+bool FitsPostOps(const Node& node) {
   const std::vector<Instruction>& code = node.expression.code;
-  return code.size() <= kMostPostOps && std::ranges::all_of(code, [&](const Instruction& i) {
-           return PostOpFor(i).has_value() && (activates || OperandCount(i.opcode) == 2);
+  return code.size() <= kMostPostOps && std::ranges::all_of(code, [](const Instruction& i) {
+           return i.opcode == Opcode::kAdd || i.opcode == Opcode::kMul;
          });
 }
 
@@ -166,6 +139,8 @@ class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
         building(std::in_place, parallel ? all_threads : 1) {}
 
   Status Launch(const LaunchArgs& args) const override {
+    const LibraryCall call(/*first_uses=*/false);
+    GR_TRY(call.Check());
     dnnl_stream* const stream = static_cast<CpuStream&>(args.stream).onednn().Get(parallel);
     if (repack) repack->Run(engine, stream, args);
     main.Run(engine, stream, args);
@@ -176,6 +151,8 @@ class PrimitiveBuilder::PrimitiveKernel final : public Kernel {
   Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
     const bool usable = constant.layout().IsDenseInSomeOrder();
     GR_ASSIGN(const Tensor source, usable ? constant : constant.Dense());
+    const LibraryCall call;
+    GR_TRY(call.Check());
     const ScopedConcurrency concurrency(all_threads);
     OnednnStreams streams(onednn);
     memory from(Describe(arrange(source.layout())), engine, source.data());
@@ -225,7 +202,7 @@ void PrimitiveBuilder::Write(int argument, Layout layout, const memory::desc& me
 
 void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& memory) {
   size_t input = kernel_op::kFirstEpilogueInput;
-  if (!FitsPostOps(request_.graph, request_.node)) {
+  if (!FitsPostOps(request_.node)) {
     for (; input < plan_.inputs.size(); ++input) plan_.inputs[input] = layout;
     const std::int64_t count = ElementCount(layout.dims);
     kernel_->pass = {Epilogue<float>(request_.node),
@@ -234,14 +211,9 @@ void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& mem
   }
   dnnl::post_ops post_ops;
   for (const Instruction& instruction : request_.node.expression.code) {
-    const PostOp post_op = PostOpFor(instruction).value_or(PostOp{});
-    if (OperandCount(instruction.opcode) == 1) {
-      post_ops.append_eltwise(post_op.kind, post_op.alpha, post_op.beta);
-    } else {
-      Read(DNNL_ARG_ATTR_MULTIPLE_POST_OP(post_ops.len()) | DNNL_ARG_SRC_1, input++, layout,
-           memory);
-      post_ops.append_binary(post_op.kind, memory);
-    }
+    Read(DNNL_ARG_ATTR_MULTIPLE_POST_OP(post_ops.len()) | DNNL_ARG_SRC_1, input++, layout, memory);
+    post_ops.append_binary(
+        instruction.opcode == Opcode::kAdd ? algorithm::binary_add : algorithm::binary_mul, memory);
   }
   attributes_.set_post_ops(post_ops);
 }

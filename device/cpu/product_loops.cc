@@ -204,8 +204,24 @@ void AddColumnDots(MatrixView<T> a, MatrixView<T> b, std::int64_t rows, std::int
 }
 
 template <class T>
+bool AllFinite(MatrixView<T> matrix, std::int64_t rows, std::int64_t columns) {
+  if (matrix.column_stride != 1 && matrix.row_stride == 1)
+    return AllFinite(matrix.Transposed(), columns, rows);
+  FiniteCheck<T> check;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    if (matrix.column_stride == 1) {
+      const T* const line = matrix.From(row, 0).data;
+      ForEachVector<T>(columns, [&](auto place) HWY_ATTR { check.Show(place.Load(line)); });
+    } else {
+      for (std::int64_t i = 0; i < columns; ++i) check.Show(Splat(*matrix.From(row, i).data));
+    }
+  }
+  return check.passed();
+}
+
+template <class T>
 ProductLoops<T> MakeProductLoops() {
-  return {kLanesOf<T>, Multiply<T>, Copy<T>, PackPanels<T>, AddColumnDots<T>};
+  return {kLanesOf<T>, Multiply<T>, Copy<T>, PackPanels<T>, AddColumnDots<T>, AllFinite<T>};
 }
 
 }  // namespace

@@ -92,6 +92,8 @@ struct ProductLoops {
   // Adds the sum of a * b down each column to `sums`. The rows are contiguous.
   void (*add_column_dots)(MatrixView<T> a, MatrixView<T> b, std::int64_t rows, std::int64_t columns,
                           T* sums);
+  // Whether a matrix has neither a NaN nor an infinity.
+  bool (*all_finite)(MatrixView<T> matrix, std::int64_t rows, std::int64_t columns);
 
   // Like `copy`, and pads the rows with zeros as `multiply` wants its b.
   void Pack(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to,

@@ -118,29 +118,38 @@ BuiltKernel BuildArgReduce(const KernelRequest& request, const Context& context)
 
 template <class T>
 BuiltKernel BuildCumSum(const KernelRequest& request, const Context& context) {
-  // Integers combine as unsigned, so that an overflow wraps.
-  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  // Integers combine as unsigned, so that an overflow wraps. Floats combine as doubles, since each
+  // result would otherwise carry the rounding of all those before it.
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, double>;
   const bool exclusive = request.node.Int("exclusive") != 0;
   const bool multiplies = request.node.op == kernel_op::kCumProd;
-  const Sum identity = multiplies ? 1 : 0;
   const Slabs slabs = Slabs::Around(request.layouts[0], {request.node.Int("axis")});
   KernelPlan plan = PlanFor(request, slabs, "scalar");
-  const WorkSplit split(context, slabs.outer, Elements(slabs), plan);
-  return MakeKernel(std::move(plan), [=, size = slabs.length * slabs.inner,
-                                      inner = slabs.inner](const LaunchArgs& args) {
-    split.Run([&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t slab = begin; slab < end; ++slab) {
-        const Sum* const in = args.in<Sum>(0) + slab * size;
-        Sum* const out = args.out<Sum>() + slab * size;
-        for (std::int64_t i = 0; i < inner; ++i) out[i] = exclusive ? identity : in[i];
-        for (std::int64_t i = inner; i < size; ++i) {
-          const Sum next = in[exclusive ? i - inner : i];
-          out[i] = multiplies ? out[i - inner] * next : out[i - inner] + next;
-        }
-      }
-    });
-    return Status();
-  });
+  const std::int64_t strips = CeilDiv(slabs.inner, kWidth);
+  const WorkSplit split(context, slabs.outer * strips, Elements(slabs), plan);
+  return MakeKernel(std::move(plan),
+                    [=, length = slabs.length, inner = slabs.inner](const LaunchArgs& args) {
+                      split.Run([&](std::int64_t begin, std::int64_t end) {
+                        for (std::int64_t item = begin; item < end; ++item) {
+                          const std::int64_t column = item % strips * kWidth;
+                          const std::int64_t width = std::min(kWidth, inner - column);
+                          const std::int64_t first = item / strips * length * inner + column;
+                          Sum sums[kWidth];
+                          std::fill_n(sums, width, multiplies ? 1 : 0);
+                          for (std::int64_t row = 0; row < length; ++row) {
+                            const T* const in = args.in<T>(0) + first + row * inner;
+                            T* const out = args.out<T>() + first + row * inner;
+                            for (std::int64_t i = 0; i < width; ++i) {
+                              const Sum before = sums[i];
+                              const auto next = static_cast<Sum>(in[i]);
+                              sums[i] = multiplies ? before * next : before + next;
+                              out[i] = static_cast<T>(exclusive ? before : sums[i]);
+                            }
+                          }
+                        }
+                      });
+                      return Status();
+                    });
 }
 
 using cpu::SoftmaxRows;

@@ -11,7 +11,8 @@
 namespace greenroom::cpu {
 namespace {
 
-// An integer whose arithmetic is defined for all operands: it wraps, and dividing by zero gives 0.
+// An integer whose arithmetic is defined for all operands: it wraps, and dividing by zero, which
+// the kernel refuses beforehand, would give 0.
 template <class T>
 struct Wrapping {
   T value;

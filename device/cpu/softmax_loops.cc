@@ -24,12 +24,11 @@ void SumExponentials(const T* x, std::int64_t length, T& top, T& sum) {
   ForEachVector<T>(
       length, [&](auto place) HWY_ATTR { largest = hn::Max(largest, place.Load(x, kNothing<T>)); });
   largest = hn::MaxOfLanes(tag, largest);
-  Vector<T> total = hn::Zero(tag);
-  ForEachVector<T>(length, [&](auto place) HWY_ATTR {
-    total += ExpOfNonPositive(place.Load(x, kNothing<T>) - largest);
+  const auto [total] = SumEachVector<T, 1>(length, [&](auto place, auto& sums) HWY_ATTR {
+    sums[0] += ExpOfNonPositive(place.Load(x, kNothing<T>) - largest);
   });
   top = hn::GetLane(largest);
-  sum = hn::ReduceSum(tag, total);
+  sum = static_cast<T>(total);
 }
 
 template <class T>

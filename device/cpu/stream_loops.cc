@@ -23,10 +23,12 @@ struct Rates {
   HWY_INLINE Vector<T> operator()(Rate rate) const {
     return Splat(values[static_cast<size_t>(rate)]);
   }
+  HWY_INLINE bool Has(Rate rate) const { return values[static_cast<size_t>(rate)] != 0; }
 };
 
 template <class T>
 void Adam(T* const* variables, const T* gradients, const T* rates, std::int64_t count) {
+  if (AdamIsIdle(rates)) return;
   const Rates<T, kernel_op::AdamRate> rate(rates);
   T* const weights = variables[0];
   T* const means = variables[1];
@@ -35,7 +37,7 @@ void Adam(T* const* variables, const T* gradients, const T* rates, std::int64_t 
     Vector<T> weight = place.Load(weights);
     Vector<T> mean = place.Load(means);
     Vector<T> square = place.Load(squares);
-    GR_ADAM_UPDATE(weight, mean, square, place.Load(gradients), rate, hn::Sqrt);
+    GR_ADAM_UPDATE(weight, mean, square, place.Load(gradients), rate, rate.Has, hn::Sqrt);
     place.Store(weight, weights);
     place.Store(mean, means);
     place.Store(square, squares);
@@ -44,13 +46,14 @@ void Adam(T* const* variables, const T* gradients, const T* rates, std::int64_t 
 
 template <class T>
 void Momentum(T* const* variables, const T* gradients, const T* rates, std::int64_t count) {
+  if (MomentumIsIdle(rates)) return;
   const Rates<T, kernel_op::MomentumRate> rate(rates);
   T* const weights = variables[0];
   T* const velocities = variables[1];
   ForEachVector<T>(count, [&](auto place) HWY_ATTR {
     Vector<T> weight = place.Load(weights);
     Vector<T> velocity = place.Load(velocities);
-    GR_MOMENTUM_UPDATE(weight, velocity, place.Load(gradients), rate);
+    GR_MOMENTUM_UPDATE(weight, velocity, place.Load(gradients), rate, rate.Has);
     place.Store(weight, weights);
     place.Store(velocity, velocities);
   });

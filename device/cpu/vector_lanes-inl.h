@@ -78,6 +78,37 @@ HWY_INLINE void ForEachVector(std::int64_t count, const Body& body) {
   if (at < count) body(Tail<D>{at, static_cast<size_t>(count - at)});
 }
 
+// The same, with kSums vectors of sums that `body(place, sums)` adds to. Returns their totals. They
+// are emptied into doubles now and then, so a long row is as accurate as a short one.
+template <class T, size_t kSums, class Body>
+HWY_INLINE std::array<double, kSums> SumEachVector(std::int64_t count, const Body& body) {
+  constexpr std::int64_t kBlock = 1024;
+  std::array<double, kSums> totals = {};
+  for (std::int64_t first = 0; first < count; first += kBlock) {
+    std::array<Vector<T>, kSums> sums;
+    for (Vector<T>& sum : sums) sum = hn::Zero(Tag<T>());
+    ForEachVector<T>(count - first < kBlock ? count - first : kBlock, [&](auto place) HWY_ATTR {
+      place.at += first;
+      body(place, sums);
+    });
+    for (size_t i = 0; i < kSums; ++i) totals[i] += hn::ReduceSum(Tag<T>(), sums[i]);
+  }
+  return totals;
+}
+
+// Notices a NaN or an infinity among the vectors that it is shown.
+template <class T>
+class FiniteCheck {
+ public:
+  HWY_INLINE FiniteCheck() : zeros_(hn::Zero(Tag<T>())) {}
+  // A finite number less itself has no bit set.
+  HWY_INLINE void Show(Vector<T> values) { zeros_ = hn::Or(zeros_, hn::Sub(values, values)); }
+  HWY_INLINE bool passed() const { return hn::AllFalse(Tag<T>(), hn::IsNaN(zeros_)); }
+
+ private:
+  Vector<T> zeros_;
+};
+
 // exp(x) as a factor near 1, and a power of two whose biased exponent is in the second's lowest
 // bits.
 template <class V>

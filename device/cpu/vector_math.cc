@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <type_traits>
 
 #include "device/cpu/element_functions.h"
 #include "device/cpu/vector_targets.h"
@@ -198,13 +199,17 @@ void Softmax(const float* in, float* out, size_t rows, size_t length, bool log) 
     top = hn::MaxOfLanes(kTag, top);
 
     const V tail_power = Exp(tail - top);
-    V sum = tail_power;
-    for (size_t i = 0; i < whole; i += kLanes) {
-      const V power = Exp(hn::LoadU(kTag, in + i) - top);
-      if (!log) hn::StoreU(power, kTag, out + i);
-      sum = sum + power;
-    }
-    sum = hn::SumOfLanes(kTag, sum);
+    const auto [total] = SumEachVector<float, 1>(
+        static_cast<std::int64_t>(length), [&](auto place, auto& sums) HWY_ATTR {
+          if constexpr (std::is_same_v<decltype(place), Whole<D>>) {
+            const V power = Exp(place.Load(in) - top);
+            if (!log) place.Store(power, out);
+            sums[0] += power;
+          } else {
+            sums[0] += tail_power;
+          }
+        });
+    const V sum = K(total);
 
     const V factor = log ? Log(sum) : K(1) / sum;
     for (size_t i = 0; i < whole; i += kLanes) {

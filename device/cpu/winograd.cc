@@ -5,6 +5,7 @@
 #include "device/cpu/batch_sum.h"
 #include "device/cpu/epilogue.h"
 #include "device/cpu/product_blocks.h"
+#include "device/cpu/winograd_direct.h"
 #include "device/cpu/winograd_loops.h"
 #include "device/cpu/winograd_tiles.h"
 #include "graph/training_ops.h"
@@ -113,11 +114,30 @@ class Convolution final : public Kernel {
     }
     for (std::int64_t i = 0; i < count; ++i) {
       const auto pixels = tiling_.Outputs(first + i, args.out<T>() + channel, discarded);
-      transforms_.output(products_.Row(products, i).data(), pixels.data(), width);
+      if (!transforms_.output(products_.Row(products, i).data(), pixels.data(), width))
+        Repair(args, first + i, channel, width);
       for (T* const pixel : pixels) {
         if (pixel != discarded) epilogue_.Apply(args, pixel, pixel - args.out<T>(), width);
       }
     }
+  }
+
+  [[gnu::noinline]] void Repair(const LaunchArgs& args, std::int64_t tile, std::int64_t channel,
+                                std::int64_t width) const {
+    const Dims& strides = weights_.strides;
+    // Around dy there is no padding, only nothing.
+    SumDirectly<T>(
+        tiling_.Inputs<const T>(tile, args.in<T>(0), turned_ ? nullptr : zeros_.data()), depth_,
+        tiling_.Outputs<T>(tile, args.out<T>() + channel, nullptr), width,
+        biased_ ? args.in<T>(2) + channel : nullptr, [&](std::int64_t in, std::int64_t out) {
+          const T* const first = args.in<T>(1) + in * strides[0] + (channel + out) * strides[1];
+          std::array<T, kWinogradTaps> taps;
+          for (std::int64_t tap = 0; tap < kWinogradTaps; ++tap) {
+            taps[turned_ ? kWinogradTaps - 1 - tap : tap] =
+                first[tap / 3 * strides[2] + tap % 3 * strides[3]];
+          }
+          return taps;
+        });
   }
 
   const ProductLoops<T> loops_ = ProductLoops<T>::Get();
@@ -190,16 +210,52 @@ class WeightProduct {
                          sums_.row_stride});
       }
     }
+    T* const block = dw + row * kWinogradTaps * columns_.total + column;
     for (std::int64_t r = 0; r < rows; ++r) {
-      T* const taps = dw + (row + r) * kWinogradTaps * columns_.total + column;
-      transforms_.weight_gradient(sums_.Row(sums, r).data(),
-                                  Spaced<kWinogradTaps>(taps, columns_.total).data(), columns);
+      const auto taps =
+          Spaced<kWinogradTaps>(block + r * kWinogradTaps * columns_.total, columns_.total);
+      if (!transforms_.weight_gradient(sums_.Row(sums, r).data(), taps.data(), columns))
+        return SumBlockDirectly(dy + row, x + column, images, rows, columns, inputs, block);
     }
   }
 
  private:
   static constexpr std::int64_t kSide = 128;
   static constexpr std::int64_t kDepth = 64;
+
+  // A product for each tap and each stretch of a line of pixels, whose x is copied to `copy`.
+  void SumBlockDirectly(const T* dy, const T* x, WindowAxis::Range images, std::int64_t rows,
+                        std::int64_t columns, T* copy, T* block) const {
+    const Dims& in = tiling_.in;
+    const Dims& out = tiling_.out;
+    const std::int64_t stride = kWinogradTaps * columns_.total;
+    for (std::int64_t tap = 0; tap < kWinogradTaps; ++tap) {
+      T* const sums = block + tap * columns_.total;
+      for (std::int64_t r = 0; r < rows; ++r) std::fill_n(sums + r * stride, columns, 0);
+      const std::int64_t shift = tap % 3 - tiling_.left;
+      const std::int64_t end = std::min(out[3], in[3] - shift);
+      for (std::int64_t line = images.begin * out[2]; line < images.end * out[2]; ++line) {
+        const std::int64_t x_row = line % out[2] + tap / 3 - tiling_.top;
+        if (x_row < 0 || x_row >= in[2]) continue;
+        const T* const x_line = x + (line / out[2] * in[2] + x_row) * in[3] * in[1];
+        for (std::int64_t at = std::max<std::int64_t>(0, -shift); at < end; at += kDepth) {
+          const std::int64_t count = std::min(kDepth, end - at);
+          loops_.Pack({x_line + (at + shift) * in[1], in[1]}, count, columns, copy,
+                      inputs_.row_stride);
+          loops_.multiply({rows,
+                           columns,
+                           count,
+                           {dy + (line * out[3] + at) * out[1], 1, out[1]},
+                           copy,
+                           inputs_.row_stride,
+                           sums,
+                           stride,
+                           sums,
+                           stride});
+        }
+      }
+    }
+  }
 
   ProductLoops<T> loops_ = ProductLoops<T>::Get();
   WinogradLoops<T> transforms_ = WinogradLoops<T>::Get();

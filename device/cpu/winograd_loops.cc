@@ -59,11 +59,12 @@ struct WeightGradient {
 };
 
 template <class T, class Rule>
-void Transform(const T* const* from, T* const* to, std::int64_t count) {
+bool Transform(const T* const* from, T* const* to, std::int64_t count) {
   constexpr int kFrom = Rule::kFrom;
   using Before = std::array<Vector<T>, kFrom>;
   using After = decltype(Rule::Of(Before()));
   constexpr int kTo = std::tuple_size_v<After>;
+  FiniteCheck<T> check;
   ForEachVector<T>(count, [&](auto place) HWY_ATTR {
     std::array<After, kFrom> rows;
     Before line;
@@ -79,9 +80,13 @@ void Transform(const T* const* from, T* const* to, std::int64_t count) {
       for (int i = 0; i < kFrom; ++i) line[i] = rows[i][j];
       const After column = Rule::Of(line);
       HWY_UNROLL(4)
-      for (int i = 0; i < kTo; ++i) place.Store(column[i], to[i * kTo + j]);
+      for (int i = 0; i < kTo; ++i) {
+        place.Store(column[i], to[i * kTo + j]);
+        if constexpr (kTo < kFrom) check.Show(column[i]);
+      }
     }
   });
+  return check.passed();
 }
 
 template <class T>

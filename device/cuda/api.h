@@ -12,6 +12,7 @@
   X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString)                           \
   X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetAttribute)                   \
   X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+  X(cuCtxSynchronize) X(cuThreadExchangeStreamCaptureMode)                                        \
   X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree)                                                      \
   X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemHostGetDevicePointer)                                 \
   X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree)                     \
@@ -47,6 +48,12 @@
 // clang-format on
 
 namespace greenroom::cuda {
+
+// cuDNN counts these among its refusals of a problem, though they concern every problem.
+inline bool IsBrokenInstallation(cudnnStatus_t result) {
+  return result >= CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER &&
+         result <= CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
+}
 
 struct Api {
 #define GR_MEMBER(name) decltype(&::name) name = nullptr;

@@ -69,9 +69,12 @@ Result<int> StartDriver(const Api& api) {
 }
 
 Context::Scope::Scope(Context& context)
-    : context_(context), pushed_(context.api_.cuCtxPushCurrent(context.handle_)) {}
+    : context_(context), pushed_(context.api_.cuCtxPushCurrent(context.handle_)) {
+  context_.api_.cuThreadExchangeStreamCaptureMode(&other_mode_);
+}
 
 Context::Scope::~Scope() {
+  context_.api_.cuThreadExchangeStreamCaptureMode(&other_mode_);
   CUcontext popped = nullptr;
   if (pushed_ == CUDA_SUCCESS) context_.api_.cuCtxPopCurrent(&popped);
 }
@@ -135,6 +138,12 @@ Status Context::CheckWait(CUresult result, std::string_view call) {
   return loss_;
 }
 
+void Context::Synchronize() {
+  const std::scoped_lock lock(captures_);
+  const Scope scope(*this);
+  if (scope.status().ok()) std::ignore = Check(api_.cuCtxSynchronize(), "cuCtxSynchronize");
+}
+
 Status Context::Check(cublasStatus_t result, std::string_view call) {
   if (result == CUBLAS_STATUS_SUCCESS) return health();
   return LibraryFailure(call, api_.cublasLtGetStatusName(result),
@@ -143,6 +152,12 @@ Status Context::Check(cublasStatus_t result, std::string_view call) {
 
 Status Context::Check(cudnnStatus_t result, std::string_view call) {
   if (result == CUDNN_STATUS_SUCCESS) return health();
+  if (IsBrokenInstallation(result)) {
+    return Unavailable(
+        "{} failed with {}: cuDNN is incomplete, or does not suit this driver or GPU. Put all of "
+        "its libraries, and NVRTC's, on the loader's path",
+        call, api_.cudnnGetErrorString(result));
+  }
   return LibraryFailure(call, api_.cudnnGetErrorString(result),
                         result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
                             result == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <string_view>
 
@@ -36,7 +37,8 @@ class Context {
     bool virtual_memory = false;
   };
 
-  // Makes the context current on this thread, and then restores the host's. Scopes nest.
+  // Makes the context current on this thread, and then restores the host's. Scopes nest. Inside
+  // one, a capture that the host has under way neither fails our calls nor is ended by them.
   class Scope {
    public:
     explicit Scope(Context& context);
@@ -50,6 +52,7 @@ class Context {
    private:
     Context& context_;
     const CUresult pushed_;
+    CUstreamCaptureMode other_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
   static Result<std::shared_ptr<Context>> Open(const Api& api, int ordinal);
@@ -71,6 +74,11 @@ class Context {
   // For a call that waits for work. Any failure loses the device, as that work's fate is unknown.
   Status CheckWait(CUresult result, std::string_view call);
 
+  // Waits for every stream of the context, the host's too. That fails during a capture, so each of
+  // ours holds the lock that the second gives.
+  void Synchronize();
+  std::shared_lock<std::shared_mutex> LockForCapture() { return std::shared_lock(captures_); }
+
  private:
   Context(const Api& api, int ordinal) : api_(api), ordinal_(ordinal) {}
 
@@ -83,6 +91,7 @@ class Context {
   CUcontext handle_ = nullptr;
   Properties properties_;
 
+  std::shared_mutex captures_;
   std::mutex loss_mutex_;
   std::atomic<bool> lost_ = false;
   Status loss_;  // Written once, before lost_.

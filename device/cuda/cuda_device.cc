@@ -50,6 +50,8 @@ class CudaDevice final : public Device, public SwapSpace {
   }
   std::shared_ptr<Allocator> allocator() const override { return pool_; }
 
+  void AwaitHostsWork() override { context_.Synchronize(); }
+
   Result<Bytes> AvailableMemory() const override {
     const Context::Scope scope(context_);
     GR_TRY(scope.status());
@@ -121,7 +123,9 @@ Result<std::unique_ptr<Device>> Open(const Api& api, const Options& options, int
     return InvalidArgument("the host's memory for a GPU must be aligned to {} bytes, not {}",
                            kAlignment.count(), source->alignment().count());
   }
-  GR_ASSIGN(std::shared_ptr<OpenGpu> gpu, OpenGpu::Create(context, environment.allow_tf32));
+  GR_ASSIGN(
+      std::shared_ptr<OpenGpu> gpu,
+      OpenGpu::Create(context, {environment.allow_tf32, environment.allow_tf32_convolutions}));
   return std::make_unique<CudaDevice>(
       StreamResources{context, std::move(gpu), std::make_shared<EventPool>(context),
                       std::make_shared<PinnedPool>(context, options.pinned_limit)},

@@ -125,6 +125,7 @@ class CudaStream final : public LaunchTarget {
     const ProfilerRange range("capture");
     GR_TRY(PrepareForKernels());
     auto recording = std::make_unique<GraphRecording>(shared_.context, this);
+    const auto no_synchronization = context_.LockForCapture();
     // In the global mode, any other thread's allocation or event query would break the capture.
     const CUresult begun =
         api_.cuStreamBeginCapture(cuda_stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
@@ -170,6 +171,9 @@ class CudaStream final : public LaunchTarget {
     GR_TRY(NotCapturing("wait for a stream"));
     const Context::Scope scope(context_);
     GR_TRY(scope.status());
+    // On this thread, the per-thread default stream is not the caller's. The legacy one follows
+    // both.
+    if (stream == CU_STREAM_PER_THREAD) stream = CU_STREAM_LEGACY;
     GR_ASSIGN(const auto event, shared_.events->Record(static_cast<CUstream>(stream)));
     return Wait(event);
   }

@@ -23,8 +23,8 @@ class EventPool::Recorded final : public Event {
     const Context::Scope scope(context);
     const CUresult result = context.api().cuEventQuery(handle_);
     if (result == CUDA_ERROR_NOT_READY) return false;
-    std::ignore = context.CheckWait(result, "cuEventQuery");
-    return true;
+    // An error that leaves the context alive says nothing of the work.
+    return context.Check(result, "cuEventQuery").ok() || !context.health().ok();
   }
 
   Status Wait() const override {

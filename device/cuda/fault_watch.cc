@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "base/errors.h"
+#include "device/cuda/device_code/elementwise_parameters.h"
 
 namespace greenroom::cuda {
 
@@ -45,6 +46,7 @@ Status FaultWatch::Take(std::uint64_t batch) {
   const IndexFault fault = findings_.front();
   findings_.pop_front();
   if (fault.raised == 0) return {};
+  if (fault.raised == kDividedByZero) return Failed("integer division by zero");
   return Failed("index {} is out of range for an axis of size {}", fault.index, fault.size);
 }
 

@@ -10,6 +10,12 @@
 
 namespace greenroom::cuda {
 
+// Where float32 operands may be rounded to TF32.
+struct Tf32 {
+  bool products = false;
+  bool convolutions = false;
+};
+
 // One open GPU. Thread-safe, and it outlives its kernels.
 class Gpu {
  public:
@@ -17,7 +23,7 @@ class Gpu {
 
   virtual const Api& api() const = 0;
   virtual int multiprocessors() const = 0;
-  virtual bool allows_tf32() const = 0;
+  virtual Tf32 tf32() const = 0;
 
   // A kernel of ours, by its extern "C" name.
   virtual Result<CUfunction> Function(const char* name) = 0;
@@ -29,8 +35,8 @@ class Gpu {
   virtual Status Check(cudnnStatus_t result, std::string_view call) = 0;
 };
 
-// Where a kernel reports an index that is out of range, instead of reading at it. It lies in mapped
-// host memory, and the stream turns it into an error when its work completes.
+// Where a kernel reports an index that is out of range, instead of reading at it, or a divisor of
+// 0. It lies in mapped host memory, and the stream turns it into an error when its work completes.
 struct IndexFault {
   std::int64_t raised;
   std::int64_t index;

@@ -7,9 +7,8 @@ namespace greenroom::cuda {
 // The fat binary of device_code/all_kernels.cu.
 extern const unsigned char kKernelImage[];
 
-Result<std::shared_ptr<OpenGpu>> OpenGpu::Create(std::shared_ptr<Context> context,
-                                                 bool allow_tf32) {
-  std::shared_ptr<OpenGpu> gpu(new OpenGpu(std::move(context), allow_tf32));
+Result<std::shared_ptr<OpenGpu>> OpenGpu::Create(std::shared_ptr<Context> context, Tf32 tf32) {
+  std::shared_ptr<OpenGpu> gpu(new OpenGpu(std::move(context), tf32));
   const Api& api = gpu->api();
   CUmodule module = nullptr;
   GR_TRY(gpu->Check(api.cuModuleLoadData(&module, kKernelImage), "cuModuleLoadData"));

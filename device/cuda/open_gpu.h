@@ -23,7 +23,7 @@ class OpenGpu final : public Gpu {
   };
   using Cudnn = std::unique_ptr<cudnnContext, CudnnReturn>;
 
-  static Result<std::shared_ptr<OpenGpu>> Create(std::shared_ptr<Context> context, bool allow_tf32);
+  static Result<std::shared_ptr<OpenGpu>> Create(std::shared_ptr<Context> context, Tf32 tf32);
   OpenGpu(const OpenGpu&) = delete;
   OpenGpu& operator=(const OpenGpu&) = delete;
   ~OpenGpu() override;
@@ -33,7 +33,7 @@ class OpenGpu final : public Gpu {
 
   const Api& api() const override { return context_->api(); }
   int multiprocessors() const override { return context_->properties().multiprocessors; }
-  bool allows_tf32() const override { return allow_tf32_; }
+  Tf32 tf32() const override { return tf32_; }
   Result<CUfunction> Function(const char* name) override;
   cublasLtHandle_t cublas() const override { return cublas_; }
 
@@ -48,11 +48,11 @@ class OpenGpu final : public Gpu {
   }
 
  private:
-  OpenGpu(std::shared_ptr<Context> context, bool allow_tf32)
-      : context_(std::move(context)), allow_tf32_(allow_tf32) {}
+  OpenGpu(std::shared_ptr<Context> context, Tf32 tf32)
+      : context_(std::move(context)), tf32_(tf32) {}
 
   const std::shared_ptr<Context> context_;
-  const bool allow_tf32_;
+  const Tf32 tf32_;
   CUmodule module_ = nullptr;
   cublasLtHandle_t cublas_ = nullptr;
 

@@ -7,9 +7,12 @@
 #include <span>
 
 #include "base/errors.h"
+#include "graph/copy_elements.h"
 
 namespace greenroom::runner {
 namespace {
+
+using Wide = __int128;
 
 bool Fits(std::span<const std::int64_t> dims, std::span<const std::int64_t> wanted) {
   return std::ranges::equal(dims, wanted, [](std::int64_t dim, std::int64_t declared) {
@@ -48,8 +51,7 @@ Result<std::optional<Tensor>> Batches::Add(const InputSpec& spec, const std::str
   files_.push_back({spec.name, std::move(array), std::move(dims), rows});
   const File& file = files_.back();
   const File& first = files_.front();
-  if (file.count() != first.count() ||
-      (rows == first.rows && type.dims[0] != first.array.type().dims[0])) {
+  if (Wide{file.length()} * first.rows != Wide{first.length()} * file.rows) {
     return InvalidArgument(
         "the inputs differ in length: {} is {}, or {} batches, and {} is {}, or {}",
         Quoted(first.input), ToString(first.array.type().dims), first.count(), Quoted(file.input),
@@ -72,20 +74,27 @@ Status Batches::CheckBeside(const std::string& name, const Tensor& fixed) const 
 
 std::int64_t Batches::rows_left_over() const {
   std::int64_t most = 0;
-  for (const File& file : files_) most = std::max(most, file.array.type().dims[0] % file.rows);
+  for (const File& file : files_) most = std::max(most, file.length() % file.rows);
   return most;
 }
 
 Result<Tensor> Batches::File::Read(std::int64_t index) const {
-  GR_ASSIGN(const Tensor batch, array.ReadRows(index * rows, rows));
-  return batch.View(Layout::Dense(dims));
+  const auto first = static_cast<std::int64_t>(Wide{index} * rows % length());
+  const std::int64_t before_end = std::min(rows, length() - first);
+  GR_ASSIGN(const Tensor head, array.ReadRows(first, before_end));
+  if (before_end == rows) return head.View(Layout::Dense(dims));
+  GR_ASSIGN(const Tensor tail, array.ReadRows(0, rows - before_end));
+  GR_ASSIGN(const Tensor batch, Tensor::Allocate({head.dtype(), dims}));
+  CopyElements(batch.View(batch.layout().Sliced(0, 0, before_end, 1)), head);
+  CopyElements(batch.View(batch.layout().Sliced(0, before_end, rows - before_end, 1)), tail);
+  return batch;
 }
 
 Status Batches::Read(std::int64_t index, const std::vector<TensorInfo>& ports,
                      std::vector<Tensor>& inputs) const {
   for (const File& file : files_) {
     const auto port = std::ranges::find(ports, file.input, &TensorInfo::name);
-    GR_ASSIGN(inputs[port - ports.begin()], file.Read(index % count()));
+    GR_ASSIGN(inputs[port - ports.begin()], file.Read(index));
   }
   return {};
 }

@@ -23,12 +23,13 @@ class Batches {
   // Refuses an input that stays the same in every step and looks like a single batch of the data.
   Status CheckBeside(const std::string& name, const Tensor& fixed) const;
 
-  // In each of the files; 0 if there are none.
+  // How many it takes to see every row of the files; 0 if there are none.
   std::int64_t count() const { return files_.empty() ? 0 : files_.front().count(); }
+  // Those of the last of them, if they do not fill it.
   std::int64_t rows_left_over() const;
 
-  // Puts the batches at `index`, counted round and round, in their places among `inputs`, which
-  // `ports` describe.
+  // Puts the batches at `index` in their places among `inputs`, which `ports` describe. After a
+  // file's last row comes its first again, even inside a batch.
   Status Read(std::int64_t index, const std::vector<TensorInfo>& ports,
               std::vector<Tensor>& inputs) const;
 
@@ -39,7 +40,8 @@ class Batches {
     Dims dims;          // Of a batch.
     std::int64_t rows;  // Of the array, in a batch.
 
-    std::int64_t count() const { return array.type().dims[0] / rows; }
+    std::int64_t length() const { return array.type().dims[0]; }
+    std::int64_t count() const { return (length() + rows - 1) / rows; }
     Result<Tensor> Read(std::int64_t index) const;
   };
 

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -90,6 +91,8 @@ void Remark(std::string_view line) {
 
 int main(int argc, char** argv) {
   namespace gr = greenroom;
+  // Standard output may be a file too. Past `ulimit -f`, writing to it then fails with a message.
+  std::signal(SIGXFSZ, SIG_IGN);
   gr::Status status = gr::CatchExceptions([&] { return gr::runner::Main(argc, argv); });
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
     status.Update(gr::Failed("cannot write to standard output"));

@@ -22,7 +22,7 @@ struct Options {
 
   bool map_weights = false;
   EngineOptions engine;
-  CompileOptions compile;
+  CompileOptions compile{.cuda_graphs = true};  // No other thread of this process uses the GPU.
   std::optional<std::int64_t> steps;
   std::optional<double> timeout_seconds;
   std::optional<std::int64_t> log_every;

@@ -2,7 +2,7 @@
 #include <chrono>
 #include <limits>
 
-#include "base/cpu_count.h"
+#include "base/cpus.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "examples/graph_runner/json_output.h"

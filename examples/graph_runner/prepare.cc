@@ -198,9 +198,12 @@ Result<Session> CompileFor(const Engine& engine, Model model, CompileOptions opt
 Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   CompileOptions compile = options.compile;
   for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile.dims));
-  GR_ASSIGN(Model model,
-            LoadModel(options.model, {}, options.engine.swap_directory,
-                      {.threads = engine.threads(), .map_weights = options.map_weights}));
+  LoadOptions loading{.threads = engine.threads(), .map_weights = options.map_weights};
+  for (const std::string& argument : options.inputs) {
+    if (const size_t end = argument.find('='); end != std::string::npos)
+      loading.given_inputs.insert(argument.substr(0, end));
+  }
+  GR_ASSIGN(Model model, LoadModel(options.model, {}, options.engine.swap_directory, loading));
   if (compile.data_parallel && std::ranges::count(model.output_names(), "loss") > 0)
     compile.averaged_outputs = {"loss"};
   GR_ASSIGN(const NamedFiles files, ListGiven(model, options));

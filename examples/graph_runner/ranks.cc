@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "base/cpu_count.h"
+#include "base/cpus.h"
 #include "base/errors.h"
 #include "device/collective/host_exchange.h"
 #include "device/cuda/cuda_backend.h"

@@ -80,7 +80,7 @@ Result<Outcome> RunSteps(Prepared& prepared, const Values& inputs, RunOptions op
     std::vector<Tensor> tensors;  // A model with variables has nothing else.
     for (const RunValue& input : inputs) tensors.push_back(std::get<Tensor>(input));
     feeder.emplace(prepared.batches, session.inputs(), std::move(tensors),
-                   training.start().batches % prepared.batches.count() + rank, ranks, end - first);
+                   training.start().batches + rank, ranks, end - first);
   }
   times.Begin();
   GR_ASSIGN(Values outputs,
@@ -242,7 +242,7 @@ Status RunCommand(const Options& options) {
   constexpr std::int64_t kDefaultBenchSteps = 20;
   if (const std::int64_t rows = prepared.batches.rows_left_over();
       rows > 0 && !bench && options.rank() == 0)
-    Remark(Format("the last {} rows do not fill a batch, and are left out", rows));
+    Remark(Format("the last {} rows do not fill a batch, so it goes on with the first", rows));
   Training training(options, session, prepared.batches.count());
   GR_TRY(training.Start());
 

@@ -38,7 +38,8 @@ Status Training::Start() {
 
   // What is left of one pass.
   const std::int64_t left = std::max<std::int64_t>(batches_, options_.ranks()) - start_.batches;
-  total_steps_ = options_.steps.value_or(start_.step + left / options_.ranks());
+  total_steps_ =
+      options_.steps.value_or(start_.step + (left + options_.ranks() - 1) / options_.ranks());
   if (start_.step > total_steps_) {
     return InvalidArgument("{} is at step {}, past the {} asked for; --steps is the total",
                            Quoted(options_.checkpoint_file), start_.step, total_steps_);
@@ -46,7 +47,8 @@ Status Training::Start() {
   if (options_.rank() != 0) return {};
   if (start_.step > 0) Remark(Format("resuming after step {} of {}", start_.step, total_steps_));
   if (const std::int64_t odd = left % options_.ranks(); odd > 0 && !options_.steps)
-    Remark(Format("the last {} batches are too few for all ranks, and are left out", odd));
+    Remark(Format(
+        "the last {} batches are too few for all ranks, so the others take the first again", odd));
   if (options_.compile.shard_optimizer && options_.ranks() > 1 && !sharded_)
     Remark("the model has no optimizer state that can be sharded");
   return {};

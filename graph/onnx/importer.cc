@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <sstream>
+#include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "graph/onnx/format_keys.h"
 #include "graph/onnx/proto_values.h"
@@ -88,7 +90,13 @@ class Scope {
     graph_.values.reserve(proto.node_size() + proto.initializer_size() + proto.input_size());
     graph_.nodes.reserve(proto.node_size());
 
+    std::unordered_set<std::string_view> given;
+    for (const onnx::ValueInfoProto& input : proto.input()) {
+      if (outer_ == nullptr && settings_.given_inputs.contains(input.name()))
+        given.insert(input.name());
+    }
     for (onnx::TensorProto& initializer : *proto.mutable_initializer()) {
+      if (given.contains(initializer.name())) continue;
       GR_TRY(AddInitializer(initializer).In("initializer " + Quoted(initializer.name())));
       if (initializer.has_raw_data()) std::string().swap(*initializer.mutable_raw_data());
     }
@@ -143,9 +151,12 @@ class Scope {
   }
 
   Status AddInput(const onnx::ValueInfoProto& proto) {
-    // Older files list every initializer among the inputs.
     const auto known = values_.find(proto.name());
-    if (known != values_.end() && graph_.values[known->second].data) return {};
+    if (known != values_.end() && graph_.values[known->second].data) {
+      if (graph_.constant(known->second) != nullptr)
+        graph_.defaulted_inputs.push_back(proto.name());
+      return {};
+    }
     GR_ASSIGN(InputSpec spec, outer_ == nullptr ? ImportPort(proto)
                                                 : DeclaredPort(proto).value_or(InputSpec{
                                                       .name = proto.name(), .has_rank = false}));

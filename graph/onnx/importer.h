@@ -2,6 +2,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <set>
 #include <string>
 
 #include "graph/graph.h"
@@ -14,6 +15,7 @@ struct ImportSettings {
   const OpResolver& resolver;
   const std::string& file;
   WeightReader& weights;
+  const std::set<std::string>& given_inputs;  // As in LoadOptions.
 };
 
 // A Model's graph, not yet validated, with its subgraphs and with the model's functions inlined.

@@ -21,7 +21,8 @@ namespace greenroom {
 namespace {
 
 Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
-                          const std::vector<CustomOp>& custom_ops, WeightReader& weights) {
+                          const std::vector<CustomOp>& custom_ops, WeightReader& weights,
+                          const LoadOptions& options) {
   if (!model.has_graph())
     return InvalidArgument("it has no graph, so it is truncated or not an ONNX model");
   if (model.opset_import_size() == 0) {
@@ -38,7 +39,8 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   }
   const auto resolver = std::make_shared<OpResolver>(model, opset, file, custom_ops);
   GR_TRY(resolver->CheckSupport(model.graph()));
-  GR_ASSIGN(Graph graph, ImportGraph(*model.mutable_graph(), opset, {*resolver, file, weights}));
+  GR_ASSIGN(Graph graph, ImportGraph(*model.mutable_graph(), opset,
+                                     {*resolver, file, weights, options.given_inputs}));
   return Model::FromGraph(std::move(graph));
 }
 
@@ -79,7 +81,7 @@ Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>
   GR_ASSIGN(const InputFile contents, InputFile::Open(path));
   if (!ParseWithoutWeights(contents, proto)) GR_TRY(ParseProtoFile(path, "ONNX model", proto));
   WeightReader weights(&contents, swap_directory, options);
-  Result<Model> model = ImportModel(proto, path, custom_ops, weights);
+  Result<Model> model = ImportModel(proto, path, custom_ops, weights, options);
   return model.ok() ? model : model.status().In(Quoted(path));
 }
 

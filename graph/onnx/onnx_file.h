@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "base/status.h"
 #include "graph/custom_op.h"
 #include "graph/model.h"
@@ -20,7 +19,7 @@ Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>
 
 // `output_specs` gives the type of every output, or none, which leaves them to ONNX's inference.
 Status WriteOnnxModel(const std::string& path, const Model& model,
-                      FunctionRef<std::vector<InputSpec>()> output_specs);
+                      const std::vector<InputSpec>& output_specs);
 
 Result<Tensor> ReadOnnxTensor(const std::string& path);
 // For a `spec` that is a sequence or an optional.

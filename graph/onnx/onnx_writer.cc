@@ -238,10 +238,10 @@ class Exporter {
 }  // namespace
 
 Status WriteOnnxModel(const std::string& path, const Model& model,
-                      FunctionRef<std::vector<InputSpec>()> output_specs) {
+                      const std::vector<InputSpec>& output_specs) {
   GR_TRY(RequireBuiltInOps(model.graph()));
   GR_ASSIGN(const Graph graph, InStandardForm(model.graph()));
-  return Exporter(graph).Write(path, output_specs());
+  return Exporter(graph).Write(path, output_specs);
 }
 
 }  // namespace greenroom

@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/library_call.h"
 #include "graph/onnx/proto_values.h"
 #include "graph/op_context.h"
 
@@ -51,6 +52,13 @@ Result<onnx::FunctionProto> LibraryBody(const onnx::OpSchema& schema, const onnx
   return body;
 }
 
+// Whether the linked library's schema rejects valid nodes, so that only our definition checks them.
+// It lacks Attention's windows and SpaceToDepth's mode, and calls a GroupNormalization deprecated.
+bool OutgrowsSchema(const std::string& op, int opset) {
+  return (op == "Attention" && opset >= 25) || (op == "SpaceToDepth" && opset == kNewestOpset) ||
+         (op == "GroupNormalization" && opset < 21);
+}
+
 }  // namespace
 
 onnx::NodeProto BindAttributes(onnx::NodeProto node, const onnx::NodeProto& call,
@@ -75,12 +83,13 @@ onnx::NodeProto BindAttributes(onnx::NodeProto node, const onnx::NodeProto& call
 
 int DefaultOpset(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
                  int otherwise) {
+  // A domain may be imported several times, and nodes then bind to the highest version.
+  std::int64_t highest = -1;
   for (const onnx::OperatorSetIdProto& entry : imports) {
-    if (IsDefaultDomain(entry.domain())) {
-      return static_cast<int>(std::clamp<std::int64_t>(entry.version(), 0, 1'000'000));
-    }
+    if (IsDefaultDomain(entry.domain()))
+      highest = std::max(highest, std::clamp<std::int64_t>(entry.version(), 0, 1'000'000));
   }
-  return otherwise;
+  return highest < 0 ? otherwise : static_cast<int>(highest);
 }
 
 // Walks nodes, with the functions and subgraphs under them, and collects the ops that cannot run.
@@ -140,8 +149,6 @@ class OpResolver::Survey {
   }
 
   bool HasRunnableBody(const onnx::NodeProto& node, int opset, int depth) const {
-    // Its body gives 1 with the probability with which the op should give 0.
-    if (node.op_type() == "Bernoulli") return false;
     const onnx::OpSchema* const schema = resolver_.SchemaOf(node, opset);
     if (schema == nullptr || !(schema->HasFunction() || schema->HasContextDependentFunction())) {
       return false;
@@ -214,7 +221,7 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
   node.op = OpName(proto);
   node.opset = opset;
   const onnx::OpSchema* const schema = SchemaOf(proto, opset);
-  if (schema != nullptr) {
+  if (schema != nullptr && !OutgrowsSchema(node.op, opset)) {
     const Status verified = CatchExceptions([&] {
       schema->Verify(proto);
       return Status();
@@ -234,6 +241,8 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     std::vector<TensorType> types;
     types.reserve(op.inputs().size());
     for (size_t i = 0; i < op.inputs().size(); ++i) types.push_back(op.type(i));
+    const LibraryCall call;
+    GR_TRY(call.Check());
     GR_ASSIGN(const onnx::FunctionProto body, LibraryBody(*schema, proto, types));
     return self->Inline(op, proto, body, op.opset());
   };
@@ -259,9 +268,6 @@ Status OpResolver::Inline(OpContext& op, const onnx::NodeProto& call,
                  Quoted(name));
       inner.inputs.push_back(values[name]);
     }
-    // ONNX's body adds float32 masks of zeros and infinities to a mask of any floating-point type.
-    if (OpName(call) == "Attention" && node.op == "Add" && inner.inputs.size() == 2)
-      inner.inputs[1] = op.emit().Cast(inner.inputs[1], op.emit().dtype(inner.inputs[0]));
     const Result<std::vector<ValueId>> results = op.Call(inner);
     GR_TRY(results.status().In(Format("{} in its function body", Printable(node.op))));
     for (int i = 0; i < written.output_size(); ++i) {

@@ -48,8 +48,6 @@ bool FromNewer(onnx::NodeProto& node, int opset) {
   if (op == "Range")
     return DropDefault(node, "stash_type",
                        [](Value v) { return v.i() == onnx::TensorProto::FLOAT; });
-  if (op == "SpaceToDepth")
-    return DropDefault(node, "mode", [](Value v) { return v.s() == "DCR"; });
   if (opset < 29) return true;
   if (op == "MeanVarianceNormalization")
     return DropDefault(node, "epsilon", [](Value v) { return v.f() == 1e-9F; });

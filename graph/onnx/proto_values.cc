@@ -49,8 +49,19 @@ bool IsInside(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-// Links are followed first, so that one cannot lead out of the model's folder. If the model is
-// itself a link, as in a download cache, the folder that it leads to is the model's too.
+// The folders, beside its own, in which a model that is a link may keep external data: that of its
+// target, and those of a Hugging Face cache. There the link leads into a repository's `blobs`,
+// whose large files are links in turn, into the `blobs` that all repositories share.
+std::vector<fs::path> LinkedFolders(const fs::path& folder, const fs::path& file) {
+  std::vector<fs::path> folders = {fs::canonical(file).parent_path()};
+  if (!fs::is_symlink(file)) return folders;
+  const fs::path first = fs::canonical((folder / fs::read_symlink(file)).parent_path());
+  if (first.filename() == "blobs")
+    folders.insert(folders.end(), {first, first.parent_path().parent_path() / "blobs"});
+  return folders;
+}
+
+// Links are followed first, so that one cannot lead out of the model's folders.
 Result<std::string> PathBeside(const std::string& file, const std::string& location) {
   const fs::path folder = fs::canonical(fs::absolute(file).parent_path());
   std::error_code error;
@@ -58,7 +69,9 @@ Result<std::string> PathBeside(const std::string& file, const std::string& locat
   if (error) return InvalidArgument("external data {}: {}", Quoted(location), error.message());
   if (fs::path(location).is_absolute() ||
       !IsInside((folder / location).lexically_normal(), folder) ||
-      !(IsInside(path, folder) || IsInside(path, fs::canonical(file).parent_path()))) {
+      !(IsInside(path, folder) ||
+        std::ranges::any_of(LinkedFolders(folder, file),
+                            [&](const fs::path& other) { return IsInside(path, other); }))) {
     return InvalidArgument("external data {} lies outside the model's folder", Quoted(location));
   }
   if (!fs::exists(path, error)) {

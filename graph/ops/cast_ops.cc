@@ -47,12 +47,17 @@ Status BitShift(OpContext& op) {
   const ValueId power =
       op.Op("Pow", {emit.Scalar(2, DType::kUint64), emit.Cast(op.in(1), DType::kUint64)});
   if (direction == "LEFT") return op.Return(emit.Elementwise({Opcode::kMul}, {x, power}, dtype));
-  if (IsUnsigned(dtype)) return op.Return(emit.Elementwise({Opcode::kDiv}, {x, power}, dtype));
+  // The power wraps to 0 for a shift by 64 bits or more, which leaves nothing.
+  const ValueId one = emit.Scalar(1, DType::kUint64);
+  const auto divided = [&](ValueId value) {
+    const ValueId quotient =
+        emit.Elementwise({Opcode::kDiv}, {value, op.Op("Max", {power, one})}, dtype);
+    return op.Op("Where", {op.Op("Less", {power, one}), emit.Scalar(0, dtype), quotient});
+  };
+  if (IsUnsigned(dtype)) return op.Return(divided(x));
   // A negative number shifts as its complement does, which brings in ones.
   const ValueId ones = op.Op("Neg", {emit.Cast(op.Op("Less", {x, emit.Scalar(0, dtype)}), dtype)});
-  const ValueId shifted =
-      emit.Elementwise({Opcode::kDiv}, {op.Op("BitwiseXor", {x, ones}), power}, dtype);
-  return op.Return(op.Op("BitwiseXor", {shifted, ones}));
+  return op.Return(op.Op("BitwiseXor", {divided(op.Op("BitwiseXor", {x, ones})), ones}));
 }
 
 }  // namespace

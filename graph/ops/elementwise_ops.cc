@@ -71,7 +71,15 @@ Status Pow(OpContext& op) {
 
 Status Mod(OpContext& op) {
   if (op.Int("fmod", 0) != 0) return Apply(op, {Opcode::kTruncatedMod}, Takes::kNumbers);
-  return Apply(op, {Opcode::kFlooredMod}, Takes::kIntegers);
+  if (!IsFloat(op.dtype(0))) return Apply(op, {Opcode::kFlooredMod}, Takes::kIntegers);
+  // Since opset 28. The result has the sign of the divisor, even if it is zero.
+  const ValueId y = op.in(1);
+  const ValueId zero = op.emit().Scalar(0, op.dtype(0));
+  const ValueId rest = op.Op("Mod", op.inputs(), {{"fmod", 1}});
+  const ValueId differs = op.Op("Xor", {op.Op("Less", {rest, zero}), op.Op("Less", {y, zero})});
+  const ValueId moved = op.Op("Where", {differs, op.Op("Add", {rest, y}), rest});
+  const ValueId signed_zero = op.Op("Mul", {zero, op.Op("Sign", {y})});
+  return op.Return(op.Op("Where", {op.Op("Equal", {rest, zero}), signed_zero, moved}));
 }
 
 Status Clip(OpContext& op) {
@@ -170,20 +178,6 @@ Status IsInf(OpContext& op) {
       op.Op("Or", {equals("detect_negative", -HUGE_VAL), equals("detect_positive", HUGE_VAL)}));
 }
 
-Status Dropout(OpContext& op) {
-  op.Ignore("ratio");
-  op.Ignore("seed");
-  if (op.has(2)) {
-    GR_ASSIGN(const Tensor training, op.StaticInput(2));
-    if (training.ToIntegers() != Dims{0} && ConstantScalar(op, 1) != 0) {
-      return Unsupported(
-          "training mode is supported only with a ratio of 0; ai.greenroom.Dropout draws masks");
-    }
-  }
-  const DType mask = op.opset() < 10 ? op.dtype(0) : DType::kBool;
-  return op.Return({op.in(0), op.emit().Fill(1, {mask, op.dims(0)})});
-}
-
 Status Assign(OpContext& op) {
   GR_REQUIRE(op.type(0) == op.type(1), "the variable is {} and the new value is {}",
              op.type(0).ToString(), op.type(1).ToString());
@@ -214,7 +208,6 @@ std::vector<OpDef> ElementwiseOps() {
       {"Shrink", 1, 1, Shrink},
       {"Celu", 1, 1, Celu},
       {"IsInf", 1, 1, IsInf},
-      {"Dropout", 1, 3, Dropout, 1},
       {"ai.greenroom.Assign", 2, 2, Assign},
   };
   for (const Opcode opcode : {kAdd, kSub, kMul, kDiv, kNeg, kAbs, kSign, kRelu, kPRelu}) {

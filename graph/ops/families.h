@@ -31,6 +31,8 @@ std::vector<OpDef> SignalOps();
 std::vector<OpDef> RandomOps();
 std::vector<OpDef> PositionOps();
 std::vector<OpDef> NgramOps();
+std::vector<OpDef> AttentionOps();
+std::vector<OpDef> StreamingOps();
 std::vector<OpDef> WindowOps();
 std::vector<OpDef> NormalizationOps();
 std::vector<OpDef> ScatterOps();

@@ -65,14 +65,7 @@ Status MaxUnpool(OpContext& op) {
     GR_ASSIGN(const Dims asked, op.StaticInts(2));
     GR_REQUIRE(asked.size() == x.size() && asked[0] == x[0] && asked[1] == x[1],
                "output_shape {} does not fit an input of {}", ToString(asked), ToString(x));
-    // In the test cases of ONNX 1.21 the indices count in the smaller shape. In ONNX Runtime, and
-    // in later releases of ONNX, they count in the larger.
-    if (asked != output.dims && std::ranges::equal(asked, output.dims, std::greater_equal())) {
-      return Unsupported(
-          "releases of ONNX disagree on an output_shape larger than the {} that the "
-          "windows cover",
-          ToString(output.dims));
-    }
+    // The indices count in this shape, even if it is larger than what the windows cover.
     output.dims = asked;
   }
   GR_TRY(output.Check());

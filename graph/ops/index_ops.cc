@@ -1,6 +1,7 @@
 // Ops that pick, join and pad elements.
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/kernel_ops.h"
 #include "graph/op_context.h"
@@ -103,6 +104,7 @@ ValueId PadFromInside(OpContext& op, ValueId x, std::int64_t axis, std::int64_t 
 }
 
 Status Pad(OpContext& op) {
+  constexpr std::int64_t kMostPad = std::int64_t{1} << 46;
   Emitter& emit = op.emit();
   const size_t rank = op.dims(0).size();
   const std::string mode = op.String("mode", "constant");
@@ -122,12 +124,16 @@ Status Pad(OpContext& op) {
     const std::int64_t axis = axes[i];
     Dims dims = emit.dims(x);
     std::int64_t sides[] = {(*pads)[i], (*pads)[i + axes.size()]};
+    GR_REQUIRE(std::ranges::all_of(
+                   sides, [](std::int64_t side) { return side > -kMostPad && side < kMostPad; }) &&
+                   sides[0] + sides[1] >= -dims[axis],
+               "pads of {} and {} do not fit an axis of size {}", sides[0], sides[1], dims[axis]);
     std::int64_t cut[2];
     for (size_t side = 0; side < 2; ++side) {
-      GR_REQUIRE(sides[side] >= -dims[axis] && sides[side] < std::int64_t{1} << 46,
-                 "a pad of {} does not fit an axis of size {}", sides[side], dims[axis]);
-      cut[side] = std::max<std::int64_t>(-sides[side], 0);
+      cut[side] = std::clamp<std::int64_t>(-sides[side], 0, dims[axis]);
       sides[side] += cut[side];
+      // A cut of more than the whole axis goes on into the other side's padding.
+      if (sides[side] < 0) sides[1 - side] += std::exchange(sides[side], 0);
     }
     x = emit.Slice(x, axis, cut[0], dims[axis] - cut[0] - cut[1]);
     if (sides[0] + sides[1] == 0 || !emit.status().ok()) continue;

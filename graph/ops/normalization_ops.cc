@@ -162,14 +162,17 @@ Status GroupNormalization(OpContext& op) {
   const std::int64_t groups = op.Int("num_groups", 0);
   GR_REQUIRE(dims.size() >= 2 && groups > 0 && dims[1] % groups == 0,
              "the channels of {} do not make {} groups", ToString(dims), groups);
-  GR_TRY(RequireForEachChannel(op, {dims[1]}));
+  // Before opset 21 there is a scale for each group, though some exporters wrote one a channel.
+  const bool by_group = op.opset() < 21 && op.dims(1) == Dims{groups};
+  GR_TRY(RequireForEachChannel(op, {by_group ? groups : dims[1]}));
   op.Ignore("stash_type");  // The statistics have at least float32's precision.
   const ValueId rows = emit.Reshape(emit.Unrounded(op.in(0)),
                                     {dims[0], groups, ElementCount(DimsBetween(dims, 1)) / groups});
   const ValueId normalized =
       emit.Kernel(kernel_op::kLayerNorm, {rows, {}, {}}, {{"epsilon", op.Float("epsilon", 1e-5F)}},
                   emit.type(rows));
-  return op.Return(Scaled(op, emit.Reshape(normalized, dims), op.in(1), op.in(2)));
+  const ValueId x = by_group ? normalized : emit.Reshape(normalized, dims);
+  return op.Return(emit.Reshape(Scaled(op, x, op.in(1), op.in(2)), dims));
 }
 
 Status MeanVarianceNormalization(OpContext& op) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <memory>
 #include <numbers>
 #include <random>
@@ -19,11 +20,12 @@
 namespace greenroom {
 namespace {
 
-// A seed, and the number of runs before this one.
+// A seed, and the number of runs before this one. `Seed` is the type of the op's attribute.
+template <class Seed = float>
 ValueId NewKey(OpContext& op) {
   std::uint64_t seed = 0;
-  if (const std::optional<float> given = op.Find<float>("seed")) {
-    seed = std::bit_cast<std::uint32_t>(*given);
+  if (const std::optional<Seed> given = op.Find<Seed>("seed")) {
+    std::memcpy(&seed, &*given, sizeof(Seed));
   } else {
     std::random_device entropy;
     seed = std::uint64_t{entropy()} << 32 | entropy();
@@ -95,6 +97,46 @@ Status Sample(OpContext& op, Distribution distribution) {
   return op.Return(op.emit().Cast(distribution(op, {dtype, *dims}), dtype));
 }
 
+Status Bernoulli(OpContext& op) {
+  GR_TRY(op.RequireFloat());
+  GR_ASSIGN(const DType dtype, TypeAttribute(op, "dtype", op.dtype(0)));
+  const ValueId chance = op.emit().Unrounded(op.in(0));
+  const ValueId draws = Draws(op, NewKey(op), 0, op.emit().type(chance));
+  return op.Return(op.emit().Cast(op.Op("Less", {draws, chance}), dtype));
+}
+
+// What it drops: nothing, unless it is in training mode.
+Result<double> DropoutRatio(OpContext& op) {
+  op.Ignore("ratio");  // As an attribute it is of the opsets that have no training mode.
+  if (!op.has(2)) return 0.0;
+  GR_ASSIGN(const Tensor training, op.StaticInput(2));
+  if (training.ToIntegers() == Dims{0}) return 0.0;
+  if (!op.has(1)) return 0.5;
+  GR_ASSIGN(const Tensor given, op.StaticInput(1));
+  GR_REQUIRE(given.size() == 1, "the ratio is {}, not one number", given.type().ToString());
+  const double ratio = given.ToDoubles()[0];
+  GR_REQUIRE(ratio >= 0 && ratio < 1, "the ratio is {}, and must be at least 0 and below 1", ratio);
+  return ratio;
+}
+
+Status Dropout(OpContext& op) {
+  Emitter& emit = op.emit();
+  GR_ASSIGN(const double ratio, DropoutRatio(op));
+  if (ratio == 0) {
+    op.Ignore("seed");
+    op.Ignore(kRunCounter);
+    const DType mask = op.opset() < 10 ? op.dtype(0) : DType::kBool;
+    return op.Return({op.in(0), emit.Fill(1, {mask, op.dims(0)})});
+  }
+  GR_TRY(op.RequireFloat());
+  const ValueId draws = Draws(op, NewKey<std::int64_t>(op), 0, {DType::kFloat32, op.dims(0)});
+  const ValueId kept = op.Op("GreaterOrEqual", {draws, emit.Scalar(ratio, DType::kFloat32)});
+  const ValueId x = emit.Unrounded(op.in(0));
+  const ValueId y =
+      Scaled(op, op.Op("Mul", {x, emit.Cast(kept, emit.dtype(x))}), 1 / (1 - ratio), 0);
+  return op.Return({emit.Cast(y, op.dtype(0)), kept});
+}
+
 Status Multinomial(OpContext& op) {
   GR_TRY(op.RequireFloat());
   const Dims dims = op.dims(0);
@@ -131,7 +173,8 @@ std::vector<OpDef> RandomOps() {
   std::vector<OpDef> defs = {
       {"RandomNormal", 0, 0, normal},     {"RandomNormalLike", 1, 1, normal},
       {"RandomUniform", 0, 0, uniform},   {"RandomUniformLike", 1, 1, uniform},
-      {"Multinomial", 1, 1, Multinomial},
+      {"Multinomial", 1, 1, Multinomial}, {"Bernoulli", 1, 1, Bernoulli},
+      {"Dropout", 1, 3, Dropout, 1},
   };
   for (OpDef& def : defs) def.kind = OpDef::Kind::kOpaque;
   return defs;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -112,6 +113,23 @@ T SourcePosition(Coordinates coordinates, const AxisScale& axis, std::int64_t in
   return half_pixel;
 }
 
+// The same as one quotient of whole numbers, if the scale is the ratio of the two lengths. A
+// position that falls on an element, or midway between two, is then exactly there.
+std::optional<double> ExactPosition(Coordinates coordinates, const AxisScale& axis,
+                                    std::int64_t index) {
+  const auto x = static_cast<double>(index);
+  const auto from = static_cast<double>(axis.from);
+  const auto to = static_cast<double>(axis.to);
+  if (coordinates == Coordinates::kAlignCorners)
+    return SourcePosition<double>(coordinates, axis, index);
+  if (coordinates == Coordinates::kCrop || axis.scale != static_cast<float>(to / from))
+    return std::nullopt;
+  if (coordinates == Coordinates::kAsymmetric) return x * from / to;
+  if (coordinates == Coordinates::kHalfPixelForNearest) return (x + 0.5) * from / to;
+  if (coordinates == Coordinates::kPytorchHalfPixel && axis.to == 1) return 0;
+  return ((x + 0.5) * from - 0.5 * to) / to;
+}
+
 double Nearest(Rounding rounding, const AxisScale& axis, double position) {
   if (rounding == Rounding::kHalfDown) return std::ceil(position - 0.5);
   if (rounding == Rounding::kHalfUp) return std::floor(position + 0.5);
@@ -119,8 +137,8 @@ double Nearest(Rounding rounding, const AxisScale& axis, double position) {
   return up ? std::ceil(position) : std::floor(position);
 }
 
-// Positions are in float32 unless `precise`, because ties between two neighbours have to fall as
-// they do in the frameworks that export this op.
+// Positions are in float32, as in the frameworks that export this op, unless they are `precise` or
+// choose one element and can be exact.
 Filter MakeFilter(const Method& method, const AxisScale& axis, bool precise) {
   const bool nearest = method.interpolation == Interpolation::kNearest;
   const bool cubic = method.interpolation == Interpolation::kCubic;
@@ -138,7 +156,10 @@ Filter MakeFilter(const Method& method, const AxisScale& axis, bool precise) {
       filter.outside[i] = 1;
       continue;
     }
-    if (nearest) position = Nearest(method.rounding, axis, position);
+    if (nearest) {
+      position = ExactPosition(method.coordinates, axis, i).value_or(position);
+      position = Nearest(method.rounding, axis, position);
+    }
     if (filter.taps <= 2) position = std::clamp(position, 0.0, last);
     const double first = nearest ? position : std::floor(position) - static_cast<double>(reach - 1);
     double total = 0;
@@ -243,16 +264,6 @@ Status CheckAxis(const Method& method, const AxisScale& axis) {
   GR_REQUIRE(!is_wide || std::max(axis.from, axis.to) <= kLongestFiltered,
              "axis {} goes from {} to {} elements, and this filter's limit is {}", axis.axis,
              axis.from, axis.to, kLongestFiltered);
-  // The test cases of ONNX 1.21 shrink by the fractional length. ONNX Runtime, and later releases
-  // of ONNX, take the rounded one.
-  const auto to = static_cast<float>(axis.to);
-  if (method.coordinates == Coordinates::kAlignCorners &&
-      method.aspect_ratio == AspectRatio::kStretch && axis.scale < 1 && axis.to > 1 &&
-      std::abs(axis.scale * static_cast<float>(axis.from) - to) > 1e-6F * to) {
-    return Unsupported(
-        "releases of ONNX disagree on align_corners with a scale that shrinks to a fractional "
-        "length; give sizes instead");
-  }
   return {};
 }
 

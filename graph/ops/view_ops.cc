@@ -189,7 +189,10 @@ Status SpaceToDepth(OpContext& op) {
   const std::int64_t b = op.Int("blocksize", 0);
   GR_REQUIRE(x.size() == 4 && FitsBlocks(x[2], b) && FitsBlocks(x[3], b),
              "{} cannot be cut into blocks of {}", ToString(x), b);
-  return Rearrange(op, {x[0], x[1], x[2] / b, b, x[3] / b, b}, {0, 3, 5, 1, 2, 4},
+  const std::string mode = op.String("mode", "DCR");
+  GR_REQUIRE(mode == "DCR" || mode == "CRD", "mode is {}, not DCR or CRD", Quoted(mode));
+  return Rearrange(op, {x[0], x[1], x[2] / b, b, x[3] / b, b},
+                   mode == "DCR" ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4},
                    {x[0], x[1] * b * b, x[2] / b, x[3] / b});
 }
 

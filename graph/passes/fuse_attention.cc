@@ -1,4 +1,4 @@
-// Finds attention as exporters and ONNX's function body write it, from the last product backwards.
+// Finds attention as exporters and the Attention op write it, from the last product backwards.
 
 #include <algorithm>
 #include <cmath>

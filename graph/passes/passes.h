@@ -58,4 +58,9 @@ size_t ScatterInPlace(Graph& graph, Supports supports);
 // Copies a variable before an update in place, for those who read the old value after it.
 size_t SnapshotVariables(Graph& graph);
 
+// ONNX has no atan2, so exporters spell it with Atan(y / x), which is NaN at the origin. This makes
+// it 0 there, as in the function that was exported. A spectrum's phase meets that case wherever a
+// transform is exact. Returns how many it found.
+size_t CompleteAtan2(Graph& graph);
+
 }  // namespace greenroom

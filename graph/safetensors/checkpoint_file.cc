@@ -20,6 +20,7 @@ constexpr char kVersion[] = "1";
 // The header starts with this and the checksum's digits. The checksum covers all that follows.
 constexpr std::string_view kHeaderStart = R"({"__metadata__":{"greenroom.crc32c":")";
 constexpr size_t kCovered = kHeaderStart.size() + 8;
+constexpr std::string_view kAfterChecksum = R"(","greenroom.version":")";
 constexpr size_t kLengthBytes = sizeof(std::uint64_t);
 constexpr size_t kLongestHeader = 100'000'000;  // The limit of the safetensors library.
 
@@ -102,12 +103,22 @@ class Reader {
                : "";
   }
 
+  // Whether it has to match its checksum. A file of another tool's has none, or has kept our
+  // metadata in another order. Damage to one byte makes a file of ours into neither.
+  bool IsSealed() const {
+    if (Metadata("crc32c").empty() != Metadata("version").empty()) return true;
+    return text_.starts_with(kHeaderStart) && text_.size() > kCovered &&
+           std::string_view(text_).substr(kCovered).starts_with(kAfterChecksum);
+  }
+
   Result<std::int64_t> ReadRest(std::map<std::string, Tensor>& tensors,
                                 std::int64_t& batches) const {
-    if (!text_.starts_with(kHeaderStart) || text_.size() < kCovered)
+    const bool sealed = IsSealed();
+    if (sealed && (!text_.starts_with(kHeaderStart) || text_.size() < kCovered))
       return InvalidArgument("its header does not start with a checksum");
     GR_ASSIGN(const std::vector<Entry> entries, Entries());
-    absl::crc32c_t checksum = absl::ComputeCrc32c(std::string_view(text_).substr(kCovered));
+    absl::crc32c_t checksum =
+        absl::ComputeCrc32c(sealed ? std::string_view(text_).substr(kCovered) : "");
     for (const Entry& entry : entries) {
       GR_ASSIGN(Tensor tensor, Tensor::Allocate(entry.type));
       GR_TRY(file_.Read(kLengthBytes + text_.size() + entry.begin,
@@ -115,9 +126,12 @@ class Reader {
       checksum = absl::ExtendCrc32c(checksum, Contents(tensor));
       tensors[entry.name] = std::move(tensor);
     }
-    if (Digits(checksum) != Metadata("crc32c"))
-      return InvalidArgument("its checksum does not match its contents");
-    GR_ASSIGN(const std::int64_t step, Count("step"));
+    if (sealed && Digits(checksum) != Metadata("crc32c")) {
+      return InvalidArgument(
+          "its checksum does not match its contents; a tool that changes them must leave out "
+          "greenroom.crc32c and greenroom.version");
+    }
+    GR_ASSIGN(const std::int64_t step, sealed || !Metadata("step").empty() ? Count("step") : 0);
     GR_ASSIGN(batches, Metadata("batches").empty() ? step : Count("batches"));
     return step;
   }
@@ -168,8 +182,8 @@ Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int6
   std::ranges::stable_sort(entries, std::greater(),
                            [](const Entry& entry) { return SizeOf(entry.type.dtype); });
   std::string header = Format(
-      R"({}{}","greenroom.version":"{}","greenroom.step":"{}"{}}})", kHeaderStart, Digits({}),
-      kVersion, step, batches == step ? "" : Format(R"(,"greenroom.batches":"{}")", batches));
+      R"({}{}{}{}","greenroom.step":"{}"{}}})", kHeaderStart, Digits({}), kAfterChecksum, kVersion,
+      step, batches == step ? "" : Format(R"(,"greenroom.batches":"{}")", batches));
   for (std::uint64_t end = 0; Entry& entry : entries) {
     entry.begin = end;
     entry.end = end += entry.type.bytes().count();
@@ -206,11 +220,7 @@ Result<std::int64_t> ReadCheckpointFile(const std::string& path,
   Reader reader(file);
   if (const Status read = reader.ReadHeader(); !read.ok()) return damaged(read);
   const std::string version = reader.Metadata("version");
-  if (version.empty()) {
-    return InvalidArgument("{} is damaged or not a checkpoint: it has no greenroom.version",
-                           Quoted(path));
-  }
-  if (version != kVersion) {
+  if (!version.empty() && version != kVersion) {
     return Unsupported("the checkpoint {} is damaged or too new: its version is {}, not {}",
                        Quoted(path), Quoted(version), kVersion);
   }

@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 #define GR_ABI_VERSION 1  /* In the library's soname. Another version is another interface. */
-#define GR_ABI_REVISION 2 /* Grows with each addition. */
+#define GR_ABI_REVISION 3 /* Grows with each addition. */
 #define GR_MAX_RANK 32
 
 /* The library's GR_ABI_REVISION. */
@@ -276,6 +276,12 @@ typedef struct GrCompileOptions {
   uint32_t shard_optimizer; /* With that, a rank keeps only its part of the optimizer's state. */
   /* Rounds both sides of float32 products with constant matrices to bfloat16. Since revision 2. */
   uint64_t bfloat16;
+  /* Replays segments as CUDA graphs. While one is being captured, synchronising the whole device
+   * fails on every thread. Since revision 3. */
+  uint32_t cuda_graphs;
+  /* Lets every model take and give device memory, even where the host computes with its inputs or
+   * outputs. Since revision 3. */
+  uint32_t device_interop;
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
@@ -325,8 +331,10 @@ void GrRunFree(GrRun* run);
 GrStatus* GrSessionReadVariable(GrSession* session, const char* name,
                                 DLManagedTensorVersioned** value);
 GrStatus* GrSessionWriteVariable(GrSession* session, const char* name, const DLTensor* value);
-/* All variables and a step number, in a safetensors file. Call these between runs. The file is
- * replaced whole or not at all, and a damaged one changes nothing. Loading takes a NULL `step`. */
+/* The variables of the session and of every graph added to it, and a step number, in a safetensors
+ * file. A run in the background pauses between two steps meanwhile. The file is replaced whole or
+ * not at all. One that is damaged, or has other variables, changes nothing. Loading takes a NULL
+ * `step`. */
 GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step);
 GrStatus* GrSessionLoadCheckpoint(GrSession* session, const char* path, int64_t* step);
 /* Gives every rank the variables of rank 0, but for sharded ones. All ranks call it. */

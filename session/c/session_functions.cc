@@ -26,6 +26,8 @@ Result<CompileOptions> ReadOptions(const GrCompileOptions* from) {
   options.data_parallel = given.data_parallel != 0;
   options.shard_optimizer = given.shard_optimizer != 0;
   options.bfloat16 = given.bfloat16 != 0;
+  options.cuda_graphs = given.cuda_graphs != 0;
+  options.device_interop = given.device_interop != 0;
   if (given.device != nullptr) options.device = given.device;
   GR_ASSIGN(const Attributes bindings, ReadAttributes(given.bindings));
   for (const auto& [name, binding] : bindings) {

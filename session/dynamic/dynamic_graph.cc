@@ -1,6 +1,7 @@
 #include "session/dynamic/dynamic_graph.h"
 
 #include <algorithm>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "graph/op_def.h"
 #include "scheduler/evaluator.h"
 #include "scheduler/graph_scheduler.h"
+#include "session/output_specs.h"
 
 namespace greenroom {
 namespace {
@@ -107,14 +109,26 @@ Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
                                               std::move(inputs), for_stages);
   for (const InputSpec& spec : graph->executor.inputs())
     graph->inputs.push_back({spec.name, DeclaredType(spec)});
+  // A graph that was built in code declares nothing of its outputs.
+  const auto& declared = graph->block->output_specs;
+  const std::vector<InputSpec> inferred =
+      std::ranges::all_of(declared, [](const auto& spec) { return spec.has_value(); })
+          ? std::vector<InputSpec>()
+          : OutputSpecs(model, graph->executor.inputs(), options.constant_inputs);
   for (size_t i = 0; const std::string& name : model.output_names()) {
-    const InputSpec spec = graph->block->output_specs[i++].value_or(InputSpec{.has_rank = false});
+    const InputSpec spec =
+        declared[i].value_or(inferred.empty() ? InputSpec{.has_rank = false} : inferred[i]);
     graph->outputs.push_back({name, DeclaredType(spec)});
+    ++i;
   }
   for (const Value& value : model.graph().values) {
     if (value.kind == ValueKind::kVariable) graph->variables.push_back({value.name, value.type});
   }
   GR_TRY(graph->executor.Link());
+  {
+    const std::scoped_lock lock(family->placing);
+    family->place_variables[graph.get()] = [own = graph.get()] { return own->PlaceVariables(); };
+  }
   std::vector<Tensor> types;
   for (const InputSpec& spec : graph->executor.inputs()) {
     if (!HasFixedShape(spec)) return graph;
@@ -137,10 +151,16 @@ DynamicGraph::DynamicGraph(const std::shared_ptr<EngineState>& engine,
       family_(family),
       variables_alone_(engine) {}
 
-Status DynamicGraph::PlaceVariable(const std::string& name) {
-  const std::scoped_lock lock(placing_);
-  if (family_->variables.Find(name) || std::ranges::count(variables, name, &TensorInfo::name) == 0)
-    return {};
+DynamicGraph::~DynamicGraph() {
+  const std::scoped_lock lock(family_->placing);
+  family_->place_variables.erase(this);
+}
+
+Status DynamicGraph::PlaceVariables() {
+  const auto is_placed = [&](const TensorInfo& variable) {
+    return family_->variables.Find(variable.name).has_value();
+  };
+  if (std::ranges::all_of(variables, is_placed)) return {};
   Graph graph;
   for (const Value& value : block->steps.front().stage->values) {
     if (value.kind == ValueKind::kVariable) graph.values.Add(value);

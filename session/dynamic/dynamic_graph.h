@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
@@ -25,13 +24,12 @@ class DynamicGraph {
   DynamicGraph(const std::shared_ptr<EngineState>& engine, const std::shared_ptr<Family>& family,
                const Devices& devices, std::shared_ptr<const StepBlock> block,
                std::vector<InputSpec> inputs, const CompileOptions& options);
+  DynamicGraph(const DynamicGraph&) = delete;
+  DynamicGraph& operator=(const DynamicGraph&) = delete;
+  ~DynamicGraph();
 
   // An input needs storage only if it decides shapes, and without that nothing is compiled.
   Status CompileFirstStage(const std::vector<Tensor>& inputs);
-
-  // For the host's access to `name`. Variables get their memory with the first program, which knows
-  // what a budget leaves for them; if there has been none yet, they get it now.
-  Status PlaceVariable(const std::string& name);
 
   // The steps, and the last program of each stage.
   std::string Describe() const;
@@ -44,8 +42,11 @@ class DynamicGraph {
   std::vector<TensorInfo> variables;
 
  private:
+  // For the host's access. Variables get their memory with the first program, which knows what a
+  // budget leaves for them; if there has been none yet, they get it now.
+  Status PlaceVariables();
+
   const std::shared_ptr<Family> family_;
-  std::mutex placing_;
   CompiledGraph variables_alone_;
 };
 

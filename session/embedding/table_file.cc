@@ -6,7 +6,7 @@
 #include <system_error>
 
 #include "base/errors.h"
-#include "base/scratch/positioned_io.h"
+#include "base/positioned_io.h"
 #include "graph/npy.h"
 #include "session/embedding/row_store.h"
 

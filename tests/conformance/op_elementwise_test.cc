@@ -49,7 +49,8 @@ TEST_CASE("every opcode agrees on floats, also on zeros, infinities and NaN", "[
   }
 }
 
-TEST_CASE("every opcode agrees on integers, also on overflow and division by zero", "[ops]") {
+TEST_CASE("every opcode agrees on integers, also on overflow, and a divisor of zero fails",
+          "[ops]") {
   OpChecker check;
   using Limits = std::numeric_limits<std::int64_t>;
   const std::vector<std::int64_t> edges = {
@@ -57,7 +58,15 @@ TEST_CASE("every opcode agrees on integers, also on overflow and division by zer
   for (const DType dtype : {kInt64, kUint64}) {
     const Tensor values =
         test::Ok(Tensor::FromBytes({dtype, {std::ssize(edges)}}, std::as_bytes(std::span(edges))));
-    for (const Opcode opcode : kForIntegers) check.Exact(OnAllOf(opcode, values));
+    const Tensor nonzero = values.View(values.layout().Sliced(0, 1, std::ssize(edges) - 1, 1));
+    for (const Opcode opcode : kForIntegers) {
+      OpCase op = OnAllOf(opcode, values);
+      if (op.expression.DividesIntegers(op.expression.code[0])) {
+        test::Fails(check.Run(op), StatusCode::kFailed, {"integer division by zero"});
+        op = OnAllOf(opcode, test::Ok(nonzero.Clone()));
+      }
+      check.Exact(op);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 // Matrix products, convolutions with their epilogues, and the pools, which share their windows.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -222,6 +223,29 @@ TEST_CASE("pools agree in one to three axes, whether or not they count padding",
           check.Close(
               {kernel_op::kAveragePool, {x}, output, window.With("count_include_pad", counts)});
         }
+      }
+    }
+  }
+}
+
+TEST_CASE("a fused ReLU keeps a NaN", "[ops]") {
+  OpChecker check;
+  Operands operands;
+  for (const DType dtype : kUpTo32BitFloats) {
+    std::vector products = {MatMul(operands, dtype, {8, 16}, {16, 32})};
+    for (const std::int64_t groups : {1, 2, 8}) {
+      products.push_back(Conv({{{1, 8, 6, 5}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, 8, groups}, operands,
+                              dtype, View::kChannelsLast));
+    }
+    for (OpCase product : products) {
+      const TensorType type = product.inputs[0]->type();
+      product.inputs[0] = TensorOf(type, std::vector<double>(ElementCount(type.dims), NAN));
+      for (const bool bias : {false, true}) {
+        const OpCase op = With(product, {bias, 0, {{kRelu}}}, operands);
+        if (!check.Supports(op) && dtype != kFloat32) continue;
+        INFO(op.ToString());
+        CHECK(std::ranges::all_of(test::Ok(check.Run(op))[0].ToDoubles(),
+                                  [](double y) { return std::isnan(y); }));
       }
     }
   }

@@ -225,6 +225,29 @@ TEST_CASE("cross entropy and its gradient agree, and a bad target fails", "[trai
   }
 }
 
+TEST_CASE("a row under a large finite mask has the gradient of an even guess", "[training]") {
+  OpChecker check;
+  const TensorType row{kFloat32, {1}};
+  for (const double mask : {-1e4, -1e9, -3e38}) {
+    const Tensor logits = TensorOf({kFloat32, {1, 4}}, std::vector(4, mask));
+    const Tensor target = test::Ok(Tensor::From({1}, Dims{2}));
+    const Attributes attributes = {{"ignore_index", -100}};
+    const std::vector<Tensor> saved = test::Ok(check.Run({.op = kernel_op::kCrossEntropy,
+                                                          .inputs = {logits, target},
+                                                          .output = row,
+                                                          .attributes = attributes,
+                                                          .more_outputs = {row}}));
+    CHECK(std::abs(saved[0].ToDoubles()[0] - std::log(4)) < 1e-6);
+    const std::vector<double> gradient =
+        test::Ok(check.Run({kernel_op::kCrossEntropyGrad,
+                            {logits, target, saved[1], test::Filled({1}, 1)},
+                            logits.type(),
+                            attributes}))[0]
+            .ToDoubles();
+    for (size_t i = 0; i < 4; ++i) CHECK(std::abs(gradient[i] - (i == 2 ? -0.75 : 0.25)) < 1e-6);
+  }
+}
+
 TEST_CASE("draws are the same on every device and in every layout", "[training]") {
   OpChecker check;
   Operands operands;

@@ -13,7 +13,8 @@ TEST_CASE(
   };
   const DeepTrainer trainer{.layers = 14, .batch = 2048, .width = 32};
   CheckBudgetSweep(trainer, engine_with, "cuda", 80);
-  const Session tight = Ok(engine_with(Bytes::MiB(6)).Compile(trainer.Build(), {.device = "cuda"}));
+  const Session tight = Ok(
+      engine_with(Bytes::MiB(6)).Compile(trainer.Build(), {.device = "cuda", .cuda_graphs = true}));
   CHECK(tight.Describe().find("SwapIn") != std::string::npos);
 }
 

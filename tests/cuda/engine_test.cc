@@ -17,7 +17,7 @@ using cuda::EmulatorCounters;
 using cuda::Mentions;
 using cuda::StreamHold;
 
-const CompileOptions kUnfused = {.device = "cuda", .fusion = false};
+const CompileOptions kUnfused = {.device = "cuda", .fusion = false, .cuda_graphs = true};
 
 // A GPU needs longer ones than the CPU before they are worth a stream.
 Model LongBranches() { return Branches(60); }

@@ -60,7 +60,7 @@ TEST_CASE("the reference models run wholly on the device, and give the CPU's res
   const auto run = [&](const CompileOptions& options) {
     return subject.Run(Ok(engine.Compile(subject.model, options)), 3);
   };
-  const Numbers fused = run({.device = "cuda"});
+  const Numbers fused = run({.device = "cuda", .cuda_graphs = true});
   CHECK(subject.Error(fused) < 1e-5);
   CHECK(run({.device = "cuda", .granularity = Granularity::kKernel}) == fused);
   CHECK(subject.Error(run({.device = "cuda", .fusion = false})) < 1e-5);
@@ -73,8 +73,9 @@ TEST_CASE("no bit changes under 100 seeds of delays") {
   for (std::uint64_t seed = 1; seed <= 100; ++seed) {
     CAPTURE(name, seed);
     const EmulatedGpus gpus({.delay_seed = seed, .granularity = 1 << 16});
-    const Numbers result =
-        subject.Run(Ok(EmulatedEngine(gpus).Compile(subject.model, {.device = "cuda"})), 2);
+    const Numbers result = subject.Run(
+        Ok(EmulatedEngine(gpus).Compile(subject.model, {.device = "cuda", .cuda_graphs = true})),
+        2);
     if (seed == 1) first = result;
     REQUIRE(result == first);
   }
@@ -88,7 +89,9 @@ TEST_CASE("no bit of a training run changes with delays, or with the size of a s
     const EmulatedGpus gpus({.delay_seed = seed, .granularity = 1 << 16});
     const Granularity granularity = seed % 4 == 0 ? Granularity::kKernel : Granularity::kSegment;
     const Numbers state =
-        TrainSmallModel(EmulatedEngine(gpus), {.device = "cuda", .granularity = granularity}).state;
+        TrainSmallModel(EmulatedEngine(gpus),
+                        {.device = "cuda", .granularity = granularity, .cuda_graphs = true})
+            .state;
     if (seed == 1) first = state;
     REQUIRE(state == first);
     if (granularity == Granularity::kSegment) CHECK(gpus.counters().graph_launches > 0);
@@ -136,10 +139,11 @@ TEST_CASE("random graphs give the serial interpreter's bits") {
     const EmulatedGpus gpus({.delay_seed = seed, .granularity = 1 << 16});
     RandomGraph graph(seed, /*large=*/seed % 20 == 0, /*with_variables=*/true);
     const Granularity granularity = seed % 3 == 0 ? Granularity::kKernel : Granularity::kSegment;
-    Session session =
-        Ok(EmulatedEngine(gpus, {.log_level = LogLevel::kOff})
-               .Compile(graph.Build(),
-                        {.device = "cuda", .granularity = granularity, .fusion = seed % 2 == 0}));
+    Session session = Ok(EmulatedEngine(gpus, {.log_level = LogLevel::kOff})
+                             .Compile(graph.Build(), {.device = "cuda",
+                                                      .granularity = granularity,
+                                                      .fusion = seed % 2 == 0,
+                                                      .cuda_graphs = true}));
     for (int step = 0; step < 3; ++step) {
       const std::vector<Tensor> inputs = graph.NewInputs();
       REQUIRE(Same(Ok(session.Run(inputs)), graph.Interpret(inputs)));

@@ -21,8 +21,8 @@ static int32_t CodeOf(GrStatus* status) {
   return code;
 }
 
-/* Each step doubles the variable "v", which starts at 3, and gives its new value. */
-static GrModel* Doubler(void) {
+/* Each step doubles a variable that starts at 3, and gives its new value. */
+static GrModel* Doubler(const char* name) {
   float three = 3;
   const DLTensor initial = Floats(&three, 0, NULL);
   const GrOp add = {sizeof add, "Add"};
@@ -31,7 +31,7 @@ static GrModel* Doubler(void) {
   GrValue v, next;
   GrModel* model;
   Check(GrBuilderCreate(&builder));
-  Check(GrBuilderVariable(builder, "v", &initial, &v));
+  Check(GrBuilderVariable(builder, name, &initial, &v));
   Check(GrBuilderOp(builder, &add, (GrValue[]){v, v}, 2, &next, 1));
   Check(GrBuilderOp(builder, &assign, (GrValue[]){v, next}, 2, &next, 1));
   Check(GrBuilderOutput(builder, "new", next));
@@ -52,9 +52,29 @@ static float Step(GrSession* session) {
 static GrEngine* engine;
 static void FreeEngine(void) { GrEngineFree(engine); }
 
+/* A checkpoint holds the variable of a second graph, and is whole during a run. */
+static void SaveAddedGraph(GrSession* session) {
+  GrModel* model = Doubler("momentum");
+  GrSession* added;
+  Check(GrSessionAddGraph(session, model, NULL, &added));
+  EXPECT(CodeOf(GrSessionLoadCheckpoint(session, "doubler.safetensors", NULL)) ==
+         GR_INVALID_ARGUMENT);
+  EXPECT(Step(added) == 6);
+  GrRun* run;
+  const GrRunOptions endless = {.size = sizeof endless, .steps = INT64_MAX};
+  Check(GrSessionStart(session, NULL, 0, &endless, &run));
+  Check(GrSessionSaveCheckpoint(session, "both.safetensors", 0));
+  GrRunFree(run);
+  EXPECT(Step(added) == 12);
+  Check(GrSessionLoadCheckpoint(session, "both.safetensors", NULL));
+  EXPECT(Step(added) == 12);
+  GrSessionFree(added);
+  GrModelFree(model);
+}
+
 int main(void) {
   atexit(FreeEngine);
-  GrModel* model = Doubler();
+  GrModel* model = Doubler("v");
   Check(GrModelSave(model, "doubler.onnx"));
   GrModelFree(model);
   EXPECT(CodeOf(GrModelLoad("missing.onnx", NULL, &model)) == GR_INVALID_ARGUMENT && !model);
@@ -91,6 +111,7 @@ int main(void) {
     int status = -1;
     EXPECT(waitpid(child, &status, 0) == child && status == 0);
     EXPECT(Step(session) == 24);
+    SaveAddedGraph(session);
   }
   GrModelFree(model);
   GrSessionFree(session);

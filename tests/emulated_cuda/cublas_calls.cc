@@ -77,7 +77,7 @@ struct Product {
 };
 
 float Activate(std::uint32_t epilogue, float x) {
-  if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) return x < 0 ? 0 : x;
+  if ((epilogue & CUBLASLT_EPILOGUE_RELU) != 0) return x > 0 ? x : 0;  // It loses a NaN.
   if ((epilogue & CUBLASLT_EPILOGUE_GELU) == 0) return x;
   return 0.5F * x * (1 + std::tanh(0.7978845608F * (x + 0.044715F * x * x * x)));
 }

@@ -33,7 +33,7 @@ struct EmulatorCounters {
   std::int64_t driver_allocations = 0;  // cuMemAlloc, cuMemCreate and cuMemHostAlloc.
   std::int64_t driver_frees = 0;        // cuMemFree, cuMemRelease and cuMemFreeHost.
   std::int64_t mappings = 0;            // cuMemMap.
-  // cuMemFree, cuMemFreeHost and cuModuleUnload, which wait for every stream.
+  // cuCtxSynchronize, cuMemFree, cuMemFreeHost and cuModuleUnload, which wait for every stream.
   std::int64_t device_synchronizations = 0;
   std::int64_t stream_synchronizations = 0;
   std::int64_t event_synchronizations = 0;

@@ -30,6 +30,23 @@ bool AllLeadTo(const std::vector<GraphNode>& nodes, const std::vector<std::size_
   return true;
 }
 
+// Which captures forbid this thread the calls that no graph could repeat.
+thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+void ExchangeMode(Call& /*call*/, CUstreamCaptureMode* mode) { std::swap(Out(mode), thread_mode); }
+
+// It fails during any capture, whatever the modes.
+void SynchronizeContext(Call& call) {
+  const int device = call.Device();
+  for (const auto& capture : call.machine.captures) {
+    if (capture->streams.front()->device != device) continue;
+    RefuseIfCaptured({capture}, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                     "a stream of the context is being captured");
+  }
+  ++call.machine.counters.device_synchronizations;
+  call.Await(call.machine.Queued(device));
+}
+
 void BeginCapture(Call& call, CUstream handle, CUstreamCaptureMode mode) {
   Require(handle != nullptr && handle != CU_STREAM_LEGACY, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
           "the legacy default stream cannot be captured");
@@ -161,10 +178,11 @@ void RefuseIfCaptured(const CapturePoint& point, CUresult error, const char* why
 }
 
 void RefuseIfUnsafe(Machine& machine) {
+  if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   for (const auto& capture : machine.captures) {
-    if (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL ||
-        (capture->mode == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL &&
-         capture->thread == std::this_thread::get_id())) {
+    if (capture->thread == std::this_thread::get_id()
+            ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED
+            : capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == capture->mode) {
       RefuseIfCaptured({capture}, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                        "it is not allowed during a capture");
     }
@@ -181,6 +199,8 @@ void RefuseImplicitCapture(Machine& machine, int device) {
 }
 
 void BindGraphCalls(Api& api) {
+  GR_BIND(cuThreadExchangeStreamCaptureMode, ExchangeMode);
+  GR_BIND(cuCtxSynchronize, SynchronizeContext);
   GR_BIND(cuStreamBeginCapture, BeginCapture);
   GR_BIND(cuStreamEndCapture, EndCapture);
   GR_BIND(cuGraphInstantiateWithFlags, Instantiate);

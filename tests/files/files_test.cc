@@ -1,5 +1,6 @@
 // Saved models and checkpoints.
 
+#include <catch2/generators/catch_generators.hpp>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -11,6 +12,7 @@
 #include "graph/graph.h"
 #include "session/greenroom.h"
 #include "tests/support/expect.h"
+#include "tests/support/graphs.h"
 #include "tests/support/random_graph.h"
 
 namespace greenroom::test {
@@ -293,6 +295,41 @@ TEST_CASE("writers of one checkpoint take turns, and a reader always finds a who
   }
   for (const Status& outcome : outcomes) Ok(outcome);
   CHECK(folder.Names() == std::set<std::string>{"c"});
+}
+
+TEST_CASE("a checkpoint holds the variables of every graph of the session") {
+  const Folder folder;
+  const CompileOptions options{.dynamic_shapes = GENERATE(false, true)};
+  const auto optimizer = [](float first) {
+    return WithVariables({{"momentum", Filled({2}, first)}});
+  };
+  Session saved = Compiled(WithVariables({{"w", Filled({3}, 1)}}));
+  const Session added = Ok(saved.AddGraph(optimizer(7), options));
+  Ok(SaveCheckpoint(folder / "c", saved));
+
+  Session resumed = Compiled(WithVariables({{"w", Filled({3}, 0)}}));
+  Fails(LoadCheckpoint(folder / "c", resumed), kInvalidArgument, {"no variable \"momentum\""});
+  Ok(SaveCheckpoint(folder / "without", resumed));
+  Session second = Ok(resumed.AddGraph(optimizer(0), options));
+  Fails(LoadCheckpoint(folder / "without", resumed), kInvalidArgument, {"lacks", "momentum"});
+  Ok(LoadCheckpoint(folder / "c", resumed));
+  CHECK(Ok(second.ReadVariable("momentum")).ToDoubles() == Numbers{7, 7});
+  CHECK(Ok(second.ReadVariable("w")).ToDoubles() == Numbers{1, 1, 1});
+}
+
+TEST_CASE("a checkpoint that is saved beside a run holds one whole step") {
+  const Folder folder;
+  Session session = Ok(Ok(Engine::Create({.threads = 2})).Compile(ThreeCounters()));
+  const RunHandle run = session.RunAsync({Integer(0), Integer(1)}, {.steps = 1LL << 60});
+  while (Counts(session)[0] == 0) std::this_thread::yield();
+  for (int round = 0; round < 30; ++round) {
+    Ok(SaveCheckpoint(folder / "c", session));
+    const Checkpoint checkpoint = Ok(ReadCheckpoint(folder / "c"));
+    for (const char* name : {"b", "c"})
+      CHECK(checkpoint.variables.at(name).ToDoubles() == checkpoint.variables.at("a").ToDoubles());
+  }
+  run.Cancel();
+  Fails(run.Wait(), kCancelled);
 }
 
 }  // namespace

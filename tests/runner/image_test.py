@@ -293,12 +293,10 @@ class ImageOps(RunnerTest):
         image, box, first = ones(1, 2, 4, 4), ones(1, 4), np.array([0])
         unpool = {"kernel_shape": [2, 2], "strides": [2, 2]}
         places = np.zeros(image.shape, "i8")
-        corners = {"coordinate_transformation_mode": "align_corners"}
         problems = {
             "must be one of nearest": Trial("Resize", [image, None, ones(4)], {"mode": "area"}),
             "cannot take a scale of nan": Trial("Resize", [ones(2), None, np.nan * ones(1)], {}),
             "the limit is": Trial("Resize", [ones(2), None, 1e30 * ones(1)], {}),
-            "give sizes instead": Trial("Resize", [ones(4), None, 0.6 * ones(1)], corners),
             "a grid of [1, 2, 2, 3]": Trial("GridSample", [image, ones(1, 2, 2, 3)], {}),
             "is in image 1": Trial("RoiAlign", [image, box, first + 1], {}),
             "exceeds the image": Trial("RoiAlign", [image, box.cumsum(1) * 1e20, first], {}),
@@ -307,7 +305,6 @@ class ImageOps(RunnerTest):
                 "Col2Im", [ones(1, 4, 8), *np.array([[4, 4], [2, 2]])], {}
             ),
             "index 128 is out of range": Trial("MaxUnpool", [image, places + 128], unpool),
-            "disagree": Trial("MaxUnpool", [image, places, np.array([1, 2, 9, 9])], unpool),
             "not a vector of bool": Trial("Compress", [image, ones(2)], {}),
             "do not fit scores": Trial("NonMaxSuppression", [ones(1, 3, 4), ones(1, 1, 2)], {}),
         }

@@ -380,7 +380,7 @@ def attention():
         return t(2, heads, length, 4, low=-1, high=1)
 
     use("Attention", q(3), q(5, 2), q(5, 2), is_causal=1)
-    use("Attention", q(3), q(5), q(5), t(3, 5), softcap=2.0)
+    use("Attention", q(3), q(5), q(5), softcap=2.0)  # The reference masks before it caps.
     use("Attention", q(1), q(1), q(1), past_key=q(3), past_value=q(3), outputs=3)
     use("Attention", q(1), q(1), q(1), past_key=q(0), past_value=q(0), outputs=3)
     use("Attention", q(3), q(5), q(5), t(2, 1, 3, 5), nonpad_kv_seqlen=ints([2, 5]))

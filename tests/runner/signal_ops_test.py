@@ -302,7 +302,6 @@ class SignalOps(RunnerTest):
             ("ReverseSequence", [ones(2, 1), np.array([-1])], {}, "out of range"),
             ("TensorScatter", [ones(1, 3, 1), ones(1, 2, 1), np.array([2])], {}, "out of range"),
             ("TensorScatter", [ones(1, 3, 1), ones(1, 2, 1), np.array([-2])], {}, "out of range"),
-            ("Bernoulli", [ones(2)], {}, "unsupported ops: Bernoulli"),
         ]:
             with self.subTest(op=op, cause=cause):
                 feed = {f"x{i}": x for i, x in enumerate(inputs)}

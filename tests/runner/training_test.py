@@ -24,10 +24,10 @@ def reference(x, y, steps):
     """The sample step in NumPy: each step's loss, and the last weights."""
     w, velocity, losses = np.array([[1, -1], [2, 0], [3, 1.0]]), 0, []
     for step in range(steps):
-        first = step % (len(x) // 4) * 4
-        error = x[first : first + 4] @ w - y[first : first + 4]
+        rows = np.arange(4 * step, 4 * step + 4) % len(x)
+        error = x[rows] @ w - y[rows]
         losses.append(np.mean(error**2))
-        velocity = 0.5 * velocity + 0.25 * x[first : first + 4].T @ error
+        velocity = 0.5 * velocity + 0.25 * x[rows].T @ error
         w = w - 0.125 * velocity
     return losses, w
 
@@ -67,25 +67,25 @@ class Training(RunnerTest):
         onnx.checker.check_model(STEP, full_check=True)
 
     def test_batches_cycle_in_order_however_they_are_stored(self):
-        losses, w = reference(self.x, self.y, 20)
         forms = (
-            lambda array: array,
-            lambda array: array[:28].reshape(7, 4, -1),
-            np.asfortranarray,
-            lambda array: np.asfortranarray(array[:28].reshape(7, 4, -1).astype(">f4")),
+            (30, lambda array: array),
+            (28, lambda array: array.reshape(7, 4, -1)),
+            (30, np.asfortranarray),
+            (28, lambda array: np.asfortranarray(array.reshape(7, 4, -1).astype(">f4"))),
         )
-        for form in forms:
-            self.write(form(self.x), form(self.y))
+        for rows, form in forms:
+            losses, w = reference(self.x[:rows], self.y[:rows], 20)
+            self.write(form(self.x[:rows]), form(self.y[:rows]))
             printed = self.train("--steps", 20, *CHECKPOINT)
             np.testing.assert_allclose(list(printed.values()), losses, rtol=1e-4)
             metadata, tensors = read_safetensors(self.checkpoint)
             np.testing.assert_allclose(tensors["w"], w, atol=1e-5)
             self.assertEqual((metadata["greenroom.step"], tensors["optimizer.step"]), ("20", 20))
 
-    def test_the_default_is_one_pass_and_the_log_can_be_thinned(self):
-        self.assertEqual(list(self.train("--log-every", 3, says=["last 2 rows"])), [3, 6, 7])
+    def test_the_default_is_one_pass_over_every_row_and_the_log_can_be_thinned(self):
+        self.assertEqual(list(self.train("--log-every", 3, says=["last 2 rows"])), [3, 6, 8])
         report = json.loads(self.greenroom("run", STEP, *DATA, "--json"))
-        self.assertAlmostEqual(report["loss"], reference(self.x, self.y, 7)[0][-1], places=4)
+        self.assertAlmostEqual(report["loss"], reference(self.x, self.y, 8)[0][-1], places=4)
 
     def test_a_file_far_larger_than_memory_is_not_loaded(self):
         for name, width in (("x", 3), ("y", 2)):
@@ -149,7 +149,6 @@ class Training(RunnerTest):
             [RUNNER, "run", STEP, *DATA, *CHECKPOINT, "--resume", "--steps", "50"],
             cwd=self.folder,
             capture_output=True,
-            restore_signals=False,  # Python ignores SIGXFSZ, so the write gives an error.
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
         )
         self.assertEqual(result.returncode, 1)

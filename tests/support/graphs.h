@@ -4,6 +4,7 @@
 #include <string>
 
 #include "graph/graph_builder.h"
+#include "session/session.h"
 #include "tests/support/expect.h"
 
 namespace greenroom::test {
@@ -42,6 +43,31 @@ inline Model Accumulator() {
   g.Output("total", g.Assign(total, g.Op("Add", {total, g.Input("x", DType::kFloat32, {1})})));
   return Ok(g.Build());
 }
+
+// Adds 1 to each of three variables. Only the last needs the table's element at `i`, which is 1.
+inline Model ThreeCounters() {
+  GraphBuilder g;
+  const auto one = g.Constant(Filled({1}, 1));
+  const auto count = [&](const std::string& name, GraphBuilder::Ref step) {
+    const auto variable = g.Variable(name, Filled({1}, 0));
+    return g.Assign(variable, g.Op("Add", {variable, step}, {}, name));
+  };
+  count("a", one);
+  count("b", one);
+  const auto index =
+      g.Op("Div", {g.Input("i", DType::kInt64, {1}), g.Input("divisor", DType::kInt64, {1})});
+  g.Output("c", count("c", g.Op("Gather", {g.Constant(Filled({3}, 1)), index})));
+  return Ok(g.Build());
+}
+
+inline Numbers Counts(Session& session) {
+  Numbers counts;
+  for (const char* name : {"a", "b", "c"})
+    counts.push_back(Ok(session.ReadVariable(name)).ToDoubles()[0]);
+  return counts;
+}
+
+inline Tensor Integer(std::int64_t value) { return Ok(Tensor::From({1}, Dims{value})); }
 
 // Whether the one output has `value` everywhere.
 inline bool AllAre(const std::vector<Tensor>& outputs, double value) {

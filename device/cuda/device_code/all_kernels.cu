@@ -7,6 +7,7 @@
 #include "device/cuda/device_code/loss.cuh"
 #include "device/cuda/device_code/norm_training.cuh"
 #include "device/cuda/device_code/normalize.cuh"
+#include "device/cuda/device_code/product.cuh"
 #include "device/cuda/device_code/random.cuh"
 #include "device/cuda/device_code/reduce.cuh"
 #include "device/cuda/device_code/scatter.cuh"

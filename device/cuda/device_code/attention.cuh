@@ -10,6 +10,7 @@
 #include "device/cuda/device_code/random.cuh"
 #include "device/cuda/device_code/teams.cuh"
 #include "device/cuda/device_code/tiles.cuh"
+#include "graph/training_ops.h"
 
 namespace greenroom::cuda::on_device {
 
@@ -74,8 +75,9 @@ class Head {
       const std::int64_t own = query + PatchRow() + i;
       const float lse = own < p_.q.rows ? Load(p_.lse + Place(own)) : 0;
       const float delta = own < p_.q.rows ? Load(p_.delta + Place(own)) : 0;
-      const Vector<float> probabilities =
-          EachLane(tile.weights.rows[i], [lse](float score) { return Exp(score - lse); });
+      const float lost = own < p_.q.rows ? Load(p_.lost + Place(own)) : 0;
+      const Vector<float> probabilities = EachLane(
+          tile.weights.rows[i], [lse, lost](float score) { return Exp(score - lse - lost); });
       const Vector<float> kept = Kept(query, key, i);
       tile.weights.rows[i] = probabilities * kept;
       tile.of_products.rows[i] =
@@ -158,6 +160,38 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
   });
 }
 GR_EXPORT_KERNEL(AttentionDelta);
+
+extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
+    AttentionLost(const AttentionParameters p) {
+  __shared__ TileSpace space;
+  ForEachTile(p, p.query_blocks, [&](const Head& head, std::int64_t query, std::int64_t column) {
+    if (column > 0) return;
+    const auto lse_of = [&](std::int64_t own) {
+      return own < p.q.rows ? Load(p.lse + head.Place(own)) : 0;
+    };
+    const auto is_coarse = [](float lse) { return fabsf(lse) > kernel_op::kLargestTrustedLse; };
+    bool any = false;  // Every thread of the block finds the same.
+    for (int i = 0; i < kAttentionTile; ++i) any |= is_coarse(lse_of(query + i));
+    Vector<float> sums{};
+    for (std::int64_t key = 0; any && key < head.KeysEnd(query); key += kAttentionTile) {
+      const Patch scores = head.Scores(space, query, key);
+      GR_UNROLL
+      for (int i = 0; i < kPatch; ++i) {
+        const float lse = lse_of(query + PatchRow() + i);
+        GR_UNROLL
+        for (int j = 0; j < kPatch; ++j) sums.lanes[i] += Exp(scores.rows[i].lanes[j] - lse);
+      }
+    }
+    GR_UNROLL
+    for (int i = 0; i < kPatch; ++i) {
+      const float sum = AcrossTileRow(sums.lanes[i], [](float a, float b) { return a + b; });
+      const std::int64_t own = query + PatchRow() + i;
+      if (PatchColumn() == 0 && own < p.q.rows)
+        Store(p.lost + head.Place(own), is_coarse(lse_of(own)) ? Log(sum) : 0);
+    }
+  });
+}
+GR_EXPORT_KERNEL(AttentionLost);
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
     AttentionQueryGrad(const AttentionParameters p) {

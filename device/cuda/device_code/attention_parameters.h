@@ -41,10 +41,11 @@ struct AttentionParameters {
   HeadMatrices q, k, v, y;
   HeadMatrices mask;  // Broadcast to the scores. None, if its data is null.
   HeadMatrices dy, dq, dk, dv;
-  // Both are dense, with a number for each query. `delta` is the sum of dy * y. The forward pass
-  // may have no `lse`.
+  // These are dense, with a number for each query. `delta` is the sum of dy * y, and `lost` what a
+  // large lse has rounded away. The forward pass may have no `lse`.
   float* lse;
   float* delta;
+  float* lost;
 
   AttentionBlocks query_blocks;  // Of y, or of dq.
   AttentionBlocks key_blocks;    // Of dk and dv.

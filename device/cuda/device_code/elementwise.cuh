@@ -66,6 +66,17 @@ __device__ __forceinline__ void Elementwise(const ElementwiseParameters& p) {
         operands[j] = latest;
         if (step.operands[j] != kLatest) operands[j] = slots[step.operands[j]][threadIdx.x];
       }
+      if constexpr (std::is_integral_v<T>) {
+        const bool divides = step.opcode == Opcode::kDiv || step.opcode == Opcode::kTruncatedMod ||
+                             step.opcode == Opcode::kFlooredMod;
+        bool by_zero = false;
+        GR_UNROLL
+        for (int j = 0; j < kLanesOf<T>; ++j)
+          by_zero |= j < group.count && operands[1].lanes[j] == 0;
+        // Threads that meet here all write the same.
+        if (divides && by_zero && Load<std::int64_t>(p.fault) == 0)
+          Store(p.fault, std::int64_t{kDividedByZero});
+      }
       latest = RunStep<T>(step, operands[0], operands[1], operands[2]);
       if (step.result != kLatest) slots[step.result][threadIdx.x] = latest;
     }

@@ -18,6 +18,9 @@ inline constexpr int kSlots = 8;
 // In place of a slot: the latest result, which stays in registers.
 inline constexpr std::uint8_t kLatest = kSlots;
 
+// What such a step raises for a divisor of 0.
+inline constexpr std::int64_t kDividedByZero = 2;
+
 struct ElementwiseStep {
   Opcode opcode;
   std::uint8_t operands[3];
@@ -41,6 +44,7 @@ struct ElementwiseParameters {
   int step_count;
   ElementwiseInput inputs[kSlots];  // Input i is loaded into slot i.
   ElementwiseStep steps[Expression::kMaxRegisters];
+  std::int64_t* fault;  // IndexFault::raised, if a step divides integers.
 };
 
 }  // namespace greenroom::cuda

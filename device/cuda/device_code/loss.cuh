@@ -13,7 +13,7 @@ namespace greenroom::cuda::on_device {
 // The class of `row`, or -1 if it counts for nothing. Of the threads on a row, one `reports`.
 __device__ __forceinline__ std::int64_t ClassOf(const CrossEntropyParameters& p, std::int64_t row,
                                                 bool reports) {
-  const std::int64_t classes = p.groups.row_length;
+  const std::int64_t classes = p.operands.teams.length;
   const auto is_bad = [&](std::int64_t place) {
     const std::int64_t target = Load(p.target + place);
     return target != p.ignore_index && (target < 0 || target >= classes);
@@ -42,26 +42,26 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
 }
 GR_EXPORT_KERNEL(CrossEntropy);
 
+// It sums each row again, because the lse of large logits has rounded that sum away.
 extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
     CrossEntropyGrad(const CrossEntropyParameters p) {
-  const DType dtype = p.operands.input_dtype;
-  for (std::int64_t index = GridThread(); index < p.groups.count; index += GridThreads()) {
-    const Group group = GroupAt(p.groups, index);
-    const std::int64_t position = group.row * p.groups.row_length + group.column;
-    const std::int64_t target = ClassOf(p, group.row, /*reports=*/group.column == 0);
-    Vector<float> values{};
-    if (target >= 0) {
-      const float lse = Load(p.lse + group.row);
-      const float dloss = Load(p.loss + group.row);
-      values = LoadNumbers<float>(p.operands.input, dtype, position, 1, group.count);
+  const LineOperands& logits = p.operands;
+  ForEachLine(logits.teams, [&](const Line& line) {
+    const Share<float> share(logits, line);
+    const Exponentials<float> row = ExponentialsOf(logits.teams, share);
+    if (line.length == 0) return;
+    const std::int64_t target = ClassOf(p, line.index, /*reports=*/line.leads());
+    const float dloss = Load(p.loss + line.index);
+    share.ForEachPiece([&](Piece<float> piece) {
       GR_UNROLL
       for (int i = 0; i < kLanesOf<float>; ++i) {
-        const float wanted = group.column + i == target ? 1 : 0;
-        values.lanes[i] = (Exp(values.lanes[i] - lse) - wanted) * dloss;
+        const float wanted = piece.at + i == target ? 1 : 0;
+        const float probability = Exp(piece.values.lanes[i] - row.top) / row.sum;
+        piece.values.lanes[i] = target < 0 ? 0 * row.sum : (probability - wanted) * dloss;
       }
-    }
-    StoreNumbers<float>(p.operands.output, dtype, position, 1, group.count, values);
-  }
+      StorePiece(logits, line, piece);
+    });
+  });
 }
 GR_EXPORT_KERNEL(CrossEntropyGrad);
 

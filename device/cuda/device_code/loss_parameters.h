@@ -10,11 +10,10 @@ namespace greenroom::cuda {
 // For the loss and for its gradient. Everything is dense.
 struct CrossEntropyParameters {
   LineOperands operands;  // The logits, a row for each line, and their gradient.
-  Groups groups;
   const std::int64_t* target;
   std::int64_t ignore_index;
   float* loss;  // The gradient reads dloss here.
-  float* lse;
+  float* lse;   // Not for the gradient.
   FaultFields fault;
 };
 

@@ -12,9 +12,9 @@ namespace greenroom::cuda::on_device {
 // The sum of `term(element)` over a team's line.
 template <class T, class Term>
 __device__ __forceinline__ T SumOverLine(const Teams& teams, const Share<T>& share, Term term) {
-  T sum = 0;
-  share.ForEachElement([&](T value, std::int64_t /*place*/) { sum += term(value); });
-  return AcrossTeam(teams, sum, [](T a, T b) { return a + b; });
+  LongSum<T> sum;
+  share.ForEachElement([&](T value, std::int64_t /*place*/) { sum.Add(term(value)); });
+  return AcrossTeam(teams, sum.value(), [](T a, T b) { return a + b; });
 }
 
 template <class T>

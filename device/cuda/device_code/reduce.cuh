@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "device/cuda/device_code/formulas.cuh"
 #include "device/cuda/device_code/teams.cuh"
@@ -14,10 +15,15 @@ __device__ __forceinline__ void Reduce(const ReduceParameters& p) {
   const auto combine = [opcode = p.opcode](T a, T b) { return Combine(opcode, a, b); };
   ForEachLine(operands.teams, [&](const Line& line) {
     T total = BitCast<T>(p.identity);
+    T run = total;  // As in LongSum.
+    unsigned terms = 0;
     Share<T>(operands, line).ForEachElement([&](T value, std::int64_t /*place*/) {
-      total = combine(total, value);
+      run = combine(run, value);
+      if (++terms % 256 != 0) return;
+      total = combine(total, run);
+      run = BitCast<T>(p.identity);
     });
-    total = AcrossTeam(operands.teams, total, combine);
+    total = AcrossTeam(operands.teams, combine(total, run), combine);
     if (!line.leads()) return;
     const Vector<T> result{{total / static_cast<T>(p.divisor)}};
     StoreNumbers<T>(operands.output, operands.output_dtype, line.index, 1, 1, result);
@@ -95,14 +101,14 @@ __device__ __forceinline__ void CumSum(const CumSumParameters& p) {
   const LineOperands& operands = p.operands;
   const Teams& teams = operands.teams;
   ForEachLine(teams, [&](const Line& line) {
-    T carried = 0;
+    std::conditional_t<std::is_same_v<T, float>, double, T> carried = 0;
     for (std::int64_t round = 0; round * teams.members * kLanesOf<T> < teams.length; ++round) {
       Piece<T> piece = LoadPiece<T>(operands, line, round);
       T own = 0;
       GR_UNROLL
       for (int i = 0; i < kLanesOf<T>; ++i) own += piece.values.lanes[i];
       const TeamSums<T> sums = ScanTeam(teams, line.member, own);
-      T running = carried + sums.of_earlier_members;
+      auto running = static_cast<T>(carried + sums.of_earlier_members);
       piece.values = EachLane(piece.values, [&](T value) {
         const T before = running;
         running += value;

@@ -152,13 +152,32 @@ __device__ __forceinline__ void ForEachPlace(const Teams& teams, const Line& lin
   }
 }
 
+// A sum that takes its terms in runs, so that a long one is about as accurate as a short one.
+template <class T>
+class LongSum {
+ public:
+  __device__ __forceinline__ void Add(T term) {
+    run_ += term;
+    if (++terms_ % kRun != 0) return;
+    total_ += run_;
+    run_ = 0;
+  }
+  __device__ __forceinline__ T value() const { return total_ + run_; }
+
+ private:
+  static constexpr unsigned kRun = 256;
+  T total_ = 0;
+  T run_ = 0;
+  unsigned terms_ = 0;
+};
+
 // The sum of `term(place in the line, position)` over a team's line, as AcrossTeam gives it.
 template <class Term>
 __device__ __forceinline__ float SumOverPlaces(const Teams& teams, const Line& line, Term term) {
-  float sum = 0;
+  LongSum<float> sum;
   ForEachPlace(teams, line,
-               [&](std::int64_t place, std::int64_t position) { sum += term(place, position); });
-  return AcrossTeam(teams, sum, [](float a, float b) { return a + b; });
+               [&](std::int64_t place, std::int64_t position) { sum.Add(term(place, position)); });
+  return AcrossTeam(teams, sum.value(), [](float a, float b) { return a + b; });
 }
 
 }  // namespace greenroom::cuda::on_device

@@ -119,19 +119,22 @@ Result<BuiltKernel> BuildBackward(const KernelRequest& request, const BuildConte
   prepared.rows = MakeTeams({.outer = heads * y[2], .length = y[3]}, 1, kWholeLines);
   prepared.query_blocks = BlocksFor(heads, y[2], prepared.q.columns);
   prepared.key_blocks = BlocksFor(heads, prepared.k.rows, std::max(prepared.k.columns, y[3]));
-  plan.workspace = request.input(kLse).bytes();
+  plan.workspace = request.input(kLse).bytes() + request.input(kLse).bytes();
   // Only the first pass reads y.
   if (request.output().dims == y) plan.reuses = {{0, kY}};
   return MakePasses(context.gpu, std::move(plan),
                     {{"AttentionDelta", ThreadsOf(prepared.rows)},
+                     {"AttentionLost", prepared.query_blocks.count * kBlockThreads},
                      {"AttentionQueryGrad", prepared.query_blocks.count * kBlockThreads},
                      {"AttentionKeyGrad", prepared.key_blocks.count * kBlockThreads}},
-                    prepared, [](AttentionParameters& p, const LaunchArgs& args) {
+                    prepared,
+                    [queries = heads * y[2]](AttentionParameters& p, const LaunchArgs& args) {
                       Bind(p, args, kBackward);
                       p.dy.data = args.inputs[0];
                       p.y.data = args.inputs[kY];
                       p.lse = static_cast<float*>(args.inputs[kLse]);
                       p.delta = static_cast<float*>(args.workspace);
+                      p.lost = p.delta + queries;
                       p.dq.data = args.outputs[0];
                       p.dk.data = args.outputs[1];
                       p.dv.data = args.outputs[2];

@@ -56,13 +56,15 @@ struct CudnnGradient {
     const float one = 1;
     const float zero = 0;
     if (of_weights) {
-      return gpu->Check(
+      return CheckAccepted(
+          *gpu,
           gpu->api().cudnnConvolutionBackwardFilter(
               cudnn, &one, x.get(), args.inputs[1], y.get(), args.inputs[0], convolution.get(),
               kWeightAlgorithm, args.workspace, workspace.count(), &zero, w.get(), args.outputs[0]),
           "cudnnConvolutionBackwardFilter");
     }
-    return gpu->Check(
+    return CheckAccepted(
+        *gpu,
         gpu->api().cudnnConvolutionBackwardData(
             cudnn, &one, w.get(), args.inputs[1], y.get(), args.inputs[0], convolution.get(),
             kInputAlgorithm, args.workspace, workspace.count(), &zero, x.get(), args.outputs[0]),
@@ -148,7 +150,10 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
                                       pass = std::move(pass)](const LaunchArgs& args) {
     const bool aligned = std::ranges::all_of(args.inputs.first(2), IsVectorAligned) &&
                          IsVectorAligned(args.outputs[0]);
-    GR_TRY(cudnn.ok() && aligned ? cudnn->Launch(args) : direct.Launch(args));
+    const bool on_cudnn = cudnn.ok() && aligned;
+    Status launched = on_cudnn ? cudnn->Launch(args) : direct.Launch(args);
+    if (on_cudnn && launched.code() == StatusCode::kUnsupported) launched = direct.Launch(args);
+    GR_TRY(launched);
     return pass ? (*pass)(args) : Status();
   });
 }

@@ -25,8 +25,11 @@ struct ConvolutionLaunch {
   Status operator()(const LaunchArgs& args) const {
     const bool on_cudnn = cudnn && IsVectorAligned(args.inputs[0]) &&
                           IsVectorAligned(args.inputs[1]) && IsVectorAligned(args.outputs[0]);
-    GR_ASSIGN(const bool fused, on_cudnn ? cudnn->Launch(args) : direct.Launch(args));
-    return pass && !fused ? (*pass)(args) : Status();
+    Result<bool> fused = on_cudnn ? cudnn->Launch(args) : direct.Launch(args);
+    // cuDNN may decline only now what it accepted when it was asked.
+    if (on_cudnn && fused.status().code() == StatusCode::kUnsupported) fused = direct.Launch(args);
+    GR_TRY(fused.status());
+    return pass && !*fused ? (*pass)(args) : Status();
   }
 };
 

@@ -13,20 +13,20 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
   const int lanes = LanesOf(DType::kFloat32);
   const CrossEntropyParameters prepared{
       .operands = {.input_dtype = logits.dtype,
+                   .output_dtype = logits.dtype,
                    .teams = MakeTeams({.outer = logits.dims[0], .length = logits.dims[1]}, lanes,
                                       kWholeLines)},
-      .groups = MakeGroups(ElementCount(logits.dims), logits.dims[1], lanes),
       .ignore_index = request.node.Int("ignore_index")};
   KernelPlan plan = DensePlan(request, "cuda " + request.node.op);
   if (gradient) plan.reuses = {{0, 0}};
-  const Pass pass = gradient ? Pass{"CrossEntropyGrad", prepared.groups.count}
-                             : Pass{"CrossEntropy", ThreadsOf(prepared.operands.teams)};
+  const Pass pass{gradient ? "CrossEntropyGrad" : "CrossEntropy",
+                  ThreadsOf(prepared.operands.teams)};
   return MakePasses(context.gpu, std::move(plan), {pass}, prepared,
                     [gradient](CrossEntropyParameters& p, const LaunchArgs& args) {
                       p.operands.input = args.inputs[0];
                       p.operands.output = args.outputs[0];
                       p.target = args.in<std::int64_t>(1);
-                      p.lse = static_cast<float*>(gradient ? args.inputs[2] : args.outputs[1]);
+                      p.lse = gradient ? nullptr : args.out<float>(1);
                       p.loss = static_cast<float*>(gradient ? args.inputs[3] : args.outputs[0]);
                       p.fault = FaultFieldsOf(args);
                     });

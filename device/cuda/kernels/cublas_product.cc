@@ -41,6 +41,12 @@ Status Set(Gpu& gpu, cublasLtMatmulPreference_t preference,
       "cublasLtMatmulPreferenceSetAttribute");
 }
 
+// It calls a pitch or a batch beyond its limits an invalid value.
+bool Declines(cublasStatus_t result) {
+  return result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
+         result == CUBLAS_STATUS_ARCH_MISMATCH;
+}
+
 // The alignment in bytes of every row or column of a stack whose start has `alignment`.
 std::uint32_t AlignmentThroughout(const MatrixStack& stack, DType dtype, std::uint32_t alignment) {
   const std::uint64_t step = std::gcd(stack.pitch, stack.batch_stride) * SizeOf(dtype);
@@ -81,7 +87,7 @@ Result<Descriptor<cublasLtMatrixLayout_t>> CublasProduct::Describe(const MatrixS
 Result<Descriptor<cublasLtMatmulDesc_t>> CublasProduct::DescribeOperation(
     std::uintptr_t bias) const {
   const Api& api = gpu_->api();
-  const cublasComputeType_t compute = problem_.dtype == DType::kFloat32 && gpu_->allows_tf32()
+  const cublasComputeType_t compute = problem_.dtype == DType::kFloat32 && gpu_->tf32().products
                                           ? CUBLAS_COMPUTE_32F_FAST_TF32
                                           : CUBLAS_COMPUTE_32F;
   GR_ASSIGN(auto operation, MakeDescriptor<cublasLtMatmulDesc_t>(
@@ -127,8 +133,7 @@ Result<cublasLtMatmulHeuristicResult_t> CublasProduct::Choose(std::uint32_t alig
   const cublasStatus_t result = api.cublasLtMatmulAlgoGetHeuristic(
       gpu_->cublas(), operation.get(), b_.get(), a_.get(), output_.get(), output_.get(),
       preference.get(), 1, &best, &found);
-  if (result != CUBLAS_STATUS_NOT_SUPPORTED)
-    GR_TRY(gpu_->Check(result, "cublasLtMatmulAlgoGetHeuristic"));
+  if (!Declines(result)) GR_TRY(gpu_->Check(result, "cublasLtMatmulAlgoGetHeuristic"));
   if (result != CUBLAS_STATUS_SUCCESS || found == 0 || best.state != CUBLAS_STATUS_SUCCESS) {
     return Unsupported("cuBLASLt has no algorithm for {} products of {} by {} by {} in {}",
                        problem_.batch, problem_.a.rows, problem_.a.columns, problem_.b.columns,
@@ -146,11 +151,12 @@ Status CublasProduct::Launch(CUstream stream, const Addresses& addresses) const 
   GR_ASSIGN(const auto operation, DescribeOperation(reinterpret_cast<std::uintptr_t>(bias)));
   const float alpha = 1;
   const float beta = residual != nullptr ? 1 : 0;
-  return gpu_->Check(gpu_->api().cublasLtMatmul(
-                         gpu_->cublas(), operation.get(), &alpha, b, b_.get(), a, a_.get(), &beta,
-                         residual != nullptr ? residual : output, output_.get(), output,
-                         output_.get(), &choice.algo, workspace, choice.workspaceSize, stream),
-                     "cublasLtMatmul");
+  const cublasStatus_t result = gpu_->api().cublasLtMatmul(
+      gpu_->cublas(), operation.get(), &alpha, b, b_.get(), a, a_.get(), &beta,
+      residual != nullptr ? residual : output, output_.get(), output, output_.get(), &choice.algo,
+      workspace, choice.workspaceSize, stream);
+  return Declines(result) ? Unsupported("cuBLASLt declines the product")
+                          : gpu_->Check(result, "cublasLtMatmul");
 }
 
 }  // namespace greenroom::cuda

@@ -44,6 +44,7 @@ class CublasProduct {
   static Result<CublasProduct> Prepare(Gpu& gpu, const ProductProblem& problem);
 
   Bytes workspace() const { return Bytes(aligned_.workspaceSize); }
+  // Unsupported if it declines only now.
   Status Launch(CUstream stream, const Addresses& addresses) const;
 
  private:

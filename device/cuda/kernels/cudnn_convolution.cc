@@ -32,6 +32,8 @@ Status CudnnConvolution::ChooseAlgorithm(cudnnHandle_t cudnn) {
           problem_.output.get(), static_cast<int>(ranked.size()), &found, ranked.data()),
       "cudnnGetConvolutionForwardAlgorithm_v7"));
   for (const cudnnConvolutionFwdAlgoPerf_t& candidate : std::span(ranked).first(found)) {
+    if (IsBrokenInstallation(candidate.status))
+      return gpu_->Check(candidate.status, "cudnnGetConvolutionForwardAlgorithm_v7");
     // The transforms of the other algorithms cost precision.
     const bool sums_products = candidate.algo == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM ||
                                candidate.algo == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
@@ -71,7 +73,7 @@ Status CudnnConvolution::DescribeEpilogue(const KernelRequest& request) {
   return gpu_->Check(
       api.cudnnSetActivationDescriptor(activation_.get(),
                                        relu ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY,
-                                       CUDNN_NOT_PROPAGATE_NAN, /*coef=*/0),
+                                       CUDNN_PROPAGATE_NAN, /*coef=*/0),
       "cudnnSetActivationDescriptor");
 }
 
@@ -95,11 +97,13 @@ Result<bool> CudnnConvolution::Launch(const LaunchArgs& args) const {
       return true;
     }
   }
-  GR_TRY(gpu_->Check(api.cudnnConvolutionForward(
-                         cudnn, &one, problem_.input.get(), args.inputs[0], problem_.weights.get(),
-                         args.inputs[1], problem_.convolution.get(), algorithm_, args.workspace,
-                         workspace_.count(), &zero, problem_.output.get(), output),
-                     "cudnnConvolutionForward"));
+  GR_TRY(CheckAccepted(
+      *gpu_,
+      api.cudnnConvolutionForward(cudnn, &one, problem_.input.get(), args.inputs[0],
+                                  problem_.weights.get(), args.inputs[1],
+                                  problem_.convolution.get(), algorithm_, args.workspace,
+                                  workspace_.count(), &zero, problem_.output.get(), output),
+      "cudnnConvolutionForward"));
   return false;
 }
 

@@ -69,7 +69,7 @@ Result<Descriptor<cudnnConvolutionDescriptor_t>> DescribeConvolution(Gpu& gpu,
       api.cudnnSetConvolutionGroupCount(convolution.get(), static_cast<int>(node.Int("group"))),
       "cudnnSetConvolutionGroupCount"));
   // For float32 the default lets cuDNN use TF32.
-  cudnnMathType_t math = gpu.allows_tf32() ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
+  cudnnMathType_t math = gpu.tf32().convolutions ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
   if (window.dtype != DType::kFloat32) math = CUDNN_TENSOR_OP_MATH;
   GR_TRY(CheckAccepted(gpu, api.cudnnSetConvolutionMathType(convolution.get(), math),
                        "cudnnSetConvolutionMathType"));

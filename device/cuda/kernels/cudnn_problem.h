@@ -23,7 +23,8 @@ inline constexpr Bytes kMostCudnnWorkspace = Bytes::MiB(256);
 
 // Whether cuDNN finds the problem valid, and cannot do it.
 inline bool Declines(cudnnStatus_t result) {
-  return CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED;
+  return CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED &&
+         !IsBrokenInstallation(result);
 }
 
 // As Gpu::Check, but Unsupported for a problem that cuDNN declines.

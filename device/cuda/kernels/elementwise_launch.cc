@@ -36,6 +36,9 @@ Result<ElementwiseLaunch> ElementwiseLaunch::Prepare(Gpu& gpu, const Expression&
                         .input_count = static_cast<int>(program->inputs.size()),
                         // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization)
                         .step_count = static_cast<int>(program->steps.size())};
+  launch.divides_ = std::ranges::any_of(expression.code, [&](const Instruction& instruction) {
+    return expression.DividesIntegers(instruction);
+  });
   std::ranges::copy(program->steps, launch.parameters_.steps);
   for (size_t slot = 0; slot < program->inputs.size(); ++slot) {
     const Operand& operand = operands[program->inputs[slot]];
@@ -49,6 +52,7 @@ Result<ElementwiseLaunch> ElementwiseLaunch::Prepare(Gpu& gpu, const Expression&
 Status ElementwiseLaunch::operator()(const LaunchArgs& args) const {
   ElementwiseParameters parameters = parameters_;
   parameters.output = args.outputs[0];
+  if (divides_) parameters.fault = &TargetOf(args).index_fault()->raised;
   for (size_t slot = 0; slot < sources_.size(); ++slot) {
     parameters.inputs[slot].data = sources_[slot] ? args.inputs[*sources_[slot]] : args.outputs[0];
   }

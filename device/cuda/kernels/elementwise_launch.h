@@ -33,6 +33,7 @@ class ElementwiseLaunch {
   explicit ElementwiseLaunch(Grid grid) : grid_(std::move(grid)) {}
 
   Grid grid_;
+  bool divides_ = false;  // Integers.
   // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): it misses the inputs' default.
   ElementwiseParameters parameters_{};
   std::vector<std::optional<size_t>> sources_;  // For each slot that is loaded.

@@ -14,7 +14,8 @@ namespace greenroom::cuda {
 namespace {
 
 const KernelDef* FindKernel(std::string_view op) {
-  static const std::unordered_map<std::string_view, KernelDef> kKernels = {
+  // Never destroyed, so that it outlives threads that run during exit.
+  static const auto& kKernels = *new std::unordered_map<std::string_view, KernelDef>{
       {kernel_op::kCopy, CopyKernel()},
       {kernel_op::kBitCast, CopyKernel()},
       {kernel_op::kConcat, ConcatKernel()},

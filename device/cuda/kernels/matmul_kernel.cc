@@ -6,7 +6,10 @@
 #include <optional>
 
 #include "base/errors.h"
+#include "device/cuda/device_code/product_parameters.h"
 #include "device/cuda/kernels/epilogue.h"
+#include "device/cuda/kernels/grid.h"
+#include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/product_arrangement.h"
 #include "graph/kernel_ops.h"
 
@@ -38,31 +41,83 @@ bool Supports(const Graph& graph, const Node& node) {
          longest <= std::numeric_limits<std::int32_t>::max();
 }
 
+StridedMatrices MatricesOf(const MatrixStack& stack) {
+  return {nullptr, stack.batch_stride, stack.column_major ? 1 : stack.pitch,
+          stack.column_major ? stack.pitch : 1};
+}
+
+ProductParameters ParametersOf(const ProductProblem& problem) {
+  return {.dtype = problem.dtype,
+          .count = problem.batch * problem.output.rows * problem.output.columns,
+          .rows = MakeDivisor(problem.output.rows),
+          .columns = MakeDivisor(problem.output.columns),
+          .depth = problem.a.columns,
+          .a = MatricesOf(problem.a),
+          .b = MatricesOf(problem.b),
+          .output_batch_stride = problem.output.batch_stride,
+          .output_row_stride = problem.output.pitch};
+}
+
 struct MatMulLaunch {
-  CublasProduct product;
+  std::optional<CublasProduct> cublas;
+  bool fuses = false;  // Whether that does the epilogue.
+  Grid direct;
+  ProductParameters parameters;
   std::array<Layout, 3> calls;
-  std::int64_t element_size;
-  std::optional<ElementwiseLaunch> pass;  // If cuBLASLt does not do the epilogue.
+  std::optional<ElementwiseLaunch> pass;
 
   Status operator()(const LaunchArgs& args) const {
-    constexpr size_t kResidual = kernel_op::kFirstEpilogueInput;
-    const bool adds_residual = !pass && args.inputs.size() > kResidual;
-    for (std::int64_t call = 0; call < ElementCount(calls[0].dims); ++call) {
-      const auto start = [&](size_t operand) {
-        return calls[operand].PositionOf(call) * element_size;
-      };
-      GR_TRY(product.Launch(
-          TargetOf(args).cuda_stream(),
-          {.a = args.in<std::byte>(0) + start(0),
-           .b = args.in<std::byte>(1) + start(1),
-           .bias = pass ? nullptr : args.inputs[kBiasInput],
-           .residual = adds_residual ? args.in<std::byte>(kResidual) + start(2) : nullptr,
-           .output = args.out<std::byte>() + start(2),
-           .workspace = args.workspace}));
+    // cuBLASLt may decline only now what it accepted when it was asked.
+    if (cublas) {
+      Status launched = ForEachCall(args, [&](const CublasProduct::Addresses& addresses) {
+        return cublas->Launch(TargetOf(args).cuda_stream(), addresses);
+      });
+      if (launched.ok() && pass && !fuses) return (*pass)(args);
+      if (launched.code() != StatusCode::kUnsupported) return launched;
     }
+    GR_TRY(ForEachCall(args, [&](const CublasProduct::Addresses& addresses) {
+      ProductParameters bound = parameters;
+      bound.a.data = addresses.a;
+      bound.b.data = addresses.b;
+      bound.output = addresses.output;
+      return direct.Launch(args, bound);
+    }));
     return pass ? (*pass)(args) : Status();
   }
+
+  template <class Launch>
+  Status ForEachCall(const LaunchArgs& args, const Launch& launch) const {
+    constexpr size_t kResidual = kernel_op::kFirstEpilogueInput;
+    const bool adds_residual = fuses && args.inputs.size() > kResidual;
+    for (std::int64_t call = 0; call < ElementCount(calls[0].dims); ++call) {
+      const auto start = [&](size_t operand) {
+        return calls[operand].PositionOf(call) *
+               static_cast<std::int64_t>(SizeOf(parameters.dtype));
+      };
+      GR_TRY(launch({.a = args.in<std::byte>(0) + start(0),
+                     .b = args.in<std::byte>(1) + start(1),
+                     .bias = fuses ? args.inputs[kBiasInput] : nullptr,
+                     .residual = adds_residual ? args.in<std::byte>(kResidual) + start(2) : nullptr,
+                     .output = args.out<std::byte>() + start(2),
+                     .workspace = args.workspace}));
+    }
+    return {};
+  }
 };
+
+// Its ReLU turns NaN into 0, and its GELU uses the hardware's tanh, which is only as exact as TF32.
+bool IsFaithful(cublasLtEpilogue_t epilogue, DType dtype, const Gpu& gpu) {
+  if (epilogue == CUBLASLT_EPILOGUE_RELU || epilogue == CUBLASLT_EPILOGUE_RELU_BIAS) return false;
+  return (epilogue != CUBLASLT_EPILOGUE_GELU && epilogue != CUBLASLT_EPILOGUE_GELU_BIAS) ||
+         dtype != DType::kFloat32 || gpu.tf32().products;
+}
+
+Result<std::optional<CublasProduct>> TryCublas(Gpu& gpu, const ProductProblem& problem) {
+  Result<CublasProduct> product = CublasProduct::Prepare(gpu, problem);
+  if (product.status().code() == StatusCode::kUnsupported) return std::optional<CublasProduct>();
+  GR_TRY(product.status());
+  return std::optional(*std::move(product));
+}
 
 Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
   const TensorType& output = request.output();
@@ -70,32 +125,30 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
       ProductArrangement::For(request.layouts[0], request.layouts[1], output);
   const double products = static_cast<double>(ElementCount(output.dims)) *
                           static_cast<double>(arrangement.problem.a.columns);
-  KernelPlan plan{.implementation = "cuBLASLt",
-                  .inputs = {arrangement.a, arrangement.b},
+  KernelPlan plan{.inputs = {arrangement.a, arrangement.b},
                   .outputs = {Layout::Dense(output.dims)},
                   .nanoseconds = RoughNanoseconds(request, products)};
   PlanEpilogueInputs(request, plan);
 
+  const ProductParameters parameters = ParametersOf(arrangement.problem);
+  GR_ASSIGN(Grid direct, Grid::For(context.gpu, "MultiplyDirectly", parameters.count));
+  MatMulLaunch launch{
+      .direct = std::move(direct), .parameters = parameters, .calls = std::move(arrangement.calls)};
+  GR_ASSIGN(launch.pass,
+            PrepareEpiloguePass(request, context.gpu, plan.outputs[0], output.dims.size() - 1));
   ProductProblem fused = arrangement.problem;
   fused.epilogue = CublasEpilogue(request.node).value_or(CUBLASLT_EPILOGUE_DEFAULT);
-  // Its GELU uses the hardware's tanh, which is only as exact as TF32.
-  const bool too_rough =
-      (fused.epilogue == CUBLASLT_EPILOGUE_GELU || fused.epilogue == CUBLASLT_EPILOGUE_GELU_BIAS) &&
-      output.dtype == DType::kFloat32 && !context.gpu.allows_tf32();
-  Result<CublasProduct> product = too_rough ? Unsupported("its GELU is not exact enough")
-                                            : CublasProduct::Prepare(context.gpu, fused);
-  std::optional<ElementwiseLaunch> pass;
-  if (product.status().code() == StatusCode::kUnsupported) {
-    product = CublasProduct::Prepare(context.gpu, arrangement.problem);
-    GR_ASSIGN(pass,
-              PrepareEpiloguePass(request, context.gpu, plan.outputs[0], output.dims.size() - 1));
-    plan.implementation += " + epilogue";
+  if (IsFaithful(fused.epilogue, output.dtype, context.gpu)) {
+    GR_ASSIGN(launch.cublas, TryCublas(context.gpu, fused));
   }
-  GR_TRY(product.status());
-  plan.workspace = product->workspace();
-  return MakeKernel(std::move(plan),
-                    MatMulLaunch{*std::move(product), std::move(arrangement.calls),
-                                 static_cast<std::int64_t>(SizeOf(output.dtype)), std::move(pass)});
+  launch.fuses = launch.cublas.has_value();
+  if (!launch.fuses) {
+    GR_ASSIGN(launch.cublas, TryCublas(context.gpu, arrangement.problem));
+  }
+  plan.implementation = launch.cublas ? "cuBLASLt" : "cuda direct";
+  if (launch.pass && !launch.fuses) plan.implementation += " + epilogue";
+  if (launch.cublas) plan.workspace = launch.cublas->workspace();
+  return MakeKernel(std::move(plan), std::move(launch));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "base/scratch/positioned_io.h"
+#include "base/positioned_io.h"
 
 #include <sys/resource.h>
 #include <unistd.h>

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "actors/variable_store.h"
+#include "base/function_ref.h"
+#include "session/session.h"
+
+namespace greenroom {
+
+class Communicator;
+
+// The variables of a session and of every graph that was added to it, as of one moment between two
+// steps. It lasts for the call that it is passed to.
+class AllVariables {
+ public:
+  // No step of any of those graphs begins until `access` returns.
+  static Status With(Session& session, FunctionRef<Status(const AllVariables&)> access);
+
+  VariableStore& store;
+  std::map<std::string, TensorType> types;  // Whole, even where a rank has only a part.
+  std::map<std::string, Dims> sharded;      // The whole shapes of those.
+  std::shared_ptr<Communicator> replicas;   // Who has the other parts.
+};
+
+}  // namespace greenroom
