@@ -137,7 +137,7 @@ Result<Array> FromManaged(Managed* managed) {
   if (const DLDeviceType kind = tensor.device.device_type;
       kind == kDLCUDA || kind == kDLCUDAManaged) {
     array.device = {kDLCUDA, tensor.device.device_id};
-    // A producer that is told of no stream makes the default one wait.
+    // The legacy default stream, which AskForCapsule has the producer order its work with.
     array.stream = nullptr;
   } else if (kind != kDLCPU && kind != kDLCUDAHost) {
     return Unsupported("its device (DLPack type {}) is not supported", static_cast<int>(kind));
@@ -185,13 +185,20 @@ Result<Array> FromExchangeApi(const DLPackExchangeAPI& api, nb::handle source) {
 }
 
 nb::object AskForCapsule(nb::handle producer) {
+  constexpr int kLegacyDefaultStream = 1;
+  nb::dict options;
+  if (nb::hasattr(producer, "__dlpack_device__")) {
+    const auto kind = nb::cast<int>(nb::int_(producer.attr("__dlpack_device__")()[0]));
+    if (kind == kDLCUDA || kind == kDLCUDAManaged) options["stream"] = kLegacyDefaultStream;
+  }
   try {
     return producer.attr("__dlpack__")(
-        nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+        nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION),
+        **options);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
   }
-  return producer.attr("__dlpack__")();
+  return producer.attr("__dlpack__")(**options);
 }
 
 }  // namespace

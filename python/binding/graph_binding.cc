@@ -150,6 +150,26 @@ void BindBuilder(nb::module_& module) {
       });
 }
 
+// Python sees these names as strings. ONNX asks for UTF-8, and protobuf does not check it.
+Status RequireTextNames(const Model& model) {
+  std::vector<std::string> names = model.output_names();
+  names.insert(names.end(), model.defaulted_inputs().begin(), model.defaulted_inputs().end());
+  for (const InputSpec& input : model.inputs()) {
+    names.push_back(input.name);
+    names.insert(names.end(), input.dim_names.begin(), input.dim_names.end());
+  }
+  for (const Value& value : model.graph().values) {
+    if (value.kind == ValueKind::kVariable) names.push_back(value.name);
+  }
+  for (const std::string& name : names) {
+    if (nb::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), nullptr)).is_valid())
+      continue;
+    PyErr_Clear();
+    return InvalidArgument("the name {} is not UTF-8", Quoted(name));
+  }
+  return {};
+}
+
 }  // namespace
 
 Attributes ToAttributes(nb::handle attributes) {
@@ -185,6 +205,8 @@ void BindGraphs(nb::module_& module) {
       });
   nb::class_<BoundModel>(module, "Model", VisibleToGarbageCollector<BoundModel>())
       .def_prop_ro("inputs", [](const BoundModel& self) { return self.model.inputs(); })
+      .def_prop_ro("defaulted_inputs",
+                   [](const BoundModel& self) { return self.model.defaulted_inputs(); })
       .def_prop_ro("has_only_tensors",
                    [](const BoundModel& self) { return HasOnlyTensors(self.model.graph()); })
       .def_prop_ro("output_names",
@@ -193,14 +215,17 @@ void BindGraphs(nb::module_& module) {
 
   module.def(
       "load_model",
-      [](nb::handle path, nb::handle swap_directory, int threads, bool map_weights) {
+      [](nb::handle path, nb::handle swap_directory, int threads, bool map_weights,
+         const std::vector<std::string>& given_inputs) {
         const std::string file = ToPath(path);
         const std::string swap = swap_directory.is_none() ? "" : ToPath(swap_directory);
-        return BoundModel{
-            Check(WithoutGil([&] { return LoadModel(file, {}, swap, {threads, map_weights}); }))};
+        const LoadOptions options{threads, map_weights, {given_inputs.begin(), given_inputs.end()}};
+        BoundModel loaded{Check(WithoutGil([&] { return LoadModel(file, {}, swap, options); }))};
+        Check(RequireTextNames(loaded.model).In(Quoted(file)));
+        return loaded;
       },
       "path"_a, "swap_directory"_a = nb::none(), nb::kw_only(), "threads"_a = 1,
-      "map_weights"_a = false);
+      "map_weights"_a = false, "given_inputs"_a = std::vector<std::string>());
   module.def(
       "save_model",
       [](nb::handle path, const BoundModel& model) {

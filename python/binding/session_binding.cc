@@ -58,6 +58,10 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
       options.granularity = ToGranularity(As<std::string>(value, name));
     } else if (name == "fusion") {
       options.fusion = As<bool>(value, name);
+    } else if (name == "device_interop") {
+      options.device_interop = As<bool>(value, name);
+    } else if (name == "cuda_graphs") {
+      options.cuda_graphs = As<bool>(value, name);
     } else if (name == "bfloat16") {
       options.bfloat16 = As<bool>(value, name);
     } else if (name == "record_trace") {
@@ -94,13 +98,15 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
 }
 
 void CreateEngine(BoundEngine* self, int threads, nb::handle memory_budget,
-                  nb::handle swap_directory, bool allow_tf32) {
+                  nb::handle swap_directory, bool allow_tf32,
+                  std::optional<bool> allow_tf32_convolutions) {
   const EngineOptions options{
       .threads = threads,
       .memory_budget =
           memory_budget.is_none() ? Bytes::Unlimited() : ToBytes(memory_budget, "memory_budget"),
       .allow_tf32 = allow_tf32,
-      .swap_directory = swap_directory.is_none() ? "" : ToPath(swap_directory)};
+      .swap_directory = swap_directory.is_none() ? "" : ToPath(swap_directory),
+      .allow_tf32_convolutions = allow_tf32_convolutions};
   new (self)
       BoundEngine{DestroyedWithoutGil(Check(WithoutGil([&] { return Engine::Create(options); })))};
 }
@@ -232,7 +238,8 @@ void BindEngine(nb::module_& module) {
   BindSingleOps(module, engine);
   engine
       .def("__init__", CreateEngine, nb::kw_only(), "threads"_a = 0, "memory_budget"_a = nb::none(),
-           "swap_directory"_a = nb::none(), "allow_tf32"_a = false)
+           "swap_directory"_a = nb::none(), "allow_tf32"_a = false,
+           "allow_tf32_convolutions"_a = nb::none())
       .def_prop_ro("threads", [](Self self) { return self.engine->threads(); })
       .def("compile", Compile, "model"_a, "options"_a)
       .def("consume", Consume, "model"_a, "options"_a)

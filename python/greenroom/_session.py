@@ -1,8 +1,10 @@
 """Runs an ONNX model on NumPy arrays and DLPack tensors."""
 
+import functools
 import os
+import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -21,22 +23,71 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | _Proto
 
 
 def _load(
-    model: ModelSource, swap_directory: str | os.PathLike[str] | None, threads: int, mapped: bool
+    model: ModelSource, swap_directory: Any, map_weights: bool, **options: Any
 ) -> _core.Model:
     if isinstance(model, str | os.PathLike):
-        return _core.load_model(model, swap_directory, threads=threads, map_weights=mapped)
-    contents = model.SerializeToString() if hasattr(model, "SerializeToString") else model
-    if not isinstance(contents, bytes):
-        raise TypeError(f"a model is a path, bytes or a ModelProto, not {type(model).__name__}")
+        return _core.load_model(model, swap_directory, map_weights=map_weights, **options)
     # Alone in its folder, the model finds no external data.
     with tempfile.TemporaryDirectory(prefix="greenroom-") as folder:
         path = os.path.join(folder, "model.onnx")
         with open(path, "wb") as file:
-            file.write(contents)
+            file.write(_contents(model))
         try:
-            return _core.load_model(path, swap_directory, threads=threads)
+            return _core.load_model(path, swap_directory, **options)
         except _core.Error as error:
             raise type(error)(str(error).replace(f'"{path}"', "the model")) from None
+
+
+def _contents(model: bytes | _Proto) -> bytes:
+    contents = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+    if not isinstance(contents, bytes):
+        raise TypeError(f"a model is a path, bytes or a ModelProto, not {type(model).__name__}")
+    return contents
+
+
+class _Overrides:
+    """An input that has an initializer is a constant, until a run gives it.
+
+    The model is then loaded again with that input, as another graph of the session.
+    """
+
+    def __init__(
+        self, model: ModelSource, names: list[str], load: Callable[..., _core.Model], options: Any
+    ) -> None:
+        self.names = frozenset(names)
+        self._model = (
+            os.path.abspath(model) if isinstance(model, str | os.PathLike) else _contents(model)
+        )
+        self._file = self._identity()
+        self._load = load
+        self._options = options
+        self._graphs: dict[frozenset[str], tuple[_core.Session, list[_core.InputSpec]]] = {}
+
+    def graph(
+        self, session: _core.Session, given: frozenset[str]
+    ) -> tuple[_core.Session, list[_core.InputSpec]]:
+        if given not in self._graphs:
+            if self._identity() != self._file:
+                raise _core.InvalidArgumentError(
+                    f"giving {sorted(given)[0]!r} needs the model's file, which has changed since"
+                )
+            model = self._load(self._model, given_inputs=sorted(given))
+            self._graphs[given] = session.add_graph(model, **self._options), model.inputs
+        return self._graphs[given]
+
+    def _identity(self) -> tuple[int, ...] | None:
+        if isinstance(self._model, bytes) or not os.path.exists(self._model):
+            return None
+        status = os.stat(self._model)
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _check_writable(buffers: list[Any]) -> list[Any]:
+    """Returns those that are PyTorch's."""
+    tensors = [each for each in buffers if hasattr(each, "resolve_neg")]
+    if any(tensor.is_neg() for tensor in tensors):
+        raise _core.InvalidArgumentError("an output is a negated view, which cannot be written")
+    return tensors
 
 
 def _in_order(tensors: Tensors, names: list[str], kind: str) -> list[Any]:
@@ -106,6 +157,9 @@ class Session:
         cached_shapes: how many compilations for different shapes are kept.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
         bfloat16: rounds both sides of products with float32 weights to bfloat16.
+        cuda_graphs: replays launches as CUDA graphs. While the second run captures them, no thread
+            of the process can synchronise the whole GPU.
+        device_interop: lets runs take and give GPU tensors even where the host computes with them.
         record_trace: keeps what `trace_json` needs.
         process_group: the group of torch.distributed that the model's collectives reach.
     """
@@ -125,6 +179,8 @@ class Session:
         fusion: bool = True,
         allow_tf32: bool = False,
         bfloat16: bool = False,
+        cuda_graphs: bool = False,
+        device_interop: bool = False,
         record_trace: bool = False,
         process_group: Any = None,
     ) -> None:
@@ -138,29 +194,34 @@ class Session:
             swap_directory=swap_directory,
             allow_tf32=allow_tf32,
         )
-        loaded = _load(model, swap_directory, engine.threads, map_weights)
+        load = functools.partial(
+            _load, swap_directory=swap_directory, map_weights=map_weights, threads=engine.threads
+        )
+        loaded = load(model)
         self._specs = loaded.inputs
         self._input_names = [spec.name for spec in self._specs]
         self._output_names = loaded.output_names
         self._optional = {spec.name: None for spec in self._specs if spec.is_optional}
         self._has_only_tensors = loaded.has_only_tensors
-        ranks: dict[str, Any] = {}
+        options: dict[str, Any] = {
+            "device": device,
+            "dims": dict(dims or {}),
+            "granularity": granularity,
+            "fusion": fusion,
+            "bfloat16": bfloat16,
+            "cuda_graphs": cuda_graphs,
+            "device_interop": device_interop,
+            "record_trace": record_trace,
+            "dynamic_shapes": True,
+            "cached_shapes": cached_shapes,
+        }
         if process_group is not None:
             from greenroom.torch import distributed
 
-            ranks["communicator"] = distributed.connect(process_group, device)
-        self._compiled: _core.Session | None = engine.consume(
-            loaded,
-            device=device,
-            dims=dict(dims or {}),
-            granularity=granularity,
-            fusion=fusion,
-            bfloat16=bfloat16,
-            record_trace=record_trace,
-            dynamic_shapes=True,
-            cached_shapes=cached_shapes,
-            **ranks,
-        )
+            options["communicator"] = distributed.connect(process_group, device)
+        defaulted = loaded.defaulted_inputs
+        self._overrides = _Overrides(model, defaulted, load, options) if defaulted else None
+        self._compiled: _core.Session | None = engine.consume(loaded, **options)
 
     @property
     def inputs(self) -> list[_core.InputSpec]:
@@ -184,7 +245,8 @@ class Session:
         Args:
             inputs: by name or in order. NumPy arrays and DLPack tensors are read in place, and must
                 not change during the run. Numbers and lists of them take the input's type. A
-                sequence is a list, and an empty optional is None; so are such outputs.
+                sequence is a list, and an empty optional is None; so are such outputs. An input
+                that the model has an initializer for may be given by name, or left out.
             outputs: arrays or tensors to write into. They are then what is returned.
             timeout: seconds until `DeadlineExceededError`. Compiling the model's first stage
                 does not count.
@@ -193,14 +255,22 @@ class Session:
         """
         if self._optional and isinstance(inputs, Mapping):
             inputs = {**self._optional, **inputs}
-        given = _in_order(inputs, self._input_names, "inputs")
-        arguments = list(map(_as_value, given, self._specs))
-        session = self._open()
+        session, specs, names = self._open(), self._specs, self._input_names
+        overrides = self._overrides
+        if overrides and isinstance(inputs, Mapping) and not overrides.names.isdisjoint(inputs):
+            session, specs = overrides.graph(session, overrides.names.intersection(inputs))
+            names = [spec.name for spec in specs]
+        arguments = list(map(_as_value, _in_order(inputs, names, "inputs"), specs))
         if outputs is None and not self._has_only_tensors:
             return [_to_numpy(value) for value in session.run_values(arguments, timeout=timeout)]
-        buffers = None if outputs is None else _in_order(outputs, self._output_names, "outputs")
-        results = session.run(arguments, buffers, stream=stream, timeout=timeout)
-        return [result.numpy() for result in results] if buffers is None else buffers
+        if outputs is None:
+            return [x.numpy() for x in session.run(arguments, None, stream=stream, timeout=timeout)]
+        buffers = _in_order(outputs, self._output_names, "outputs")
+        if tensors := _check_writable(buffers):
+            # Autograd must know that what it saved of them is out of date.
+            sys.modules["torch"].autograd.graph.increment_version(tensors)
+        session.run(arguments, buffers, stream=stream, timeout=timeout)
+        return buffers
 
     def trim(self) -> int:
         """Gives back idle memory and the programs of earlier shapes. Returns the pool's bytes."""
@@ -232,7 +302,7 @@ class Session:
 
     def close(self) -> None:
         """Frees threads and memory once the runs in progress end. Outputs stay valid."""
-        self._compiled = None
+        self._compiled = self._overrides = None
 
     def __enter__(self) -> Self:
         return self

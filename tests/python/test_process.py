@@ -1,5 +1,6 @@
 """The package as a guest in a process: the GIL, Ctrl-C, forks and exits."""
 
+import os
 import sys
 import threading
 
@@ -116,3 +117,17 @@ def test_a_forked_child_gets_an_error_can_start_afresh_and_exits_cleanly(tmp_pat
     """
     lines = run_script(script, tmp_path / "affine.onnx").splitlines()
     assert lines == ["True 18.0", "18.0", "0 18.0"]
+
+
+def test_the_threads_use_every_core_though_openmp_has_bound_the_caller_to_one():
+    script = """
+        import os
+        allowed = os.sched_getaffinity(0)
+        import torch, greenroom
+        torch.ones(1 << 20).sum()
+        before = set(os.listdir("/proc/self/task"))
+        engine = greenroom._core.Engine(threads=2)
+        new = set(os.listdir("/proc/self/task")) - before
+        print({os.sched_getaffinity(int(thread)) == allowed for thread in new})
+    """
+    assert run_script(script, env={**os.environ, "OMP_PROC_BIND": "true"}) == "{True}"

@@ -9,7 +9,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
-from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph
+from greenroom.torch.aliasing import Writes, eagerly
+from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph, Settings
 from greenroom.torch.fallback import warn_about
 from greenroom.torch.layouts import channels_last_nodes
 from greenroom.torch.lowering import decomposition_table, rewrite, tracing
@@ -19,8 +20,8 @@ from greenroom.torch.placement import Placement
 class Compilers:
     """What AOTAutograd calls to compile one of Dynamo's graphs."""
 
-    def __init__(self, cache_size: int = DEFAULT_CACHE_SIZE) -> None:
-        self._cache_size = cache_size
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._visible_results = 0
         self._expected: set[str] = set()
         self._reported: set[str] = set()
@@ -36,14 +37,14 @@ class Compilers:
     def forward(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
         visible = module.graph.output_node().args[0][: self._visible_results]
         free = channels_last_nodes(module.graph).difference(visible)
-        return CompiledGraph(module, self._report, self._cache_size, free)
+        return CompiledGraph(module, self._report, self._settings, free)
 
     def backward(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
-        return CompiledGraph(module, self._report, self._cache_size)
+        return CompiledGraph(module, self._report, self._settings)
 
     def inference(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
         rewrite(module)
-        return CompiledGraph(module, self._report, self._cache_size)
+        return CompiledGraph(module, self._report, self._settings)
 
     def _report(self, ops: set[str]) -> None:
         new = (ops | self._expected) - self._reported
@@ -67,8 +68,12 @@ def compile_graph(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """Compiles a graph that Dynamo captured. `mode` names Inductor's presets, and has no effect."""
-    compilers = Compilers(_cache_size(options or {}))
+    """Compiles a graph that Dynamo captured. Of Inductor's modes it knows those with CUDA graphs."""
+    cuda_graphs = mode in ("reduce-overhead", "max-autotune")
+    compilers = Compilers(Settings(_cache_size(options or {}), cuda_graphs))
+    writes = Writes(module)
+    if writes.may_be_lost(example_inputs):
+        return eagerly(module)
     compile_all = aot_autograd(
         fw_compiler=compilers.forward,
         bw_compiler=compilers.backward,
@@ -78,4 +83,4 @@ def compile_graph(
     )
     with tracing():
         compiled: Callable[..., Any] = compile_all(module, example_inputs)
-    return compiled
+    return writes.guarded(compiled, module)

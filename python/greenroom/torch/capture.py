@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import (
     sym_eq,
 )
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 from greenroom.torch import fused_ops
 from greenroom.torch.values import compute_type
@@ -113,9 +114,15 @@ def _attention(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if trains_mask or not 0 <= ratio < 1 or not all(map(_is_plain, (q, k, v))):
         return original(*args, **kwargs)
     # PyTorch checks the arguments, and shows the strides that the caller may rely on. They stay
-    # out of the graph, and so do the draws.
+    # out of the graph, and so do the draws. It gets stand-ins, since reading a view of a tensor that
+    # was written to makes that view again, which has to be traced.
     with disable_proxy_modes_tracing(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        model = original(*args, **kwargs)
+        likes, named = tree_map_only(
+            torch.Tensor,
+            lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device),
+            (args, kwargs),
+        )
+        model = original(*likes, **named)
 
     batch = model.shape[:-2]
     if any(x.dim() != 4 for x in (q, k, v)):

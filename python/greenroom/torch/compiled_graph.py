@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
 
-from greenroom.torch.engines import shared_engine
+from greenroom.torch.engines import placed_on, shared_engine
 from greenroom.torch.placement import Placement
 from greenroom.torch.schedule import Schedule
 
 DEFAULT_CACHE_SIZE = 32
+
+
+class Settings(NamedTuple):
+    cache_size: int = DEFAULT_CACHE_SIZE
+    cuda_graphs: bool = False
 
 
 def _signature(value: Any) -> Any:
@@ -35,13 +41,13 @@ class CompiledGraph:
         self,
         module: GraphModule,
         report: Callable[[set[str]], None],
-        cache_size: int = DEFAULT_CACHE_SIZE,
+        settings: Settings,
         channels_last: Collection[Node] = (),
     ) -> None:
         self._boxed_call = True  # Tells AOTAutograd to pass a list, which the call may empty.
         self._module = module
         self._report = report
-        self._cache_size = cache_size
+        self._settings = settings
         self._channels_last = channels_last
         self._placement = Placement(module.graph)
         # A size that depends on data is PyTorch's business, and must not cause a compilation.
@@ -58,11 +64,18 @@ class CompiledGraph:
             if schedule is not None:
                 self.schedules.move_to_end(key)
         if schedule is None:
-            schedule = Schedule(self._module, self._placement, inputs, engine, self._channels_last)
+            options = {
+                **placed_on(self._placement.device),
+                "cuda_graphs": self._settings.cuda_graphs,
+            }
+            compile_model = functools.partial(engine.compile, **options)
+            schedule = Schedule(
+                self._module, self._placement, inputs, compile_model, self._channels_last
+            )
             declined = (stage.fallback_ops for stage in schedule.stages.values())
             self._report(self._placement.fallback_ops().union(*declined))
             with self._lock:
                 self.schedules[key] = schedule
-                while len(self.schedules) > self._cache_size:
+                while len(self.schedules) > self._settings.cache_size:
                     self.schedules.popitem(last=False)
         return schedule(inputs)

@@ -42,28 +42,35 @@ _MEAN_GRADIENTS = (
 )
 
 
-def _uniform(size: Any, device: torch.device) -> torch.Tensor:
-    key, stream = next_draw(device)
-    return fused_ops.uniform(key, size, stream)
+def _uniform(size: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """Draws from [0, 1), of 53 bits for float64 and otherwise of 24, as float32."""
+
+    def draw() -> torch.Tensor:
+        key, stream = next_draw(device)
+        return fused_ops.uniform(key, size, stream)
+
+    if dtype != torch.float64:
+        return draw()
+    return draw().double() + draw().double() * 2**-24 + (draw() * 32).floor().double() * 2**-53
 
 
 def _below_one(size: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
     """Uniform draws that do not round up to 1 in `dtype`."""
-    draws = _uniform(size, device)
+    draws = _uniform(size, device, dtype)
     if dtype.itemsize > 2:
         return draws
     steps = 2 / torch.finfo(dtype).eps
     return (draws * steps).floor() / steps
 
 
-def _above_zero(size: Any, device: torch.device) -> torch.Tensor:
+def _above_zero(size: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
     """Uniform draws whose logarithm is neither infinite nor zero."""
-    return _uniform(size, device).clamp_min(2**-25)
+    return _uniform(size, device, dtype).clamp_min(2**-54 if dtype == torch.float64 else 2**-25)
 
 
 def _normal(size: Any, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
-    radius = (-2 * _above_zero(size, device).log()).sqrt()
-    return radius * (2 * math.pi * _uniform(size, device)).cos()
+    radius = (-2 * _above_zero(size, device, dtype).log()).sqrt()
+    return radius * (2 * math.pi * _uniform(size, device, dtype)).cos()
 
 
 def _fills(draw: Callable[..., torch.Tensor]) -> Callable[..., Any]:
@@ -82,8 +89,10 @@ def _random_ops() -> dict[Any, Callable[..., Any]]:
         lambda x, low=0.0, high=1.0: low + (high - low) * _below_one(x.shape, x.device, x.dtype)
     )
     normal = _fills(lambda x, mean=0.0, std=1.0: mean + std * _normal(x.shape, x.device, x.dtype))
-    bernoulli = _fills(lambda x, p=None: _uniform(x.shape, x.device) < (x if p is None else p))
-    exponential = _fills(lambda x, rate=1.0: -_above_zero(x.shape, x.device).log() / rate)
+    bernoulli = _fills(
+        lambda x, p=None: _uniform(x.shape, x.device, x.dtype) < (x if p is None else p)
+    )
+    exponential = _fills(lambda x, rate=1.0: -_above_zero(x.shape, x.device, x.dtype).log() / rate)
     return {
         aten.exponential.default: exponential,
         aten.bernoulli.default: bernoulli,

@@ -10,7 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 
 from greenroom.torch import fused_ops
-from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph
+from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph, Settings
 
 
 def _draw_key(*, device: torch.device) -> torch.Tensor:
@@ -38,7 +38,7 @@ def _compiled(op: Any, *described: Any) -> CompiledGraph:
     for result, fake in zip(results, tree_leaves(fakes), strict=True):
         result.meta["val"] = fake
     graph.output(results)
-    return CompiledGraph(torch.fx.GraphModule({}, graph), report=lambda _: None)
+    return CompiledGraph(torch.fx.GraphModule({}, graph), lambda _: None, Settings())
 
 
 def _call(op: Any, *args: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from typing import Any
 
 import torch
 
@@ -13,18 +14,28 @@ _lock = threading.Lock()
 _engines: dict[torch.device, tuple[tuple[int, ...], Engine]] = {}
 
 
-def allows_tf32(device: torch.device) -> bool:
-    return bool(device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32")
+def tf32_options(device: torch.device) -> dict[str, bool]:
+    """An Engine's, from PyTorch's two switches."""
+    if device.type != "cuda":
+        return {}
+    return {
+        "allow_tf32": torch.backends.cuda.matmul.fp32_precision == "tf32",
+        "allow_tf32_convolutions": torch.backends.cudnn.conv.fp32_precision == "tf32",
+    }
+
+
+def placed_on(device: torch.device) -> dict[str, Any]:
+    """The compile options for a graph whose inputs and outputs are PyTorch's tensors."""
+    return {"device": str(device), "device_interop": device.type == "cuda"}
 
 
 def shared_engine(device: torch.device) -> Engine:
     """The one that a device's graphs share. When PyTorch's settings change, another takes over."""
-    threads = torch.get_num_threads()
-    allow_tf32 = allows_tf32(device)
-    settings = (os.getpid(), threads, allow_tf32)
+    options: dict[str, Any] = {"threads": torch.get_num_threads(), **tf32_options(device)}
+    settings = (os.getpid(), *options.values())
     with _lock:
         if device not in _engines or _engines[device][0] != settings:
-            _engines[device] = (settings, Engine(threads=threads, allow_tf32=allow_tf32))
+            _engines[device] = (settings, Engine(**options))
         return _engines[device][1]
 
 

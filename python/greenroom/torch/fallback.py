@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import hashlib
 import operator
 import warnings
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ import torch
 from torch.fx import Node
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from greenroom.torch.nodes import is_op, op_name
+from greenroom.torch.nodes import is_op, is_random, op_name
 from greenroom.torch.specs import Spec, inverse
 from greenroom.torch.values import Emitter, Value, engine_type, is_native
 
@@ -85,15 +86,32 @@ def _unread_results(node: Node, results: Any) -> set[int]:
     return set(range(len(results))) - {user.args[1] for user in node.users if user.users}
 
 
+def takes_generator(node: Node) -> bool:
+    """Whether it draws from PyTorch's default generator, and could be given another."""
+    if not is_random(node) or node.kwargs.get("generator") is not None:
+        return False
+    packet = node.target.overloadpacket
+    schemas = (getattr(packet, overload)._schema for overload in packet.overloads())
+    return any(a.name == "generator" and a.kwarg_only for s in schemas for a in s.arguments)
+
+
+def _seeded(key: Tensor, stream: str, device: torch.device) -> torch.Generator:
+    seed, counter = torch.from_dlpack(key.capsule()).tolist()
+    digest = hashlib.blake2b(f"{seed} {counter} {stream}".encode(), digest_size=8).digest()
+    return torch.Generator(device).manual_seed(int.from_bytes(digest))
+
+
 def emit_fallback(
-    emit: Emitter, node: Node, arguments: Any, specs: list[Spec], results: Any
+    emit: Emitter, node: Node, arguments: Any, specs: list[Spec], results: Any, key: Value | None
 ) -> Any:
     """Adds `node` as a custom kernel, and returns `results` with Values for its Specs.
 
     `arguments` is (args, kwargs), and `specs` describes the Values in it. The kernel sees tensors
-    whose axes are nested as they would be in PyTorch, which some kernels depend on.
+    whose axes are nested as they would be in PyTorch, which some kernels depend on. With a `key`,
+    the op must be one that `takes_generator`, and its draws are a function of the key.
     """
-    target, name = node.target, op_name(node)
+    target = node.target if key is None else node.target.overloadpacket
+    name, name_of_node = op_name(node), node.name
     leaves, structure = tree_flatten(arguments)
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Value)]
     inputs = [leaves[place].permute(spec.order) for place, spec in zip(places, specs, strict=True)]
@@ -108,9 +126,11 @@ def emit_fallback(
     def kernel(sources: list[Tensor], destinations: list[Tensor], stream: int) -> None:
         with _plain_pytorch(device, stream, elements):
             given = list(fixed)
-            for place, source, spec in zip(places, sources, specs, strict=True):
+            for place, source, spec in zip(places, sources, specs, strict=False):
                 given[place] = _as_torch(source, spec).to(spec.device)
             args, kwargs = tree_unflatten(given, structure)
+            if key is not None:
+                kwargs = {**kwargs, "generator": _seeded(sources[-1], name_of_node, device)}
             computed = tree_leaves(target(*args, **kwargs))
             for (place, spec), destination in zip(wanted.items(), destinations, strict=False):
                 result = computed[place]
@@ -127,12 +147,11 @@ def emit_fallback(
     refs = emit.builder.custom(
         name,
         kernel,
-        [value.ref for value in inputs],
+        [value.ref for value in (*inputs, key) if value is not None],
         types or [("uint8", [1])],
         device=str(device),
         # Random ops keep their order, so that a seed decides their draws.
-        has_side_effects=not (wanted and is_op(node))
-        or torch.Tag.nondeterministic_seeded in target.tags,
+        has_side_effects=not (wanted and is_op(node)) or (is_random(node) and key is None),
         name=node.name,
     )
     for (place, spec), ref in zip(wanted.items(), refs, strict=False):

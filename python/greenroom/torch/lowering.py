@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_leaves
 from greenroom.torch import fused_ops, ops
 from greenroom.torch.capture import tracing
 from greenroom.torch.decompositions import decomposition_table
-from greenroom.torch.fallback import emit_fallback
+from greenroom.torch.fallback import emit_fallback, takes_generator
 from greenroom.torch.nodes import (
     addresses_memory,
     argument,
@@ -81,6 +81,8 @@ class Lowering:
         self.emit = Emitter(builder)
         self.values: dict[Node, Any] = {}
         self.fallback_ops: set[str] = set()
+        self.key: Value | None = None  # With one, PyTorch's kernels too draw from it.
+        self.uses_key = False
         self._module = module
         self._sizes = sizes
 
@@ -136,7 +138,9 @@ class Lowering:
         self.fallback_ops.add(op_name(node))
         described = tree_leaves(map_arg((node.args, node.kwargs), self.spec))
         specs = [leaf for leaf in described if isinstance(leaf, Spec)]
-        return emit_fallback(self.emit, node, (args, kwargs), specs, results)
+        key = self.key if takes_generator(node) else None
+        self.uses_key |= key is not None
+        return emit_fallback(self.emit, node, (args, kwargs), specs, results, key)
 
     def _apply(self, rule: Rule, args: Any, kwargs: Any, results: Any) -> Any:
         single = not isinstance(results, list)
@@ -192,7 +196,7 @@ def lower(
     """
     graph = module.graph
     lowering = Lowering(builder, module, Sizes())
-    uses_key = False
+    lowering.key = Value(lowering.emit, key, torch.int64, (2,))
     with _disable_current_modes():
         for node, ref in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
             if ref is not None:
@@ -200,10 +204,10 @@ def lower(
                 lowering.values[node] = Value(lowering.emit, ref, spec.dtype, spec.shape)
         for node in graph.nodes:
             if node.target is fused_ops.random_key:
-                lowering.values[node] = Value(lowering.emit, key, torch.int64, (2,))
-                uses_key = True
+                lowering.values[node] = lowering.key
+                lowering.uses_key = True
             elif node.op == "call_function":
                 lowering.add(node)
         outputs = tree_leaves(map_arg(graph.output_node().args[0], lowering.value))
     refs = [output.ref if isinstance(output, Value) else None for output in outputs]
-    return Lowered(refs, tuple(sorted(lowering.fallback_ops)), uses_key)
+    return Lowered(refs, tuple(sorted(lowering.fallback_ops)), lowering.uses_key)

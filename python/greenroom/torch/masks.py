@@ -15,7 +15,7 @@ from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
 from greenroom.torch import fused_ops
-from greenroom.torch.nodes import argument, is_op, traced, traced_tensors
+from greenroom.torch.nodes import argument, is_op, is_random, traced, traced_tensors
 
 _MOST_ELEMENTS = 1 << 27
 
@@ -28,7 +28,7 @@ def _known_nodes(graph: Graph) -> set[Node]:
             is_op(node)
             and node.target.namespace == "aten"
             and known.issuperset(node.all_input_nodes)
-            and torch.Tag.nondeterministic_seeded not in node.target.tags
+            and not is_random(node)
             and all(type(t.numel()) is int for t in traced_tensors(node))
             and all(t.numel() <= _MOST_ELEMENTS for t in traced_tensors(node))
         ):

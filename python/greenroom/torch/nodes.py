@@ -34,6 +34,10 @@ def is_op(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload)
 
 
+def is_random(node: Node) -> bool:
+    return is_op(node) and torch.Tag.nondeterministic_seeded in node.target.tags
+
+
 def is_view(node: Node) -> bool:
     """Whether the result shares the memory of the first argument."""
     if node.target is operator.getitem:

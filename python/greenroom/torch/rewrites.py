@@ -12,7 +12,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from greenroom.torch import fused_ops
 from greenroom.torch.masks import simplify_masks
-from greenroom.torch.nodes import argument, aten, traced
+from greenroom.torch.nodes import argument, aten, is_random, traced
 from greenroom.torch.patterns import Names, is_call, match, match_below, named
 from greenroom.torch.values import compute_type
 
@@ -61,6 +61,14 @@ def _share_key(graph: Graph) -> None:
         kept.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         if kept is not node:
             node.replace_all_uses_with(kept)
+
+
+def _keep_draws(graph: Graph) -> None:
+    """What PyTorch's generator gave is kept for the backward pass, even inside a checkpoint."""
+    for node in filter(is_random, graph.nodes):
+        parts = [user for user in node.users if user.target is operator.getitem]
+        for kept in (node, *parts):
+            kept.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
 def _is_sum(node: Node) -> bool:
@@ -173,6 +181,7 @@ def rewrite(module: GraphModule) -> None:
     graph = module.graph
     _drop_detach(graph)
     _share_key(graph)
+    _keep_draws(graph)
     _drop_unused(graph)
     simplify_masks(graph)
     _fuse_gelu(graph)

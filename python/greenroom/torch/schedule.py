@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
-from greenroom._core import Engine
+from greenroom._core import Model, Session
 from greenroom.torch.nodes import is_number, is_view, traced
 from greenroom.torch.placement import Placement
 from greenroom.torch.specs import Sizes, Spec
@@ -47,7 +47,7 @@ class Schedule:
         module: GraphModule,
         placement: Placement,
         inputs: Sequence[Any],
-        engine: Engine,
+        compile_model: Callable[[Model], Session],
         channels_last: Collection[Node],
     ) -> None:
         graph = module.graph
@@ -103,7 +103,7 @@ class Schedule:
                 self._fixed[node] = None  # Stays so if the op has no such result.
                 self.stages[time].export(node, node in channels_last and node not in seen_by_torch)
         for time, stage in self.stages.items():
-            stage.finish(engine)
+            stage.finish(compile_model)
             steps.append((time, stage, stage.reads))
         self._steps = self._with_last_uses(sorted(steps, key=operator.itemgetter(0)))
 

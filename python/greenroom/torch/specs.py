@@ -26,6 +26,12 @@ def last_offset(shape: Sequence[int], strides: Sequence[int]) -> int:
     return sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
 
 
+def extent(tensor: torch.Tensor) -> tuple[int, int]:
+    """The addresses of its first byte, and of the one after its last."""
+    elements = last_offset(tensor.shape, tensor.stride()) + 1 if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + elements * tensor.element_size()
+
+
 def inverse(permutation: Sequence[int]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 

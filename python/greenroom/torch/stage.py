@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
-from greenroom._core import Engine, GraphBuilder
+from greenroom._core import GraphBuilder, Model, Session
 from greenroom.torch.engines import run_into
 from greenroom.torch.lowering import Lowering
 from greenroom.torch.nodes import is_view
@@ -92,11 +92,11 @@ class Stage:
         else:
             self._outputs.append((node, _dense(spec, spec.order), spec))
 
-    def finish(self, engine: Engine) -> None:
+    def finish(self, compile_model: Callable[[Model], Session]) -> None:
         assert self._lowering is not None
         builder, self._lowering = self._lowering.builder, None
         needed = self._outputs or self.fallback_ops
-        self.session = engine.compile(builder.build(), device=str(self._device)) if needed else None
+        self.session = compile_model(builder.build()) if needed else None
 
     def _prepared(self, node: Node, tensor: torch.Tensor, spec: Spec) -> torch.Tensor:
         # The engine takes addresses on trust.

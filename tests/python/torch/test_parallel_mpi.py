@@ -209,3 +209,26 @@ def test_the_example_ends_at_one_loss_under_torchrun_and_mpirun(mpirun, tmp_path
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     assert last_loss([*torchrun, EXAMPLE, "step"]) == pytest.approx(loss, abs=1e-4)
+
+
+WATCHES_FINALIZE = """
+#include <stdio.h>
+int MPI_Is_thread_main(int*), PMPI_Finalize(void);
+int MPI_Finalize(void) {
+  int is_main = 0;
+  MPI_Is_thread_main(&is_main);
+  printf("on the main thread: %d\\n", is_main);
+  return PMPI_Finalize();
+}
+"""
+
+
+def test_mpi_ends_on_the_thread_that_started_it(mpirun, tmp_path):
+    prefix, library = mpirun[0].parents[1], tmp_path / "watched.so"
+    compiler = prefix.parent / "build/bin/x86_64-conda-linux-gnu-gcc"
+    flags = [f"-L{prefix}/lib", f"-Wl,--no-as-needed,-rpath,{prefix}/lib", "-lmpi", "-o", library]
+    command = [compiler, "-shared", "-fPIC", "-xc", "-", *flags]
+    subprocess.run(command, input=WATCHES_FINALIZE, text=True, check=True)
+    flags = [["step.onnx", *DATA]] * 2
+    done = Job(mpirun, tmp_path).run(flags, "-x", f"GREENROOM_MPI_LIBRARY={library}")
+    assert re.findall(r"on the main thread: (\d)", done.stdout)[0] == "1"

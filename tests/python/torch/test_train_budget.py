@@ -8,7 +8,7 @@ import pytest
 import torch
 import training_workloads
 from greenroom.torch import TrainStep
-from train_pair import Pair, momentum
+from train_pair import Pair, batch, momentum
 
 UNITS = {"KiB": 1 << 10, "MiB": 1 << 20}
 
@@ -51,3 +51,20 @@ def test_a_large_step_computes_its_activations_again_with_no_budget():
     assert stats.transient_bytes < 1.8 * layers * rows * width * 4
     assert stats.peak_bytes == stats.planned_bytes
     assert stats.planned_slowdown == 1
+
+
+@pytest.mark.parametrize("swaps", [False, True])
+def test_the_budget_of_a_batch_fits_every_smaller_one(swaps, tmp_path):
+    def pair_with(budget):
+        torch.manual_seed(0)
+        layers = [torch.nn.Linear(5, 96), torch.nn.GELU(), torch.nn.Linear(96, 96), torch.nn.Tanh()]
+        model = torch.nn.Sequential(*layers, torch.nn.Linear(96, 3))
+        return Pair(
+            model, momentum, memory_budget=budget, swap_directory=tmp_path if swaps else None
+        )
+
+    with pytest.raises(greenroom.OutOfMemoryError) as refusal:
+        pair_with(1).step.compile(*batch(0, 200))
+    pair = pair_with(re.search(r"fits is ([\d.]+ \w+)", str(refusal.value))[1])
+    for rows in (200, 1, 199, 37, 200):
+        pair.train(1, lambda index, rows=rows: batch(index, rows))

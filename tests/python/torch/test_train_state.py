@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import gc
 import io
+import signal
 
 import greenroom
 import pytest
@@ -98,6 +99,50 @@ def test_a_replaced_layer_keeps_its_weights():
     pair.model[2], pair.twin[2] = other, copy.deepcopy(other)
     pair.train()
     assert_same_bits(old.state_dict(), kept)
+
+
+def test_an_alias_from_before_the_first_step_follows_the_weight():
+    pair = Pair()
+    aliases = [
+        (model[0].weight.data, model[2].weight.detach().numpy()[1]) for model, _ in pair.sides()
+    ]
+    pair.train()
+    torch.testing.assert_close(*aliases)
+
+
+def test_an_alias_that_is_set_aside_keeps_its_values():
+    pair = Pair()
+    pair.train()
+    kept = []
+    for model, _ in pair.sides():
+        kept.append(model[0].weight.data)
+        model[0].weight.data = torch.full((7, 5), 0.1)
+    pair.train()
+    torch.testing.assert_close(*kept)
+    for model, _ in pair.sides():
+        model[0].weight.data = kept.pop(0)
+    pair.train()
+
+
+def test_ctrl_c_at_any_moment_leaves_whole_steps():
+    class Counters(nn.Module):
+        def forward(self):
+            return sum(weight.sum() for weight in self.weights)
+
+    model = Counters()
+    model.weights = nn.ParameterList(torch.zeros(20_000) for _ in range(30))
+    step = TrainStep(model, torch.neg, torch.optim.SGD(model.parameters(), lr=1))
+    step()
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay in range(1, 30):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay * 1e-4)
+                for _ in range(10_000):
+                    step()
+            assert torch.cat(list(model.weights)).unique().numel() == 1
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 def test_a_change_of_type_compiles_again():

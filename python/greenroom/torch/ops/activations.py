@@ -40,7 +40,7 @@ def _gelu_backward(call: Call, dy: Value, x: Value, *, approximate: str = "none"
 
 @pointwise(aten.hardtanh_backward, operands=2)
 def _hardtanh_backward(dy: Value, x: Value, low: float, high: float) -> Value:
-    return ((x <= low) | (x >= high)).select(0, dy)
+    return ((x > low) & (x < high)).select(dy, 0)
 
 
 @pointwise(aten.silu_backward, operands=2)
@@ -51,7 +51,7 @@ def _silu_backward(dy: Value, x: Value) -> Value:
 
 @pointwise(aten.hardswish_backward, operands=2)
 def _hardswish_backward(dy: Value, x: Value) -> Value:
-    return (x <= -3).select(0, (x < 3).select(dy * (x / 3 + 0.5), dy))
+    return (x <= -3).select(0, (x >= 3).select(dy, dy * (x / 3 + 0.5)))
 
 
 @pointwise(aten.hardsigmoid_backward, operands=2)
@@ -75,6 +75,15 @@ def _leaky_relu_backward(dy: Value, x: Value, slope: float, is_result: bool) -> 
 def _elu(x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
     negative = (x * input_scale).map("ai.greenroom.Expm1") * (alpha * scale)
     return (x <= 0).select(negative, x * scale)
+
+
+@pointwise(aten.elu_backward, operands=1)
+def _elu_backward(
+    dy: Value, alpha: float, scale: float, input_scale: float, is_result: bool, x: Value
+) -> Value:
+    x = x.widened()
+    slope = x + alpha * scale if is_result else (x * input_scale).map("Exp") * (alpha * scale)
+    return (x > 0).select(dy * scale, dy * input_scale * slope)
 
 
 @pointwise(aten.softplus)

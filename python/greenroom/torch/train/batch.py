@@ -82,28 +82,29 @@ class Call(NamedTuple):
                 named[path if path not in named else f"{path}.{len(named)}"] = tensor
         return named
 
-    def loss(self, model: torch.nn.Module, loss_fn: Any, tensors: Any) -> Any:
+    def spreads(self, model: torch.nn.Module) -> bool:
+        """Whether `model(*x)` or `model(**x)` is meant rather than `model(x)`."""
+        if len(self.positional) not in (1, 2):
+            return False
+        x = self.positional[0]
+        if isinstance(x, TensorForm) or x[1] is None:
+            return False
+        required = [
+            name
+            for name, parameter in inspect.signature(model.forward).parameters.items()
+            if parameter.default is parameter.empty
+            and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        ]
+        return len(required) != 1 or required[0] in x[1]
+
+    def loss(self, model: torch.nn.Module, loss_fn: Any, spreads: bool, tensors: Any) -> Any:
         arguments = [unflatten(form, tensors) for form in self.positional]
         keywords = unflatten(self.keywords, tensors)
         target = [arguments.pop()] if len(arguments) > 1 else []
-        if len(arguments) == 1 and _wants_items(model, arguments[0]):
+        if spreads:
             x = arguments.pop()
             if isinstance(x, dict):
-                keywords |= x
+                keywords.update(x)
             else:
                 arguments.extend(x)
         return loss_fn(model(*arguments, **keywords), *target)
-
-
-def _wants_items(model: torch.nn.Module, x: Any) -> bool:
-    """Whether `model(*x)` or `model(**x)` is meant rather than `model(x)`."""
-    if not isinstance(x, tuple | list | dict):
-        return False
-    parameters = inspect.signature(model.forward).parameters
-    required = [
-        name
-        for name, parameter in parameters.items()
-        if parameter.default is parameter.empty
-        and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-    ]
-    return len(required) != 1 or (isinstance(x, dict) and required[0] in x)

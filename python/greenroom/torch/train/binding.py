@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import operator
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from greenroom._core import Session
 from greenroom.torch.train import layout as names
+from greenroom.torch.train.refusal import check_disjoint
 
 _address = torch.Tensor.data_ptr
 
@@ -33,8 +39,59 @@ class Place(NamedTuple):
         return isinstance(value, torch.Tensor) and _address(value) == address
 
 
+class Tenants:
+    """Who has each variable's memory, by its address. A family of sessions shares it."""
+
+    def __init__(self) -> None:
+        self._by_address: dict[int, tuple[Place, StorageWeakRef]] = {}
+
+    def lodges(self, tensor: torch.Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() in self._by_address
+
+    def move_in(self, place: Place, view: torch.Tensor) -> None:
+        place.put(view)
+        self._by_address[_address(view)] = place, StorageWeakRef(view.untyped_storage())
+
+    def move_out(self, view: torch.Tensor) -> None:
+        """A replaced layer, or an earlier state_dict of the optimizer, keeps its values."""
+        place, _ = self._by_address.get(_address(view), (None, None))
+        if place is not None and place.points_at(_address(view)):
+            place.put(place.get().clone())
+
+    def is_seen(self, view: torch.Tensor) -> bool:
+        """Whether any tensor or array still has the memory that was last handed out."""
+        _, storage = self._by_address.get(_address(view), (None, None))
+        return storage is not None and not storage.expired()
+
+
+def _aliased(tensors: list[torch.Tensor]) -> set[int]:
+    """The ids of those whose memory another tensor has, or another process."""
+    storages = [tensor.untyped_storage() for tensor in tensors]
+    ours = collections.Counter(storage._cdata for storage in storages)
+    return {
+        id(tensor)
+        for tensor, storage in zip(tensors, storages, strict=True)
+        # The storage's own Python object counts too.
+        if torch._C._storage_Use_Count(storage._cdata) > ours[storage._cdata] + 1
+        or (storage.device.type == "cpu" and storage.is_shared())
+    }
+
+
+def _is_writable(tensor: torch.Tensor) -> bool:
+    return all(step or size == 1 for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+class _Loan(NamedTuple):
+    """A tensor that stays where it is, and is copied to its variable and back for each step."""
+
+    tensor: torch.Tensor
+    view: torch.Tensor
+    is_seen: bool  # Someone has the variable's memory for what it held earlier.
+
+
 class Binding:
-    """`occupants` has the place that uses each address, and is shared by a family of sessions.
+    """A tensor moves into its variable, unless that would cut it off from an alias, or overwrite
+    what an alias of the variable holds. It is then only borrowed, for as long as that alias lives.
 
     `accumulated` holds the sums of an accumulation, which have no place in the optimizer.
     """
@@ -46,14 +103,15 @@ class Binding:
         uses_key: bool,
         optimizer: torch.optim.Optimizer,
         accumulated: dict[str, torch.Tensor],
-        occupants: dict[int, Place],
+        tenants: Tenants,
     ) -> None:
         self._session = session
         self._layout = layout
         self._uses_key = uses_key
         self._optimizer = optimizer
         self._accumulated = accumulated
-        self._occupants = occupants
+        self._tenants = tenants
+        self._loans: list[_Loan] = []
         self.rates = self.view(names.RATES)
         self._copies = [(self.view(name), tensor) for name, tensor in layout.copied.items()]
         self._state: Any = None
@@ -74,6 +132,7 @@ class Binding:
         state = self._optimizer.state
         return (
             state is self._state
+            and not self._loans
             and len(state) == len(self._tables)
             and all(map(operator.is_, state.values(), self._tables))
             and all(map(operator.is_, map(dict.get, self._holders, self._keys), self._tensors))
@@ -84,35 +143,59 @@ class Binding:
         for variable, tensor in self._copies:
             variable.copy_(tensor.detach())
 
+    def values(self) -> dict[str, torch.Tensor]:
+        """Of all variables, by name."""
+        views = {name: self.view(name) for name in self._layout.types}
+        with self.borrowing():
+            return {n: v.clone() if self._loans else v for n, v in views.items()}
+
+    def borrowing(self) -> AbstractContextManager[None]:
+        """Stands around a run."""
+        return self._borrowing() if self._loans else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _borrowing(self) -> Iterator[None]:
+        # A borrowed tensor may itself lie in another variable, so each phase ends before the next.
+        def values(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.clone() if seen else tensor
+
+        seen = [(view, view.clone()) for _, view, is_seen in self._loans if is_seen]
+        tensors, views = [loan.tensor.data for loan in self._loans], [x.view for x in self._loans]
+        torch._foreach_copy_(views, list(map(values, tensors)))
+        try:
+            yield
+        finally:
+            results = list(map(values, views))
+            # Those that are expanded cannot be written, and so no step has changed them.
+            pairs = [
+                *seen,
+                *((t, r) for t, r in zip(tensors, results, strict=True) if _is_writable(t)),
+            ]
+            if pairs:
+                torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
+
     def bind(self) -> None:
         """Copies in each value that lies elsewhere, and points its place at the variable.
 
         Call it under no_grad.
         """
+        self._loans = []
         self._check_state_shapes()
+        check_disjoint(self._layout.moved | self._layout.copied, self._layout.written)
         self._cut_whole_state()
         places = self._places()
-        moves = []
-        for place, view in places:
-            if place.points_at(_address(view)):
-                continue
+        moves = [(place, view) for place, view in places if not place.points_at(_address(view))]
+        aliased = _aliased([place.holder for place, _ in moves if place.key is None])
+        for place, _ in moves:
             value = place.get()
-            if torch.is_tensor(value) and value.untyped_storage().data_ptr() in self._occupants:
-                value = value.clone()  # It lies in a variable, which may be overwritten.
-            moves.append((place, view, value))
-        for _, view, _ in moves:
-            # A replaced layer, or an earlier state_dict of the optimizer, keeps its values.
-            occupant = self._occupants.get(_address(view))
-            if occupant is not None and occupant.points_at(_address(view)):
-                occupant.put(occupant.get().clone())
+            if torch.is_tensor(value) and id(value) not in aliased and self._tenants.lodges(value):
+                place.put(value.clone())  # It lies in a variable, which may be overwritten.
+        value = None
+        for _, view in moves:
+            self._tenants.move_out(view)
         self._mark_started_velocities()
-        while moves:  # Popping frees each old tensor as soon as it is copied.
-            place, view, value = moves.pop()
-            if value is None and place.key == names.KEY_ENTRY:
-                value = [int(torch.randint(2**63 - 1, ())), 0]
-            view.copy_(torch.as_tensor(0 if value is None else value))
-            place.put(view)
-        self._occupants.update((_address(view), place) for place, view in places)
+        for place, view in moves:
+            self._move_in(place, view, id(place.holder) in aliased)
 
         entries = [place for place, _ in places if place.key is not None]
         self._holders = [place.holder for place in entries]
@@ -122,6 +205,19 @@ class Binding:
         self._addresses = list(map(_address, self._tensors))
         self._state = self._optimizer.state
         self._tables = list(self._state.values())
+
+    def _move_in(self, place: Place, view: torch.Tensor, is_aliased: bool) -> None:
+        value, is_seen = place.get(), self._tenants.is_seen(view)
+        if value is None and place.key == names.KEY_ENTRY:
+            value = [int(torch.randint(2**63 - 1, ())), 0]
+        value = torch.as_tensor(0 if value is None else value)
+        if not (is_aliased or is_seen):
+            view.copy_(value)
+            self._tenants.move_in(place, view)
+            return
+        if place.key is not None:
+            place.put(torch.empty_like(view).copy_(value))
+        self._loans.append(_Loan(place.get(), view, is_seen))
 
     def _places(self) -> list[tuple[Place, torch.Tensor]]:
         layout = self._layout

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,13 +11,12 @@ import torch
 from greenroom._core import Communicator
 from greenroom.torch.train import optimizers
 from greenroom.torch.train.refusal import UnsupportedStepError, check_disjoint, check_tensor
-from greenroom.torch.train.trace import Joint, dense_like
+from greenroom.torch.train.trace import CAPTURED, Joint, dense_like
 
 STEPS = "optimizer.steps"  # How often each of the optimizer's parameters was updated.
 RATES = "greenroom.rates"
 KEY = "greenroom.random_key"
 ACCUMULATED = "greenroom.accumulated_batches"
-CAPTURED = "greenroom.captured."  # Before the name of a tensor that is outside the model.
 ACCUMULATOR = "greenroom.gradient."  # Before a weight's name.
 
 # The random key's entry in the first parameter group, from where it reaches ordinary checkpoints.
@@ -38,20 +37,27 @@ def owned_tensors(
         named += [*loss_fn.named_parameters("loss_fn"), *loss_fn.named_buffers("loss_fn")]
     weights = optimizers.parameters(optimizer)
     named += [(f"optimizer.parameters.{index}", weight) for index, weight in enumerate(weights)]
-    tensors = add_captured({}, dict(named), "")
+    tensors = _once_each(named)
     for name, tensor in tensors.items():
         check_tensor(name, tensor, weights[0].device)
     return tensors
 
 
-def add_captured(
-    tensors: Mapping[str, torch.Tensor], others: Mapping[str, torch.Tensor], prefix: str
+def with_captured(
+    owned: Mapping[str, torch.Tensor], others: Sequence[torch.Tensor]
 ) -> dict[str, torch.Tensor]:
-    """`tensors`, and once each of `others` that is not among them."""
-    named = {id(tensor): (name, tensor) for name, tensor in tensors.items()}
-    for name, tensor in others.items():
-        named.setdefault(id(tensor), (prefix + name, tensor))
-    return dict(named.values())
+    """`owned`, and once each of the dense `others` that is not among them."""
+    known = set(map(id, owned.values()))
+    new = {id(t): t for t in others if id(t) not in known and t.layout == torch.strided}
+    numbered = enumerate(new.values(), len(owned))
+    return {**owned, **{f"{CAPTURED}{index}": tensor for index, tensor in numbered}}
+
+
+def _once_each(named: Sequence[tuple[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    first: dict[int, tuple[str, torch.Tensor]] = {}
+    for name, tensor in named:
+        first.setdefault(id(tensor), (name, tensor))
+    return dict(first.values())
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Layout:
         sharding: Communicator | None = None,
     ) -> None:
         used = joint.used()
-        written = {*joint.trained, *joint.mutated}
+        self.written = written = {*joint.trained, *joint.mutated}
         tensors = {
             n: t for n, t in joint.tensors.items() if t.numel() and (n in owned or n in used)
         }

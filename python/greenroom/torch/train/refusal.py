@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 
 from greenroom._core import UnsupportedError
-from greenroom.torch.specs import last_offset
+from greenroom.torch.specs import extent
 from greenroom.torch.values import is_native
 
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -23,6 +23,20 @@ class UnsupportedStepError(UnsupportedError):
 
 def global_hooks() -> list[dict[int, object]]:
     return [getattr(torch.nn.modules.module, f"_global{kind}") for kind in MODULE_HOOKS]
+
+
+def empty_hook_tables(modules: Iterable[torch.nn.Module]) -> list[dict[int, object]]:
+    """Where a hook would appear that check_modules has not seen."""
+    tables = (getattr(module, kind) for module in dict.fromkeys(modules) for kind in MODULE_HOOKS)
+    return [*global_hooks(), *(table for table in tables if not table)]
+
+
+def side_effects(effects: list[str]) -> UnsupportedStepError:
+    return UnsupportedStepError(
+        f"the step {', '.join(effects[:4])}: a Python side effect would happen only once, while "
+        "tracing. Keep state in a buffer, draw from PyTorch's generator, return values from "
+        "loss_fn, and fill a cache with one eager forward pass beforehand"
+    )
 
 
 def check_modules(modules: Mapping[str, torch.nn.Module]) -> None:
@@ -71,11 +85,6 @@ def check_tensor(label: str, tensor: torch.Tensor, device: torch.device) -> None
 
 def check_disjoint(tensors: Mapping[str, torch.Tensor], written: set[str]) -> None:
     """Each tensor becomes a variable of its own, so a write would no longer reach an alias."""
-
-    def extent(tensor: torch.Tensor) -> tuple[int, int]:
-        last = last_offset(tensor.shape, tensor.stride())
-        return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
-
     spans = sorted((*extent(tensor), name) for name, tensor in tensors.items() if tensor.numel())
     for index, (_, end, name) in enumerate(spans):
         for start, _, other in itertools.islice(spans, index + 1, None):

@@ -17,6 +17,7 @@ from greenroom.torch.train import batch, checkpoint, optimizers, refusal, replic
 from greenroom.torch.train.graph import build_graph
 from greenroom.torch.train.programs import Program, Programs
 from greenroom.torch.train.refusal import UnsupportedStepError
+from greenroom.torch.train.source import Source
 from greenroom.torch.train.updates import GradientOptions
 
 
@@ -31,14 +32,16 @@ class TrainStats:
     planned_slowdown: float  # What it expects recomputing and swapping to cost, as a ratio.
 
 
-def _run(program: Program, tensors: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+def _run(
+    session: _core.Session, program: Program, tensors: list[torch.Tensor], device: torch.device
+) -> list[torch.Tensor]:
     """The results are in PyTorch's memory, so that keeping them takes nothing from the budget."""
     inputs = [tensor.resolve_neg().contiguous() for tensor in tensors]
     if device.type == "cpu":
-        results = program.session.run_raw([tensor.data_ptr() for tensor in inputs])
+        results = session.run_raw([tensor.data_ptr() for tensor in inputs])
         return [torch.from_dlpack(result.capsule()).clone() for result in results]
     outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in program.results]
-    engines.run_into(program.session, inputs, outputs, device)
+    engines.run_into(session, inputs, outputs, device)
     return outputs
 
 
@@ -94,10 +97,10 @@ class TrainStep:
             raise ValueError("shard_optimizer and collective_timeout need a process_group")
         threads = torch.get_num_threads() if threads is None else threads
         self._optimizer = optimizer
+        # torch.compile's wrapper only prefixes the names.
+        self._source = Source(getattr(model, "_orig_mod", model), loss_fn, optimizer)
         self._programs = Programs(
-            getattr(model, "_orig_mod", model),  # torch.compile's wrapper only prefixes the names.
-            loss_fn,
-            optimizer,
+            self._source,
             GradientOptions(accumulate, clip_grad_norm, clip_grad_value),
             functools.partial(
                 _core.Engine,
@@ -109,9 +112,9 @@ class TrainStep:
             cache_size,
         )
         if process_group is not None:
-            ranks = distributed.connect(process_group, self._programs.device(), collective_timeout)
+            ranks = distributed.connect(process_group, self._source.device(), collective_timeout)
             if ranks.ranks > 1:
-                replicas.start_alike(ranks, self._programs.owned_tensors(), optimizer)
+                replicas.start_alike(ranks, self._source.owned_tensors(), optimizer)
                 self._programs.ranks, self._programs.shard_optimizer = ranks, shard_optimizer
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -120,11 +123,10 @@ class TrainStep:
             raise UnsupportedStepError("a step trains, so it cannot run under no_grad")
         call, tensors = self._read(arguments, keywords)
         program = self._programs.prepare(call)
+        session = self._programs.session_of(program)
         try:
-            outputs = _run(program, tensors, self._programs.family.device)
-        except KeyboardInterrupt as error:
-            error.add_note("The step was cut short, and may have updated some of the weights.")
-            raise
+            with program.binding.borrowing():
+                outputs = _run(session, program, tensors, self._programs.family.device)
         finally:
             # Autograd must know that what an earlier eager forward pass saved is out of date.
             torch._C._increment_version(program.written)
@@ -140,7 +142,7 @@ class TrainStep:
         programs = self._programs.family.programs
         if not programs:
             return TrainStats(0, 0, (), 0, 0, 0, 1.0)
-        stats = programs[0].session.stats()
+        stats = self._latest().stats()
         ops = tuple(sorted({op for program in programs for op in program.fallback_ops}))
         return TrainStats(
             stats.peak_bytes,
@@ -154,11 +156,11 @@ class TrainStep:
 
     def describe(self) -> str:
         """The kernels and the memory plan of the graph that was used last, for people."""
-        return self._latest().session.describe()
+        return self._latest().describe()
 
     def trace_json(self) -> str:
         """That graph's runs in Chrome's trace format. Needs `record_trace=True`."""
-        return self._latest().session.trace_json()
+        return self._latest().trace_json()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the step for the usual batch shape, with the present weights, state and rates.
@@ -172,7 +174,7 @@ class TrainStep:
                 f"a saved step cannot call PyTorch, which runs {', '.join(program.fallback_ops)}"
             )
         layout, options = program.layout, self._programs.options
-        values = {name: program.binding.view(name).cpu() for name in layout.types}
+        values = {name: value.cpu() for name, value in program.binding.values().items()}
         if (ranks := self._programs.ranks) is not None and layout.shards:
             wholes = {name: shard.whole for name, shard in layout.shards.items()}
             values |= replicas.gather(ranks, {name: values[name] for name in wholes}, wholes)
@@ -190,14 +192,14 @@ class TrainStep:
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Loads the runner's checkpoint of a saved step into the model and the optimizer."""
-        sums = checkpoint.load_checkpoint(path, self._programs.owned_tensors(), self._optimizer)
+        sums = checkpoint.load_checkpoint(path, self._source.owned_tensors(), self._optimizer)
         self._programs.accumulated.clear()
         self._programs.accumulated.update(sums)
 
-    def _latest(self) -> Program:
+    def _latest(self) -> _core.Session:
         if not self._programs.family.programs:
             raise RuntimeError("there is no graph yet; call step(x, y) or step.compile(x, y) first")
-        return self._programs.family.programs[0]
+        return self._programs.session_of(self._programs.family.programs[0])
 
     def _read(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -205,7 +207,7 @@ class TrainStep:
         tensors: list[torch.Tensor] = []
         positional = tuple([batch.flatten(argument, tensors) for argument in arguments])
         call = batch.Call(positional, batch.flatten(keywords, tensors))
-        device = self._programs.device()
+        device = self._source.device()
         for index, tensor in enumerate(tensors):
             fault = refusal.fault_of(tensor, device)
             if fault or tensor.requires_grad:

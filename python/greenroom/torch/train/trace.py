@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,23 @@ import torch
 from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree
 from torch.utils.checkpoint import CheckpointFunction
 
 from greenroom.torch import lowering
-from greenroom.torch.train import batch
-from greenroom.torch.train.python_state import PythonState
+from greenroom.torch.train import batch, refusal
 from greenroom.torch.train.refusal import UnsupportedStepError, check_tensor
+from greenroom.torch.train.side_effects import Snapshot
+from greenroom.torch.train.substitution import Substitution, swapped, user_line
 
+CAPTURED = "greenroom.captured."  # Before the number of a tensor that is outside the model.
+
+_TRACING_CODE = (
+    "_dynamo",
+    "_functorch",
+    "_higher_order_ops",
+    "_subclasses/functional_tensor.py",
+    "fx",
+)
 _READS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 
 
@@ -44,102 +53,29 @@ class Joint:
         read = {name for name, node in zip(self.tensors, placeholders, strict=False) if node.users}
         return read | {*self.trained, *self.mutated}
 
+    def is_same(self, other: Joint) -> bool:
+        """Whether both compute the same from the same tensors."""
 
-class _Substitution(torch.overrides.TorchFunctionMode):
-    """Hands each op the stand-ins of the real tensors that the code holds in other places."""
+        def outline(joint: Joint) -> tuple[Any, ...]:
+            tensors = {name: id(tensor) for name, tensor in joint.tensors.items()}
+            return joint.module.code, tensors, joint.result, joint.trained, joint.mutated
 
-    def __init__(
-        self, stand_ins: dict[int, torch.Tensor], unknown: dict[int, torch.Tensor]
-    ) -> None:
-        super().__init__()
-        self._stand_ins = stand_ins
-        self._unknown = unknown
-        self._last_draw: torch.Tensor | None = None
+        def described(joint: Joint) -> list[Any]:
+            graph = joint.module.graph
+            held = (getattr(joint.module, n.target) for n in graph.find_nodes(op="get_attr"))
+            inputs = (node.meta["val"] for node in graph.find_nodes(op="placeholder"))
+            return [*map(_contents, held), *((t.dtype, t.shape, t.stride()) for t in inputs)]
 
-    def _substitute(self, tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) in self._stand_ins:
-            return self._stand_ins[id(tensor)]
-        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and not torch._is_functional_tensor(
-            tensor
-        ):
-            self._unknown[id(tensor)] = tensor
-        return tensor
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in ("register_hook", "backward", "numpy") or func == torch.Tensor.data.__set__:
-            what = "an assignment to .data" if name == "__set__" else f"Tensor.{name}()"
-            place = _user_line(traceback.extract_stack())
-            raise UnsupportedStepError(f"{what} cannot be part of a graph{place}")
-        # LayerDrop asks `torch.rand([]) < rate`, which is no branch at the usual rate of 0.
-        if name == "lt" and args[0] is self._last_draw and _is_zero(args[1]):
-            return torch.tensor(False)
-        # nn.Transformer looks at its mask only to pick a faster kernel, and applies it either way.
-        if name == "item" and _called_from("_detect_is_causal_mask"):
-            return False
-        args, kwargs = _pytree.tree_map_only(torch.Tensor, self._substitute, (args, kwargs or {}))
-        # torch.utils.checkpoint would run the code again during the backward pass, beyond this
-        # mode's reach. Keeping the tensors turns it off, and leaves recomputing to the budget.
-        checkpointed = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
-        keep = torch.autograd.graph.saved_tensors_hooks(_itself, _itself)
-        with keep if checkpointed else contextlib.nullcontext():
-            result = func(*args, **kwargs)
-        if func is torch.rand and result.dim() == 0:
-            self._last_draw = result
-        return result
+        return outline(self) == outline(other) and described(self) == described(other)
 
 
-def _is_zero(value: Any) -> bool:
-    return isinstance(value, int | float) and value == 0
-
-
-def _called_from(function: str) -> bool:
-    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(None))
-
-
-def _itself(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor
-
-
-def _user_line(frames: traceback.StackSummary) -> str:
-    internal = (Path(torch.__file__).parent, Path(__file__).parent.parent)
-    for frame in reversed(frames):
-        path = Path(frame.filename)
-        if path.name == "batch.py" and path.parent == Path(__file__).parent:
-            break
-        if not any(path.is_relative_to(folder) for folder in internal):
-            return f" ({frame.filename}:{frame.lineno}: {frame.line})"
-    return ""
-
-
-@contextlib.contextmanager
-def _swapped(
-    state: PythonState, stand_ins: dict[int, torch.Tensor]
-) -> Iterator[dict[int, torch.Tensor]]:
-    """Puts the stand-ins into the modules. What it yields ends with those that code replaced."""
-    places = [
-        (label, table, key, tensor)
-        for label, module in state.modules.items()
-        for table in (module._parameters, module._buffers)
-        for key, tensor in table.items()
-        if id(tensor) in stand_ins
-    ]
-    replaced: dict[int, torch.Tensor] = {}
-    try:
-        for _, table, key, tensor in places:
-            table[key] = stand_ins[id(tensor)]
-        yield replaced
-        for label, table, key, tensor in places:
-            new = table.get(key)
-            if new is None or (new.shape, new.dtype) != (tensor.shape, tensor.dtype):
-                raise UnsupportedStepError(f"the step changes the shape or type of {label}.{key}")
-            if new is not stand_ins[id(tensor)]:
-                replaced[id(tensor)] = new
-    finally:
-        for _, table, key, tensor in places:
-            table[key] = tensor
+def _contents(constant: Any) -> Any:
+    if isinstance(constant, torch.Generator):
+        return constant._cdata
+    if not isinstance(constant, torch.Tensor):
+        return constant.code if isinstance(constant, torch.fx.GraphModule) else id(constant)
+    elements = constant.cpu().resolve_conj().resolve_neg().contiguous().flatten()
+    return constant.dtype, constant.shape, elements.view(torch.uint8).numpy().tobytes()
 
 
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -172,50 +108,96 @@ def _gradients(
 
 
 def _replace_constants(module: torch.fx.GraphModule, tensors: dict[str, torch.Tensor]) -> None:
-    """A real tensor that a custom backward function reads was traced as a constant."""
+    """A real tensor that a custom backward function reads was traced as a constant.
+
+    The other constants become copies, since they may share the memory of a NumPy array.
+    """
     placeholders = module.graph.find_nodes(op="placeholder")
     by_tensor = dict(zip(map(id, tensors.values()), placeholders, strict=False))
     for node in module.graph.find_nodes(op="get_attr"):
-        if placeholder := by_tensor.get(id(getattr(module, node.target, None))):
+        held = getattr(module, node.target, None)
+        if placeholder := by_tensor.get(id(held)):
             node.replace_all_uses_with(placeholder)
+        elif isinstance(held, torch.Tensor) and not fake_tensor.is_fake(held):
+            setattr(module, node.target, held.detach().clone())
+
+
+def _is_of_tracing(error: Exception) -> bool:
+    """Whether PyTorch's tracing raised it, and not an op or the user's own code."""
+    place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    root = Path(torch.__file__).parent
+    return any(place.is_relative_to(root / part) for part in _TRACING_CODE)
+
+
+@contextlib.contextmanager
+def _as_if_compiling() -> Iterator[None]:
+    """Libraries then leave out their checks of data. A part that is itself compiled runs plainly."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(torch._dynamo.config.patch(error_on_nested_fx_trace=False))
+        if hasattr(torch.compiler, "_compile_session_context"):
+            stack.enter_context(torch.compiler._compile_session_context())
+        else:  # Before PyTorch 2.13.
+            was = torch.compiler._is_compiling_flag
+            stack.callback(setattr, torch.compiler, "_is_compiling_flag", was)
+            torch.compiler._is_compiling_flag = True
+        yield
 
 
 class Tracer:
-    """`compute_loss` takes an iterator over the batch's tensors."""
+    """`compute_loss` takes an iterator over the batch's tensors.
+
+    `modules` are those that it may call, and `watched` the objects that it must not change.
+    """
 
     def __init__(
         self,
         compute_loss: Callable[[Iterator[torch.Tensor]], Any],
         inputs: Sequence[batch.TensorForm],
-        state: PythonState,
+        modules: Mapping[str, torch.nn.Module],
+        watched: Mapping[str, Any],
         device: torch.device,
     ) -> None:
         self._compute_loss = compute_loss
         self._inputs = inputs
-        self._state = state
+        self._modules = modules
+        self._watched = watched
         self._device = device
         self._unknown: dict[int, torch.Tensor] = {}
 
     def trace(self, tensors: dict[str, torch.Tensor], optimized: set[str]) -> Joint:
         """`tensors` are those known to be within reach; any others are found on the way."""
+        before = Snapshot({**self._modules, **self._watched})
         try:
+            self._unknown = {}
             joint = self._attempt(tensors, optimized)
             if self._unknown:
-                found = {f"greenroom.captured.{i}": t for i, t in enumerate(self._unknown.values())}
-                joint = self._attempt(tensors | found, optimized)
-        except _READS_DATA as error:
-            place = _user_line(traceback.extract_tb(error.__traceback__))
-            raise UnsupportedStepError(
-                f"data-dependent control flow or shape: {error.func} needs a tensor's values{place}"
-            ) from error
+                numbered = enumerate(self._unknown.values(), len(tensors))
+                joint = self._attempt(
+                    tensors | {f"{CAPTURED}{i}": t for i, t in numbered}, optimized
+                )
+        except Exception as error:
+            place = user_line(traceback.extract_tb(error.__traceback__))
+            if isinstance(error, _READS_DATA):
+                raise UnsupportedStepError(
+                    f"data-dependent control flow or shape: {error.func} needs a tensor's "
+                    f"values{place}"
+                ) from error
+            if "_linalg_check_errors" in str(error):
+                raise UnsupportedStepError(
+                    f"torch.linalg's check of its result cannot be part of a graph{place}; use "
+                    "the function's form that ends in _ex, such as torch.linalg.inv_ex"
+                ) from error
+            if _is_of_tracing(error):
+                cause = str(error).partition("\n")[0] or type(error).__name__
+                raise UnsupportedStepError(
+                    f"PyTorch cannot trace the step{place}: {cause}"
+                ) from error
+            raise
         finally:
-            effects = self._state.undo_side_effects()
+            effects = before.undo()
         if effects:
-            raise UnsupportedStepError(
-                f"the step {', '.join(effects[:4])}: a Python side effect would happen only once, "
-                "while tracing. Keep state in a buffer, draw from PyTorch's generator, return "
-                "values from loss_fn, and fill a cache with one eager forward pass beforehand"
-            )
+            raise refusal.side_effects(effects)
         _replace_constants(joint.module, joint.tensors)
         lowering.rewrite(joint.module)
         for name in joint.used():
@@ -229,8 +211,8 @@ class Tracer:
             wrapped = [FunctionalTensor.to_functional(fake) for fake in fakes]
             named = dict(zip(tensors, wrapped, strict=False))
             stand_ins = {id(tensors[name]): stand_in for name, stand_in in named.items()}
-            with _swapped(self._state, stand_ins) as replaced:
-                with _Substitution(stand_ins, self._unknown):
+            with swapped(self._modules, stand_ins) as replaced:
+                with Substitution(stand_ins, self._unknown):
                     result = self._compute_loss(iter(wrapped[len(named) :]))
                 loss = result[0] if isinstance(result, tuple) and result else result
                 weights = {
@@ -267,7 +249,7 @@ class Tracer:
         kind = self._device.type
         with (
             lowering.tracing(),
-            torch.compiler._compile_session_context(),
+            _as_if_compiling(),
             # The cache of cast weights must not hand a fake tensor to later eager code.
             torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False),
             torch.autograd.set_multithreading_enabled(False),
@@ -276,10 +258,7 @@ class Tracer:
             mode,
             FunctionalTensorMode(),
         ):
-            seed = torch.default_generator.seed()  # `tracing` puts the generator back.
             module = make_fx(joint, lowering.decomposition_table())(*fakes)
-            if torch.initial_seed() != seed:
-                raise UnsupportedStepError("the step calls torch.manual_seed, a Python side effect")
         return Joint(module, tensors, **found)
 
 

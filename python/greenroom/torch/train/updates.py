@@ -70,7 +70,7 @@ class Rates:
 class Updates:
     """Adds the updates to the graph of `loss`. `variables` holds each variable's latest value.
 
-    Every update waits for the loss, so that a bad batch fails the step before anything has changed.
+    Every update waits for the loss, so that Ctrl-C ends the forward pass at once.
     """
 
     def __init__(self, layout: names.Layout, variables: dict[str, Value], loss: Value) -> None:
@@ -107,7 +107,7 @@ class Updates:
         for index, each in enumerate(self._layout.optimized):
             if each.name in sums:
                 self._emit.name = f"update {each.name}"
-                self._update(each, sums[each.name], rates.row(index, each.weight.dtype))
+                self._update(each, sums[each.name], rates.row(index, each.weight.dtype), rates.due)
 
         self._emit.name = "count steps"
         counted = self._emit.constant(
@@ -124,7 +124,9 @@ class Updates:
             gradients[name] = self._variables[names.ACCUMULATOR + name] + gradient
             self.assign(names.ACCUMULATOR + name, due.select(0, gradients[name]))
 
-    def _update(self, each: names.Optimized, gradient: Value, rates: Value) -> None:
+    def _update(
+        self, each: names.Optimized, gradient: Value, rates: Value, due: Value | None
+    ) -> None:
         written = [each.name, *(names.state_variable(each.name, entry) for entry in each.entries)]
         variables = [self._variables[name] for name in written]
         if each.entries not in ((), AMSGRAD_MOMENTS):
@@ -138,19 +140,26 @@ class Updates:
         def rate(index: int) -> Value:
             return rates.slice(0, index, 1).reshape(())
 
+        def assign(index: int, value: Value) -> Value:
+            # Idle rates would not do: 0 times an infinite gradient is NaN.
+            new = value if due is None else due.select(value, variables[index])
+            return self.assign(written[index], new).widened()
+
         weight, *state = (variable.widened() for variable in variables)
-        g = gradient.widened() * rate(AdamRate.GRADIENT_SCALE) + weight * rate(AdamRate.PENALTY)
+        penalty = rate(AdamRate.PENALTY)
+        decay = penalty.equals(0).select(0, weight * penalty)
+        g = gradient.widened() * rate(AdamRate.GRADIENT_SCALE) + decay
         if not state:
-            self.assign(each.name, weight - g * rate(MomentumRate.GRADIENT_STEP))
+            assign(0, weight - g * rate(MomentumRate.GRADIENT_STEP))
             return
         mean, square, largest = state
-        mean = self.assign(written[1], mean + (g - mean) * rate(AdamRate.MEAN_GAIN)).widened()
-        square = square * rate(AdamRate.SQUARE_DECAY) + g * g * rate(AdamRate.SQUARE_GAIN)
-        square = self.assign(written[2], square).widened()
-        root = self.assign(written[3], largest.map("Max", square)).widened().map("Sqrt")
+        mean = assign(1, mean + (g - mean) * rate(AdamRate.MEAN_GAIN))
+        square = assign(
+            2, square * rate(AdamRate.SQUARE_DECAY) + g * rate(AdamRate.SQUARE_GAIN) * g
+        )
+        root = assign(3, largest.map("Max", square)).map("Sqrt")
         change = mean / (root / rate(AdamRate.CORRECTION) + rate(AdamRate.EPSILON))
-        decayed = weight * rate(AdamRate.WEIGHT_DECAY)
-        self.assign(each.name, decayed - change * rate(AdamRate.STEP_SIZE))
+        assign(0, weight * rate(AdamRate.WEIGHT_DECAY) - change * rate(AdamRate.STEP_SIZE))
 
 
 def _clip_factor(sums: list[Value], limit: float, batches: int) -> Value:

@@ -1,0 +1,75 @@
+"""Runs a graph eagerly on the calls in which PyTorch's functional trace of it would lose a write.
+
+That trace takes inputs to be as separate as they were in the first call, and sees nothing of an
+input's memory but its elements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from greenroom.torch.fallback import warn_about
+from greenroom.torch.specs import extent
+
+
+class Writes:
+    """Which inputs one of Dynamo's graphs writes to."""
+
+    def __init__(self, module: GraphModule) -> None:
+        traced = [
+            node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")
+        ]
+        self._tensors = [
+            place
+            for place, value in enumerate(traced)
+            if isinstance(value, torch.Tensor)
+            and value.layout == torch.strided
+            and not value.is_nested
+        ]
+        self._written = [p for p in self._tensors if traced[p].is_inference() or traced[p]._version]
+        self._addresses_memory = any(
+            "as_strided" in str(node.target)
+            for node in module.graph.nodes
+            if node.op != "placeholder"
+        )
+
+    def may_be_lost(self, inputs: Sequence[Any]) -> bool:
+        if not self._written:
+            return False
+        written = {place: inputs[place] for place in self._written}
+        if self._addresses_memory and any(
+            tensor.nbytes != tensor.untyped_storage().nbytes() for tensor in written.values()
+        ):
+            return True
+        by_storage: dict[int, list[int]] = {}
+        for place in self._tensors:
+            by_storage.setdefault(inputs[place].untyped_storage()._cdata, []).append(place)
+        return any(
+            _overlap(inputs[place], inputs[other])
+            for places in by_storage.values()
+            if places[1:]
+            for place in written.keys() & places
+            for other in places
+            if other != place
+        )
+
+    def guarded(self, compiled: Callable[..., Any], module: GraphModule) -> Callable[..., Any]:
+        def run(*inputs: Any) -> Any:
+            return (eagerly(module) if self.may_be_lost(inputs) else compiled)(*inputs)
+
+        return run if self._written else compiled
+
+
+def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+    (a_start, a_end), (b_start, b_end) = extent(a), extent(b)
+    return max(a_start, b_start) < min(a_end, b_end)
+
+
+def eagerly(module: GraphModule) -> Callable[..., Any]:
+    warn_about(["a graph that writes to overlapping or partial views of its inputs"])
+    forward: Callable[..., Any] = module.forward
+    return forward

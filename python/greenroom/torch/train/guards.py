@@ -1,0 +1,178 @@
+"""Tells when a trace is stale, by the guards that Dynamo builds for the same code."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import logging
+import operator
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo import convert_frame
+from torch._dynamo.guards import _get_closure_vars
+from torch._dynamo.source import NumpyTensorSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.utils import dynamo_timed, get_metrics_context
+from torch._guards import CompileContext, compile_context
+
+from greenroom.torch.train import batch, refusal
+
+_LOG_METHODS = ("debug", "info", "warning", "error")
+# Every number is a constant of the graph, as it is to our own trace, and so has a guard.
+_SETTINGS = {
+    "specialize_int": True,
+    "specialize_float": True,
+    "assume_static_by_default": True,
+    "automatic_dynamic_shapes": False,
+    "allow_rnn": True,
+    "capture_scalar_outputs": False,
+    "capture_dynamic_output_shape_ops": False,
+    "reorderable_logging_functions": {
+        print,
+        warnings.warn,
+        *(getattr(logging, name) for name in _LOG_METHODS),
+    },
+    "ignore_logging_functions": {getattr(logging.Logger, name) for name in _LOG_METHODS},
+}
+
+
+class NotFollowed(Exception):
+    """Dynamo cannot read the code as one graph, so nothing says when a trace of it is stale."""
+
+    def summary(self) -> str:
+        """Dynamo's headline, and the user's line if it names one."""
+        lines = str(self).strip().splitlines()
+        places = [line.strip() for line in lines if line.lstrip().startswith('File "')]
+        return ", ".join([*lines[:1], *places[-1:]])
+
+
+class _WithoutIdleBranches(torch.overrides.TorchFunctionMode):
+    """Settles the two branches on data that our own trace settles; see trace.py."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.Tensor.all and len(args) == 1 and not kwargs:
+            return False
+        is_less = func is torch.Tensor.lt or func is torch.Tensor.__lt__
+        if is_less and args[0].dim() == 0 and isinstance(args[1], (int, float)) and args[1] == 0:
+            return False
+        return func(*args, **(kwargs or {}))
+
+
+def _step(model: Any, loss_fn: Any, call: batch.Call, spreads: bool, inputs: Any) -> Any:
+    """What Dynamo reads. It makes its own batch, so that no guard concerns a real one."""
+    tensors = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype, device in inputs]
+    return call.loss(model, loss_fn, spreads, iter(tensors))
+
+
+class Guards:
+    """The conditions on Python values under which a step's code does what it does now.
+
+    That code is the model's, the loss function's and that of their custom backward functions.
+    Dynamo reads it and runs none of it. Raises NotFollowed.
+    """
+
+    def __init__(
+        self, model: torch.nn.Module, loss_fn: Any, call: batch.Call, device: torch.device
+    ) -> None:
+        self._locals = {
+            "model": model,
+            "loss_fn": loss_fn,
+            "call": call,
+            "spreads": call.spreads(model),
+            "inputs": tuple((tuple(s), dtype, device) for s, dtype in call.inputs().values()),
+        }
+        try:
+            output = self._capture(contextlib.nullcontext())
+        except NotFollowed as error:
+            if "ata-dependent" not in str(error):
+                raise
+            output = self._capture(_WithoutIdleBranches())
+        if output.random_calls:
+            raise refusal.side_effects(["draws from random"])
+
+        # The guards hold for any tensor of the same type, and for any contents of an array.
+        arrays = [s.base for s in self._sources if isinstance(s, NumpyTensorSource)]
+        self._read_arrays = self._reader(output, arrays)
+        self._contents = [array.tobytes() for array in self._read_arrays()]
+        tensors = [s for s in self._sources if not isinstance(s, NumpyTensorSource)]
+        self._read_tensors = self._reader(output, tensors)
+        self.tensors: tuple[torch.Tensor, ...] = self._read_tensors()
+        self._no_hooks = refusal.empty_hook_tables([*model.modules(), *self.modules])
+
+    def holds(self) -> bool:
+        """Runs on each step."""
+        return (
+            not any(self._no_hooks)
+            and self._check()
+            and all(map(operator.is_, self._read_tensors(), self.tensors))
+            and [array.tobytes() for array in self._read_arrays()] == self._contents
+        )
+
+    def first_change(self) -> str | None:
+        """A condition that no longer holds, for people."""
+        parts = self._manager.check_verbose(self._locals).verbose_code_parts
+        return parts[0].partition("  #")[0].strip() if parts else None
+
+    def _check(self) -> bool:
+        if self._manager.check(self._locals):
+            return True
+        # Dynamo counts a guard that raises as failed. So one that fails only once was interrupted.
+        if self._manager.check(self._locals):
+            raise KeyboardInterrupt
+        return False
+
+    def _capture(self, mode: Any) -> Any:
+        # Dynamo keeps notes on a code object, and adds names to its globals.
+        code, scope = _step.__code__.replace(), dict(globals())
+        try:
+            with (
+                torch._dynamo.config.patch(**_SETTINGS),
+                get_metrics_context(),
+                dynamo_timed("greenroom_guards"),
+                compile_context(CompileContext(convert_frame.get_compile_id({}))),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                with mode:
+                    traced = convert_frame.compile_frame(
+                        code,
+                        scope,
+                        self._locals,
+                        vars(builtins),
+                        (),
+                        compiler_fn=self._take_notes,
+                        one_graph=True,
+                        restart_reasons=set(),
+                    )
+                output = traced.tracer_output.output_graph
+                output.torch_function_mode_stack = (
+                    torch.overrides._get_current_function_mode_stack()
+                )
+                self._manager = traced.build_guards(code).guard_manager
+        except Exception as error:
+            raise NotFollowed(str(error)) from None
+        return output
+
+    def _take_notes(self, graph: Any, _: Any) -> Any:
+        """Dynamo calls it as its back end, and forgets what it has read soon after."""
+        output = InstructionTranslator.current_tx().output
+        self._sources = [argument.source for argument in output.graphargs if argument.is_tensor]
+        effects = output.side_effects
+        reached = [(effects.id_to_variable.get(id(each)), each) for each in effects.keepalive]
+        reached = [(variable, each) for variable, each in reached if variable and variable.source]
+        self.modules = [each for _, each in reached if isinstance(each, torch.nn.Module)]
+        # The objects that the code would change, by the expressions that reach them.
+        self.changed = {v.source.name: each for v, each in reached if effects.is_modified(v)}
+        return graph
+
+    def _reader(self, output: Any, sources: Sequence[Any]) -> Callable[[], tuple[Any, ...]]:
+        """One function for all, since a model has hundreds. Dynamo wrote the expressions."""
+        scope = {**_get_closure_vars(), "L": self._locals, "G": output.global_scope}
+        expressions = "".join(f"{source.name}, " for source in sources)
+        reader: types.FunctionType = eval(f"lambda: ({expressions})", scope)
+        return reader

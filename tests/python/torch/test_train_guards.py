@@ -1,0 +1,174 @@
+"""A step follows whatever Python value its code reads, or refuses the code by name."""
+
+import copy
+import functools
+import os
+import types
+
+import numpy as np
+import pytest
+import torch
+from greenroom.torch import TrainStep, UnsupportedStepError
+from torch import nn
+from train_pair import Pair, adamw, assert_same_bits, batch, momentum, small_net
+
+mse = nn.functional.mse_loss
+
+
+def followed(loss_fn, change):
+    pair = Pair(None, momentum, loss_fn)
+    pair.train(2)
+    compilations = pair.step.stats().compilations
+    change()
+    pair.train(2)
+    assert compilations == 1
+
+
+def holder(value):
+    return types.SimpleNamespace(inner=types.SimpleNamespace(value=value))
+
+
+def with_class_attribute():
+    class Schedule:
+        gain = 1.0
+
+        @property
+        def now(self):
+            return self.gain
+
+    return Schedule()
+
+
+# What holds the value, how the code reads it, and how it changes.
+VALUES = {
+    "array": (lambda: np.ones(3, "f"), lambda a: torch.from_numpy(a), lambda a: a.fill(3)),
+    "array element": (lambda: np.ones(3), lambda a: float(a[1]), lambda a: a.fill(3)),
+    "long list": (lambda: [1.0] * 5000, lambda x: x[4000], lambda x: x.__setitem__(4000, 3.0)),
+    "large dict": (
+        lambda: dict.fromkeys(range(2000), 1),
+        lambda d: d[7],
+        lambda d: d.update({7: 3}),
+    ),
+    "computed name": (
+        lambda: holder(1.0),
+        lambda h: getattr(h.inner, "VALUE".lower()),
+        lambda h: setattr(h.inner, "value", 3.0),
+    ),
+    "class attribute": (
+        with_class_attribute,
+        lambda s: s.now,
+        lambda s: setattr(type(s), "gain", 3.0),
+    ),
+    "partial": (
+        lambda: functools.partial(lambda k: k, k=1.0),
+        lambda f: f(),
+        lambda f: f.keywords.update(k=3.0),
+    ),
+    "default": (
+        lambda: lambda k=1.0: k,
+        lambda f: f(),
+        lambda f: setattr(f, "__defaults__", (3.0,)),
+    ),
+    "other tensor": (
+        lambda: holder(torch.ones(())),
+        lambda h: h.inner.value,
+        lambda h: setattr(h.inner, "value", torch.full((), 3.0)),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:TrainStep traces")
+@pytest.mark.parametrize("name", VALUES)
+@pytest.mark.parametrize("in_backward", [False, True])
+def test_a_value_is_followed(name, in_backward):
+    make, read, change = VALUES[name]
+    value = make()
+
+    class Scaled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient * read(value)
+
+    def loss_fn(output, y):
+        return mse(Scaled.apply(output) if in_backward else output * read(value), y)
+
+    followed(loss_fn, lambda: change(value))
+
+
+@pytest.mark.filterwarnings("ignore:TrainStep traces")
+def test_the_environment_is_followed(monkeypatch):
+    monkeypatch.setenv("GAIN", "1")
+    followed(
+        lambda out, y: mse(out, y) * float(os.environ["GAIN"]),
+        lambda: monkeypatch.setenv("GAIN", "3"),
+    )
+
+
+def test_code_that_dynamo_cannot_read_is_traced_on_each_step_with_a_warning(tmp_path):
+    (tmp_path / "gain").write_text("1")
+    with pytest.warns(RuntimeWarning, match="again on every step"):
+        followed(
+            lambda out, y: mse(out, y) * float((tmp_path / "gain").read_text()),
+            lambda: (tmp_path / "gain").write_text("3"),
+        )
+
+
+def own_generator(output, y):
+    return mse(output, y + torch.rand(3, generator=torch.Generator().manual_seed(1)))
+
+
+def forked_generator(output, y):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(1)
+        return mse(output, y + torch.rand(3))
+
+
+@pytest.mark.parametrize("loss_fn", [own_generator, forked_generator])
+def test_a_loss_that_seeds_its_draws_is_refused(loss_fn):
+    model = small_net()
+    with pytest.raises(UnsupportedStepError, match="generator"):
+        TrainStep(model, loss_fn, adamw(model))(*batch(0))
+
+
+@pytest.mark.filterwarnings("ignore::greenroom.torch.FallbackWarning")
+def test_pytorchs_own_draws_resume_with_the_optimizers_state():
+    model = small_net()
+    optimizer = adamw(model)
+    step = TrainStep(
+        model, lambda out, y: (mse(out, y), torch.randperm(50), torch.randint(99, (9,))), optimizer
+    )
+    first = step(*batch(0))[1:]
+    saved = copy.deepcopy(optimizer.state_dict())
+    second = step(*batch(0))[1:]
+    optimizer.load_state_dict(saved)
+    assert_same_bits(step(*batch(0))[1:], second)
+    assert not any(map(torch.equal, first, second))
+
+
+@pytest.mark.filterwarnings("ignore::greenroom.torch.FallbackWarning")
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: torch.linalg.inv_ex(a)[0],
+        lambda a: torch.linalg.cholesky_ex(a)[0],
+        torch.vmap(torch.cos),
+    ],
+)
+def test_ordinary_pytorch_trains(function):
+    Pair(None, momentum, lambda out, y: function(out.T @ out + torch.eye(3)).mean()).train()
+
+
+def test_an_op_that_checks_its_result_is_refused_by_name():
+    with pytest.raises(UnsupportedStepError, match=r"test_train_guards.py:\d+.*inv_ex"):
+        Pair(None, momentum, lambda out, y: (out.T @ out).inverse().sum()).train()
+
+
+def test_a_part_that_is_itself_compiled_trains():
+    pair = Pair()
+    pair.model[0].compile(backend="eager")
+    pair.model(batch(0)[0])
+    pair.train()
