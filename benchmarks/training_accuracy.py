@@ -1,19 +1,16 @@
 """Compares TrainStep's gradients and losses with eager PyTorch's, for tests and benchmarks."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from greenroom.torch import TrainStep
+from torch.nn import functional
 from torch.utils._pytree import tree_map_only
-from training_workloads import TrainingWorkload
 
 TOLERANCE = 1e-4
-# Where float32 rounding alone exceeds the tolerance, two correct results differ from the exact one
-# by amounts of the same order, but not by the same amount.
-ROUNDING_MARGIN = 3
-ROUNDING_AT_ZERO = 2e-5  # In standard deviations of a ReLU's input.
+ROUNDING_AT_A_KINK = 2e-5  # In standard deviations of the op's input.
 
 Step = Callable[[Any, Any], torch.Tensor]
 LossFunction = Callable[[Any, Any], torch.Tensor]
@@ -46,131 +43,105 @@ def _doubled(batch: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda t: t.double() if t.is_floating_point() else t, batch)
 
 
-def velocities(model: torch.nn.Module, optimizer: torch.optim.SGD) -> dict[str, torch.Tensor]:
-    """After one step with momentum, these are the gradients."""
-    return {
-        name: optimizer.state[weight]["momentum_buffer"].to(torch.float64, copy=True)
-        for name, weight in model.named_parameters()
-        if weight in optimizer.state
-    }
+def _max_pool_at(x: torch.Tensor, recorded: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    kwargs.pop("return_indices", None)
+    _, places = functional.max_pool2d_with_indices(recorded, *args, **kwargs)
+    return x.flatten(2).gather(2, places.flatten(2)).view_as(places)
 
 
-def gradients(
-    model: torch.nn.Module, loss_fn: LossFunction, batch: Any, make_step: Callable[..., Step]
-) -> dict[str, torch.Tensor]:
-    """Leaves `model` alone."""
-    model = copy.deepcopy(model)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0, momentum=0.9)
-    make_step(model, loss_fn, optimizer)(*batch)
-    return velocities(model, optimizer)
-
-
-def gradient_error(
-    model: torch.nn.Module,
-    loss_fn: LossFunction,
-    batch: Any,
-    ours: dict[str, torch.Tensor] | None = None,
-) -> Error:
-    """The L2 error of the parameter that is nearest its limit, or furthest past it.
-
-    It is taken against eager's gradient, and against the float64 one where that fails.
-    """
-    ours = ours or gradients(model, loss_fn, batch, TrainStep)
-    eager = gradients(model, loss_fn, batch, eager_step)
-    if ours.keys() != eager.keys():
-        raise ValueError(f"only one side has a gradient for {sorted(ours.keys() ^ eager.keys())}")
-    largest = max(float(gradient.norm()) for gradient in eager.values())
-    if not largest > 1e-6:
-        raise ValueError("the reference gradients vanish, so they would prove nothing")
-
-    exact: dict[str, torch.Tensor] = {}
-    errors = []
-    for name, gradient in ours.items():
-        value, limit = float((gradient - eager[name]).norm() / eager[name].norm()), TOLERANCE
-        if not value <= limit:
-            exact = exact or gradients(
-                copy.deepcopy(model).double(), loss_fn, _doubled(batch), eager_step
-            )
-            # A bias before a normalisation has a gradient of exactly 0, and only rounding to show.
-            scale = float(exact[name].norm())
-            scale = scale if scale > 1e-9 * largest else largest
-            value = float((gradient - exact[name]).norm().nan_to_num(torch.inf)) / scale
-            limit = max(limit, ROUNDING_MARGIN * float((eager[name] - exact[name]).norm()) / scale)
-        errors.append(Error(value, limit, name))
-    return max(errors, key=lambda error: error.value / error.limit)
-
-
-class _ReluSides(torch.overrides.TorchFunctionMode):
-    """Records which inputs of each ReLU are positive, or imposes the sides that are `given`."""
+class _Branches(torch.overrides.TorchFunctionMode):
+    """Records which branch each ReLU, ReLU6 and maximum pool takes, or imposes those `given`."""
 
     def __init__(self, given: list[torch.Tensor] | None) -> None:
         super().__init__()
         self.given = given
-        self.sides: list[torch.Tensor] = []
+        self.taken: list[torch.Tensor] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.nn.functional.relu:
-            return func(*args, **(kwargs or {}))
-        x = args[0]
-        self.sides.append(x > 0)
+        kwargs = kwargs or {}
+        pools = func is functional.max_pool2d
+        if not pools and func is not functional.relu and func is not functional.hardtanh:
+            return func(*args, **kwargs)
         if self.given is None:
-            return func(*args, **(kwargs or {}))
-        side = self.given[len(self.sides) - 1]
-        if (x[side != self.sides[-1]].abs() > ROUNDING_AT_ZERO * x.std()).any():
-            raise ValueError("a ReLU's input has another sign, and rounding cannot explain it")
-        return x * side
+            y = func(*args, **kwargs)
+            passes = (y > 0) if func is functional.relu else (y > 0) & (y < 6)
+            self.taken.append(args[0].detach().clone() if pools else passes)
+            return y
+        x, record = args[0], self.given[len(self.taken)]
+        self.taken.append(record)
+        own = func(x.detach().clone(), *args[1:], **kwargs)
+        level = 0 if func is functional.relu else 6.0 * (x > 3)
+        y = _max_pool_at(x, record, *args[1:], **kwargs) if pools else x.where(record, level)
+        if (y - own).abs().max() > ROUNDING_AT_A_KINK * x.std():
+            raise ValueError(f"{func.__name__} took a branch that rounding cannot explain")
+        return y
 
 
-class _WithSides(torch.nn.Module):
+class _WithBranches(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, given: list[torch.Tensor] | None = None) -> None:
         super().__init__()
         self.model = copy.deepcopy(model)
         self.given = given
 
     def forward(self, x: Any) -> tuple[Any, list[torch.Tensor]]:
-        with _ReluSides(self.given) as mode:
-            return self.model(x), mode.sides
+        with _Branches(self.given) as mode:
+            return self.model(x), mode.taken
 
 
-def same_branch_error(model: torch.nn.Module, loss_fn: LossFunction, batch: Any) -> Error:
-    """`gradient_error` where eager takes TrainStep's side of each ReLU.
+def _gradients(model: torch.nn.Module, optimizer: torch.optim.SGD) -> dict[str, torch.Tensor]:
+    """After one step with momentum, they are its velocities."""
+    return {
+        name: optimizer.state[weight]["momentum_buffer"].double()
+        for name, weight in model.named_parameters()
+        if weight in optimizer.state
+    }
 
-    Among millions of ReLU inputs a few round to the other side of 0. Each moves the gradients of
-    all earlier layers by about 1e-3, between eager's float32 and float64 just as well.
+
+def gradient_error(
+    model: torch.nn.Module, loss_fn: LossFunction, batch: Any, make_step: Any = TrainStep
+) -> Error:
+    """The largest relative L2 error of a parameter's gradient, against eager mode in float64.
+
+    Among millions of ReLU inputs a few round to the other side of 0, and each moves the gradients
+    of all earlier layers by about 1e-3. So the reference takes the branches that the step took.
     """
-    recorder = _WithSides(model)
+    recorder = _WithBranches(model)
     optimizer = torch.optim.SGD(recorder.parameters(), lr=0, momentum=0.9)
-    _, sides = TrainStep(recorder, lambda out, y: (loss_fn(out[0], y), out[1]), optimizer)(*batch)
-    ours = velocities(recorder, optimizer)
-    return gradient_error(_WithSides(model, sides), lambda out, y: loss_fn(out[0], y), batch, ours)
+    _, taken = make_step(recorder, lambda out, y: (loss_fn(out[0], y), out[1]), optimizer)(*batch)
+    ours = _gradients(recorder, optimizer)
+
+    wide, (x, y) = _WithBranches(model, taken).double(), _doubled(batch)
+    loss_fn(wide(x)[0], y).backward()
+    exact = {name: w.grad for name, w in wide.named_parameters() if w.grad is not None}
+    if ours.keys() != exact.keys():
+        raise ValueError(f"only one side has a gradient for {sorted(ours.keys() ^ exact.keys())}")
+    largest = max(float(gradient.norm()) for gradient in exact.values())
+    if not largest > 1e-6:
+        raise ValueError("the reference gradients vanish, so they would prove nothing")
+
+    def error_of(name: str) -> Error:
+        # A bias before a normalisation has a gradient of exactly 0, and only rounding to show.
+        scale = float(exact[name].norm())
+        scale = scale if scale > 1e-9 * largest else largest
+        distance = float((ours[name] - exact[name]).norm().nan_to_num(torch.inf))
+        return Error(distance / scale, TOLERANCE, name.removeprefix("model."))
+
+    return max(map(error_of, ours))
 
 
-def loss_curve(
-    workload: TrainingWorkload,
-    make_step: Callable[..., Step],
-    steps: int,
-    exact: bool = False,
-    first_batch: int = 0,
-) -> torch.Tensor:
-    """Trains a copy of the model on a new batch in each step."""
-    model = copy.deepcopy(workload.model)
-    model = model.double() if exact else model
-    optimizer = TrainingWorkload(model, workload.loss_fn, workload.draw).optimizer()
-    step = make_step(model, workload.loss_fn, optimizer)
-    batches = (workload.batch(first_batch + index) for index in range(steps))
-    return torch.stack([step(*(_doubled(b) if exact else b)) for b in batches]).double()
+def loss_error(
+    model: torch.nn.Module, loss_fn: LossFunction, step: Step, batches: Iterable[Any]
+) -> Error:
+    """Trains, and judges each loss against eager mode in float64 from the same weights.
 
-
-def loss_curve_error(workload: TrainingWorkload, steps: int = 50, first_batch: int = 0) -> Error:
-    """The largest relative difference of a loss, against float64 where eager's curve fails."""
-    ours, eager = (
-        loss_curve(workload, make, steps, False, first_batch) for make in (TrainStep, eager_step)
-    )
-    if not eager[-5:].mean() < eager[:5].mean():
-        raise ValueError("the reference loss does not fall, so the curve would prove nothing")
-    differences, limit = (ours / eager - 1).abs(), TOLERANCE
-    if not differences.max() <= limit:
-        exact = loss_curve(workload, eager_step, steps, True, first_batch)
-        differences = (ours / exact - 1).abs()
-        limit = max(limit, ROUNDING_MARGIN * float((eager / exact - 1).abs().max()))
-    return Error(float(differences.max()), limit, f"step {int(differences.argmax()) + 1}")
+    Two whole runs in float32 cannot be compared: one ReLU's branch sends them percents apart.
+    """
+    errors, wide = [], copy.deepcopy(model).double()
+    for number, batch in enumerate(batches, 1):
+        wide.load_state_dict(model.state_dict())
+        x, y = _doubled(batch)
+        with torch.no_grad():
+            exact = loss_fn(wide(x), y)
+        error = (step(*batch) / exact - 1).abs().nan_to_num(torch.inf)
+        errors.append(Error(float(error), TOLERANCE, f"step {number}"))
+    return max(errors)

@@ -1,6 +1,5 @@
 """The transformers with bfloat16 products, beside our own float32."""
 
-import math
 from collections.abc import Iterator
 
 from contenders import Race
@@ -11,6 +10,7 @@ from report.tables import Table
 from turns import median_ms, timer
 
 LEAST_SPEEDUP = 1.5
+MOST_ERROR = 2**-6  # Four of bfloat16's roundings.
 
 
 def measure(options: Options) -> Iterator[Table]:
@@ -32,6 +32,6 @@ def measure(options: Options) -> Iterator[Table]:
             *(f"{figure:,.2f}" for figure in (before, after, before / after)),
             f"{error:.1e}",
             f"{LEAST_SPEEDUP}x" if is_native else "none",
-            met=met if math.isfinite(error) else False,
+            met=met if error <= MOST_ERROR else False,
         )
     yield table

@@ -26,7 +26,7 @@ def measure(options: Options) -> Iterator[Table]:
     exports = exported(options.models or REFERENCE_MODELS, options)
     columns = (f"{engine}, {unit}" for unit in UNITS for engine in ENGINES)
     note = f"{version('onnxruntime')}."
-    table = Table.start("loading", "model", *columns, "below ONNX Runtime", note=note)
+    table = Table.start("loading", "model", *columns, note=note)
     for export in exports:
         for path in export.folder.iterdir():
             path.read_bytes()  # Every engine finds it in the page cache.
@@ -39,12 +39,6 @@ def measure(options: Options) -> Iterator[Table]:
             for unit in UNITS
             for name in ENGINES
         }
-        lower = [
-            name
-            for name in ENGINES
-            if all(medians[name, unit] < medians["ONNX Runtime", unit] for unit in UNITS)
-        ]
-        cells = (f"{figure:,.0f}" for figure in medians.values())
-        verdict = {0: "neither", 1: f"{''.join(lower)} alone", 2: "both"}[len(lower)]
-        table.add(export.label, *cells, verdict, met=bool(lower))
+        met = all(medians["Greenroom", unit] < medians["ONNX Runtime", unit] for unit in UNITS)
+        table.add(export.label, *(f"{figure:,.0f}" for figure in medians.values()), met=met)
     yield table

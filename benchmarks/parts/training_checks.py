@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 import training_accuracy
 import training_workloads
+from greenroom.torch import TrainStep
 from options import Options
 from programs import MIB
 from report.tables import Table
@@ -21,11 +22,11 @@ def accuracy(options: Options) -> Iterator[Table]:
     table = Table.start("accuracy", "relative error", "measured", "at most")
     for name in options.workloads:
         workload = training_workloads.build(name, options.reduced)
-        case = (workload.model, workload.loss_fn, workload.batch())
+        case = workload.model, workload.loss_fn
+        step, batches = TrainStep(*case, workload.optimizer()), map(workload.batch, range(50))
         errors = {
-            "gradients": training_accuracy.gradient_error(*case),
-            "gradients, same side of each ReLU": training_accuracy.same_branch_error(*case),
-            "50 losses": training_accuracy.loss_curve_error(workload),
+            "gradients": training_accuracy.gradient_error(*case, workload.batch()),
+            "50 losses": training_accuracy.loss_error(*case, step, batches),
         }
         for what, error in errors.items():
             table.add_limit(f"{name}, {what}", error.value, error.limit, "", error.where)

@@ -2,6 +2,7 @@
 
 import torch
 from greenroom.torch.backend import Compilers
+from greenroom.torch.compiled_graph import Settings
 from greenroom.torch.lowering import decomposition_table, tracing
 from op_by_op import OpByOp
 from torch._functorch.aot_autograd import aot_function
@@ -9,10 +10,12 @@ from torch.testing._comparison import default_tolerances
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+MOST_ROUNDINGS = 16
+
 
 def traced(function, tensors, dtype):
     """The back end without Dynamo, which would only add time."""
-    compilers = Compilers()
+    compilers = Compilers(Settings())
     compiled = aot_function(
         function,
         compilers.forward,
@@ -56,14 +59,19 @@ def in_float64(tensor):
 
 
 def assert_as_accurate(actual, eager, exact):
-    """Where eager's own rounding exceeds the tolerance, ours may be up to twice as large."""
+    """Where eager's own rounding exceeds the tolerance, ours may be up to twice as large.
+
+    It is never more than MOST_ROUNDINGS of the largest element, plus one.
+    """
     assert (actual.dtype, actual.shape) == (eager.dtype, eager.shape)
     finite = eager.isfinite() & exact.isfinite()
     torch.testing.assert_close(actual[~finite], eager[~finite], equal_nan=True)
     rtol, atol = default_tolerances(eager.dtype)
     exact = exact[finite].double()
     rounding = (eager[finite].double() - exact).abs().max().item()
-    torch.testing.assert_close(actual[finite].double(), exact, rtol=rtol, atol=atol + 2 * rounding)
+    most = MOST_ROUNDINGS * torch.finfo(eager.dtype).eps * (1 + exact.abs().max().item())
+    atol += min(2 * rounding, most)
+    torch.testing.assert_close(actual[finite].double(), exact, rtol=rtol, atol=atol)
 
 
 def check_sample(op, sample, dtype, run):

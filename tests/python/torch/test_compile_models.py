@@ -1,13 +1,12 @@
 """Whole models under torch.compile, with no fallback op."""
 
 import copy
-import functools
 
 import pytest
 import torch
+import training_accuracy
 import training_workloads
 from eager_twin import compile_whole
-from kinks import holds_on_some_draw
 from training_workloads import Logits, TrainingWorkload, token_loss
 
 pytestmark = pytest.mark.filterwarnings("error::greenroom.torch.FallbackWarning")
@@ -49,13 +48,14 @@ def build(name):
     return {"llama": llama, "mobilenet_v2": mobilenet_v2}[name]()
 
 
-def one_step(workload, model, call, dtype=torch.float32, draw=0):
-    """The output, the gradients and the buffers, by name."""
-    x, y = (t.to(dtype) if t.is_floating_point() else t for t in workload.batch(draw))
-    output = call(x)
-    workload.loss_fn(output, y).backward()
-    gradients = {name: weight.grad for name, weight in model.named_parameters()}
-    return {"output": output.detach(), **gradients, **dict(model.named_buffers())}
+def compiled_step(model, loss_fn, optimizer):
+    def step(x, y):
+        result = loss_fn(compile_whole(model)(x), y)
+        result[0].backward()
+        optimizer.step()
+        return result
+
+    return step
 
 
 def distance(a, b):
@@ -63,25 +63,19 @@ def distance(a, b):
 
 
 @pytest.mark.parametrize("name", [*training_workloads.TRAINING_WORKLOADS, "llama", "mobilenet_v2"])
-def test_gradients_are_eagers(name):
-    holds_on_some_draw(functools.partial(check_gradients, name))
-
-
-def check_gradients(name, draw):
+def test_gradients_outputs_and_buffers_are_eagers(name):
     workload = build(name)
-    model, twin, wide = workload.model, *(copy.deepcopy(workload.model) for _ in range(2))
-    ours = one_step(workload, model, compile_whole(model), draw=draw)
-    eager = one_step(workload, twin, twin, draw=draw)
-    exact = one_step(workload, wide.double(), wide, torch.float64, draw)
-    assert eager["output"].std() > 0.01
-    largest = max(weight.grad.norm() for weight in wide.parameters())
-    for key, expected in eager.items():
-        # A bias in front of a batch norm has no gradient, and so no relative error.
-        if exact[key].double().norm() < 1e-12 * largest:
-            assert ours[key].norm() < torch.finfo().eps * largest, key
-            continue
-        close = distance(ours[key], expected) <= 1e-4 * expected.double().norm()
-        assert close or distance(ours[key], exact[key]) <= 2 * distance(expected, exact[key]), key
+    model, batch = workload.model, workload.batch()
+    error = training_accuracy.gradient_error(model, workload.loss_fn, batch, compiled_step)
+    assert error.met, error
+    twin = copy.deepcopy(model)
+    ours, eager = (
+        [compile_whole(model)(batch[0]), *model.buffers()],
+        [twin(batch[0]), *twin.buffers()],
+    )
+    assert eager[0].std() > 0.01
+    for actual, expected in zip(ours, eager, strict=True):
+        assert distance(actual, expected) <= 1e-4 * expected.double().norm() + 1e-6
 
 
 @pytest.mark.parametrize("name", ["resnet18", "gpt2"])
@@ -95,8 +89,9 @@ def test_inference_is_eagers(name):
         assert distance(compile_whole(workload.model)(x), expected) <= 1e-5 * expected.norm()
 
 
-@pytest.mark.parametrize("name", ["resnet18", "gpt2"])
-def test_autocast_is_as_accurate_as_eagers(name):
+# A ResNet's ReLUs take other branches in bfloat16, in eager mode too.
+@pytest.mark.parametrize(("name", "most"), [("resnet18", 0.5), ("gpt2", 0.02)])
+def test_autocast_is_as_accurate_as_eagers(name, most):
     workload = build(name)
     model, twin, plain = workload.model, *(copy.deepcopy(workload.model) for _ in range(2))
 
@@ -104,9 +99,11 @@ def test_autocast_is_as_accurate_as_eagers(name):
         return lambda x: torch.autocast("cpu", torch.bfloat16)(call)(x).float()
 
     def gradients(model, call):
-        one_step(workload, model, call)
+        x, y = workload.batch()
+        workload.loss_fn(call(x), y).backward()
         return torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
     exact = gradients(plain, plain)
     ours = gradients(model, under_autocast(compile_whole(model)))
     assert 0 < distance(ours, exact) <= 2 * distance(gradients(twin, under_autocast(twin)), exact)
+    assert distance(ours, exact) <= most * exact.norm()

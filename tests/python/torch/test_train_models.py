@@ -1,7 +1,7 @@
 """TrainStep on the three workloads and on other public architectures, at small sizes."""
 
 import copy
-import functools
+import warnings
 
 import pytest
 import torch
@@ -10,7 +10,6 @@ import training_accuracy
 import training_workloads
 import transformers
 from greenroom.torch import TrainStep
-from kinks import holds_on_some_draw
 from torch import nn
 from torchvision import models
 
@@ -18,41 +17,29 @@ cross_entropy = nn.functional.cross_entropy
 
 
 @pytest.mark.parametrize("name", training_workloads.TRAINING_WORKLOADS)
-def test_workload_has_eagers_gradients_and_loss_curve(name):
+def test_workload_has_eagers_gradients_and_losses(name):
     workload = training_workloads.build(name, reduced=True)
-
-    def check_gradients(draw):
-        batch = workload.batch(draw)
-        error = training_accuracy.gradient_error(workload.model, workload.loss_fn, batch)
-        assert error.met, error
-
-    def check_curve(draw):
-        error = training_accuracy.loss_curve_error(workload, first_batch=50 * draw)
-        assert error.met, error
-
-    holds_on_some_draw(check_gradients)
-    holds_on_some_draw(check_curve)
+    case = workload.model, workload.loss_fn
+    error = training_accuracy.gradient_error(*case, workload.batch())
+    assert error.met, error
+    step = TrainStep(*case, workload.optimizer())
+    error = training_accuracy.loss_error(*case, step, map(workload.batch, range(20)))
+    assert error.met, error
 
 
-def test_resnet_has_eagers_loss_curve_in_float64():
-    """In float32, one ReLU input that rounds across zero sends two correct runs percents apart."""
-    workload = training_workloads.build("resnet18", reduced=True)
-    ours, eager = (
-        training_accuracy.loss_curve(workload, make_step, 50, exact=True)
-        for make_step in (TrainStep, training_accuracy.eager_step)
-    )
-    torch.testing.assert_close(ours, eager, rtol=1e-7, atol=0)
+@pytest.mark.parametrize("name", training_workloads.TRAINING_WORKLOADS)
+def test_workload_has_eagers_loss_curve_in_float64(name):
+    def curve(make_step):
+        workload = training_workloads.build(name, reduced=True)
+        step = make_step(workload.model.double(), workload.loss_fn, workload.optimizer())
+        batches = map(workload.batch, range(50))
+        return torch.stack(
+            [step(*(t.double() if t.is_floating_point() else t for t in b)) for b in batches]
+        )
 
-
-def test_resnet_has_eagers_gradients_on_the_same_side_of_each_relu():
-    workload = training_workloads.build("resnet18", reduced=True)
-
-    def check(draw):  # Its maximum pool still has kinks.
-        batch = workload.batch(1 + draw)
-        error = training_accuracy.same_branch_error(workload.model, workload.loss_fn, batch)
-        assert error.met, error
-
-    holds_on_some_draw(check)
+    expected = curve(training_accuracy.eager_step)
+    assert expected[-5:].mean() < expected[:5].mean()
+    torch.testing.assert_close(curve(TrainStep), expected, rtol=1e-7, atol=0)
 
 
 @pytest.mark.parametrize("name", training_workloads.TRAINING_WORKLOADS)
@@ -164,33 +151,22 @@ ARCHITECTURES = {
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_architecture_trains_as_in_eager(name):
-    holds_on_some_draw(functools.partial(check_training, name))
-
-
-def check_training(name, seed):
-    torch.manual_seed(seed)
     model, loss_fn, batch = ARCHITECTURES[name]()
-    model.train()
-    twin = copy.deepcopy(model)
-    optimizer, twin_optimizer = (
-        torch.optim.SGD(each.parameters(), lr=0.01, momentum=0.9) for each in (model, twin)
-    )
-    step = TrainStep(model, loss_fn, optimizer)
-    step(*batch)
-    gradients = training_accuracy.velocities(model, optimizer)
-    error = training_accuracy.gradient_error(twin, loss_fn, batch, gradients)
+    error = training_accuracy.gradient_error(model.train(), loss_fn, batch)
     assert error.met, error
 
-    eager = training_accuracy.eager_step(twin, loss_fn, twin_optimizer)
-    first = eager(*batch)
-    for _ in range(3):
-        loss = step(*batch)
-        torch.testing.assert_close(loss, eager(*batch), rtol=1e-4, atol=0)
-    assert loss < first
+    twin = copy.deepcopy(model)
+    step = TrainStep(model, loss_fn, torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9))
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):  # Guards cover it.
+        first = step(*batch)
+    torch.testing.assert_close(first, loss_fn(twin(batch[0]), batch[1]), rtol=1e-4, atol=0)
     torch.testing.assert_close(
         dict(model.named_buffers()), dict(twin.named_buffers()), rtol=1e-3, atol=1e-4
     )
-    assert step.stats().fallback_ops == ()
+    error = training_accuracy.loss_error(model, loss_fn, step, [batch] * 2)
+    assert error.met, error
+    assert step(*batch) < first
+    assert (step.stats().fallback_ops, step.stats().compilations) == ((), 1)
 
 
 def test_a_transformers_model_takes_a_tokenizers_batch_and_computes_its_own_loss():
