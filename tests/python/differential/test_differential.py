@@ -1,0 +1,16 @@
+"""The first seeds of the random graphs and programs. tools/differential runs many more."""
+
+import pytest
+from graph_trial import check_graph
+from program_trial import check_program
+from under_budgets import in_process
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_a_random_graph(seed, tmp_path):
+    assert check_graph(seed, tmp_path, in_process)
+
+
+def test_random_programs(tmp_path):
+    judged = [check_program(seed, tmp_path, in_process) for seed in range(40)]
+    assert sum(judged) >= 30
