@@ -1,199 +1,91 @@
-"""Checks Greenroom's CUDA back end on this machine, and prints one table.
+"""Checks Greenroom's CUDA back end on this machine: first for correctness, and then for speed.
 
-The exit status is 0 only if every row passes. A check that could not run is MISSING.
+The exit status is 0 if every row passes, 1 if a result is wrong or could not be checked, and 3 if
+only speed falls short.
 """
 
 import argparse
-import importlib.util
-import json
-import os
-import re
-import shutil
+import io
 import sys
+import tarfile
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
-from kit_process import KIT, RUNNER, SUITE, Finished, run
+from stages import MODELS, STAGES, Row, Setting, find_gpu
 
-MODELS = ("resnet50", "mobilenet_v2", "bert", "gpt2", "vit_b_16")
-PACKAGES = ("numpy", "torch", "torchvision", "transformers", "onnx")
-SANITIZERS = ("memcheck", "racecheck")
-# Each part of the suite runs in a process of its own, so that both end in time under a sanitizer.
-SUITE_PARTS = {"conformance": "~[training]~[nccl]", "training": "[training]"}
-# The checks and exports run together first; the timings follow alone.
-CHECK_SECONDS = 200
-TOTAL_SECONDS = 460
+MOST_LOG_BYTES = 15 << 20  # Of all logs together, before they are compressed.
 
 
-@dataclass(frozen=True)
-class Row:
-    check: str
-    verdict: Literal["PASS", "FAIL", "MISSING"]
-    detail: str
+def report(title: str, rows: list[Row]) -> str:
+    if not rows:
+        return ""
+    width, verdicts = max(len(row.check) for row in rows), [row.verdict for row in rows]
+    counts = (verdicts.count(verdict) for verdict in ("PASS", "FAIL", "MISSING"))
+    lines = [f"{row.check:{width}}  {row.verdict:7}  {row.detail}" for row in rows]
+    return "\n".join(
+        ["{}: {} passed, {} failed, {} missing".format(title, *counts), *lines, "", ""]
+    )
 
 
-def judge(check: str, passed: bool, detail: str) -> Row:
-    return Row(check, "PASS" if passed else "FAIL", detail)
+def pack(logs: Path, archive: Path) -> None:
+    """A log that is too long keeps its two ends."""
+    files, partial = sorted(logs.iterdir()), archive.with_name(f"{archive.name}.partial")
+    half = MOST_LOG_BYTES // len(files) // 2
+    with tarfile.open(partial, "w:gz") as packed:
+        for file in files:
+            text = file.read_bytes()
+            text = text if len(text) <= 2 * half else text[:half] + b"\n[cut]\n" + text[-half:]
+            entry = tarfile.TarInfo(f"gpu-check-logs/{file.name}")
+            entry.size, entry.mtime = len(text), int(time.time())
+            packed.addfile(entry, io.BytesIO(text))
+    partial.replace(archive)
 
 
-def find_gpu(deadline: float) -> Row:
-    listed = run([RUNNER, "devices"], deadline, native=True)
-    if not listed.ok:
-        return Row("GPU", "FAIL", f"the runner does not start: {listed.last_words()}")
-    if found := re.search(r"^cuda:0 +(.*sm_\d+.*)", listed.stdout, re.MULTILINE):
-        return Row("GPU", "PASS", found[1])
-    # Asking for the device gives the reason why it is not there.
-    model = [str(KIT / "digits.onnx"), "--dim", "batch=1"]
-    reason = run([RUNNER, "bench", *model, "--device", "cuda"], deadline, native=True)
-    return Row("GPU", "MISSING", reason.last_words())
-
-
-def suite_row(check: str, done: Finished, pattern: str) -> Row:
-    """Success needs the summary too, so a program that ends without running tests does not pass."""
-    summaries = re.findall(pattern, done.stdout)
-    complete = done.status is not None and bool(summaries)
-    return judge(check, done.ok and complete, summaries[-1] if complete else done.last_words())
-
-
-def conformance(part: str, logs: Path, deadline: float) -> Row:
-    done = run([SUITE, SUITE_PARTS[part]], deadline, native=True, log=logs / f"{part}.log")
-    return suite_row(f"{part} suite", done, r"All tests passed.*|test cases:.*")
-
-
-def nccl(logs: Path, deadline: float) -> Row:
-    """The cases for two GPUs skip themselves on one, which the summary shows."""
-    done = run([SUITE, "[nccl]"], deadline, native=True, log=logs / "nccl.log")
-    if "cannot be loaded" in done.stdout and "libnccl" in done.stdout:
-        return Row("NCCL", "MISSING", "it needs libnccl.so.2, which PyTorch's wheels bring")
-    return suite_row("NCCL", done, r"All tests passed.*|test cases:.*")
-
-
-def find_sanitizer() -> str | None:
-    toolkits = filter(None, (os.environ.get("CUDA_HOME"), "/usr/local/cuda"))
-    folders = [os.environ.get("PATH", ""), *(f"{toolkit}/bin" for toolkit in toolkits)]
-    return shutil.which("compute-sanitizer", path=":".join(folders))
-
-
-def sanitize(part: str, tool: str, logs: Path, deadline: float) -> Row:
-    check = f"{part} suite under {tool}"
-    if (sanitizer := find_sanitizer()) is None:
-        return Row(check, "MISSING", "compute-sanitizer is not on PATH or in the toolkit")
-    # The libraries probe for features with calls that fail by design.
-    flags = ["--tool", tool, "--error-exitcode", "99", "--report-api-errors", "no"]
-    log = logs / f"{part}-{tool}.log"
-    done = run([sanitizer, *flags, SUITE, SUITE_PARTS[part]], deadline, native=True, log=log)
-    row = suite_row(check, done, r"(?:ERROR|RACECHECK) SUMMARY.*")
-    return row if done.status in (0, 99, None) else judge(check, False, "the suite failed under it")
-
-
-def pytorch(
-    action: str, model: str, folder: Path, options: argparse.Namespace, deadline: float
-) -> Finished:
-    command = [sys.executable, str(KIT / "race_pytorch.py"), action, model, str(folder / model)]
-    command += ["--device", "cpu", "--steps", "2"] if options.rehearse else []
-    command += ["--tf32"] if options.tf32 else []
-    return run(command, deadline, native=False, log=options.logs / f"{model}-{action}.log")
-
-
-def model_rows(model: str, result: dict[str, Any], options: argparse.Namespace) -> list[Row]:
-    tolerance = 2e-2 if options.tf32 else 1e-3
-    correct = result["error"] <= tolerance
-    error = f"relative error {result['error']:.1e} (limit {tolerance:.0e})"
-    rows = [judge(f"{model} output{' on the CPU' * options.rehearse}", correct, error)]
-    for peer, label, target in (("eager", "eager", 2.0), ("graph", "CUDA graphs", 1.0)):
-        check = f"{model} against {label}"
-        if peer not in result:
-            rows.append(Row(check, "MISSING", f"PyTorch's graph mode: {result['no_graph']}"))
-            continue
-        ours, theirs = result["greenroom"], result[peer]
-        detail = f"{ours:.3f} ms against {theirs:.3f} ms: {theirs / ours:.2f}x (target {target:g}x)"
-        if options.rehearse:
-            rows.append(Row(check, "MISSING", f"it needs a GPU; on the CPU, {detail}"))
+def check(options: argparse.Namespace, folder: Path) -> int:
+    logs = folder / "logs"
+    logs.mkdir()
+    gpu = find_gpu(time.monotonic() + 60)
+    correctness: list[Row] = [] if options.rehearse else [gpu]
+    speed: list[Row] = []
+    where = "on the CPU, as a rehearsal" if options.rehearse else "on the GPU"
+    for name in (name for name in STAGES if name in options.stages):
+        stage, start = STAGES[name], time.monotonic()
+        rows = speed if name == "speed" else correctness
+        if lacks := stage.lacks(gpu.verdict == "PASS", options.rehearse):
+            rows.append(Row(name, "MISSING", f"it needs {lacks}"))
         else:
-            rows.append(judge(check, correct and theirs / ours >= target, detail))
-    return rows
-
-
-def check_all(options: argparse.Namespace, folder: Path) -> list[Row]:
-    start = time.monotonic()
-    rows = [find_gpu(start + 60)]
-    has_gpu = rows[0].verdict == "PASS"
-    absent = [name for name in PACKAGES if importlib.util.find_spec(name) is None]
-    lacks = [f"Python packages ({', '.join(absent)})"] if absent else []
-    lacks += [] if has_gpu or options.rehearse else ["a GPU"]
-
-    deadline = start + CHECK_SECONDS
-    # An export takes a few GiB, so a small machine does one at a time.
-    exporters = max(1, min(len(MODELS), len(os.sched_getaffinity(0)) // 2))
-    with ThreadPoolExecutor() as checks, ThreadPoolExecutor(exporters) as exports:
-        exported = {
-            model: exports.submit(pytorch, "export", model, folder, options, deadline)
-            for model in ([] if lacks else options.models)
-        }
-        if has_gpu:
-            running = [checks.submit(nccl, options.logs, deadline)]
-            for part in SUITE_PARTS:
-                running.append(checks.submit(conformance, part, options.logs, deadline))
-                for tool in SANITIZERS:
-                    running.append(checks.submit(sanitize, part, tool, options.logs, deadline))
-            rows += [check.result() for check in running]
-        else:
-            needs = "it needs a GPU" + ("" if find_sanitizer() else ", and compute-sanitizer")
-            rows.append(Row("NCCL", "MISSING", "it needs a GPU"))
-            for part in SUITE_PARTS:
-                rows.append(Row(f"{part} suite", "MISSING", "it needs a GPU"))
-                rows += [Row(f"{part} suite under {tool}", "MISSING", needs) for tool in SANITIZERS]
-
-    for index, model in enumerate(options.models):
-        if lacks:
-            rows.append(Row(model, "MISSING", f"it needs {' and '.join(lacks)}"))
-        elif not (export := exported[model].result()).ok:
-            rows.append(Row(model, "MISSING", f"the export failed: {export.last_words()}"))
-        else:
-            print(f"timing {model}", file=sys.stderr)
-            # Up to twice its share of what is left, so one that hangs leaves time for the others.
-            now = time.monotonic()
-            share = min(1.0, 2 / (len(options.models) - index))
-            limit = now + (start + TOTAL_SECONDS - now) * share
-            raced = pytorch("race", model, folder, options, limit)
-            if raced.ok:
-                rows += model_rows(model, json.loads(raced.stdout.splitlines()[-1]), options)
-            else:
-                rows.append(Row(model, "FAIL", raced.last_words()))
-    return rows
+            deadline = start + (options.limit or stage.seconds)
+            rows += stage.rows(
+                Setting(options.models, options.tf32, options.rehearse, logs, folder, deadline)
+            )
+        print(f"{name}: {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+        # After each stage, since the whole run may be ended from outside.
+        text = report(f"Correctness {where}", correctness)
+        text += report(f"Speed {where}, with TF32 {'on' if options.tf32 else 'off'}", speed)
+        (logs / "report.txt").write_text(text)
+        pack(logs, options.logs)
+    print(f"{text}Logs: {options.logs}")
+    if any(row.verdict != "PASS" for row in correctness):
+        return 1
+    return 3 if any(row.verdict != "PASS" for row in speed) else 0
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="run", description=__doc__)
+    limits = ", ".join(f"{name} ({stage.seconds} s)" for name, stage in STAGES.items())
+    parser = argparse.ArgumentParser(prog="run", description=__doc__, epilog=f"Stages: {limits}.")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, metavar="NAME")
+    parser.add_argument("--limit", type=float, metavar="SECONDS", help="for each stage")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, metavar="NAME")
-    parser.add_argument("--tf32", action="store_true", help="allow TF32 on both sides")
-    parser.add_argument("--rehearse", action="store_true", help="compare on the CPU instead")
-    parser.add_argument("--logs", type=Path, default=Path("gpu-check-logs"), metavar="DIR")
+    parser.add_argument("--tf32", action="store_true", help="let both sides run the models in TF32")
+    parser.add_argument("--rehearse", action="store_true", help="run the Python stages on the CPU")
+    parser.add_argument("--logs", type=Path, default=Path("gpu-check-logs.tar.gz"), metavar="FILE")
     options = parser.parse_args()
     options.models = list(dict.fromkeys(options.models))
-    try:
-        options.logs.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        parser.error(f"cannot create {options.logs}: {error.strerror}")
-
-    start = time.monotonic()
+    if options.logs.is_dir() or not options.logs.parent.is_dir():
+        parser.error(f"--logs must name a file in a folder that exists, not {options.logs}")
     with tempfile.TemporaryDirectory(prefix="greenroom-gpu-check-") as folder:
-        rows = check_all(options, Path(folder))
-    width = max(len(row.check) for row in rows)
-    print(f"{'check':{width}}  result   detail")
-    for row in rows:
-        print(f"{row.check:{width}}  {row.verdict:7}  {row.detail}")
-    verdicts = [row.verdict for row in rows]
-    print(
-        f"\n{verdicts.count('PASS')} passed, {verdicts.count('FAIL')} failed and "
-        f"{verdicts.count('MISSING')} missing in {time.monotonic() - start:.0f} s, "
-        f"with TF32 {'on' if options.tf32 else 'off'}. Logs: {options.logs}"
-    )
-    return 0 if set(verdicts) == {"PASS"} else 1
+        return check(options, Path(folder))
 
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 KIT = Path(__file__).resolve().parent
-RUNNER = KIT / "bin" / "greenroom"
-SUITE = KIT / "bin" / "gpu_test"
+RUNNER = KIT / "greenroom/_bin/greenroom"
+SUITE = KIT / "greenroom/_bin/gpu_test"
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Finished:
 
 
 def native_environment() -> dict[str, str]:
-    """For our programs: the archive's libraries, then PyTorch's cuBLAS, cuDNN and NCCL."""
-    folders = [KIT / "lib"]
+    """For our programs: PyTorch's cuBLAS, cuDNN and NCCL."""
+    folders: list[Path] = []
     if (wheels := importlib.util.find_spec("nvidia")) is not None:
         for root in wheels.submodule_search_locations or []:
             folders += sorted(Path(root).glob("*/lib"))

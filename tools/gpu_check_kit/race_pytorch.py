@@ -1,4 +1,4 @@
-"""Exports one reference model, or times it on Greenroom and PyTorch in turn.
+"""Exports one reference model, compares its output with PyTorch's, and may time both in turn.
 
 Every contender takes its inputs from pageable host memory and leaves its output there, because
 that is what the runner's time covers.
@@ -105,6 +105,11 @@ def race(options: argparse.Namespace) -> dict[str, Any]:
     if not float(expected.std()) > 1e-4:
         raise SystemExit("PyTorch's output is constant, so a comparison would prove nothing")
     result: dict[str, Any] = {"no_graph": "it needs a GPU"}
+    greenroom_ms(workload, options)
+    actual = torch.from_numpy(np.load(options.folder / "output_0.npy"))
+    result["error"] = relative_error(actual, expected)
+    if options.action == "compare":
+        return result
     if on_gpu:
         try:
             replay = graph_step(workload)
@@ -120,25 +125,24 @@ def race(options: argparse.Namespace) -> dict[str, Any]:
         rounds["greenroom"].append(greenroom_ms(workload, options))
         for name, step in steps.items():
             rounds[name].append(median_ms(step, options.steps))
-    actual = torch.from_numpy(np.load(options.folder / "output_0.npy"))
-    result["error"] = relative_error(actual, expected)
     return result | {name: statistics.median(times) for name, times in rounds.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=("export", "race"))
+    parser.add_argument("action", choices=("compare", "race"))
     parser.add_argument("model")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--tf32", action="store_true")
     options = parser.parse_args()
-    if options.action == "export":
+    exported = options.folder / "exported"
+    if not exported.exists():
         export_model(options.model, options.folder)
-    else:
-        with torch.no_grad():
-            print(json.dumps(race(options)))
+        exported.touch()
+    with torch.no_grad():
+        print(json.dumps(race(options)))
 
 
 if __name__ == "__main__":
