@@ -10,6 +10,9 @@ from torch.nn import functional
 from torch.utils._pytree import tree_map_only
 
 TOLERANCE = 1e-4
+# A bias or a scale before a normalisation has next to no gradient, and only rounding to show. So an
+# error is relative to at least this share of the largest gradient.
+FAINTEST = 1e-2
 ROUNDING_AT_A_KINK = 2e-5  # In standard deviations of the op's input.
 
 Step = Callable[[Any, Any], torch.Tensor]
@@ -84,7 +87,8 @@ class _WithBranches(torch.nn.Module):
         self.given = given
 
     def forward(self, x: Any) -> tuple[Any, list[torch.Tensor]]:
-        with _Branches(self.given) as mode:
+        mode = _Branches(self.given)
+        with mode:
             return self.model(x), mode.taken
 
 
@@ -120,9 +124,7 @@ def gradient_error(
         raise ValueError("the reference gradients vanish, so they would prove nothing")
 
     def error_of(name: str) -> Error:
-        # A bias before a normalisation has a gradient of exactly 0, and only rounding to show.
-        scale = float(exact[name].norm())
-        scale = scale if scale > 1e-9 * largest else largest
+        scale = max(float(exact[name].norm()), FAINTEST * largest)
         distance = float((ours[name] - exact[name]).norm().nan_to_num(torch.inf))
         return Error(distance / scale, TOLERANCE, name.removeprefix("model."))
 

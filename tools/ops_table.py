@@ -102,11 +102,13 @@ def generate(program: str) -> str:
     def listed(names: list[str]) -> str:
         return textwrap.fill(", ".join(sorted(names)) + ".", 100)
 
-    own = [op.removeprefix("ai.greenroom.") for op in supported if op not in schemas]
+    own = [op.removeprefix("ai.greenroom.") for op in supported if "." in op]
     parts = [
         "## By device",
         f"{len(rows)} of the {len(schemas)} ops in ONNX {onnx.__version__}'s default domain run.",
         "\n".join(["| op | CPU | CUDA |", "| --- | --- | --- |", *rows]),
+        "## From later opsets",
+        listed([op for op in supported if op not in schemas and "." not in op]),
         "## Not supported",
         listed([op for op in schemas if op not in supported]),
         "## The domain `ai.greenroom`",

@@ -44,7 +44,9 @@ void SynchronizeContext(Call& call) {
                      "a stream of the context is being captured");
   }
   ++call.machine.counters.device_synchronizations;
-  call.Await(call.machine.Queued(device));
+  const Clock queued = call.machine.Queued(device);
+  call.Await(queued);
+  call.machine.known_to_host.Join(queued);
 }
 
 void BeginCapture(Call& call, CUstream handle, CUstreamCaptureMode mode) {

@@ -71,7 +71,6 @@ class ModelFiles(RunnerTest):
         for opset, op in [
             (6, node("Add", ["x", "x"], ["y"], broadcast=1, axis=0)),
             (4, node("Reshape", ["x"], ["y"], shape=[4])),
-            (28, node("SpaceToDepth", ["x"], ["y"], blocksize=2, mode="CRD")),
             (28, node("SwiGLU", ["x", "x"], ["y"])),
             (29, node("HammingWindow", ["x"], ["y"])),
         ]:

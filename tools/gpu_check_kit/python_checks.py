@@ -1,4 +1,4 @@
-"""Runs one check of the Python package on a device, against eager PyTorch, and prints its figure."""
+"""Runs one check of the Python package against eager PyTorch, and prints its figure."""
 
 import argparse
 import copy
@@ -36,7 +36,7 @@ def session(device: str, cuda_graphs: bool = False) -> str:
         greenroom.Session(KIT / "digits.onnx", device=d, dims={"batch": 9}, cuda_graphs=cuda_graphs)
         for d in (device, "cpu")
     )
-    x = torch.rand([int(size) for size in (9, *model.inputs[0].shape[1:])])
+    x = torch.rand(9, *(model.inputs[0].shape or ())[1:])
     expected = torch.from_numpy(plain.run([x])[0])
     actual = [torch.from_numpy(model.run([x.numpy()])[0])]
     with torch.Stream(device):
@@ -115,7 +115,7 @@ def bad_label(device: str) -> str:
 
 
 def swaps(device: str) -> str:
-    """At the smallest budget, which is less than the weights and their state, it has the same bits."""
+    """The smallest budget is less than the weights and their state, and gives the same bits."""
 
     def train(**options: Any) -> tuple[list[torch.Tensor], int]:
         torch.manual_seed(0)

@@ -68,7 +68,7 @@ def compile_graph(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """Compiles a graph that Dynamo captured. Of Inductor's modes it knows those with CUDA graphs."""
+    """Compiles a graph that Dynamo captured. Of Inductor's modes it takes the CUDA graphs."""
     cuda_graphs = mode in ("reduce-overhead", "max-autotune")
     compilers = Compilers(Settings(_cache_size(options or {}), cuda_graphs))
     writes = Writes(module)

@@ -114,8 +114,8 @@ def _attention(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if trains_mask or not 0 <= ratio < 1 or not all(map(_is_plain, (q, k, v))):
         return original(*args, **kwargs)
     # PyTorch checks the arguments, and shows the strides that the caller may rely on. They stay
-    # out of the graph, and so do the draws. It gets stand-ins, since reading a view of a tensor that
-    # was written to makes that view again, which has to be traced.
+    # out of the graph, and so do the draws. It gets stand-ins, since reading a view of a tensor
+    # that was written to makes that view again, which has to be traced.
     with disable_proxy_modes_tracing(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         likes, named = tree_map_only(
             torch.Tensor,

@@ -74,9 +74,10 @@ def main():
     if options.count < 1 or options.jobs < 1:
         parser.error("the count and the jobs must be positive")
     trial = trial_of(options.kind)
-    gc.freeze()
+    gc.freeze()  # The collector would walk PyTorch's many objects again and again.
     run = through_runner(options.runner) if options.runner else in_process
     counts = search(trial, run, range(options.first, options.first + options.count), options.jobs)
+    gc.unfreeze()
     print(", ".join(f"{count} {what}" for what, count in counts.most_common()))
     passed = counts["passed"] > 0 and not counts["failed"]
     print("PASS" if passed else "FAIL", f"random-{options.kind}")

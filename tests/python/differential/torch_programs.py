@@ -174,7 +174,9 @@ class Author:
     def norm(self, v, shape):
         kind = self.random.choice(["layer", "rms", "batch", "group"])
         size = shape[-1 if kind in ("layer", "rms") else 1 % len(shape)]
-        scale, bias = self.weight([size]), self.weight([size])
+        # What an infinite scale gives depends on the order of the formula, even in eager mode.
+        scale = self.keep(nn.Parameter(torch.randn(size, generator=self.noise)))
+        bias = self.weight([size])
         if kind == "batch":
             running = f"{self.keep(torch.zeros(size))}, {self.keep(torch.ones(size))}"
             return self.maybe_activated(
@@ -189,7 +191,8 @@ class Author:
         heads = f"{v}.reshape(1, -1, {tokens}, {depth})"
         q = f"F.linear({heads}, {self.weight([depth, depth], depth**-0.5)})"
         mask = self.mask([tokens, tokens])
-        added = f"torch.zeros_like({mask}, dtype=x.dtype).masked_fill({mask}, {self.random.choice(FILLS)})"
+        fill = self.random.choice(FILLS)
+        added = f"torch.zeros_like({mask}, dtype=x.dtype).masked_fill({mask}, {fill})"
         option = self.random.choice(["is_causal=True", f"attn_mask={mask}", f"attn_mask={added}"])
         return f"F.scaled_dot_product_attention({q}, {heads}.tanh(), {heads}, {option})"
 

@@ -16,9 +16,12 @@ pytestmark = pytest.mark.filterwarnings("error::greenroom.torch.FallbackWarning"
 def compilations(monkeypatch):
     """The engine of each schedule that gets compiled."""
     engines, schedule = [], compiled_graph.Schedule
-    monkeypatch.setattr(
-        compiled_graph, "Schedule", lambda *args: engines.append(args[3]) or schedule(*args)
-    )
+
+    def recorded(*args):
+        engines.append(args[3].func.__self__)
+        return schedule(*args)
+
+    monkeypatch.setattr(compiled_graph, "Schedule", recorded)
     return engines
 
 

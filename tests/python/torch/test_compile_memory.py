@@ -82,7 +82,7 @@ def test_a_mutation_shows_through_another_input_that_shares_memory():
         return b * 2
 
     ours, theirs = torch.arange(8.0), torch.arange(8.0)
-    with pytest.warns(FallbackWarning, match="as_strided_scatter"):
+    with pytest.warns(FallbackWarning, match="overlapping"):
         result = compile_whole(function)(ours[:5], ours[3:])
     torch.testing.assert_close((result, ours), (function(theirs[:5], theirs[3:]), theirs))
 

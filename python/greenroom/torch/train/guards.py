@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import logging
 import operator
 import types
@@ -17,11 +16,11 @@ from torch._dynamo.guards import _get_closure_vars
 from torch._dynamo.source import NumpyTensorSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
-from torch._guards import CompileContext, compile_context
+from torch._guards import CompileContext, Source, compile_context
 
 from greenroom.torch.train import batch, refusal
 
-_LOG_METHODS = ("debug", "info", "warning", "error")
+_LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 # Every number is a constant of the graph, as it is to our own trace, and so has a guard.
 _SETTINGS = {
     "specialize_int": True,
@@ -29,6 +28,7 @@ _SETTINGS = {
     "assume_static_by_default": True,
     "automatic_dynamic_shapes": False,
     "allow_rnn": True,
+    "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
     "capture_scalar_outputs": False,
     "capture_dynamic_output_shape_ops": False,
     "reorderable_logging_functions": {
@@ -36,8 +36,12 @@ _SETTINGS = {
         warnings.warn,
         *(getattr(logging, name) for name in _LOG_METHODS),
     },
-    "ignore_logging_functions": {getattr(logging.Logger, name) for name in _LOG_METHODS},
 }
+
+
+def _logger_methods() -> set[Any]:
+    """With those that libraries add, such as transformers' warning_once."""
+    return {m for name, m in vars(logging.Logger).items() if name.startswith(_LOG_METHODS)}
 
 
 class NotFollowed(Exception):
@@ -56,9 +60,10 @@ class _WithoutIdleBranches(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.Tensor.all and len(args) == 1 and not kwargs:
+        name = getattr(func, "__name__", "")
+        if name == "all" and len(args) == 1 and not kwargs:
             return False
-        is_less = func is torch.Tensor.lt or func is torch.Tensor.__lt__
+        is_less = name in ("lt", "__lt__")
         if is_less and args[0].dim() == 0 and isinstance(args[1], (int, float)) and args[1] == 0:
             return False
         return func(*args, **(kwargs or {}))
@@ -67,7 +72,17 @@ class _WithoutIdleBranches(torch.overrides.TorchFunctionMode):
 def _step(model: Any, loss_fn: Any, call: batch.Call, spreads: bool, inputs: Any) -> Any:
     """What Dynamo reads. It makes its own batch, so that no guard concerns a real one."""
     tensors = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype, device in inputs]
-    return call.loss(model, loss_fn, spreads, iter(tensors))
+    result = call.loss(model, loss_fn, spreads, iter(tensors))
+    # Dynamo declines to return what depends on a tensor that the code made require grad.
+    parts = result if isinstance(result, tuple) else (result,)
+    return [part.detach() if isinstance(part, torch.Tensor) else part for part in parts]
+
+
+def _step_without_idle_branches(
+    model: Any, loss_fn: Any, call: batch.Call, spreads: bool, inputs: Any
+) -> Any:
+    with _WithoutIdleBranches():
+        return _step(model, loss_fn, call, spreads, inputs)
 
 
 class Guards:
@@ -88,11 +103,11 @@ class Guards:
             "inputs": tuple((tuple(s), dtype, device) for s, dtype in call.inputs().values()),
         }
         try:
-            output = self._capture(contextlib.nullcontext())
+            output = self._capture(_step)
         except NotFollowed as error:
             if "ata-dependent" not in str(error):
                 raise
-            output = self._capture(_WithoutIdleBranches())
+            output = self._capture(_step_without_idle_branches)
         if output.random_calls:
             raise refusal.side_effects(["draws from random"])
 
@@ -127,36 +142,31 @@ class Guards:
             raise KeyboardInterrupt
         return False
 
-    def _capture(self, mode: Any) -> Any:
+    def _capture(self, function: Any) -> Any:
         # Dynamo keeps notes on a code object, and adds names to its globals.
-        code, scope = _step.__code__.replace(), dict(globals())
+        code, scope = function.__code__.replace(), dict(globals())
         try:
             with (
-                torch._dynamo.config.patch(**_SETTINGS),
+                torch._dynamo.config.patch(**_SETTINGS, ignore_logging_functions=_logger_methods()),
                 get_metrics_context(),
                 dynamo_timed("greenroom_guards"),
                 compile_context(CompileContext(convert_frame.get_compile_id({}))),
                 warnings.catch_warnings(action="ignore"),
             ):
-                with mode:
-                    traced = convert_frame.compile_frame(
-                        code,
-                        scope,
-                        self._locals,
-                        vars(builtins),
-                        (),
-                        compiler_fn=self._take_notes,
-                        one_graph=True,
-                        restart_reasons=set(),
-                    )
-                output = traced.tracer_output.output_graph
-                output.torch_function_mode_stack = (
-                    torch.overrides._get_current_function_mode_stack()
+                traced = convert_frame.compile_frame(
+                    code,
+                    scope,
+                    self._locals,
+                    vars(builtins),
+                    (),
+                    compiler_fn=self._take_notes,
+                    one_graph=True,
+                    restart_reasons=set(),
                 )
                 self._manager = traced.build_guards(code).guard_manager
         except Exception as error:
             raise NotFollowed(str(error)) from None
-        return output
+        return traced.tracer_output.output_graph
 
     def _take_notes(self, graph: Any, _: Any) -> Any:
         """Dynamo calls it as its back end, and forgets what it has read soon after."""
@@ -164,7 +174,10 @@ class Guards:
         self._sources = [argument.source for argument in output.graphargs if argument.is_tensor]
         effects = output.side_effects
         reached = [(effects.id_to_variable.get(id(each)), each) for each in effects.keepalive]
-        reached = [(variable, each) for variable, each in reached if variable and variable.source]
+        # The stack of torch function modes has a bare Source, which no expression reaches.
+        reached = [
+            (v, each) for v, each in reached if v and v.source and type(v.source) is not Source
+        ]
         self.modules = [each for _, each in reached if isinstance(each, torch.nn.Module)]
         # The objects that the code would change, by the expressions that reach them.
         self.changed = {v.source.name: each for v, each in reached if effects.is_modified(v)}

@@ -131,7 +131,7 @@ def _is_of_tracing(error: Exception) -> bool:
 
 @contextlib.contextmanager
 def _as_if_compiling() -> Iterator[None]:
-    """Libraries then leave out their checks of data. A part that is itself compiled runs plainly."""
+    """Libraries then leave out their checks of data. A compiled part runs plainly."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch._dynamo.config.patch(error_on_nested_fx_trace=False))
