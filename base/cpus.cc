@@ -21,6 +21,7 @@ namespace {
 bool OpenMpMayBind() {
   return std::ranges::any_of(
       std::array{"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"},
+      // NOLINTNEXTLINE(concurrency-mt-unsafe)
       [](const char* name) { return std::getenv(name) != nullptr; });
 }
 

@@ -165,6 +165,7 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     Note("round to bfloat16", Format("{} products", RoundProducts(graph)));
   if (const size_t tied = options_.fusion ? ShareTiedTables(graph, supports) : 0; tied > 0)
     Note("share tied tables", Format("{} read a product's matrix", tied));
+  CheckBeforeScatters(graph);
   Note("order updates", Format("{} variables copied for late readers", SnapshotVariables(graph)));
   return {};
 }

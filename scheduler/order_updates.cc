@@ -74,6 +74,34 @@ IdVector<NodeId, bool> FallibleNodes(const Graph& graph) {
   return fallible;
 }
 
+void CheckBeforeScatters(Graph& graph) {
+  const IdVector<NodeId, bool> fallible = FallibleNodes(graph);
+  const auto needs_check = [&](NodeId id) {
+    const Node& node = graph.nodes[id];
+    return fallible[id] && node.in_place > 0 &&
+           (node.op == kernel_op::kScatterNd || node.op == kernel_op::kScatterElements);
+  };
+  if (std::ranges::none_of(graph.nodes.ids(), needs_check)) return;
+  IdVector<NodeId, Node> nodes;
+  for (const NodeId id : graph.nodes.ids()) {
+    Node& scatter = graph.nodes[id];
+    if (needs_check(id)) {
+      const bool by_rows = scatter.op == kernel_op::kScatterNd;
+      const ValueId read =
+          graph.AddComputed(scatter.name, TensorType(graph.type(scatter.inputs[2])));
+      nodes.Add({.name = scatter.name,
+                 .op = std::string(by_rows ? kernel_op::kGatherNd : kernel_op::kGatherElements),
+                 .inputs = {scatter.inputs[0], scatter.inputs[1]},
+                 .outputs = {read},
+                 .attributes = by_rows ? Attributes{{"batch_dims", 0}}
+                                       : Attributes{{"axis", scatter.Int("axis")}}});
+      scatter.after.push_back(read);
+    }
+    nodes.Add(std::move(scatter));
+  }
+  graph.nodes = std::move(nodes);
+}
+
 void OrderUpdatesAfterChecks(TaskGraph& graph, bool asynchronous) {
   if (std::ranges::none_of(graph.tasks, &Task::fallible)) return;
   IdVector<TaskId, bool> late(graph.tasks.size());  // It is an update, or follows one.

@@ -12,6 +12,10 @@ namespace greenroom {
 // for the backward pass.
 IdVector<NodeId, bool> FallibleNodes(const Graph& graph);
 
+// Puts a gather of the same indices before each fallible scatter that writes into its variable, so
+// that there is a check which is not itself an update.
+void CheckBeforeScatters(Graph& graph);
+
 // Makes the updates of variables wait for every fallible task that does not itself need an update.
 // With `asynchronous`, where a failure is known only at completion, they wait for that.
 void OrderUpdatesAfterChecks(TaskGraph& graph, bool asynchronous);

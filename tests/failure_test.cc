@@ -185,6 +185,23 @@ TEST_CASE("a bad index or a divisor of zero fails the step before any variable c
   CHECK(Counts(session) == Numbers{1, 1, 1});
 }
 
+TEST_CASE("an index that only the second of two scatters rejects changes neither variable") {
+  const bool by_rows = GENERATE(false, true);
+  GraphBuilder g;
+  const auto indices = g.Input("i", DType::kInt64, by_rows ? Dims{1, 1} : Dims{1});
+  for (const std::int64_t size : {9, 2}) {
+    const auto table = g.Variable(std::to_string(size), Filled({size}, 0));
+    g.Assign(table, g.Op(by_rows ? "ScatterND" : "ScatterElements",
+                         {table, indices, g.Constant(Filled({1}, 1))}));
+  }
+  g.Output("i", indices);
+  Session session = Ok(Ok(Engine::Create()).Compile(Ok(g.Build())));
+  const Layout layout = Layout::Dense(session.inputs()[0].type.dims);
+  Fails(session.Run({Integer(5).View(layout)}), StatusCode::kFailed, {"updated no variable"});
+  Ok(session.Run({Integer(1).View(layout)}));
+  CHECK(Ok(session.ReadVariable("9")).ToDoubles() == Numbers{0, 1, 0, 0, 0, 0, 0, 0, 0});
+}
+
 TEST_CASE("a step that is cancelled at any kernel is applied whole or not at all") {
   const Granularity granularity = GENERATE(Granularity::kSegment, Granularity::kKernel);
   const std::int64_t steps = GENERATE(1, 2);

@@ -84,7 +84,7 @@ Result<Tensor> Batches::File::Read(std::int64_t index) const {
   GR_ASSIGN(const Tensor head, array.ReadRows(first, before_end));
   if (before_end == rows) return head.View(Layout::Dense(dims));
   GR_ASSIGN(const Tensor tail, array.ReadRows(0, rows - before_end));
-  GR_ASSIGN(const Tensor batch, Tensor::Allocate({head.dtype(), dims}));
+  GR_ASSIGN(Tensor batch, Tensor::Allocate({head.dtype(), dims}));
   CopyElements(batch.View(batch.layout().Sliced(0, 0, before_end, 1)), head);
   CopyElements(batch.View(batch.layout().Sliced(0, before_end, rows - before_end, 1)), tail);
   return batch;

@@ -30,32 +30,44 @@ class Writes:
             and value.layout == torch.strided
             and not value.is_nested
         ]
-        self._written = [p for p in self._tensors if traced[p].is_inference() or traced[p]._version]
+        self._written = {p for p in self._tensors if traced[p].is_inference() or traced[p]._version}
+        self._count = len(traced)
         self._addresses_memory = any(
             "as_strided" in str(node.target)
             for node in module.graph.nodes
             if node.op != "placeholder"
         )
 
+    def learn_from_trace(self) -> None:
+        """AOTAutograd also sees the writes that leave no mark on a tensor's version."""
+        context = torch._guards.TracingContext.try_get()
+        inputs = context.fw_metadata.input_info if context and context.fw_metadata else []
+        written = {place for place, each in enumerate(inputs) if each.mutates_data}
+        # It numbers the inputs otherwise if it has merged some.
+        self._written |= set(self._tensors) if written and len(inputs) != self._count else written
+        self._written &= set(self._tensors)
+
     def may_be_lost(self, inputs: Sequence[Any]) -> bool:
         if not self._written:
             return False
-        written = {place: inputs[place] for place in self._written}
+        written = [inputs[place] for place in self._written]
+        if any(0 in tensor.stride() and tensor.numel() > 1 for tensor in written):
+            return True
         if self._addresses_memory and any(
-            tensor.nbytes != tensor.untyped_storage().nbytes() for tensor in written.values()
+            tensor.nbytes != tensor.untyped_storage().nbytes() for tensor in written
         ):
             return True
-        by_storage: dict[int, list[int]] = {}
-        for place in self._tensors:
-            by_storage.setdefault(inputs[place].untyped_storage()._cdata, []).append(place)
-        return any(
-            _overlap(inputs[place], inputs[other])
-            for places in by_storage.values()
-            if places[1:]
-            for place in written.keys() & places
-            for other in places
-            if other != place
-        )
+        # Two storages may have the same memory, as after a round trip through NumPy.
+        storages = ((inputs[place].untyped_storage(), place) for place in self._tensors)
+        spans = sorted((each.data_ptr(), each.nbytes(), place) for each, place in storages)
+        reaching: list[tuple[int, int]] = []  # The ends and places of those that reach this far.
+        for start, size, place in spans:
+            reaching = [each for each in reaching if each[0] > start]
+            for _, other in reaching:
+                if {place, other} & self._written and _overlap(inputs[place], inputs[other]):
+                    return True
+            reaching.append((start + size, place))
+        return False
 
     def guarded(self, compiled: Callable[..., Any], module: GraphModule) -> Callable[..., Any]:
         def run(*inputs: Any) -> Any:

@@ -20,8 +20,9 @@ from greenroom.torch.placement import Placement
 class Compilers:
     """What AOTAutograd calls to compile one of Dynamo's graphs."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_trace: Callable[[], None] = lambda: None) -> None:
         self._settings = settings
+        self._on_trace = on_trace
         self._visible_results = 0
         self._expected: set[str] = set()
         self._reported: set[str] = set()
@@ -35,6 +36,7 @@ class Compilers:
         return forward, backward
 
     def forward(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
+        self._on_trace()
         visible = module.graph.output_node().args[0][: self._visible_results]
         free = channels_last_nodes(module.graph).difference(visible)
         return CompiledGraph(module, self._report, self._settings, free)
@@ -43,6 +45,7 @@ class Compilers:
         return CompiledGraph(module, self._report, self._settings)
 
     def inference(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
+        self._on_trace()
         rewrite(module)
         return CompiledGraph(module, self._report, self._settings)
 
@@ -70,8 +73,10 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo captured. Of Inductor's modes it takes the CUDA graphs."""
     cuda_graphs = mode in ("reduce-overhead", "max-autotune")
-    compilers = Compilers(Settings(_cache_size(options or {}), cuda_graphs))
     writes = Writes(module)
+    compilers = Compilers(
+        Settings(_cache_size(options or {}), cuda_graphs), writes.learn_from_trace
+    )
     if writes.may_be_lost(example_inputs):
         return eagerly(module)
     compile_all = aot_autograd(

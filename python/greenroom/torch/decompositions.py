@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._decomp.decompositions import pw_cast_for_opmath
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from greenroom.torch import fused_ops, ops  # noqa: F401 (`ops` fills the table of rules)
@@ -124,9 +125,16 @@ def _unless_empty(gradient: Callable[..., Any]) -> Callable[..., Any]:
     return op
 
 
+def _smooth_l1_gradient(dloss: Any, x: Any, target: Any, reduction: int, beta: float) -> Any:
+    """PyTorch's formula takes a sign, which turns NaN into 0."""
+    slope = ((x - target) / beta).clamp(-1, 1) if beta else (x - target).sign()
+    return dloss * slope / (x.numel() if reduction == 1 else 1)
+
+
 @functools.cache
 def _table() -> dict[Any, Callable[..., Any]]:
     table = {**_core_aten_decompositions_post_autograd(), **get_decompositions(_MORE)}
+    table[aten.smooth_l1_loss_backward.default] = pw_cast_for_opmath(_smooth_l1_gradient)
     table |= {op: _unless_empty(table[op]) for op in _MEAN_GRADIENTS}
     return {
         op: decomposition

@@ -11,18 +11,26 @@ from torch.utils.checkpoint import checkpoint
 pytestmark = pytest.mark.filterwarnings("ignore::greenroom.torch.FallbackWarning")
 
 
-def add_then_read(a, b):
-    a.add_(1)
-    return b * 2
+@pytest.mark.parametrize(
+    "write", [torch.Tensor.neg_, lambda a: a.data.add_(1), lambda a: torch._foreach_mul_([a], 2)]
+)
+def test_inputs_that_overlap_only_in_some_calls(write):
+    def function(a, b):
+        write(a)
+        return b * 2
 
-
-def test_inputs_that_overlap_only_in_some_calls():
     def calls(function):
         memory = torch.arange(8.0)
-        pairs = [(memory[:4], torch.ones(4)), (memory[:4], memory[2:6]), (memory[4:], memory[:4])]
-        return [function(*pair) for pair in pairs], memory
+        seconds = [torch.ones(4), memory[2:6], memory[4:], torch.from_numpy(memory.numpy()[1:5])]
+        return [function(memory[:4], second) for second in seconds], memory
 
-    torch.testing.assert_close(calls(compile_whole(add_then_read)), calls(add_then_read))
+    torch.testing.assert_close(calls(compile_whole(function)), calls(function))
+
+
+def test_a_write_to_an_expanded_input():
+    one = torch.ones(1)
+    assert compile_whole(lambda a: a.zero_() + 2)(one.expand(3)).tolist() == [2, 2, 2]
+    assert one == 0
 
 
 def test_a_write_between_the_elements_of_an_input():

@@ -96,3 +96,9 @@ def test_integer_division_by_zero_raises_and_float64_draws_have_all_their_bits()
         compile_whole(lambda a, b: a % b)(torch.tensor([7, 8]), torch.tensor([2, 0]))
     draws = compile_whole(lambda: torch.rand(1000, dtype=torch.float64))()
     assert (draws != draws.float()).float().mean() > 0.99
+
+
+@pytest.mark.parametrize("name", ["smooth_l1_loss", "huber_loss", "mse_loss", "l1_loss"])
+def test_a_loss_gradient_at_nan(name):
+    x = torch.tensor([math.nan, -3, 0.5, math.inf]).repeat(16).requires_grad_()
+    assert_same_as_eager(lambda x: getattr(functional, name)(x, torch.ones(64)), x)

@@ -103,7 +103,7 @@ def test_a_value_is_followed(name, in_backward):
 def test_the_environment_is_followed(monkeypatch):
     monkeypatch.setenv("GAIN", "1")
     followed(
-        lambda out, y: mse(out, y) * float(os.environ["GAIN"]),
+        lambda out, y: mse(out, y) * float(os.getenv("GAIN")),
         lambda: monkeypatch.setenv("GAIN", "3"),
     )
 
@@ -115,6 +115,78 @@ def test_code_that_dynamo_cannot_read_is_traced_on_each_step_with_a_warning(tmp_
             lambda out, y: mse(out, y) * float((tmp_path / "gain").read_text()),
             lambda: (tmp_path / "gain").write_text("3"),
         )
+
+
+def with_setup_context(gain):
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda x: x.clone())
+        setup_context = staticmethod(lambda *_: None)
+        backward = staticmethod(lambda context, gradient: gradient * gain[0])
+
+    return lambda x: Scaled.apply(x)
+
+
+def with_custom_op(gain):
+    name, schema = f"guards::copy{id(gain)}", "(Tensor x) -> Tensor"
+    op = torch.library.custom_op(name, lambda x: x.clone(), mutates_args=(), schema=schema)
+    op.register_fake(lambda x: torch.empty_like(x))
+    op.register_autograd(lambda context, gradient: gradient * gain[0])
+    return op
+
+
+@pytest.mark.filterwarnings("ignore::greenroom.torch.FallbackWarning")
+@pytest.mark.parametrize("kind", [list, torch.tensor])
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_setup_context,
+        with_custom_op,
+        lambda gain: torch.compiler.allow_in_graph(lambda x: x * gain[0]),
+    ],
+)
+def test_what_a_function_reads_unseen_by_dynamo_is_followed(make, kind):
+    gain = kind([1.0])
+    function = make(gain)
+    followed(lambda out, y: mse(function(out), y), lambda: gain.__setitem__(0, 3.0))
+
+
+class Anchored(nn.Linear):
+    def __init__(self):
+        super().__init__(5, 3)
+        self.anchors, self.bias.gain = {self.weight: torch.ones(3, 5)}, 2.0
+
+    def forward(self, x):
+        weights = [w for w in self.parameters() if isinstance(w, nn.Parameter)]
+        pull = sum((w - self.anchors[w]).square().mean() for w in weights if w in self.anchors)
+        return super().forward(x) * getattr(self.bias, "gain", 1.0) + pull
+
+
+def test_parameters_keep_their_identity_type_and_attributes():
+    pair = Pair(Anchored(), momentum)
+    pair.twin.bias.gain = 2.0
+    pair.train()
+
+
+@pytest.mark.parametrize("size", [None, 8])
+def test_a_cache_is_not_left_with_a_fake_tensor(size):
+    ramp = functools.lru_cache(size)(lambda count: torch.arange(count) + 1.0)
+    Pair(None, momentum, lambda out, y: mse(out * ramp(3), y)).train()
+
+
+def test_side_effects_of_code_that_dynamo_cannot_read_are_refused_and_undone():
+    draws, log = np.random.default_rng(0), holder([])
+    for effect, message in [
+        (lambda: draws.random(), "draws from draws"),
+        (lambda: log.inner.value.append(1), "sets log.inner.value"),
+    ]:
+
+        def loss_fn(out, y, effect=effect):
+            os.getpid(), effect()
+            return mse(out, y)
+
+        with pytest.raises(UnsupportedStepError, match=message):
+            Pair(None, momentum, loss_fn).train()
+    assert (draws.random(), log.inner.value) == (np.random.default_rng(0).random(), [])
 
 
 def own_generator(output, y):

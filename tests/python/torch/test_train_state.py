@@ -110,6 +110,15 @@ def test_an_alias_from_before_the_first_step_follows_the_weight():
     torch.testing.assert_close(*aliases)
 
 
+def test_an_alias_of_the_optimizers_state_follows_it():
+    pair = Pair()
+    for side in pair.sides():
+        step_eagerly(*side)
+    aliases = [optimizer.state[model[0].weight]["exp_avg"][1] for model, optimizer in pair.sides()]
+    pair.train()
+    torch.testing.assert_close(*aliases)
+
+
 def test_an_alias_that_is_set_aside_keeps_its_values():
     pair = Pair()
     pair.train()

@@ -34,6 +34,16 @@ class Place(NamedTuple):
         else:
             self.holder[self.key] = tensor
 
+    def may_stay(self, variable: torch.Tensor) -> bool:
+        """Whether its tensor could serve the variable from where it lies."""
+        value = self.get()
+        if self.key is None or not isinstance(value, torch.Tensor):
+            return self.key is None
+        return value._base is None and (value.shape, value.dtype) == (
+            variable.shape,
+            variable.dtype,
+        )
+
     def points_at(self, address: int) -> bool:
         value = self.get()
         return isinstance(value, torch.Tensor) and _address(value) == address
@@ -185,7 +195,7 @@ class Binding:
         self._cut_whole_state()
         places = self._places()
         moves = [(place, view) for place, view in places if not place.points_at(_address(view))]
-        aliased = _aliased([place.holder for place, _ in moves if place.key is None])
+        aliased = _aliased([place.get() for place, view in moves if place.may_stay(view)])
         for place, _ in moves:
             value = place.get()
             if torch.is_tensor(value) and id(value) not in aliased and self._tenants.lodges(value):
@@ -195,7 +205,7 @@ class Binding:
             self._tenants.move_out(view)
         self._mark_started_velocities()
         for place, view in moves:
-            self._move_in(place, view, id(place.holder) in aliased)
+            self._move_in(place, view, id(place.get()) in aliased)
 
         entries = [place for place, _ in places if place.key is not None]
         self._holders = [place.holder for place in entries]
@@ -215,7 +225,7 @@ class Binding:
             view.copy_(value)
             self._tenants.move_in(place, view)
             return
-        if place.key is not None:
+        if place.key is not None and not is_aliased:
             place.put(torch.empty_like(view).copy_(value))
         self._loans.append(_Loan(place.get(), view, is_seen))
 

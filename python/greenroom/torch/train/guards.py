@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import logging
 import operator
+import os
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -17,10 +18,13 @@ from torch._dynamo.source import NumpyTensorSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch._guards import CompileContext, Source, compile_context
+from torch._library.custom_ops import OPDEFS
 
 from greenroom.torch.train import batch, refusal
+from greenroom.torch.train.side_effects import Snapshot, is_users
 
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
+_ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]  # Dynamo folds os.getenv.
 # Every number is a constant of the graph, as it is to our own trace, and so has a guard.
 _SETTINGS = {
     "specialize_int": True,
@@ -85,6 +89,27 @@ def _step_without_idle_branches(
         return _step(model, loss_fn, call, spreads, inputs)
 
 
+def _opaque_functions(graph: Any, inlined: list[types.CodeType]) -> dict[str, Any]:
+    """The Python functions that run in our trace, and whose reads Dynamo does not guard."""
+    parts = (part for part in graph.modules() if isinstance(part, torch.fx.GraphModule))
+    targets = {node.target for part in parts for node in part.graph.nodes}
+    found = [
+        target for target in targets if isinstance(target, types.FunctionType)
+    ]  # allow_in_graph
+    for target in targets:
+        name = getattr(getattr(target, "overloadpacket", target), "_qualified_op_name", None)
+        if (custom := OPDEFS.get(name)) is not None:
+            found += [custom._backward_fn, custom._setup_context_fn]
+    waiting = torch.autograd.Function.__subclasses__()
+    while waiting:
+        kind = waiting.pop()
+        waiting += kind.__subclasses__()
+        has_setup = kind.setup_context is not torch.autograd.Function.setup_context
+        if has_setup and getattr(kind.backward, "__code__", None) in inlined:
+            found += [kind.forward, kind.setup_context, kind.backward]
+    return {f"function {i}": f for i, f in enumerate(filter(is_users, filter(None, found)))}
+
+
 class Guards:
     """The conditions on Python values under which a step's code does what it does now.
 
@@ -117,7 +142,10 @@ class Guards:
         self._contents = [array.tobytes() for array in self._read_arrays()]
         tensors = [s for s in self._sources if not isinstance(s, NumpyTensorSource)]
         self._read_tensors = self._reader(output, tensors)
-        self.tensors: tuple[torch.Tensor, ...] = self._read_tensors()
+        self._arguments = self._read_tensors()
+        self._beyond = Snapshot({}, self.opaque)
+        self.tensors: tuple[torch.Tensor, ...] = (*self._arguments, *self._beyond.tensors)
+        self._environment = dict(_ENVIRONMENT)
         self._no_hooks = refusal.empty_hook_tables([*model.modules(), *self.modules])
 
     def holds(self) -> bool:
@@ -125,7 +153,9 @@ class Guards:
         return (
             not any(self._no_hooks)
             and self._check()
-            and all(map(operator.is_, self._read_tensors(), self.tensors))
+            and all(map(operator.is_, self._read_tensors(), self._arguments))
+            and self._environment == _ENVIRONMENT
+            and (not self.opaque or self._beyond.holds())
             and [array.tobytes() for array in self._read_arrays()] == self._contents
         )
 
@@ -181,6 +211,7 @@ class Guards:
         self.modules = [each for _, each in reached if isinstance(each, torch.nn.Module)]
         # The objects that the code would change, by the expressions that reach them.
         self.changed = {v.source.name: each for v, each in reached if effects.is_modified(v)}
+        self.opaque = _opaque_functions(graph, output.tracing_context.traced_code)
         return graph
 
     def _reader(self, output: Any, sources: Sequence[Any]) -> Callable[[], tuple[Any, ...]]:

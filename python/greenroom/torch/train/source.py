@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import types
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,10 +48,12 @@ class Source:
                 stacklevel=5,
             )
             return joint, None
-        return self._trace(call, guards.tensors, guards.modules, guards.changed), guards
+        return self._trace(
+            call, guards.tensors, guards.modules, guards.changed, guards.opaque
+        ), guards
 
     def trace_unguarded(self, call: batch.Call) -> Joint:
-        return self._trace(call, (), (), self._surroundings())
+        return self._trace(call, (), (), {}, {"model": self.model, "loss_fn": self.loss_fn})
 
     def _trace(
         self,
@@ -60,13 +61,14 @@ class Source:
         tensors: Sequence[torch.Tensor],
         other_modules: Sequence[torch.nn.Module],
         watched: dict[str, Any],
+        roots: dict[str, Any],
     ) -> Joint:
         owned, modules = self.owned_tensors(), self._modules(other_modules)
         refusal.check_modules(modules)
         weights = set(optimizers.parameters(self.optimizer))
         optimized = {name for name, tensor in owned.items() if tensor in weights}
         loss = functools.partial(call.loss, self.model, self.loss_fn, call.spreads(self.model))
-        tracer = Tracer(loss, list(call.inputs().values()), modules, watched, self.device())
+        tracer = Tracer(loss, list(call.inputs().values()), modules, watched, roots, self.device())
         with torch.inference_mode(False), torch.enable_grad():
             return tracer.trace(names.with_captured(owned, tensors), optimized)
 
@@ -80,10 +82,3 @@ class Source:
             if isinstance(root, torch.nn.Module)
             for name, module in root.named_modules(seen, label)
         }
-
-    def _surroundings(self) -> dict[str, Any]:
-        """Where a loss function would keep its state."""
-        if isinstance(self.loss_fn, types.FunctionType):
-            cells = self.loss_fn.__closure__ or ()
-            return dict(zip(self.loss_fn.__code__.co_freevars, cells, strict=True))
-        return {"loss_fn": getattr(self.loss_fn, "__self__", self.loss_fn)}

@@ -119,7 +119,9 @@ def user_line(frames: traceback.StackSummary) -> str:
 def swapped(
     modules: Mapping[str, torch.nn.Module], stand_ins: dict[int, torch.Tensor]
 ) -> Iterator[dict[int, torch.Tensor]]:
-    """Puts the stand-ins into the modules. What it yields ends with those that code replaced."""
+    """Puts the stand-ins of buffers into the modules. Parameters stay, since code may go by their
+    identity. What it yields ends with the tensors that code assigned in the place of either.
+    """
     places = [
         (label, table, key, tensor)
         for label, module in modules.items()
@@ -130,13 +132,15 @@ def swapped(
     replaced: dict[int, torch.Tensor] = {}
     try:
         for _, table, key, tensor in places:
-            table[key] = stand_ins[id(tensor)]
+            if not isinstance(tensor, torch.nn.Parameter):
+                table[key] = stand_ins[id(tensor)]
+                vars(table[key]).update(vars(tensor))
         yield replaced
         for label, table, key, tensor in places:
             new = table.get(key)
             if new is None or (new.shape, new.dtype) != (tensor.shape, tensor.dtype):
                 raise UnsupportedStepError(f"the step changes the shape or type of {label}.{key}")
-            if new is not stand_ins[id(tensor)]:
+            if new is not tensor and new is not stand_ins[id(tensor)]:
                 replaced[id(tensor)] = new
     finally:
         for _, table, key, tensor in places:

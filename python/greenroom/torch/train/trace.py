@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
@@ -19,7 +21,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from greenroom.torch import lowering
 from greenroom.torch.train import batch, refusal
 from greenroom.torch.train.refusal import UnsupportedStepError, check_tensor
-from greenroom.torch.train.side_effects import Snapshot
+from greenroom.torch.train.side_effects import Snapshot, clear_caches_of_stand_ins
 from greenroom.torch.train.substitution import Substitution, swapped, user_line
 
 CAPTURED = "greenroom.captured."  # Before the number of a tensor that is outside the model.
@@ -147,7 +149,8 @@ def _as_if_compiling() -> Iterator[None]:
 class Tracer:
     """`compute_loss` takes an iterator over the batch's tensors.
 
-    `modules` are those that it may call, and `watched` the objects that it must not change.
+    `modules` are those that it may call. It must change neither them, nor the `watched` objects,
+    nor anything that the `roots` lead to.
     """
 
     def __init__(
@@ -156,18 +159,21 @@ class Tracer:
         inputs: Sequence[batch.TensorForm],
         modules: Mapping[str, torch.nn.Module],
         watched: Mapping[str, Any],
+        roots: Mapping[str, Any],
         device: torch.device,
     ) -> None:
         self._compute_loss = compute_loss
         self._inputs = inputs
         self._modules = modules
         self._watched = watched
+        self._roots = roots
         self._device = device
         self._unknown: dict[int, torch.Tensor] = {}
 
     def trace(self, tensors: dict[str, torch.Tensor], optimized: set[str]) -> Joint:
         """`tensors` are those known to be within reach; any others are found on the way."""
-        before = Snapshot({**self._modules, **self._watched})
+        generators = {"random": random._inst, "numpy.random": np.random.mtrand._rand}
+        before = Snapshot({**self._modules, **self._watched, **generators}, self._roots)
         try:
             self._unknown = {}
             joint = self._attempt(tensors, optimized)
@@ -196,6 +202,7 @@ class Tracer:
             raise
         finally:
             effects = before.undo()
+            clear_caches_of_stand_ins()
         if effects:
             raise refusal.side_effects(effects)
         _replace_constants(joint.module, joint.tensors)
