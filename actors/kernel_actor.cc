@@ -51,19 +51,25 @@ Status KernelActor::LaunchEach(Stream& stream) {
   const Program& program = state.program;
   Run& run = *state.run;
   void** const pointers = pointers_.data();
-  const size_t first_update = segment().first_update;
   size_t index = segment().begin;
   const Status status = CatchExceptions([&]() -> Status {
-    for (const size_t end = segment().end; index < end && !run.failed(); ++index) {
-      if (index == first_update && !run.BeginUpdates()) break;
-      const auto& [kernel, first_address, inputs, outputs] = program.launches[index];
-      for (void** next = pointers; const Address& address : program.AddressesOf(index))
-        *next++ = state.Resolve(address);
+    // Linking has checked these indices, and the loop is too hot to check them again.
+    const auto* const launches = program.launches.data();
+    const Address* const addresses = program.addresses.data();
+    const auto* const blocks = std::to_address(state.blocks.begin());
+    const size_t first_update = segment().first_update;
+    for (size_t i = index, end = segment().end; i < end && !run.failed(); index = ++i) {
+      if (i == first_update && !run.BeginUpdates()) [[unlikely]]
+        break;
+      const auto [kernel, first_address, inputs, outputs] = launches[i];
+      for (void** next = pointers;
+           const Address& address : std::span(addresses + first_address, inputs + outputs + 1))
+        *next++ = blocks[address.slot.index()].data + address.offset;
       const LaunchArgs args{
           stream, {pointers, inputs}, {pointers + inputs, outputs}, pointers[inputs + outputs]};
       const auto begin = state.trace != nullptr ? Trace::Clock::now() : Trace::Clock::time_point();
       GR_TRY(kernel->Launch(args));
-      if (state.trace != nullptr) state.trace->Span(Trace::Kind::kLaunch, index, begin);
+      if (state.trace != nullptr) state.trace->Span(Trace::Kind::kLaunch, i, begin);
     }
     return {};
   });

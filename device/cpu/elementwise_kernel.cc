@@ -83,16 +83,6 @@ struct Step {
   }
 };
 
-// `run(begin, end)` returns what Step::Run does.
-template <class Body>
-Status RunRanges(const WorkSplit& split, const Body& run) {
-  std::atomic<bool> done = true;
-  split.Run([&](std::int64_t begin, std::int64_t end) {
-    if (!run(begin, end)) done = false;
-  });
-  return done.load(std::memory_order_relaxed) ? Status() : Failed("integer division by zero");
-}
-
 template <class T>
 class TiledKernel final : public Kernel {
  public:
@@ -115,8 +105,11 @@ class TiledKernel final : public Kernel {
   }
 
   Status Launch(const LaunchArgs& args) const override {
-    return RunRanges(
-        split_, [&](std::int64_t begin, std::int64_t end) { return RunRange(args, begin, end); });
+    std::atomic<bool> done = true;
+    split_.Run([&](std::int64_t begin, std::int64_t end) {
+      if (!RunRange(args, begin, end)) done = false;
+    });
+    return done ? Status() : Failed("integer division by zero");
   }
 
  private:
@@ -243,15 +236,16 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
   const std::int64_t count = ElementCount(output.dims);
   const WorkSplit split(context, count, 10 + static_cast<double>(count) * Nanoseconds(expression),
                         plan);
-  if (steps.size() == 1 && output.dtype == DTypeOf<T>() &&
+  if (steps.size() == 1 && !steps[0].divides && output.dtype == DTypeOf<T>() &&
       std::ranges::all_of(operands, &Operand::flat)) {
     // One op on plain arrays needs no tiles. This is the path of a small kernel that is not fused.
     return MakeKernel(std::move(plan), [step = steps[0], split](const LaunchArgs& args) {
-      return RunRanges(split, [&](std::int64_t begin, std::int64_t end) {
+      split.Run([&](std::int64_t begin, std::int64_t end) {
         std::array<const T*, Expression::kMaxRegisters> registers;
         for (const std::uint8_t i : step.instruction.operands) registers[i] = args.in<T>(i) + begin;
-        return step.Run(registers.data(), args.out<T>() + begin, end - begin);
+        step.Run(registers.data(), args.out<T>() + begin, end - begin);
       });
+      return Status();
     });
   }
   return BuiltKernel{
