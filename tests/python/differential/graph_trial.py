@@ -4,9 +4,12 @@ ONNX Runtime's kernels drop NaN in many places. So it is the reference for ordin
 the one in four that has NaN and infinities the reference is our own run with no fusion.
 """
 
+import copy
+
 import greenroom
 import numpy as np
 import onnxruntime
+from onnx.reference import ReferenceEvaluator
 from onnx_graphs import Graph
 from under_budgets import check_budgets
 
@@ -21,6 +24,20 @@ def onnx_runtime(path):
     return onnxruntime.InferenceSession(path, options)
 
 
+def in_float64(graph):
+    def widened(arrays):
+        return {name: x.astype(float) if x.dtype.kind == "f" else x for name, x in arrays.items()}
+
+    wide = copy.copy(graph)
+    wide.weights = widened(graph.weights)
+    return ReferenceEvaluator(wide.model(graph.outputs)).run(None, widened(graph.feed))
+
+
+def is_close(ours, theirs):
+    bound = TOLERANCE * (1 + np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 0, bound, equal_nan=True)
+
+
 def check_graph(seed, folder, run):
     graph, path = Graph(seed, extreme=seed % 4 == 3), folder / "graph.onnx"
     path.write_bytes(graph.model(graph.outputs).SerializeToString())
@@ -29,9 +46,9 @@ def check_graph(seed, folder, run):
     else:
         expected = onnx_runtime(path).run(None, graph.feed)
         assert all(np.isfinite(output).all() for output in expected)
-    for ours, theirs in zip(
-        check_budgets(run, path, graph.feed, graph.random), expected, strict=True
-    ):
-        scale = 1 + np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCE * scale, strict=True)
+    actual = check_budgets(run, path, graph.feed, graph.random)
+    if not graph.extreme and not all(map(is_close, actual, expected)):
+        expected = in_float64(graph)  # ONNX Runtime's long sums may be the ones that are off.
+    for name, ours, theirs in zip(graph.outputs, actual, expected, strict=True):
+        assert is_close(ours, theirs), f"{name} is off by {np.nanmax(np.abs(ours - theirs)):.1e}"
     return True

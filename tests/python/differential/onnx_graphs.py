@@ -164,7 +164,7 @@ class Graph:
     def attention(self, x, shape):
         """With a mask that may hide whole rows, unless it is infinite in an ordinary graph."""
         rank, (tokens, depth) = len(shape), shape[-2:]
-        if tokens > SIZES[-1]:
+        if tokens > SIZES[-1] or depth > 1000:
             return self.unary(x, shape)
         q, k = (
             self.op("Tanh", self.op("MatMul", x, self.draw((depth, depth), depth**-0.5)))

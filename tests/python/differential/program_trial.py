@@ -89,7 +89,7 @@ def differences(actual, exact, tolerance):
 
 
 def check_program(seed, folder, run):
-    """Returns False for a program whose result rounding decides, as eager mode alone shows."""
+    """Returns False for a program whose result rounding or a choice of kernel decides in eager mode."""
     author = Author(seed)
     make_optimizer = author.random.choice(OPTIMIZERS)
 
@@ -98,6 +98,9 @@ def check_program(seed, folder, run):
             return train(author, make_optimizer, eager_step, dtype)[0]
 
     exact, others = eager(torch.float64), [eager(torch.float32)]
+    if author.extreme and "is_causal" in author.program.source():
+        # The fused kernel hides a later key's NaN, as ours does, and the formula does not.
+        others.append(train(author, make_optimizer, eager_step, torch.float64)[0])
     for sign in (-1, 1):
         with Shaken(sign):
             others.append(eager(torch.float64))

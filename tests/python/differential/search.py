@@ -74,8 +74,12 @@ def main():
     if options.count < 1 or options.jobs < 1:
         parser.error("the count and the jobs must be positive")
     trial = trial_of(options.kind)
-    gc.freeze()  # The collector would walk PyTorch's many objects again and again.
     run = through_runner(options.runner) if options.runner else in_process
+    # The workers inherit what one trial imports, and the collector need not walk it again.
+    with tempfile.TemporaryDirectory(prefix="greenroom-") as folder:
+        trial(0, Path(folder), in_process)
+    gc.freeze()
+    gc.set_threshold(50_000)
     counts = search(trial, run, range(options.first, options.first + options.count), options.jobs)
     gc.unfreeze()
     print(", ".join(f"{count} {what}" for what, count in counts.most_common()))

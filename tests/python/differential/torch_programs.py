@@ -158,7 +158,10 @@ class Author:
         groups, taps = pick([1, 1, channels]), pick([1, 3, 3])
         width, depth = channels if groups > 1 else pick(SIZES), channels // groups
         weight = self.weight([width, depth, taps, taps], (depth * taps * taps) ** -0.5)
-        window = f"{pick([1, 1, 2])}, {pick([0, taps // 2])}, 1, {groups}"
+        stride, pad = pick([1, 1, 2]), pick([0, taps // 2])
+        if self.extreme:  # Of eager mode's kernels, some multiply a NaN by the padding.
+            v, pad = f"F.pad({v}, [{pad}] * 4)", 0
+        window = f"{stride}, {pad}, 1, {groups}"
         return self.maybe_activated(f"F.conv2d({v}, {weight}, {self.weight([width])}, {window})")
 
     def along_axis(self, v, shape):

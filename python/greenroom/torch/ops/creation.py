@@ -28,7 +28,9 @@ def _full(call: Call, *args: Operand, **options: Any) -> Value:
     return call.emit.scalar(args[-1], call.dtype)
 
 
-@lowers(aten.clone, aten.lift_fresh_copy, aten._to_copy, prims.convert_element_type)
+@lowers(
+    aten.clone, aten.lift_fresh_copy, aten._to_copy, prims.convert_element_type, prims.copy_strided
+)
 def _copy_of(call: Call, x: Value, *_: Any, **options: Any) -> Value:
     return x
 
