@@ -144,7 +144,7 @@ def _attention(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     scale = 1 / math.sqrt(int(q.size(-1))) if scale is None else scale
     heads = [_as_heads(x, batch) for x in (q, k, v)]
     y = _Attention.apply(*heads, mask, key, scale, causal, ratio, stream)
-    y = y.to(model.dtype)
+    y = y.clone().to(model.dtype)  # The caller may write to it, and the gradient reads the first.
     if len(batch) != 2:
         y = y.reshape(model.shape)
     if statically_known_true(sym_eq(y.stride(), model.stride())):

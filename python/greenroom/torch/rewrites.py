@@ -53,6 +53,17 @@ def _drop_detach(graph: Graph) -> None:
         node.replace_all_uses_with(node.args[0], lambda user: user.op != "output")
 
 
+def _drop_attention_copies(graph: Graph) -> None:
+    """Each only kept a write to the result from the backward pass, and no write is left."""
+    for node in _nodes(graph, aten.clone.default):
+        result = node.args[0]
+        is_attention = (
+            result.target is operator.getitem and result.args[0].target is fused_ops.attention
+        )
+        if is_attention and not node.kwargs:
+            node.replace_all_uses_with(result)
+
+
 def _share_key(graph: Graph) -> None:
     """One key for each device, drawn once: a recomputed op must see the same one."""
     first: dict[Any, Node] = {}
@@ -180,6 +191,7 @@ def rewrite(module: GraphModule) -> None:
     """Replaces patterns with our fused ops, in place. Placeholders and outputs keep their order."""
     graph = module.graph
     _drop_detach(graph)
+    _drop_attention_copies(graph)
     _share_key(graph)
     _keep_draws(graph)
     _drop_unused(graph)

@@ -43,10 +43,10 @@ def test_a_write_between_the_elements_of_an_input():
     assert torch.equal(ours, theirs)
 
 
-def test_attention_reads_a_view_of_a_tensor_that_was_written_to():
+def test_attention_reads_a_view_that_was_written_to_and_its_result_may_be_written():
     def attend(x):
         y = x.sin().mul_(2)
-        return torch.nn.functional.scaled_dot_product_attention(x[None], x[None], y[None])
+        return torch.nn.functional.scaled_dot_product_attention(x[:1], x[1:], y[1:]).neg_()
 
     assert_same_as_eager(attend, randn(2, 5, 4))
 

@@ -225,8 +225,8 @@ def test_pytorchs_own_draws_resume_with_the_optimizers_state():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda a: torch.linalg.inv_ex(a)[0],
-        lambda a: torch.linalg.cholesky_ex(a)[0],
+        torch.linalg.inv,
+        torch.linalg.cholesky,
         torch.vmap(torch.cos),
     ],
 )
@@ -234,9 +234,11 @@ def test_ordinary_pytorch_trains(function):
     Pair(None, momentum, lambda out, y: function(out.T @ out + torch.eye(3)).mean()).train()
 
 
-def test_an_op_that_checks_its_result_is_refused_by_name():
-    with pytest.raises(UnsupportedStepError, match=r"test_train_guards.py:\d+.*inv_ex"):
-        Pair(None, momentum, lambda out, y: (out.T @ out).inverse().sum()).train()
+@pytest.mark.filterwarnings("ignore::greenroom.torch.FallbackWarning")
+def test_a_singular_matrix_fails_the_step_as_it_does_eager_mode():
+    pair = Pair(None, momentum, lambda out, y: (out[:3] * 0).inverse().sum())
+    with pytest.raises(RuntimeError, match=r"singular.*updated no variable"):
+        pair.step(*batch(0))
 
 
 def test_a_part_that_is_itself_compiled_trains():

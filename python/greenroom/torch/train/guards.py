@@ -32,6 +32,8 @@ _SETTINGS = {
     "assume_static_by_default": True,
     "automatic_dynamic_shapes": False,
     "allow_rnn": True,
+    "use_recursive_dict_tags_for_guards": False,
+    "skip_guards_on_constant_func_defaults": False,
     "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
     "capture_scalar_outputs": False,
     "capture_dynamic_output_shape_ops": False,

@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch._higher_order_ops import effects
 from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -33,6 +34,7 @@ _TRACING_CODE = (
     "_subclasses/functional_tensor.py",
     "fx",
 )
+_has_effects = effects.has_effects
 _READS_DATA = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 
 
@@ -124,6 +126,10 @@ def _replace_constants(module: torch.fx.GraphModule, tensors: dict[str, torch.Te
             setattr(module, node.target, held.detach().clone())
 
 
+def _needs_token(op: Any, *rest: Any) -> bool:
+    return bool(_has_effects(op, *rest) and op is not torch.ops.aten._linalg_check_errors.default)
+
+
 def _is_of_tracing(error: Exception) -> bool:
     """Whether PyTorch's tracing raised it, and not an op or the user's own code."""
     place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
@@ -189,11 +195,6 @@ class Tracer:
                     f"data-dependent control flow or shape: {error.func} needs a tensor's "
                     f"values{place}"
                 ) from error
-            if "_linalg_check_errors" in str(error):
-                raise UnsupportedStepError(
-                    f"torch.linalg's check of its result cannot be part of a graph{place}; use "
-                    "the function's form that ends in _ex, such as torch.linalg.inv_ex"
-                ) from error
             if _is_of_tracing(error):
                 cause = str(error).partition("\n")[0] or type(error).__name__
                 raise UnsupportedStepError(
@@ -201,10 +202,10 @@ class Tracer:
                 ) from error
             raise
         finally:
-            effects = before.undo()
+            changes = before.undo()
             clear_caches_of_stand_ins()
-        if effects:
-            raise refusal.side_effects(effects)
+        if changes:
+            raise refusal.side_effects(changes)
         _replace_constants(joint.module, joint.tensors)
         lowering.rewrite(joint.module)
         for name in joint.used():
@@ -262,6 +263,8 @@ class Tracer:
             torch.autograd.set_multithreading_enabled(False),
             # Reentrant checkpointing hides its weights from autograd.grad.
             mock.patch.object(CheckpointFunction, "apply", lambda run, _, *inputs: run(*inputs)),
+            # torch.linalg's check of its result keeps its place with no token.
+            mock.patch.object(effects, "has_effects", _needs_token),
             mode,
             FunctionalTensorMode(),
         ):
