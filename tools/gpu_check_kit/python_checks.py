@@ -37,14 +37,13 @@ def session(device: str, cuda_graphs: bool = False) -> str:
         for d in (device, "cpu")
     )
     x = torch.rand(9, *(model.inputs[0].shape or ())[1:])
-    expected = torch.from_numpy(plain.run([x])[0])
-    actual = [torch.from_numpy(model.run([x.numpy()])[0])]
+    expected = list(map(torch.from_numpy, plain.run([x])))
+    actual = list(map(torch.from_numpy, model.run([x.numpy()])))
     with torch.Stream(device):
         for _ in range(STEPS):
-            actual += model.run(
-                [x.to(device) * 1], outputs=[torch.empty_like(expected, device=device)]
-            )
-        return within(1e-5, actual, [expected] * len(actual))
+            outputs = [torch.empty_like(each, device=device) for each in expected]
+            actual += model.run([x.to(device) * 1], outputs=outputs)
+        return within(1e-5, actual, expected * (1 + STEPS))
 
 
 def host_ops(device: str) -> str:

@@ -46,7 +46,7 @@ def test_a_write_between_the_elements_of_an_input():
 def test_attention_reads_a_view_that_was_written_to_and_its_result_may_be_written():
     def attend(x):
         y = x.sin().mul_(2)
-        return torch.nn.functional.scaled_dot_product_attention(x[:1], x[1:], y[1:]).neg_()
+        return torch.nn.functional.scaled_dot_product_attention(x[:1], x[1:], y[1:, :, :3]).neg_()
 
     assert_same_as_eager(attend, randn(2, 5, 4))
 
