@@ -147,9 +147,11 @@ def _attention(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     y = y.clone().to(model.dtype)  # The caller may write to it, and the gradient reads the first.
     if len(batch) != 2:
         y = y.reshape(model.shape)
-    if statically_known_true(sym_eq(y.stride(), model.stride())):
-        return y
-    order = model.dim_order()
+    strides = y.stride()
+    with disable_proxy_modes_tracing():  # The model's own strides were never traced.
+        if statically_known_true(sym_eq(strides, model.stride())):
+            return y
+        order = model.dim_order()
     return y.permute(order).contiguous().permute([order.index(a) for a in range(y.dim())])
 
 

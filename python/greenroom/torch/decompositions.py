@@ -24,6 +24,7 @@ _MORE = (
     aten._upsample_nearest_exact3d,
     aten.addmv,
     aten.dist,
+    aten.linalg_vector_norm,
     aten.narrow_copy,
     aten.permute_copy,
     aten.unbind_copy,

@@ -5,7 +5,7 @@ import random
 
 import torch
 from torch import nn
-from torch.nn import functional
+from torch.nn import functional as F  # noqa: F401 (the programs use it)
 
 SIZES = (1, 2, 3, 4, 6, 8, 16, 17, 32)
 MOST_ELEMENTS = 6_000
@@ -29,8 +29,8 @@ class Program(nn.Module):
         return "def run(m, x):\n" + "".join(f"    {line}\n" for line in body)
 
     def define(self):
-        scope = {"torch": torch, "F": functional, "math": math, "__name__": __name__}
-        exec(compile(self.source(), "<program>", "exec"), scope)
+        scope = {}
+        exec(compile(self.source(), "<program>", "exec"), globals(), scope)
         self.run = scope["run"]
 
     def forward(self, x):

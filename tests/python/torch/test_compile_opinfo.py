@@ -20,6 +20,7 @@ gc.freeze()  # The collector would otherwise walk PyTorch's many objects for hal
 
 OPS = {op.full_name: op for op in op_db}
 EVERYTHING = os.environ.get("GREENROOM_OPINFO") == "all"
+TRACED_ONLY_BY_THE_NEWEST = ("nanquantile", "quantile", "nn.functional.bilinear")
 OTHER_TYPES = [torch.float64, torch.bfloat16, torch.float16, torch.int64, torch.uint8, torch.bool]
 
 
@@ -63,6 +64,8 @@ def check(name, dtype, chosen, run):
 
 @pytest.mark.parametrize("name", LOWERED)
 def test_samples_match_eager(name):
+    if torch.__version__ < "2.16" and (name not in OPS or name in TRACED_ONLY_BY_THE_NEWEST):
+        pytest.skip("this PyTorch lacks its samples or its decomposition")
     supported = OPS[name].supported_dtypes("cpu")
     if torch.float32 in supported:
         chosen = samples(name, torch.float32)
