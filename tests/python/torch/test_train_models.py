@@ -113,7 +113,11 @@ class CausalEncoder(nn.TransformerEncoder):
 
 def checkpointed_gpt_neox():
     case = text(transformers.GPTNeoXForCausalLM, intermediate_size=48)
-    case[0].model.activation_checkpointing_enable()
+    model = case[0].model  # The method has another name in transformers 5.17.
+    (
+        getattr(model, "activation_checkpointing_enable", None)
+        or model.gradient_checkpointing_enable
+    )()
     return case
 
 
