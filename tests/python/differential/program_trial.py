@@ -89,7 +89,7 @@ def differences(actual, exact, tolerance):
 
 
 def check_program(seed, folder, run):
-    """Returns False for a program whose result rounding or a choice of kernel decides in eager mode."""
+    """Returns False if eager mode's own result depends on rounding or on its choice of kernel."""
     author = Author(seed)
     make_optimizer = author.random.choice(OPTIMIZERS)
 

@@ -70,8 +70,10 @@ def _restore(holder: Any, old: dict[Any, Any], keys: list[Any]) -> None:
         holder[...] = pickle.loads(old[""])
     elif isinstance(holder, np.random.Generator):
         holder.bit_generator.state = pickle.loads(old[""]).bit_generator.state
-    elif isinstance(holder, _GENERATORS):
-        holder.__setstate__(pickle.loads(old[""]).__getstate__())
+    elif isinstance(holder, np.random.RandomState):
+        holder.set_state(pickle.loads(old[""]).get_state(legacy=False))
+    elif isinstance(holder, random.Random):
+        holder.setstate(pickle.loads(old[""]).getstate())
     elif isinstance(holder, list | set | collections.deque):
         holder.clear()
         (holder.update if isinstance(holder, set) else holder.extend)(old.values())
@@ -168,12 +170,10 @@ class Snapshot:
             if isinstance(thing, torch.Tensor):
                 self.tensors.append(thing)
             elif _is_followed(thing):
-                contents = self._hold(label, thing).items()
+                items = self._hold(label, thing).items()
                 waiting += _reach(label, thing)
                 waiting += (
-                    (f"{label}.{k}".strip("."), v)
-                    for k, v in contents
-                    if not _is_harmless(thing, k)
+                    (f"{label}.{k}".strip("."), v) for k, v in items if not _is_harmless(thing, k)
                 )
 
     def holds(self) -> bool:
