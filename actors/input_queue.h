@@ -7,7 +7,7 @@
 
 #include "base/fork_witness.h"
 #include "base/status.h"
-#include "graph/tensor.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

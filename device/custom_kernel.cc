@@ -1,6 +1,6 @@
 #include "device/custom_kernel.h"
 
-#include "graph/custom_op.h"
+#include "graph/ir/custom_op.h"
 
 namespace greenroom {
 namespace {

@@ -10,8 +10,8 @@
 #include "base/worker_pool.h"
 #include "device/kernel.h"
 #include "device/stream.h"
-#include "memory/allocator.h"
-#include "memory/segment_source.h"
+#include "memory/pool/allocator.h"
+#include "memory/pool/segment_source.h"
 
 namespace greenroom {
 

@@ -11,8 +11,8 @@
 #include "base/bytes.h"
 #include "base/status.h"
 #include "device/stream.h"
-#include "graph/graph.h"
-#include "graph/layout.h"
+#include "graph/ir/graph.h"
+#include "graph/tensor/layout.h"
 
 namespace greenroom {
 

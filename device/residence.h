@@ -9,7 +9,7 @@
 
 #include "base/status.h"
 #include "device/device.h"
-#include "memory/allocator.h"
+#include "memory/pool/allocator.h"
 
 namespace greenroom {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "graph/layout.h"
+#include "graph/tensor/layout.h"
 
 namespace greenroom {
 

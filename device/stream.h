@@ -8,7 +8,7 @@
 #include "base/bytes.h"
 #include "base/function_ref.h"
 #include "base/status.h"
-#include "memory/allocator.h"
+#include "memory/pool/allocator.h"
 
 namespace greenroom {
 

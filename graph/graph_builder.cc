@@ -3,8 +3,8 @@
 #include <set>
 
 #include "base/errors.h"
-#include "graph/graph.h"
-#include "graph/op_def.h"
+#include "graph/ir/graph.h"
+#include "graph/ir/op_def.h"
 
 namespace greenroom {
 

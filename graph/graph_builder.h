@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "base/status.h"
-#include "graph/attributes.h"
-#include "graph/custom_op.h"
-#include "graph/model.h"
-#include "graph/tensor.h"
+#include "graph/ir/attributes.h"
+#include "graph/ir/custom_op.h"
+#include "graph/ir/model.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

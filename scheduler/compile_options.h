@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/bytes.h"
-#include "graph/tensor.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

@@ -6,13 +6,13 @@
 #include <span>
 #include <string>
 
-#include "actors/executor.h"
-#include "graph/graph.h"
+#include "actors/run/executor.h"
+#include "graph/ir/graph.h"
 #include "graph/passes/specialize.h"
+#include "scheduler/build/task_graph.h"
 #include "scheduler/compile_options.h"
-#include "scheduler/fit.h"
-#include "scheduler/report.h"
-#include "scheduler/task_graph.h"
+#include "scheduler/memory/fit.h"
+#include "scheduler/report/report.h"
 
 namespace greenroom {
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "actors/variable_store.h"
 #include "base/function_ref.h"
+#include "program/variable_store.h"
 #include "session/session.h"
 
 namespace greenroom {

@@ -4,9 +4,9 @@
 
 #include "base/errors.h"
 #include "device/collective/host_exchange.h"
-#include "graph/digest.h"
-#include "graph/safetensors/checkpoint_file.h"
-#include "graph/shard.h"
+#include "graph/io/safetensors/checkpoint_file.h"
+#include "graph/ir/digest.h"
+#include "graph/tensor/shard.h"
 #include "session/all_variables.h"
 #include "session/files.h"
 #include "session/session.h"

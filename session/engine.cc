@@ -5,7 +5,7 @@
 #include "device/cpu/cpu_backend.h"
 #include "device/cuda/cuda_backend.h"
 #include "device/file/file_device.h"
-#include "memory/lent_source.h"
+#include "memory/pool/lent_source.h"
 #include "session/c/plugin_backend.h"
 #include "session/state.h"
 

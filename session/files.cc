@@ -7,9 +7,9 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/library_call.h"
-#include "graph/npy.h"
-#include "graph/onnx/onnx_file.h"
-#include "graph/op_def.h"
+#include "graph/io/npy.h"
+#include "graph/io/onnx/onnx_file.h"
+#include "graph/ir/op_def.h"
 #include "session/output_specs.h"
 
 namespace greenroom {

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "base/status.h"
-#include "graph/custom_op.h"
-#include "graph/model.h"
-#include "graph/onnx/load_options.h"
-#include "graph/run_value.h"
-#include "graph/tensor.h"
+#include "graph/io/onnx/load_options.h"
+#include "graph/ir/custom_op.h"
+#include "graph/ir/model.h"
+#include "graph/tensor/run_value.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

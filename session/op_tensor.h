@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/status.h"
-#include "graph/tensor.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

@@ -4,7 +4,7 @@
 
 #include "device/cpu/cpu_backend.h"
 #include "graph/passes/specialize.h"
-#include "scheduler/evaluator.h"
+#include "scheduler/build/evaluator.h"
 
 namespace greenroom {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/model.h"
-#include "graph/tensor.h"
+#include "graph/ir/model.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

@@ -2,7 +2,7 @@
 
 #include "base/errors.h"
 #include "device/collective/host_exchange.h"
-#include "graph/digest.h"
+#include "graph/ir/digest.h"
 #include "session/all_variables.h"
 #include "session/session.h"
 

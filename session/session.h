@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "actors/input_queue.h"
-#include "actors/run_options.h"
+#include "actors/run/run_options.h"
 #include "base/bytes.h"
 #include "base/fork_witness.h"
 #include "base/status.h"
-#include "graph/model.h"
-#include "graph/run_value.h"
-#include "graph/tensor.h"
+#include "graph/ir/model.h"
+#include "graph/tensor/run_value.h"
+#include "graph/tensor/tensor.h"
 #include "scheduler/compile_options.h"
 
 namespace greenroom {

@@ -3,14 +3,14 @@
 
 #include <memory>
 
-#include "actors/executor.h"
-#include "actors/runtime.h"
+#include "actors/run/executor.h"
+#include "actors/system/runtime.h"
 #include "base/errors.h"
 #include "base/float_mode.h"
 #include "base/fork_witness.h"
 #include "base/logger.h"
 #include "device/registry.h"
-#include "scheduler/report.h"
+#include "scheduler/report/report.h"
 #include "session/eager/single_ops.h"
 #include "session/engine.h"
 

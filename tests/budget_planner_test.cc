@@ -1,6 +1,6 @@
 // The plans that fit a budget, acted out on hashes.
 
-#include "memory/budget_planner.h"
+#include "memory/budget/budget_planner.h"
 
 #include <algorithm>
 #include <catch2/generators/catch_generators.hpp>

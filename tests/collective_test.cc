@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "device/registry.h"
-#include "graph/shard.h"
+#include "graph/tensor/shard.h"
 #include "session/replicas.h"
 #include "tests/ranks/checks.h"
 

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "base/file.h"
-#include "graph/npy.h"
+#include "graph/io/npy.h"
 #include "session/embedding/embedding_cache.h"
 #include "tests/support/deep_trainer.h"
 #include "tests/support/rigged_device.h"

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "graph/graph.h"
-#include "graph/op_def.h"
+#include "graph/ir/graph.h"
+#include "graph/ir/op_def.h"
 #include "session/engine.h"
 #include "tests/support/graphs.h"
 #include "tests/support/rigged_device.h"

@@ -1,10 +1,10 @@
-#include "graph/layout.h"
+#include "graph/tensor/layout.h"
 
 #include <algorithm>
 #include <numeric>
 #include <random>
 
-#include "graph/element.h"
+#include "graph/tensor/element.h"
 #include "tests/support/expect.h"
 
 namespace greenroom::test {

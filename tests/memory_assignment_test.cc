@@ -5,10 +5,10 @@
 #include <random>
 
 #include "device/registry.h"
-#include "memory/live_profile.h"
-#include "scheduler/fit.h"
-#include "scheduler/order_tasks.h"
-#include "scheduler/verify_memory.h"
+#include "memory/plan/live_profile.h"
+#include "scheduler/memory/fit.h"
+#include "scheduler/memory/verify_memory.h"
+#include "scheduler/order/order_tasks.h"
 #include "tests/support/expect.h"
 #include "tests/support/rigged_device.h"
 

@@ -1,13 +1,13 @@
-#include "memory/planner.h"
+#include "memory/plan/planner.h"
 
 #include <algorithm>
 #include <chrono>
 #include <limits>
 #include <random>
 
-#include "memory/plan_verifier.h"
-#include "memory/solver/first_fit.h"
-#include "memory/solver/valley_search.h"
+#include "memory/plan/plan_verifier.h"
+#include "memory/plan/solver/first_fit.h"
+#include "memory/plan/solver/valley_search.h"
 #include "tests/support/expect.h"
 
 namespace greenroom::test {

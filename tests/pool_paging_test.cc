@@ -10,8 +10,8 @@
 #include <set>
 
 #include "device/cpu/cpu_backend.h"
-#include "memory/allocation_trace.h"
-#include "memory/caching_pool.h"
+#include "memory/pool/allocation_trace.h"
+#include "memory/pool/caching_pool.h"
 #include "tests/support/expect.h"
 
 namespace greenroom::test {

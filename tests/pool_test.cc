@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "memory/caching_pool.h"
+#include "memory/pool/caching_pool.h"
 #include "tests/support/expect.h"
 
 namespace greenroom::test {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "graph/graph_builder.h"
-#include "graph/philox.h"
+#include "graph/kernel_ops/philox.h"
 #include "tests/support/op_trial.h"
 
 namespace greenroom::test {

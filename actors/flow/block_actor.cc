@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "actors/executor.h"
 #include "actors/flow/control_actors.h"
 #include "actors/flow/value_ops.h"
+#include "actors/run/executor.h"
 #include "base/errors.h"
 #include "graph/flow/prepare.h"
 

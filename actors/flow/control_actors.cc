@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 
 namespace greenroom {
 namespace {

@@ -14,8 +14,8 @@
 #include "actors/flow/flow_value.h"
 #include "actors/flow/host_tensors.h"
 #include "actors/flow/stage_programs.h"
-#include "actors/run.h"
-#include "actors/runtime.h"
+#include "actors/run/run.h"
+#include "actors/system/runtime.h"
 
 namespace greenroom {
 

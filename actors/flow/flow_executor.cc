@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "actors/executor.h"
 #include "actors/flow/run_actor.h"
+#include "actors/run/executor.h"
 #include "base/errors.h"
 
 namespace greenroom {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "actors/flow/stage_programs.h"
-#include "actors/run.h"
-#include "actors/runtime.h"
+#include "actors/run/run.h"
+#include "actors/system/runtime.h"
 #include "device/residence.h"
 
 namespace greenroom {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "graph/run_value.h"
+#include "graph/tensor/run_value.h"
 
 namespace greenroom {
 

@@ -5,7 +5,7 @@
 
 #include "actors/flow/flow_value.h"
 #include "device/residence.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 
 namespace greenroom {
 

@@ -7,10 +7,10 @@
 #include <memory>
 #include <optional>
 
-#include "graph/copy_elements.h"
-#include "graph/model.h"
-#include "graph/tensor.h"
-#include "memory/allocator.h"
+#include "graph/ir/model.h"
+#include "graph/tensor/copy_elements.h"
+#include "graph/tensor/tensor.h"
+#include "memory/pool/allocator.h"
 
 namespace greenroom {
 

@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "actors/bindings.h"
+#include "actors/run/bindings.h"
 #include "device/collective/communicator.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 
 namespace greenroom {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "actors/flow/control_actors.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 
 namespace greenroom {
 namespace {

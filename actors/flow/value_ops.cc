@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 
 namespace greenroom {
 namespace {

@@ -5,10 +5,10 @@
 #include <type_traits>
 
 #include "base/errors.h"
-#include "graph/collective_ops.h"
-#include "graph/digest.h"
-#include "graph/element.h"
-#include "graph/kernel_ops.h"
+#include "graph/ir/digest.h"
+#include "graph/kernel_ops/collective_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/tensor/element.h"
 
 namespace greenroom {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "base/fork_witness.h"
 #include "base/status.h"
-#include "graph/dtype.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom {
 

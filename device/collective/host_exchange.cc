@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "graph/shard.h"
-#include "graph/strided_copy.h"
+#include "graph/tensor/shard.h"
+#include "graph/tensor/strided_copy.h"
 
 namespace greenroom {
 namespace {

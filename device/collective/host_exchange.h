@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "device/collective/communicator.h"
-#include "graph/tensor.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

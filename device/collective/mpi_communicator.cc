@@ -11,7 +11,7 @@
 #include "device/collective/host_exchange.h"
 #include "device/collective/mpi_library.h"
 #include "device/collective/providers.h"
-#include "graph/element.h"
+#include "graph/tensor/element.h"
 
 namespace greenroom {
 namespace {

@@ -8,7 +8,7 @@
 #include "device/collective/host_exchange.h"
 #include "device/collective/providers.h"
 #include "device/collective/shared_library.h"
-#include "graph/digest.h"
+#include "graph/ir/digest.h"
 
 namespace greenroom {
 namespace nccl {

@@ -6,8 +6,8 @@
 #include "device/cuda/device_memory.h"
 #include "device/cuda/kernels/kernel_table.h"
 #include "device/cuda/swap_lane.h"
-#include "memory/caching_pool.h"
-#include "memory/swap_space.h"
+#include "memory/pool/caching_pool.h"
+#include "memory/pool/swap_space.h"
 
 namespace greenroom::cuda {
 namespace {

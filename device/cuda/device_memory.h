@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "device/cuda/context.h"
-#include "memory/segment_source.h"
+#include "memory/pool/segment_source.h"
 
 namespace greenroom::cuda {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "device/cuda/context.h"
-#include "memory/allocator.h"
+#include "memory/pool/allocator.h"
 
 namespace greenroom::cuda {
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "device/cuda/context.h"
-#include "memory/caching_pool.h"
+#include "memory/pool/caching_pool.h"
 
 namespace greenroom::cuda {
 

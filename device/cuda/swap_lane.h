@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "device/cuda/cuda_stream.h"
-#include "memory/swap_space.h"
+#include "memory/pool/swap_space.h"
 
 namespace greenroom::cuda {
 

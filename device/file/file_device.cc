@@ -5,7 +5,7 @@
 #include "base/errors.h"
 #include "device/file/swap_files.h"
 #include "device/thread_stream.h"
-#include "memory/caching_pool.h"
+#include "memory/pool/caching_pool.h"
 
 namespace greenroom {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/scratch/scratch_file.h"
-#include "memory/segment_source.h"
+#include "memory/pool/segment_source.h"
 
 namespace greenroom {
 

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "base/errors.h"
-#include "graph/copy_elements.h"
+#include "graph/tensor/copy_elements.h"
 
 namespace greenroom::runner {
 namespace {

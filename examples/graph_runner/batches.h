@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "graph/npy.h"
+#include "graph/io/npy.h"
 #include "session/greenroom.h"
 
 namespace greenroom::runner {

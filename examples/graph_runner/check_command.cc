@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "examples/graph_runner/commands.h"
 #include "examples/graph_runner/prepare.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace greenroom::runner {
 namespace {

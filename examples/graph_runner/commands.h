@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "examples/graph_runner/options.h"
-#include "memory/plan_picture.h"
+#include "memory/plan/plan_picture.h"
 
 namespace greenroom::runner {
 

@@ -10,8 +10,8 @@
 #include "examples/graph_runner/plan/page.h"
 #include "examples/graph_runner/plan/timeline.h"
 #include "examples/graph_runner/prepare.h"
-#include "memory/planner.h"
-#include "scheduler/report.h"
+#include "memory/plan/planner.h"
+#include "scheduler/report/report.h"
 
 namespace greenroom::runner {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "base/errors.h"
 #include "examples/graph_runner/commands.h"
-#include "graph/element.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
+#include "graph/tensor/element.h"
 
 namespace greenroom::runner {
 namespace {

@@ -11,7 +11,7 @@
 #include "device/collective/host_exchange.h"
 #include "device/cuda/cuda_backend.h"
 #include "examples/graph_runner/commands.h"
-#include "graph/digest.h"
+#include "graph/ir/digest.h"
 
 namespace greenroom::runner {
 namespace {

@@ -2,7 +2,7 @@
 #include "examples/graph_runner/device_pool.h"
 #include "examples/graph_runner/json_output.h"
 #include "examples/graph_runner/plan/timeline.h"
-#include "memory/allocation_trace.h"
+#include "memory/pool/allocation_trace.h"
 
 namespace greenroom::runner {
 

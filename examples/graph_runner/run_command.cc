@@ -10,7 +10,7 @@
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/progress_bar.h"
 #include "examples/graph_runner/training.h"
-#include "memory/allocation_trace.h"
+#include "memory/pool/allocation_trace.h"
 
 namespace greenroom::runner {
 namespace {

@@ -6,8 +6,8 @@
 #include "base/file.h"
 #include "examples/graph_runner/json_output.h"
 #include "examples/graph_runner/prepare.h"
-#include "scheduler/budgets.h"
-#include "scheduler/report.h"
+#include "scheduler/memory/budgets.h"
+#include "scheduler/report/report.h"
 
 namespace greenroom::runner {
 namespace {

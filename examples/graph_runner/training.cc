@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "examples/graph_runner/commands.h"
 #include "examples/graph_runner/ranks.h"
-#include "scheduler/report.h"
+#include "scheduler/report/report.h"
 
 namespace greenroom::runner {
 

@@ -5,8 +5,8 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "graph/op_def.h"
-#include "graph/validate.h"
+#include "graph/ir/op_def.h"
+#include "graph/ir/validate.h"
 
 namespace greenroom {
 namespace {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "graph/flow/cut.h"
-#include "graph/op_def.h"
+#include "graph/ir/op_def.h"
 #include "graph/passes/key.h"
 
 namespace greenroom {

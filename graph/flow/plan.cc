@@ -5,8 +5,8 @@
 #include "graph/flow/check_steps.h"
 #include "graph/flow/cut.h"
 #include "graph/flow/prepare.h"
-#include "graph/op_context.h"
-#include "graph/validate.h"
+#include "graph/ir/op_context.h"
+#include "graph/ir/validate.h"
 
 namespace greenroom {
 namespace {

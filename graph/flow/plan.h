@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "graph/emitter.h"
 #include "graph/flow/block.h"
+#include "graph/ir/emitter.h"
 
 namespace greenroom {
 

@@ -6,9 +6,9 @@
 #include <set>
 
 #include "graph/flow/cut.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/ir/run_counter.h"
 #include "graph/passes/specialize.h"
-#include "graph/run_counter.h"
 
 namespace greenroom {
 

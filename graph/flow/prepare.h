@@ -1,7 +1,7 @@
 // Rewrites of a Model's graph that hold for all shapes, and so are done once for a dynamic session.
 #pragma once
 
-#include "graph/emitter.h"
+#include "graph/ir/emitter.h"
 
 namespace greenroom {
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
 

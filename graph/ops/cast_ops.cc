@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "graph/layout.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/conversions.h"
 #include "graph/ops/families.h"
+#include "graph/tensor/layout.h"
 
 namespace greenroom {
 namespace {

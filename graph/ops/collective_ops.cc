@@ -1,9 +1,9 @@
-// The ops of graph/collective_ops.h. On a single rank each gives its input.
+// The ops of graph/kernel_ops/collective_ops.h. On a single rank each gives its input.
 
-#include "graph/collective_ops.h"
+#include "graph/kernel_ops/collective_ops.h"
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {

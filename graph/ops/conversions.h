@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/status.h"
-#include "graph/emitter.h"
-#include "graph/storage_types.h"
+#include "graph/ir/emitter.h"
+#include "graph/kernel_ops/storage_types.h"
 
 namespace greenroom {
 

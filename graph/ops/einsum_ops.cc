@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {

@@ -1,6 +1,6 @@
 // Control flow, sequences and optionals. They have no kernels: actors/flow/ runs them.
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/storage_types.h"
 #include "graph/ops/families.h"
-#include "graph/storage_types.h"
 
 namespace greenroom {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/families.h"
 #include "graph/ops/window.h"
 

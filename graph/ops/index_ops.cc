@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
 

@@ -1,9 +1,9 @@
 // Matrix products and determinants.
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/signal_ops.h"
 #include "graph/ops/families.h"
-#include "graph/signal_ops.h"
 
 namespace greenroom {
 namespace {

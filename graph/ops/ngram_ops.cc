@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/signal_ops.h"
 #include "graph/ops/families.h"
-#include "graph/signal_ops.h"
 
 namespace greenroom {
 namespace {

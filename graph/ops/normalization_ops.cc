@@ -1,10 +1,10 @@
 // Softmax and the normalisation layers.
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
-#include "graph/training_ops.h"
 
 namespace greenroom {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 
 namespace greenroom {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/conversions.h"
 #include "graph/ops/families.h"
 

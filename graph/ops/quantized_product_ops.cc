@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/conversions.h"
 #include "graph/ops/families.h"
 

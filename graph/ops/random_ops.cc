@@ -10,12 +10,12 @@
 #include <string>
 #include <vector>
 
-#include "graph/custom_op.h"
-#include "graph/op_context.h"
+#include "graph/ir/custom_op.h"
+#include "graph/ir/op_context.h"
+#include "graph/ir/run_counter.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
-#include "graph/run_counter.h"
-#include "graph/training_ops.h"
 
 namespace greenroom {
 namespace {

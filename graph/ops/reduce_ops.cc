@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/element.h"
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/signal_ops.h"
 #include "graph/ops/families.h"
-#include "graph/signal_ops.h"
+#include "graph/tensor/element.h"
 
 namespace greenroom {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "graph/image_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/image_ops.h"
 #include "graph/ops/choice.h"
 #include "graph/ops/families.h"
 #include "graph/ops/window.h"

@@ -1,7 +1,7 @@
 // Ops that write at indices, and TopK, which finds them.
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {

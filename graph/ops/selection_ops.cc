@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "graph/image_ops.h"
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/image_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
 

@@ -1,6 +1,6 @@
 // Fourier transforms, their windows, and the mel filter bank.
 
-#include "graph/signal_ops.h"
+#include "graph/kernel_ops/signal_ops.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/families.h"
 #include "graph/ops/operands.h"
 

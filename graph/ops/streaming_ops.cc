@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {

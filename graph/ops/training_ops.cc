@@ -1,13 +1,13 @@
-// The ops of graph/training_ops.h, except those with windows.
+// The ops of graph/kernel_ops/training_ops.h, except those with windows.
 
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {

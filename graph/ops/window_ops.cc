@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <functional>
 
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "graph/ops/families.h"
 #include "graph/ops/window.h"
-#include "graph/training_ops.h"
 
 namespace greenroom {
 namespace {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/text.h"
-#include "graph/collective_ops.h"
-#include "graph/digest.h"
+#include "graph/ir/digest.h"
+#include "graph/kernel_ops/collective_ops.h"
 #include "graph/passes/data_parallel.h"
 
 namespace greenroom {

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/key.h"
 #include "graph/passes/passes.h"
 

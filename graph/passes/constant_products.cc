@@ -4,8 +4,8 @@
 #include <map>
 #include <tuple>
 
-#include "graph/fused_ops.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/fused_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 
 namespace greenroom {

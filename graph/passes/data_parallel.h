@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/status.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace greenroom {
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "graph/emitter.h"
-#include "graph/fused_ops.h"
-#include "graph/kernel_ops.h"
+#include "graph/ir/emitter.h"
+#include "graph/kernel_ops/fused_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/patterns.h"
 

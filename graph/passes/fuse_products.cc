@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 
 namespace greenroom {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/fused_ops.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/fused_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/patterns.h"
 

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "graph/attributes.h"
-#include "graph/tensor.h"
+#include "graph/ir/attributes.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

@@ -6,7 +6,7 @@
 
 #include "base/function_ref.h"
 #include "base/status.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace greenroom {
 

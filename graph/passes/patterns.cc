@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom {
 

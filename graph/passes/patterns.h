@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace greenroom {
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/patterns.h"
 

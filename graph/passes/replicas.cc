@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "graph/collective_ops.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/collective_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/data_parallel.h"
 
 namespace greenroom {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 
 namespace greenroom {

@@ -2,13 +2,13 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "graph/collective_ops.h"
-#include "graph/emitter.h"
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/emitter.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/collective_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "graph/passes/data_parallel.h"
-#include "graph/shard.h"
-#include "graph/training_ops.h"
+#include "graph/tensor/shard.h"
 
 namespace greenroom {
 namespace {

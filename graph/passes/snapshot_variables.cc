@@ -2,7 +2,7 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 
 namespace greenroom {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/collective_ops.h"
-#include "graph/kernel_ops.h"
-#include "graph/op_context.h"
+#include "graph/ir/op_context.h"
+#include "graph/kernel_ops/collective_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/storage_types.h"
 #include "graph/passes/data_parallel.h"
-#include "graph/storage_types.h"
 
 namespace greenroom {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/status.h"
-#include "graph/emitter.h"
-#include "graph/graph.h"
+#include "graph/ir/emitter.h"
+#include "graph/ir/graph.h"
 
 namespace greenroom {
 

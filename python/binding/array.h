@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "graph/tensor.h"
+#include "graph/tensor/tensor.h"
 #include "python/binding/interpreter.h"
 
 namespace greenroom::python {

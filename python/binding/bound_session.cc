@@ -6,7 +6,7 @@
 #include "base/errors.h"
 #include "base/function_ref.h"
 #include "graph/flow/plan.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "python/binding/exceptions.h"
 
 namespace greenroom::python {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/attributes.h"
-#include "graph/model.h"
+#include "graph/ir/attributes.h"
+#include "graph/ir/model.h"
 #include "python/binding/python_kernels.h"
 
 namespace greenroom::python {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "graph/custom_op.h"
+#include "graph/ir/custom_op.h"
 #include "python/binding/interpreter.h"
 
 namespace greenroom::python {

@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/errors.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "python/binding/bindings.h"
 #include "python/binding/bound_engine.h"
 #include "python/binding/bound_session.h"

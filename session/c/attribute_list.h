@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "base/status.h"
-#include "graph/attributes.h"
+#include "graph/ir/attributes.h"
 #include "session/c/greenroom.h"
 
 namespace greenroom::c {

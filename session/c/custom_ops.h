@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "graph/custom_op.h"
+#include "graph/ir/custom_op.h"
 #include "session/c/greenroom.h"
 
 namespace greenroom::c {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/layout.h"
+#include "graph/tensor/layout.h"
 #include "session/c/greenroom.h"
 
 namespace greenroom::c {

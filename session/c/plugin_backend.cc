@@ -5,8 +5,8 @@
 #include <bit>
 #include <cctype>
 
-#include "memory/caching_pool.h"
-#include "memory/lent_source.h"
+#include "memory/pool/caching_pool.h"
+#include "memory/pool/lent_source.h"
 #include "session/c/arguments.h"
 #include "session/c/plugin_kernels.h"
 #include "session/c/plugin_stream.h"

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "graph/fused_ops.h"
-#include "graph/kernel_ops.h"
-#include "graph/strided_copy.h"
+#include "graph/kernel_ops/fused_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/tensor/strided_copy.h"
 #include "session/c/arguments.h"
 #include "session/c/attribute_list.h"
 #include "session/c/operand_list.h"

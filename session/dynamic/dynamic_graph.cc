@@ -8,8 +8,8 @@
 
 #include "device/collective/communicator.h"
 #include "graph/flow/plan.h"
-#include "graph/op_def.h"
-#include "scheduler/evaluator.h"
+#include "graph/ir/op_def.h"
+#include "scheduler/build/evaluator.h"
 #include "scheduler/graph_scheduler.h"
 #include "session/output_specs.h"
 

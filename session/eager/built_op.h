@@ -5,8 +5,8 @@
 #include <tuple>
 #include <vector>
 
-#include "actors/program.h"
 #include "device/registry.h"
+#include "program/program.h"
 #include "session/eager/op_value.h"
 
 namespace greenroom {

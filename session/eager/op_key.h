@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "device/device.h"
-#include "graph/attributes.h"
+#include "graph/ir/attributes.h"
 #include "session/op_tensor.h"
 
 namespace greenroom {

@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "graph/graph_builder.h"
-#include "graph/op_def.h"
+#include "graph/ir/op_def.h"
 #include "scheduler/graph_scheduler.h"
 #include "session/eager/op_key.h"
 #include "session/state.h"

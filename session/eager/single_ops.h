@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "actors/runtime.h"
+#include "actors/system/runtime.h"
 #include "base/logger.h"
 #include "session/eager/op_cache.h"
 #include "session/eager/op_queue.h"

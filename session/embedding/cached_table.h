@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/variable_store.h"
+#include "program/variable_store.h"
 #include "session/embedding/row_store.h"
 
 namespace greenroom {

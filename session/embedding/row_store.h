@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/status.h"
-#include "graph/tensor_type.h"
+#include "graph/tensor/tensor_type.h"
 
 namespace greenroom {
 

@@ -7,7 +7,7 @@
 
 #include "base/errors.h"
 #include "base/positioned_io.h"
-#include "graph/npy.h"
+#include "graph/io/npy.h"
 #include "session/embedding/row_store.h"
 
 namespace greenroom {

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "tests/support/expect.h"
 
 namespace greenroom {

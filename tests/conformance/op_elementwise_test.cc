@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "tests/conformance/op_checker.h"
 #include "tests/support/expect.h"
 

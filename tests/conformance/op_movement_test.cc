@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/text.h"
-#include "graph/kernel_ops.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "tests/conformance/op_checker.h"
 #include "tests/support/expect.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "graph/element.h"
+#include "graph/tensor/element.h"
 #include "tests/support/expect.h"
 
 namespace greenroom {

@@ -6,7 +6,7 @@
 #include <random>
 #include <span>
 
-#include "graph/tensor.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "tests/conformance/op_checker.h"
 #include "tests/conformance/op_windows.h"
 #include "tests/support/expect.h"

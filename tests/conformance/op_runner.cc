@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "graph/strided_copy.h"
+#include "graph/tensor/strided_copy.h"
 #include "tests/conformance/device_buffer.h"
 #include "tests/conformance/op_operands.h"
 #include "tests/support/expect.h"

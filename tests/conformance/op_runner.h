@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "device/device.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace greenroom {
 

@@ -1,11 +1,11 @@
-// The ops of graph/training_ops.h, and a whole step that is made of them.
+// The ops of graph/kernel_ops/training_ops.h, and a whole step that is made of them.
 
 #include <cmath>
 #include <cstdint>
 #include <vector>
 
-#include "graph/fused_ops.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/fused_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "tests/conformance/op_checker.h"
 #include "tests/conformance/op_windows.h"
 #include "tests/conformance/small_trainer.h"

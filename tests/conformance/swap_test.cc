@@ -1,4 +1,4 @@
-#include "memory/swap_space.h"
+#include "memory/pool/swap_space.h"
 #include "tests/conformance/device_buffer.h"
 #include "tests/conformance/device_under_test.h"
 #include "tests/support/expect.h"

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "graph/kernel_ops.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "tests/cuda/emulated_gpus.h"
 
 namespace greenroom::cuda {

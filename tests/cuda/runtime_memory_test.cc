@@ -1,7 +1,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <random>
 
-#include "memory/swap_space.h"
+#include "memory/pool/swap_space.h"
 #include "tests/conformance/device_buffer.h"
 #include "tests/cuda/emulated_gpus.h"
 

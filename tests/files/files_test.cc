@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/file.h"
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "session/greenroom.h"
 #include "tests/support/expect.h"
 #include "tests/support/graphs.h"

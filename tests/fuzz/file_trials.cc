@@ -5,10 +5,10 @@
 #include <string_view>
 
 #include "base/text.h"
-#include "device/cpu/host_memory.h"
+#include "device/cpu/runtime/host_memory.h"
 #include "examples/graph_runner/plan/buffer_table.h"
-#include "memory/allocation_trace.h"
-#include "memory/caching_pool.h"
+#include "memory/pool/allocation_trace.h"
+#include "memory/pool/caching_pool.h"
 #include "session/files.h"
 #include "tests/fuzz/byte_mutator.h"
 #include "tests/fuzz/trials.h"

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "graph/dtype.h"
-#include "graph/storage_types.h"
-#include "graph/tensor.h"
+#include "graph/kernel_ops/storage_types.h"
+#include "graph/tensor/dtype.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom::fuzz {
 namespace {

@@ -16,10 +16,10 @@
 #include "base/worker_pool.h"
 #include "device/cpu/cpu_backend.h"
 #include "device/cuda/kernels/kernel_table.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/specialize.h"
-#include "scheduler/evaluator.h"
+#include "scheduler/build/evaluator.h"
 #include "session/files.h"
 
 namespace greenroom {

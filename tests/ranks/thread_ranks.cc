@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/errors.h"
-#include "graph/element.h"
+#include "graph/tensor/element.h"
 
 namespace greenroom::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "scheduler/budgets.h"
+#include "scheduler/memory/budgets.h"
 #include "tests/support/deep_trainer.h"
 #include "tests/support/rigged_device.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "graph/tensor.h"
+#include "graph/tensor/tensor.h"
 
 namespace greenroom::test {
 

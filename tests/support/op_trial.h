@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/attributes.h"
+#include "graph/ir/attributes.h"
 #include "session/engine.h"
 #include "tests/support/expect.h"
 

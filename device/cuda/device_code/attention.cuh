@@ -10,7 +10,7 @@
 #include "device/cuda/device_code/random.cuh"
 #include "device/cuda/device_code/teams.cuh"
 #include "device/cuda/device_code/tiles.cuh"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 
 namespace greenroom::cuda::on_device {
 

@@ -4,7 +4,7 @@
 
 #include "device/cuda/device_code/geometry.h"
 #include "device/cuda/device_code/update_parameters.h"
-#include "graph/dtype.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {
 

@@ -1,5 +1,5 @@
 // Loads and stores between any element type and a compute type. They give the values that Convert
-// in graph/element.h defines.
+// in graph/tensor/element.h defines.
 #pragma once
 
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "device/cuda/device_code/vectors.cuh"
-#include "graph/dtype.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda::on_device {
 

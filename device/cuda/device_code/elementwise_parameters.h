@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/geometry.h"
-#include "graph/dtype.h"
-#include "graph/expression.h"
+#include "graph/ir/expression.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {
 

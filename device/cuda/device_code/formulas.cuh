@@ -1,4 +1,4 @@
-// The formulas of graph/elementwise_math.h, for one element of each compute type.
+// The formulas of graph/kernel_ops/elementwise_math.h, for one element of each compute type.
 #pragma once
 
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <type_traits>
 
 #include "device/cuda/device_code/vectors.cuh"
-#include "graph/elementwise_math.h"
-#include "graph/expression.h"
+#include "graph/ir/expression.h"
+#include "graph/kernel_ops/elementwise_math.h"
 
 namespace greenroom::cuda::on_device {
 

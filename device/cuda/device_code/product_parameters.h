@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/geometry.h"
-#include "graph/dtype.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {
 

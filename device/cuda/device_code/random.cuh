@@ -1,4 +1,4 @@
-// RandomUniform and Dropout, with the draws of graph/philox.h.
+// RandomUniform and Dropout, with the draws of graph/kernel_ops/philox.h.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 #include "device/cuda/device_code/indexing.cuh"
 #include "device/cuda/device_code/update_parameters.h"
 #include "device/cuda/device_code/vectors.cuh"
-#include "graph/philox.h"
+#include "graph/kernel_ops/philox.h"
 
 namespace greenroom::cuda::on_device {
 

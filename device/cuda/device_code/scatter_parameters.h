@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/gather_parameters.h"
-#include "graph/dtype.h"
-#include "graph/expression.h"
+#include "graph/ir/expression.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {
 

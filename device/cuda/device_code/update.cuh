@@ -6,7 +6,7 @@
 #include "device/cuda/device_code/indexing.cuh"
 #include "device/cuda/device_code/update_parameters.h"
 #include "device/cuda/device_code/vectors.cuh"
-#include "graph/update_math.h"
+#include "graph/kernel_ops/update_math.h"
 
 namespace greenroom::cuda::on_device {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/geometry.h"
-#include "graph/dtype.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {
 
@@ -21,7 +21,7 @@ struct UpdateParameters {
 using AdamUpdateParameters = UpdateParameters;
 using MomentumUpdateParameters = UpdateParameters;
 
-// What selects an op's draws; see graph/training_ops.h.
+// What selects an op's draws; see graph/kernel_ops/training_ops.h.
 struct RandomSource {
   const std::int64_t* key;  // Dense.
   std::uint32_t stream;

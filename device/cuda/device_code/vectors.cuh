@@ -7,7 +7,7 @@
 
 #include "device/cuda/device_code/dialect.cuh"
 #include "device/cuda/device_code/geometry.h"
-#include "graph/dtype.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda::on_device {
 

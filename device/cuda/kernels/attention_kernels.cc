@@ -6,7 +6,7 @@
 #include "device/cuda/device_code/attention_parameters.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/passes.h"
-#include "graph/fused_ops.h"
+#include "graph/kernel_ops/fused_ops.h"
 
 namespace greenroom::cuda {
 namespace {

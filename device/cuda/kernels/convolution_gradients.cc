@@ -11,7 +11,7 @@
 #include "device/cuda/kernels/epilogue.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/passes.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 
 namespace greenroom::cuda {
 namespace {

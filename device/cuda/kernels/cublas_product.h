@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "device/cuda/kernels/descriptor.h"
-#include "graph/dtype.h"
+#include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {
 

@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 #include "device/cuda/kernels/epilogue.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "device/cuda/kernels/slot_program.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 namespace {

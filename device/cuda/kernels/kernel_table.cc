@@ -5,10 +5,10 @@
 
 #include "base/errors.h"
 #include "device/cuda/kernels/kernels.h"
-#include "graph/fused_ops.h"
-#include "graph/kernel_ops.h"
-#include "graph/storage_types.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/fused_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/storage_types.h"
+#include "graph/kernel_ops/training_ops.h"
 
 namespace greenroom::cuda {
 namespace {

@@ -9,7 +9,7 @@
 #include "device/cuda/device_code/geometry.h"
 #include "device/cuda/launch_target.h"
 #include "device/kernel.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 

@@ -9,7 +9,7 @@
 #include "device/cuda/device_code/line_parameters.h"
 #include "device/cuda/kernels/grid.h"
 #include "device/cuda/kernels/make_geometry.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "device/cuda/device_code/line_parameters.h"
-#include "graph/strided_copy.h"
+#include "graph/tensor/strided_copy.h"
 
 namespace greenroom::cuda {
 

@@ -8,7 +8,7 @@
 
 #include "device/cuda/device_code/geometry.h"
 #include "device/slabs.h"
-#include "graph/layout.h"
+#include "graph/tensor/layout.h"
 
 namespace greenroom::cuda {
 

@@ -11,7 +11,7 @@
 #include "device/cuda/kernels/grid.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/product_arrangement.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 namespace {

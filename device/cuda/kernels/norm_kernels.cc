@@ -4,7 +4,7 @@
 #include "device/cuda/device_code/norm_parameters.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/passes.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 
 namespace greenroom::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/passes.h"
 #include "device/cuda/kernels/window.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 namespace {

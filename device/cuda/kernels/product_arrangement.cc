@@ -5,7 +5,7 @@
 #include <limits>
 #include <optional>
 
-#include "graph/strided_copy.h"
+#include "graph/tensor/strided_copy.h"
 
 namespace greenroom::cuda {
 namespace {

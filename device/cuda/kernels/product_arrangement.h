@@ -3,7 +3,7 @@
 #include <array>
 
 #include "device/cuda/kernels/cublas_product.h"
-#include "graph/layout.h"
+#include "graph/tensor/layout.h"
 
 namespace greenroom::cuda {
 

@@ -8,7 +8,7 @@
 #include "device/cuda/kernels/grid.h"
 #include "device/cuda/kernels/index_tuples.h"
 #include "device/cuda/kernels/make_geometry.h"
-#include "graph/kernel_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 namespace {

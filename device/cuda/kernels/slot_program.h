@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "device/cuda/device_code/elementwise_parameters.h"
-#include "graph/expression.h"
+#include "graph/ir/expression.h"
 
 namespace greenroom::cuda {
 

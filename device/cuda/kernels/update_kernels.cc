@@ -6,8 +6,8 @@
 #include "device/cuda/device_code/update_parameters.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/passes.h"
-#include "graph/kernel_ops.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 
 namespace greenroom::cuda {
 namespace {

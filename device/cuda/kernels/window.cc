@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "device/cuda/kernels/make_geometry.h"
-#include "graph/kernel_ops.h"
-#include "graph/training_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 
 namespace greenroom::cuda {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "memory/plan_picture.h"
+#include "memory/plan/plan_picture.h"
 
 namespace greenroom::runner {
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "memory/plan_picture.h"
+#include "memory/plan/plan_picture.h"
 
 namespace greenroom::runner {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "memory/plan_verifier.h"
+#include "memory/plan/plan_verifier.h"
 
 namespace greenroom::runner {
 

@@ -1,0 +1,18 @@
+// Orders a step with the work of a host that uses the same accelerator. See DeviceInterop.
+#pragma once
+
+#include "actors/step/step.h"
+
+namespace greenroom {
+
+// Refuses what `program` cannot honour.
+Status CheckInterop(const Program& program, const Run& run);
+
+// Before the first arrows: sets step.ready to an event after the host's stream and event, if any.
+Status AwaitHostWork(Step& step);
+
+// Each segment calls it once, when it has queued its work or skipped it. The last one records the
+// completion event and tells the caller.
+void NoteSegmentQueued(Step& step);
+
+}  // namespace greenroom

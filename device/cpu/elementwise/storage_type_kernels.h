@@ -1,0 +1,10 @@
+#pragma once
+
+#include "device/cpu/runtime/kernels.h"
+
+namespace greenroom::cpu {
+
+KernelDef DecodeKernel();
+KernelDef EncodeKernel();
+
+}  // namespace greenroom::cpu

@@ -1,0 +1,225 @@
+#include "device/cpu/gemm/packed_product.h"
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+
+#include "device/cpu/gemm/panel_format.h"
+#include "device/cpu/gemm/split_epilogue.h"
+#include "device/cpu/runtime/task_split.h"
+#include "graph/kernel_ops/fused_ops.h"
+
+namespace greenroom::cpu {
+namespace {
+
+constexpr std::int64_t kStrip = PanelFormat::kStrip;
+
+double Nanoseconds(const ProductProblem& p) {
+  // A weight takes as long to come from memory as to meet several rows.
+  return 100 + static_cast<double>(p.rows + 8) *
+                   static_cast<double>(p.matrices * PaddedColumns(p.columns)) *
+                   static_cast<double>(p.depth + 8) / 45;
+}
+
+// A block of rows stays in the cache while the groups of columns pass by. A task takes one group,
+// and all the block or a piece of it.
+class Tasks {
+ public:
+  struct Task {
+    std::int64_t block_row;
+    std::int64_t block_rows;
+    std::int64_t row;
+    std::int64_t rows;
+    std::int64_t column;
+    std::int64_t columns;
+    size_t matrix;
+  };
+
+  Tasks(const ProductProblem& p, const PanelFormat& format, int threads)
+      : row_unit_(format.tile_rows()),
+        groups_(Cut::AtMost(p.columns, std::min(format.cached_columns(), 8 * kStrip), kStrip)),
+        blocks_(Cut::AtMost(p.rows, MostRows(p), row_unit_)),
+        matrices_(p.matrices) {
+    // Small tasks at the end even out cores of unequal speed.
+    const std::int64_t wanted = threads > 1 ? 12 * threads : 1;
+    if (p.depth * p.columns <= kCachedWeights) {
+      while (count() < wanted && blocks_.size > 4 * row_unit_) blocks_ = blocks_.Finer(row_unit_);
+    }
+    if (count() < wanted) groups_ = Cut::AtMost(p.columns, kStrip, kStrip);
+    if (p.gather) {
+      blocks_ = blocks_.SharedBy(threads, matrices_ * groups_.count, row_unit_, 4 * row_unit_);
+    } else {
+      pieces_ =
+          std::clamp<std::int64_t>(blocks_.size / (4 * row_unit_), 1, CeilDiv(wanted, count()));
+    }
+  }
+
+  std::int64_t count() const { return blocks_.count * matrices_ * groups_.count * pieces_; }
+  std::int64_t block_rows() const { return std::min(blocks_.size, blocks_.total); }
+
+  Task operator[](std::int64_t task) const {
+    const std::int64_t block = task / pieces_ / groups_.count / matrices_;
+    const std::int64_t group = task / pieces_ % groups_.count;
+    const std::int64_t rows = blocks_.SizeOf(block);
+    const auto start = [&](std::int64_t piece) {
+      return std::min(rows, CeilDiv(rows, row_unit_) * piece / pieces_ * row_unit_);
+    };
+    const std::int64_t first = start(task % pieces_);
+    return {block * blocks_.size,
+            rows,
+            block * blocks_.size + first,
+            start(task % pieces_ + 1) - first,
+            group * groups_.size,
+            groups_.SizeOf(group),
+            static_cast<size_t>(task / pieces_ / groups_.count % matrices_)};
+  }
+
+ private:
+  static std::int64_t MostRows(const ProductProblem& p) {
+    if (p.depth * p.columns <= kCachedWeights) {
+      return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24,
+                                      p.gather ? 96 : 192);
+    }
+    // Each block reads all the weights again, but a gathered one takes memory.
+    const std::int64_t least =
+        p.gather ? std::clamp<std::int64_t>((256 << 10) / p.depth, 1, p.bfloat16 ? 132 : 54) : 132;
+    return std::clamp<std::int64_t>(((p.gather ? 96 : 160) << 10) / p.depth, least, 264);
+  }
+
+  std::int64_t row_unit_;
+  Cut groups_;
+  Cut blocks_;
+  std::int64_t matrices_;
+  std::int64_t pieces_ = 1;
+};
+
+class PackedProduct final : public Kernel {
+ public:
+  PackedProduct(const KernelRequest& request, const Context& context, ProductProblem problem,
+                KernelPlan& plan)
+      : p_(std::move(problem)),
+        workers_(context.workers),
+        format_(p_.depth, p_.bfloat16),
+        epilogue_(request.node, /*can_add=*/true),
+        tasks_(p_, format_, ThreadsFor(Nanoseconds(p_), workers_)),
+        split_(context, tasks_.count(), Nanoseconds(p_), plan),
+        stride_(p_.gather ? CopiedStride(format_.left_size()) : p_.row_stride) {
+    for (std::int64_t matrix = 0; matrix < p_.matrices; ++matrix) {
+      plan.packings.push_back(PanelPacking(request, WeightsInput(matrix), p_.order, format_));
+    }
+    if (p_.gather) {
+      plan.workspace = Bytes(split_.parts() * tasks_.block_rows() * stride_ * sizeof(float));
+    }
+    if (epilogue_.adds()) plan.reuses = {{0, kernel_op::kFirstEpilogueInput}};
+  }
+
+  Status Launch(const LaunchArgs& args) const override {
+    split_.Run([&](const TaskSplit::Turn& turn) { Run(args, turn); });
+    return {};
+  }
+
+  Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
+    PackPanels(constant, p_.order, format_, workers_, static_cast<float*>(to));
+    return {};
+  }
+
+ private:
+  // The bias follows.
+  static size_t WeightsInput(size_t matrix) { return 1 + 2 * matrix; }
+
+  std::span<const float> Weights(const LaunchArgs& args, const Tasks::Task& task) const {
+    return {args.in<float>(WeightsInput(task.matrix)) + format_.SizeOf(task.column),
+            static_cast<size_t>(format_.SizeOf(task.columns))};
+  }
+
+  // The task's first row.
+  const float* Rows(const LaunchArgs& args, const TaskSplit::Turn& turn,
+                    const Tasks::Task& task) const {
+    if (!p_.gather) return args.in<float>(0) + task.row * stride_;
+    float* const block =
+        static_cast<float*>(args.workspace) + turn.part * tasks_.block_rows() * stride_;
+    if (turn.previous == TaskSplit::kNone || tasks_[turn.previous].block_row != task.block_row) {
+      p_.gather(args, task.block_row, task.block_rows, block, stride_);
+    }
+    return block + (task.row - task.block_row) * stride_;
+  }
+
+  void Run(const LaunchArgs& args, const TaskSplit::Turn& turn) const {
+    const Tasks::Task task = tasks_[turn.task];
+    if (task.rows == 0) return;
+    const std::int64_t at = task.row * p_.columns + task.column;
+    const float* const bias = args.in<float>(WeightsInput(task.matrix) + 1);
+    format_.Multiply({.rows = task.rows,
+                      .columns = task.columns,
+                      .depth = p_.depth,
+                      .a = Rows(args, turn, task),
+                      .a_stride = stride_,
+                      .b = Weights(args, task).data(),
+                      .c = args.out<float>(task.matrix) + at,
+                      .c_stride = p_.columns,
+                      .bias = bias != nullptr ? bias + task.column : nullptr,
+                      .addend = epilogue_.addend(args, at),
+                      .clamp = epilogue_.clamp(),
+                      .upcoming = turn.next != TaskSplit::kNone ? Weights(args, tasks_[turn.next])
+                                                                : std::span<const float>()});
+    epilogue_.Finish(args, at, task.rows, task.columns, p_.columns);
+  }
+
+  const ProductProblem p_;
+  WorkerPool& workers_;
+  const PanelFormat format_;
+  const SplitEpilogue epilogue_;
+  const Tasks tasks_;
+  const TaskSplit split_;
+  const std::int64_t stride_;  // Of the rows that the product reads.
+};
+
+}  // namespace
+
+BuiltKernel BuildPackedProduct(const KernelRequest& request, const Context& context,
+                               ProductProblem problem, KernelPlan plan) {
+  auto kernel = std::make_unique<PackedProduct>(request, context, std::move(problem), plan);
+  return {std::move(kernel), std::move(plan)};
+}
+
+// Panels pad the columns to a whole vector, which would multiply the size of a tall, narrow matrix.
+bool SuitsPackedMatMul(const Graph& graph, const Node& node) {
+  const Tensor* const weights = graph.constant(node.inputs[1]);
+  return weights != nullptr && weights->dtype() == DType::kFloat32 && weights->dims().size() == 2 &&
+         (weights->dims()[1] >= 8 || weights->dims()[0] <= 4096);
+}
+
+BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& context) {
+  const Dims& weights = request.input(1).dims;
+  ProductProblem problem{
+      .rows = ElementCount(request.output().dims) / weights[1],
+      .depth = weights[0],
+      .columns = weights[1],
+      .row_stride = weights[0],
+      .matrices = std::ssize(request.node.outputs),
+      .bfloat16 = request.node.attributes.contains(kernel_op::kRoundsToBfloat16)};
+  KernelPlan plan = DensePlan(request, problem.bfloat16 ? "highway bfloat16" : "highway packed");
+  const std::optional<Layout> flat = request.layouts[0].Reshaped({problem.rows, problem.depth});
+  if (flat && (flat->strides[1] == 1 || problem.depth == 1)) {
+    plan.inputs[0] = request.layouts[0];
+    problem.row_stride = flat->strides[0];
+  }
+  if (problem.bfloat16) {
+    problem.gather = [format = PanelFormat(problem.depth, /*bfloat16=*/true),
+                      apart = problem.row_stride](const LaunchArgs& args, std::int64_t first,
+                                                  std::int64_t count, float* to,
+                                                  std::int64_t stride) {
+      for (std::int64_t i = 0; i < count; ++i)
+        format.RoundLeft(args.in<float>(0) + (first + i) * apart, to + i * stride);
+    };
+  }
+  return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
+}
+
+KernelDef MatMulsKernel() {
+  return {SuitsPackedMatMul, [](const KernelRequest& request, const Context& context) {
+            return Result<BuiltKernel>(BuildPackedMatMul(request, context));
+          }};
+}
+
+}  // namespace greenroom::cpu

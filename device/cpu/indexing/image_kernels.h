@@ -1,0 +1,16 @@
+// The kernels for the ops of graph/kernel_ops/image_ops.h.
+#pragma once
+
+#include "device/cpu/runtime/kernels.h"
+
+namespace greenroom::cpu {
+
+KernelDef GridSampleKernel();
+KernelDef RoiAlignKernel();
+KernelDef MaxRoiPoolKernel();
+KernelDef CountTrueKernel();
+KernelDef NonZeroKernel();
+KernelDef NumberRowsKernel();
+KernelDef NonMaxSuppressionKernel();
+
+}  // namespace greenroom::cpu

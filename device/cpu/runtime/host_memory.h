@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "memory/pool/segment_source.h"
+
+namespace greenroom::cpu {
+
+// What the system says it can give without killing a process; unlimited if it does not say.
+Bytes AvailableHostMemory();
+
+// Anonymous mappings, on huge pages where the system grants them. It has a Pager.
+std::unique_ptr<SegmentSource> MakeHostMemory();
+
+}  // namespace greenroom::cpu

@@ -1,0 +1,55 @@
+#include "graph/ir/graph.h"
+
+#include "base/text.h"
+#include "graph/ir/custom_op.h"
+#include "graph/kernel_ops/kernel_ops.h"
+
+namespace greenroom {
+
+bool Node::HasSideEffects() const {
+  return in_place > 0 || (custom != nullptr && custom->has_side_effects);
+}
+
+std::string Node::OpLabel() const {
+  if (expression.code.empty()) return op;
+  if (op != kernel_op::kElementwise) return op + "+" + expression.ToString();
+  return expression.ToString() + (in_place > 0 ? "+Assign" : "");
+}
+
+std::string Node::Describe() const {
+  return Format("node {} ({})", Quoted(name), Printable(OpLabel()));
+}
+
+const Tensor* Graph::constant(ValueId value) const {
+  if (!value.valid()) return nullptr;
+  const Value& found = values[value];
+  return found.kind == ValueKind::kConstant && found.data ? &*found.data : nullptr;
+}
+
+ValueId Graph::AddConstant(std::string name, Tensor data) {
+  TensorType type = data.type();
+  return values.Add({std::move(name), ValueKind::kConstant, std::move(type), std::move(data)});
+}
+
+ValueId Graph::AddComputed(std::string name, TensorType type) {
+  return values.Add({std::move(name), ValueKind::kComputed, std::move(type)});
+}
+
+IdVector<ValueId, NodeId> Graph::Producers() const {
+  IdVector<ValueId, NodeId> producers(values.size());
+  for (const NodeId id : nodes.ids()) {
+    for (const ValueId output : nodes[id].outputs) {
+      if (output.valid()) producers[output] = id;
+    }
+  }
+  return producers;
+}
+
+IdVector<ValueId, std::uint32_t> Graph::UseCounts() const {
+  IdVector<ValueId, std::uint32_t> uses(values.size());
+  for (const Node& node : nodes) Node::ForEachDependency(node, [&](ValueId v) { ++uses[v]; });
+  for (const Output& output : outputs) ++uses[output.value];
+  return uses;
+}
+
+}  // namespace greenroom

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/tensor/tensor_type.h"
+
+namespace greenroom {
+
+struct Graph;
+
+// An input as the model declares it.
+struct InputSpec {
+  static constexpr std::int64_t kUnknown = -1;
+
+  std::string name;
+  DType dtype = DType::kFloat32;
+  bool has_rank = true;
+  Dims dims;                           // kUnknown where compilation supplies the size.
+  std::vector<std::string> dim_names;  // Empty, or one for each dimension; "" if it has none.
+  // Its values decide shapes, as those of a Reshape's second input do, so compilation needs them.
+  bool decides_shapes = false;
+  // For these two, the fields above describe the tensors inside.
+  bool is_sequence = false;
+  bool is_optional = false;
+
+  std::string ShapeToString() const;  // "[batch, 3, ?]"
+};
+
+// A validated graph that is ready to compile. Immutable and cheap to copy.
+class Model {
+ public:
+  const std::vector<InputSpec>& inputs() const;
+  // Inputs that the file has values for, and that are constants; see LoadOptions::given_inputs.
+  const std::vector<std::string>& defaulted_inputs() const;
+  std::vector<std::string> output_names() const;
+
+  // For the engine's own layers. FromGraph validates `graph` and sorts its nodes.
+  static Result<Model> FromGraph(Graph graph);
+  const Graph& graph() const { return *graph_; }
+
+ private:
+  explicit Model(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {}
+
+  std::shared_ptr<const Graph> graph_;
+};
+
+}  // namespace greenroom

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "graph/tensor/tensor.h"
+
+namespace greenroom {
+
+// Tensors of one element type.
+using Sequence = std::vector<Tensor>;
+
+// What a model takes or gives. An optional is std::monostate while it is empty, and otherwise the
+// tensor or the sequence itself.
+using RunValue = std::variant<std::monostate, Tensor, Sequence>;
+
+}  // namespace greenroom

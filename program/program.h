@@ -1,0 +1,156 @@
+// A compiled graph: what the scheduler makes and the actors run. It never changes, so any number of
+// runs can share it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/id.h"
+#include "base/short_list.h"
+#include "device/kernel.h"
+#include "device/residence.h"
+#include "graph/tensor/tensor_type.h"
+
+namespace greenroom {
+
+class Communicator;
+using DeviceId = Id<struct DeviceTag>;  // Among the program's devices.
+using SlotId = Id<struct SlotTag>;
+using SegmentId = Id<struct SegmentTag>;
+
+// A stretch of memory whose address is the same throughout a step.
+struct Slot {
+  enum class Kind : std::uint8_t {
+    kFixed,    // Constants or variables, at `base`; or nothing, if that is null.
+    kInput,    // The caller's.
+    kScratch,  // From the pool, until its last user frees it: the planned arena, or one tensor.
+    kOutput,   // From the pool, and then the caller's.
+  };
+
+  Kind kind = Kind::kFixed;
+  std::string name;
+  DeviceId device;
+  Bytes size;
+  std::byte* base = nullptr;
+  std::uint32_t users = 0;  // The segments that free a scratch slot.
+  bool donated = false;     // An input that the step may overwrite.
+  bool arena = false;
+};
+
+struct Address {
+  SlotId slot{0};  // Slot 0 is null.
+  std::int64_t offset = 0;
+};
+
+struct Transfer {
+  Bytes size;
+  CopyDirection direction;
+  bool swaps = false;
+};
+
+// Work shorter than this is over before another thread could have woken.
+inline constexpr double kWakeNanoseconds = 10'000;
+
+// What the launch loop reads of a kernel. Its addresses are its inputs', then its outputs', then
+// its workspace's.
+struct Launch {
+  const Kernel* kernel = nullptr;  // Null for a transfer.
+  std::uint32_t first_address = 0;
+  std::uint32_t inputs = 0;
+  std::uint32_t outputs = 0;
+};
+
+// What errors and reports say of it.
+struct LaunchInfo {
+  std::string name;
+  std::string op;
+  std::string implementation;
+  TensorType output;
+  ShortList<size_t> predecessors;  // Launches.
+  bool repeats = false;            // It computes again what was dropped to save memory.
+
+  std::string Describe() const;  // node "layer1.conv" (Conv+Relu)
+};
+
+// A run of launches on one stream, and one actor's work. A transfer is a segment of its own, and
+// so is a collective.
+struct Segment {
+  struct Claim {
+    DeviceId device;
+    std::vector<SlotId> slots;
+  };
+
+  StreamId stream;
+  size_t begin = 0;
+  size_t end = 0;
+  std::optional<Transfer> transfer;
+  bool collective = false;
+  // Its successors start only when the device has done its work, and so has reported any failure.
+  bool awaited_to_completion = false;
+  double nanoseconds = 0;
+  size_t first_update = 0;  // The first launch that writes a variable, or `end`.
+  std::vector<SegmentId> predecessors;
+  std::vector<SegmentId> successors;
+
+  // It makes its requests one after the other, for the slots that the step lacks, and afterwards
+  // sends a free request for each release. A device that gets a request also gets a release.
+  std::vector<Claim> requests;
+  std::vector<Claim> releases;
+};
+
+struct Program {
+  struct Port {
+    std::string name;
+    TensorType type;
+    // The start of a slot for inputs and outputs, which is an input's for an output that overwrites
+    // it; null for an empty output.
+    Address address;
+  };
+
+  // The first is the one that was asked for. If that is an accelerator, the host follows. Then come
+  // other types of memory, which run no kernels.
+  IdVector<DeviceId, std::shared_ptr<Residence>> devices;
+  bool accelerated = false;
+  bool records = false;  // Whether segments are captured and replayed where a stream can do that.
+  // If valid: where the first device's idle tensors go when it is full, and whose streams copy
+  // them.
+  DeviceId spill_memory;
+  DeviceId spill_copier;
+  IdVector<StreamId, DeviceId> streams;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> variables;
+
+  IdVector<SlotId, Slot> slots;
+  std::vector<Address> addresses;
+  std::vector<Launch> launches;
+  std::vector<LaunchInfo> launch_infos;
+  IdVector<SegmentId, Segment> segments;  // At least one, in an order that could run.
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+
+  // On an accelerator: whether transfers alone touch the inputs, and the outputs.
+  bool inputs_only_uploaded = false;
+  bool outputs_only_downloaded = false;
+  Bytes step_footprint;  // What a step takes from the first device's pool.
+
+  // Null unless it has collectives. The ranks compare the digest of their graphs.
+  std::shared_ptr<Communicator> communicator;
+  std::uint64_t graph_digest = 0;
+
+  // Whether its runs must not overlap.
+  bool takes_turns() const { return !variables.empty() || communicator != nullptr; }
+  std::span<const Address> AddressesOf(size_t launch) const {
+    const Launch& found = launches[launch];
+    return {&addresses[found.first_address], found.inputs + found.outputs + 1};
+  }
+  size_t actor_count() const;
+  // For errors that concern a segment as a whole.
+  std::string Describe(const Segment& segment) const;
+};
+
+}  // namespace greenroom

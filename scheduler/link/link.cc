@@ -1,0 +1,168 @@
+#include "scheduler/link/link.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/scratch/weight_pages.h"
+#include "program/variable_store.h"
+#include "scheduler/build/stored_buffers.h"
+
+namespace greenroom {
+namespace {
+
+// Host memory through which one buffer after another reaches a device. The heap would keep tens of
+// megabytes of such blocks after they were freed, outside any budget.
+class Staging {
+ public:
+  Status Fill(Buffer& buffer, Device& device, std::byte* address) {
+    if (memory_ == nullptr || buffer.size > size_) {
+      memory_.reset();
+      size_ = std::max(buffer.size, Bytes::KiB(256));
+      memory_ = WeightPages().Allocate(size_, size_);
+      if (memory_ == nullptr)
+        return OutOfMemory("the host has no {} to load a weight through", size_.ToString());
+    }
+    GR_TRY(FillForGood(buffer, memory_.get()));
+    return CopyAndWait(device, address, memory_.get(), buffer.size, CopyDirection::kHostToDevice);
+  }
+
+ private:
+  std::shared_ptr<void> memory_;
+  Bytes size_;
+};
+
+// A weight is in memory twice while it is packed, so the few that stand out go first, before the
+// block is full. The rest follow their addresses, which leaves no huge page half full.
+std::vector<BufferId> FillOrder(const TaskGraph& graph) {
+  Bytes total;
+  for (const Buffer& buffer : graph.buffers) {
+    if (buffer.fill != nullptr) total += buffer.size;
+  }
+  const Bytes large = std::max(Bytes(total.count() / 16), Bytes::MiB(4));
+  const auto is_large = [&](BufferId id) {
+    const Buffer& buffer = graph.buffers[id];
+    return buffer.fill != nullptr && buffer.size >= large && !IsVerbatim(buffer);
+  };
+  std::vector<BufferId> order;
+  order.reserve(graph.buffers.size());
+  for (const BufferId id : graph.buffers.ids()) order.push_back(id);
+  const auto rest = std::ranges::stable_partition(order, is_large);
+  std::ranges::stable_sort(order.begin(), rest.begin(), std::greater(),
+                           [&](BufferId id) { return graph.buffers[id].size; });
+  return order;
+}
+
+Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Program& program) {
+  Residence& residence = *program.devices[device];
+  IdVector<SlotId, std::shared_ptr<std::byte>> blocks(program.slots.size());
+  for (const SlotId id : program.slots.ids()) {
+    Slot& slot = program.slots[id];
+    if (slot.kind != Slot::Kind::kFixed || slot.device != device || slot.base != nullptr) continue;
+    const auto block = residence.AllocatePersistent(slot.size);
+    GR_TRY(
+        block.status().In(Format("the graph's {} on {}", slot.name, residence.name().ToString())));
+    blocks[id] = *block;
+    slot.base = block->get();
+  }
+  const bool host_accessible =
+      residence.device().info().host_accessible || !residence.has_devices_memory();
+  Staging staging;
+  for (const BufferId id : FillOrder(graph)) {
+    Buffer& buffer = graph.buffers[id];
+    if (buffer.device != device) continue;
+    if (buffer.resident != nullptr) residence.Hold(buffer.resident);
+    const auto& [slot, offset] = plan.addresses[id];
+    if (blocks[slot] == nullptr) continue;
+    buffer.resident = {blocks[slot], blocks[slot].get() + offset};
+    GR_TRY(host_accessible ? FillForGood(buffer, buffer.resident.get())
+                           : staging.Fill(buffer, residence.device(), buffer.resident.get()));
+  }
+  return {};
+}
+
+// Whether transfers alone touch the buffers of `kind`, and all in `direction`.
+bool OnlyTransferred(const TaskGraph& graph, Buffer::Kind kind, CopyDirection direction) {
+  bool only = true;
+  for (const Task& task : graph.tasks) {
+    if (task.transfer && task.transfer->direction == direction) continue;
+    task.ForEachBuffer([&](BufferId id) {
+      if (graph.buffers[graph.Outermost(id).buffer].kind == kind) only = false;
+    });
+  }
+  return only;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accelerated,
+                                             TaskGraph& graph, Schedule schedule,
+                                             const MemoryPlan& plan) {
+  auto program = std::make_unique<Program>();
+  program->devices = devices;
+  program->slots = plan.slots;
+  program->step_footprint = plan.devices[kPrimaryDevice].step_footprint;
+  program->accelerated = accelerated;
+  if (accelerated) {
+    program->inputs_only_uploaded =
+        OnlyTransferred(graph, Buffer::Kind::kInput, CopyDirection::kHostToDevice);
+    program->outputs_only_downloaded =
+        OnlyTransferred(graph, Buffer::Kind::kOutput, CopyDirection::kDeviceToHost);
+  }
+  // The swap store comes first, so that what is staged for it does not add to the resident weights.
+  for (const DeviceId device : devices.ids() | std::views::reverse) {
+    GR_TRY(devices[device]->Enter());
+    const Status loaded = CatchExceptions([&] { return LoadOnto(device, graph, plan, *program); });
+    devices[device]->Leave();
+    GR_TRY(loaded);
+  }
+
+  const auto address_of = [&](const Operand& operand) {
+    if (!operand.buffer.valid()) return Address();
+    const Address base = plan.addresses[operand.buffer];
+    return Address{base.slot, base.offset + operand.offset};
+  };
+  const auto ports = [&](const std::vector<TaskGraph::Port>& from) {
+    std::vector<Program::Port> to;
+    to.reserve(from.size());
+    for (const TaskGraph::Port& port : from)
+      to.push_back({port.name, port.type, address_of({port.buffer})});
+    return to;
+  };
+  program->inputs = ports(graph.inputs);
+  program->outputs = ports(graph.outputs);
+  program->variables = ports(graph.variables);
+  program->streams = std::move(schedule.streams);
+  program->segments = std::move(schedule.segments);
+
+  for (Segment& segment : program->segments) {
+    const auto updates = [&](size_t launch) {
+      return std::ranges::any_of(
+          graph.tasks[schedule.launches[launch]].outputs, [&](const Operand& output) {
+            return graph.buffers[output.buffer].kind == Buffer::Kind::kVariable;
+          });
+    };
+    segment.first_update = segment.begin;
+    while (segment.first_update < segment.end && !updates(segment.first_update))
+      ++segment.first_update;
+  }
+
+  program->launch_infos.reserve(graph.tasks.size());
+  IdVector<TaskId, size_t> launch_of(graph.tasks.size());
+  for (const TaskId id : schedule.launches) {
+    Task& task = graph.tasks[id];
+    launch_of[id] = program->launches.size();
+    program->launches.push_back({task.kernel.get(),
+                                 static_cast<std::uint32_t>(program->addresses.size()),
+                                 static_cast<std::uint32_t>(task.inputs.size()),
+                                 static_cast<std::uint32_t>(task.outputs.size())});
+    task.ForEachOperand(
+        [&](const Operand& operand) { program->addresses.push_back(address_of(operand)); });
+    for (const TaskId before : task.predecessors)
+      task.info.predecessors.push_back(launch_of[before]);
+    program->launch_infos.push_back(std::move(task.info));
+    if (task.kernel != nullptr) program->kernels.push_back(std::move(task.kernel));
+  }
+  return program;
+}
+
+}  // namespace greenroom

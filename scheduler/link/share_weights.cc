@@ -1,0 +1,145 @@
+#include "scheduler/link/share_weights.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/errors.h"
+#include "base/scratch/weight_pages.h"
+#include "scheduler/build/stored_buffers.h"
+
+namespace greenroom {
+namespace {
+
+// Sharing one constant keeps its graph's whole block alive, which a small one is not worth.
+constexpr Bytes kSmallestShared = Bytes::KiB(4);
+
+auto KeyOf(const Devices& devices, const Buffer& buffer) {
+  return std::tuple<const Allocator*, std::string, Bytes>(
+      devices[buffer.streamed ? kPrimaryDevice : buffer.device]->allocator().get(), buffer.name,
+      buffer.size);
+}
+
+bool AdoptSameSource(const Family& family, const Devices& devices, Buffer& buffer) {
+  const std::shared_ptr<void> source = buffer.source.lock();
+  if (source == nullptr) return false;
+  const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
+  for (auto entry = begin; entry != end && buffer.resident == nullptr; ++entry) {
+    const SharedConstant& known = entry->second;
+    if (known.source.lock() != source || known.form != buffer.form) continue;
+    buffer.resident = known.memory.lock();
+    buffer.streamed = buffer.resident != nullptr && known.streamed;
+  }
+  return buffer.resident != nullptr;
+}
+
+// Names repeat among unrelated constants, and folding or packing may depend on shapes, so otherwise
+// only the bytes can tell.
+Status AdoptEqual(Family& family, const Devices& devices, Buffer& buffer) {
+  const size_t size = buffer.size.count();
+  const TensorType raw{DType::kUint8, {static_cast<std::int64_t>(size)}};
+  std::optional<Tensor> ours;
+  const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
+  for (auto entry = begin; entry != end; ++entry) {
+    const auto& [weak, home, streamed, source, form] = entry->second;
+    const std::shared_ptr<std::byte> memory = weak.lock();
+    if (memory == nullptr) continue;
+    if (!ours) {
+      GR_ASSIGN(ours, Tensor::Allocate(raw));
+      std::memset(ours->data(), 0, size);
+      GR_TRY(buffer.fill(ours->data()));
+    }
+    Tensor theirs(raw.dtype, Layout::Dense(raw.dims), memory);
+    if (!home->device().info().host_accessible) {
+      GR_ASSIGN(theirs, Tensor::Allocate(raw));
+      GR_TRY(CopyAndWait(*home, theirs.data(), memory.get(), buffer.size,
+                         CopyDirection::kDeviceToHost));
+    }
+    if (std::memcmp(ours->data(), theirs.data(), size) != 0) continue;
+    buffer.resident = memory;
+    buffer.streamed = streamed;
+    break;
+  }
+  return {};
+}
+
+// A budget counts only the pool's memory, and an accelerator's is apart from the host's.
+bool AdoptMapping(const Devices& devices, Buffer& buffer) {
+  const Residence& host = *devices.front();
+  if (buffer.kind != Buffer::Kind::kConstant || devices.size() > 1) return false;
+  std::shared_ptr<std::byte> mapped = MappedContents(buffer, host.device().info().alignment);
+  if (mapped == nullptr || host.allocator()->stats().limit != Bytes::Unlimited()) return false;
+  KeepInSmallPages(mapped);
+  buffer.resident = std::move(mapped);
+  buffer.fill = nullptr;
+  return true;
+}
+
+}  // namespace
+
+Status AdoptVariableLayouts(Family& family, Graph& graph) {
+  for (Value& value : graph.values) {
+    if (value.kind != ValueKind::kVariable || !value.data) continue;
+    const auto known = family.variables.Find(value.name);
+    if (!known) continue;
+    if (known->type != value.type) {
+      return InvalidArgument("variable {} is {}, and the session has it as {}", Quoted(value.name),
+                             value.type.ToString(), known->type.ToString());
+    }
+    value.data = Tensor(value.type.dtype, known->layout, nullptr);  // Nothing will read it.
+  }
+  return {};
+}
+
+Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph) {
+  Bytes shared;
+  for (Buffer& buffer : graph.buffers) {
+    if (AdoptMapping(devices, buffer)) continue;
+    if (buffer.kind == Buffer::Kind::kVariable) {
+      const auto known = family.variables.Find(buffer.name);
+      if (known && known->memory == nullptr)
+        return Unavailable("the device of variable {} was released", Quoted(buffer.name));
+      if (known) buffer.resident = known->memory;
+      buffer.streamed = known && known->streamed;
+    } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared &&
+               !AdoptSameSource(family, devices, buffer)) {
+      GR_TRY(AdoptEqual(family, devices, buffer));
+    }
+    if (buffer.resident == nullptr) continue;
+    buffer.fill = nullptr;
+    shared += buffer.size;
+  }
+  return shared;
+}
+
+Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Family& family) {
+  const size_t known = family.constants.size();
+  for (const Buffer& buffer : graph.buffers) {
+    if (buffer.kind != Buffer::Kind::kConstant || buffer.size < kSmallestShared ||
+        buffer.resident == nullptr || IsMappedWeight(buffer.resident))
+      continue;
+    const auto key = KeyOf(devices, buffer);
+    const auto [begin, end] = family.constants.equal_range(key);
+    if (std::none_of(begin, end, [&](const auto& entry) {
+          return entry.second.memory.lock() == buffer.resident;
+        }))
+      family.constants.emplace(key, SharedConstant{buffer.resident, devices[buffer.device],
+                                                   buffer.streamed, buffer.source, buffer.form});
+  }
+  if (family.constants.size() > known)
+    std::erase_if(family.constants,
+                  [](const auto& entry) { return entry.second.memory.expired(); });
+  // Inside the residence, so that a release of the device either finds them or refuses the graph.
+  GR_TRY(devices.front()->Enter());
+  const Status added = CatchExceptions([&] {
+    for (const auto& [name, type, buffer, layout] : graph.variables) {
+      const Buffer& stored = graph.buffers[buffer];
+      family.variables.Add(
+          name, {type, layout, stored.resident, devices[stored.device], stored.streamed});
+    }
+    return Status();
+  });
+  devices.front()->Leave();
+  return added;
+}
+
+}  // namespace greenroom
