@@ -59,12 +59,12 @@ GraphId DeviceRegistry::NewGraphId() {
   return GraphId{++last_graph_};
 }
 
-Result<std::shared_ptr<Residence>> DeviceRegistry::Reside(GraphId graph, const DeviceName& name) {
+Result<std::shared_ptr<DeviceLease>> DeviceRegistry::Lease(GraphId graph, const DeviceName& name) {
   const std::scoped_lock lock(mutex_);
   GR_ASSIGN(Runtime* const runtime, OpenLocked(name));
-  std::shared_ptr<Residence>& residence = runtime->residences[graph];
-  if (residence == nullptr) residence = std::make_shared<Residence>(name, runtime->device);
-  return residence;
+  std::shared_ptr<DeviceLease>& lease = runtime->leases[graph];
+  if (lease == nullptr) lease = std::make_shared<DeviceLease>(name, runtime->device);
+  return lease;
 }
 
 Status DeviceRegistry::AddWriteBackHook(const DeviceName& name,
@@ -76,17 +76,17 @@ Status DeviceRegistry::AddWriteBackHook(const DeviceName& name,
 }
 
 Status DeviceRegistry::ClearGraph(GraphId graph) {
-  std::vector<std::shared_ptr<Residence>> residences;
+  std::vector<std::shared_ptr<DeviceLease>> leases;
   std::unique_lock lock(mutex_);
   for (const auto& [name, runtime] : runtimes_) {
-    if (runtime.residences.contains(graph)) residences.push_back(runtime.residences.at(graph));
+    if (runtime.leases.contains(graph)) leases.push_back(runtime.leases.at(graph));
   }
   lock.unlock();
   Status status;
-  for (const auto& residence : residences) status.Update(residence->Close());
+  for (const auto& lease : leases) status.Update(lease->Close());
   // They stay listed while they drain, so that a release of their device waits for them too.
   lock.lock();
-  for (auto& [name, runtime] : runtimes_) runtime.residences.erase(graph);
+  for (auto& [name, runtime] : runtimes_) runtime.leases.erase(graph);
   return status;
 }
 
@@ -98,9 +98,9 @@ Status DeviceRegistry::Release(const DeviceName& name) {
   if (entry.empty()) return {};
   const Runtime& runtime = entry.mapped();
   Status status;
-  for (const auto& [graph, residence] : runtime.residences) residence->Drain();
+  for (const auto& [graph, lease] : runtime.leases) lease->Drain();
   for (const auto& write_back : runtime.write_backs) status.Update(CatchExceptions(write_back));
-  for (const auto& [graph, residence] : runtime.residences) status.Update(residence->Close());
+  for (const auto& [graph, lease] : runtime.leases) status.Update(lease->Close());
   runtime.device->allocator()->Trim();
   return status;
 }

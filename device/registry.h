@@ -10,7 +10,7 @@
 
 #include "base/status.h"
 #include "device/device.h"
-#include "device/residence.h"
+#include "device/device_lease.h"
 
 namespace greenroom {
 
@@ -36,14 +36,14 @@ class DeviceRegistry {
 
   GraphId NewGraphId();
   // Opens the device, and gives the graph's place on it.
-  Result<std::shared_ptr<Residence>> Reside(GraphId graph, const DeviceName& name);
+  Result<std::shared_ptr<DeviceLease>> Lease(GraphId graph, const DeviceName& name);
   // `write_back` runs once, when the device is released: after its work has drained, and before any
   // of its memory goes.
   Status AddWriteBackHook(const DeviceName& name, std::function<Status()> write_back);
 
-  // Closes the graph's residences on all devices.
+  // Closes the graph's leases on all devices.
   Status ClearGraph(GraphId graph);
-  // Closes every residence on the device, runs its hooks and gives its memory back. They finish
+  // Closes every lease on the device, runs its hooks and gives its memory back. They finish
   // even if a hook fails, and return the first error.
   Status Release(const DeviceName& name);
   Status ReleaseAll();
@@ -51,7 +51,7 @@ class DeviceRegistry {
  private:
   struct Runtime {
     std::shared_ptr<Device> device;
-    std::map<GraphId, std::shared_ptr<Residence>> residences;
+    std::map<GraphId, std::shared_ptr<DeviceLease>> leases;
     std::vector<std::function<Status()>> write_backs;
   };
 

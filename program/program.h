@@ -12,8 +12,8 @@
 #include "base/bytes.h"
 #include "base/id.h"
 #include "base/short_list.h"
+#include "device/device_lease.h"
 #include "device/kernel.h"
-#include "device/residence.h"
 #include "graph/tensor/tensor_type.h"
 
 namespace greenroom {
@@ -114,7 +114,7 @@ struct Program {
 
   // The first is the one that was asked for. If that is an accelerator, the host follows. Then come
   // other types of memory, which run no kernels.
-  IdVector<DeviceId, std::shared_ptr<Residence>> devices;
+  IdVector<DeviceId, std::shared_ptr<DeviceLease>> devices;
   bool accelerated = false;
   bool records = false;  // Whether segments are captured and replayed where a stream can do that.
   // If valid: where the first device's idle tensors go when it is full, and whose streams copy

@@ -12,7 +12,7 @@ namespace {
 // Memory that the host computes with. Its kernels may still be queued when the last view goes.
 struct Loan {
   std::shared_ptr<std::byte> memory;
-  std::shared_ptr<Residence> home;
+  std::shared_ptr<DeviceLease> home;
 
   ~Loan() { home->device().AwaitHostsWork(); }
 };
@@ -37,7 +37,7 @@ Status CopyAndWait(Device& device, void* to, const void* from, Bytes size,
   return status;
 }
 
-Status CopyAndWait(const Residence& home, void* to, const void* from, Bytes size,
+Status CopyAndWait(const DeviceLease& home, void* to, const void* from, Bytes size,
                    CopyDirection direction) {
   if (home.has_devices_memory()) return CopyAndWait(home.device(), to, from, size, direction);
   std::memcpy(to, from, size.count());

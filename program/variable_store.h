@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "device/residence.h"
+#include "device/device_lease.h"
 #include "graph/tensor/tensor.h"
 
 namespace greenroom {
@@ -18,7 +18,7 @@ namespace greenroom {
 Status CopyAndWait(Device& device, void* to, const void* from, Bytes size, CopyDirection direction);
 
 // The same for the memory of `home`, which the host may be able to reach by itself.
-Status CopyAndWait(const Residence& home, void* to, const void* from, Bytes size,
+Status CopyAndWait(const DeviceLease& home, void* to, const void* from, Bytes size,
                    CopyDirection direction);
 
 // Keeps something else in step with some variables.
@@ -39,15 +39,15 @@ class VariableStore {
     TensorType type;
     Layout layout;                      // Dense in some order.
     std::shared_ptr<std::byte> memory;  // Null once the device was released.
-    std::shared_ptr<Residence> home;    // Whose memory that is: the device's, or its swap store's.
+    std::shared_ptr<DeviceLease> home;  // Whose memory that is: the device's, or its swap store's.
     bool streamed = false;
     VariableWatcher* watcher = nullptr;
     bool lent = false;  // The host has had a view of it.
   };
 
-  explicit VariableStore(std::shared_ptr<Residence> device) : device_(std::move(device)) {}
+  explicit VariableStore(std::shared_ptr<DeviceLease> device) : device_(std::move(device)) {}
 
-  const Residence& device() const { return *device_; }
+  const DeviceLease& device() const { return *device_; }
   std::optional<Variable> Find(const std::string& name);
   void Add(const std::string& name, Variable variable);
 
@@ -73,14 +73,14 @@ class VariableStore {
   // No step begins until `access`, which may read and write any number of variables, returns.
   Status WithStepsPaused(FunctionRef<Status()> access);
 
-  // Saves every variable on the host and lets go of its memory. For a residence's write-back hook.
+  // Saves every variable on the host and lets go of its memory. For a lease's write-back hook.
   Status WriteBack();
 
  private:
   Result<const Variable*> FindLocked(const std::string& name) const;
   static Result<Tensor> Download(const Variable& variable);
 
-  const std::shared_ptr<Residence> device_;
+  const std::shared_ptr<DeviceLease> device_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool in_step_ = false;

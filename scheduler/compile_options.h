@@ -54,7 +54,7 @@ struct CompileOptions {
   bool shard_optimizer = false;
   std::set<std::string> averaged_outputs;
 
-  // Rounds both sides of float32 products with constant matrices to bfloat16, and sums in float32.
+  // Rounds both sides of float32 matmuls with constant matrices to bfloat16, and sums in float32.
   // It halves those weights, and uses the CPU's bfloat16 instructions if it has them.
   bool bfloat16 = false;
 

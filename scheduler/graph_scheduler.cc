@@ -58,14 +58,14 @@ Result<std::unique_ptr<Executor>> GraphScheduler::CompileStage(Graph specialized
 }
 
 Result<std::unique_ptr<Executor>> GraphScheduler::CompileLowered(Graph graph) {
-  const std::scoped_lock lock(family_->compiling);
+  const std::scoped_lock lock(weights_->compiling);
   GR_ASSIGN(TaskGraph tasks, MakeTasks(std::move(graph)));
   GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
   return Link(std::move(tasks), std::move(fitted));
 }
 
 Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Model& model) {
-  const std::scoped_lock lock(family_->compiling);
+  const std::scoped_lock lock(weights_->compiling);
   ports_on_host_ = false;
   GR_ASSIGN(Graph graph, Lower(model));
   GR_ASSIGN(TaskGraph tasks, MakeTasks(std::move(graph)));
@@ -146,7 +146,7 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
   const auto supports = [&](const Graph& in, const Node& node) {
     return device.Supports(in, node);
   };
-  GR_TRY(AdoptVariableLayouts(*family_, graph));
+  GR_TRY(AdoptVariableLayouts(*weights_, graph));
   if (const size_t scatters = ScatterInPlace(graph, supports); scatters > 0)
     Note("scatter in place", Format("{} write into their variables", scatters));
   if (options_.fusion) {
@@ -154,17 +154,17 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     Note("fuse attention", Format("{} fused", FuseAttention(graph, supports)));
     GR_ASSIGN(const size_t folded, FoldChannelScales(graph));
     Note("fold channel scales", Format("{} folded into weights", folded));
-    Note("fuse epilogues", Format("{} fused into products", FuseEpilogues(graph, supports)));
+    Note("fuse epilogues", Format("{} fused into matmuls", FuseEpilogues(graph, supports)));
     Note("fuse separable", Format("{} fused", FuseSeparableConvolutions(graph, supports)));
     // It changes no bit, and would need all its matrices in memory at once.
     if (!HasBudget(devices_))
-      Note("merge products", Format("{} merged", MergeProducts(graph, supports)));
+      Note("merge matmuls", Format("{} merged", MergeMatMuls(graph, supports)));
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
   }
   if (options_.bfloat16 && !accelerated_)
-    Note("round to bfloat16", Format("{} products", RoundProducts(graph)));
+    Note("round to bfloat16", Format("{} matmuls", RoundMatMulsToBfloat16(graph)));
   if (const size_t tied = options_.fusion ? ShareTiedTables(graph, supports) : 0; tied > 0)
-    Note("share tied tables", Format("{} read a product's matrix", tied));
+    Note("share tied tables", Format("{} read a matmul's matrix", tied));
   CheckBeforeScatters(graph);
   Note("order updates", Format("{} variables copied for late readers", SnapshotVariables(graph)));
   return {};
@@ -207,7 +207,7 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
   if (!trusts_sources_) {
     for (Buffer& buffer : tasks.buffers) buffer.source.reset();
   }
-  GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*family_, devices_, tasks));
+  GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*weights_, devices_, tasks));
   if (!shared.empty()) Note("share weights", shared.ToString());
   if (accelerated_ && ports_on_host_)
     Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
@@ -219,15 +219,15 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   const int threads = offered > 0 ? 1 : runtime_.workers()->threads();
   const auto open_store = [&] {
     // A program without actors has nobody to swap for it.
-    return ports_on_host_ ? OpenSwapStore(devices_, accelerated_, family_->swap_files)
+    return ports_on_host_ ? OpenSwapStore(devices_, accelerated_, weights_->swap_files)
                           : std::nullopt;
   };
   if (options_.granularity == Granularity::kKernel && HasBudget(devices_)) spill_ = open_store();
-  // It walks all of the family's programs, so without a budget only now and then, to forget the
-  // dead.
+  // It walks all of the weight store's programs, so without a budget only now and then, to forget
+  // the dead.
   const bool looks =
-      HasBudget(devices_) || family_->steps.size() <= 64 || family_->steps.size() % 1024 == 0;
-  const Bytes other_step = looks ? family_->LargestStep() : Bytes();
+      HasBudget(devices_) || weights_->steps.size() <= 64 || weights_->steps.size() % 1024 == 0;
+  const Bytes other_step = looks ? weights_->LargestStep() : Bytes();
   GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
                                     {std::max(offered, threads), threads, open_store, other_step}));
   const auto& [schedule, plan, slowdown] = fitted;
@@ -265,11 +265,11 @@ Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph tasks, Fitted f
   const DeviceMemory& memory = fitted.plan.devices[kPrimaryDevice];
   Note("pack and load weights", (memory.constants + memory.variables).ToString());
   auto executor =
-      std::make_unique<Executor>(runtime_, family_, std::move(program), options_.record_trace);
+      std::make_unique<Executor>(runtime_, weights_, std::move(program), options_.record_trace);
   GR_TRY(executor->Link());
-  GR_TRY(PublishStoredBuffers(tasks, devices_, *family_));
-  family_->sharded.insert(report_.sharded.begin(), report_.sharded.end());
-  if (!report_.sharded.empty()) family_->replicas = report_.replicas;
+  GR_TRY(PublishStoredBuffers(tasks, devices_, *weights_));
+  weights_->sharded.insert(report_.sharded.begin(), report_.sharded.end());
+  if (!report_.sharded.empty()) weights_->replicas = report_.replicas;
   Note("link actors", Format("{} actors", executor->program().actor_count()));
   return executor;
 }

@@ -19,14 +19,14 @@ namespace greenroom {
 // Compiles one graph into an immutable program, and that into a set of actors. Single use.
 class GraphScheduler {
  public:
-  // `devices` are the graph's residences: the chosen device's, then the host's if that is another.
-  // The graph joins `family`, which is on the same device.
-  GraphScheduler(ActorRuntime& runtime, Devices devices, std::shared_ptr<Family> family,
+  // `devices` are the graph's leases: the chosen device's, then the host's if that is another.
+  // The graph joins `weights`, which is on the same device.
+  GraphScheduler(ActorRuntime& runtime, Devices devices, std::shared_ptr<WeightStore> weights,
                  const CompileOptions& options)
       : runtime_(runtime),
         devices_(std::move(devices)),
         accelerated_(devices_.size() > 1),
-        family_(std::move(family)),
+        weights_(std::move(weights)),
         options_(options) {}
 
   Result<std::unique_ptr<Executor>> Compile(Model model);
@@ -61,7 +61,7 @@ class GraphScheduler {
   ActorRuntime& runtime_;
   Devices devices_;
   const bool accelerated_;
-  const std::shared_ptr<Family> family_;
+  const std::shared_ptr<WeightStore> weights_;
   const CompileOptions& options_;
   bool ports_on_host_ = true;
   bool trusts_sources_ = false;

@@ -8,13 +8,14 @@ namespace greenroom {
 
 Status AllVariables::With(Session& session, FunctionRef<Status(const AllVariables&)> access) {
   GR_TRY(session.state_->ReachVariables(nullptr));
-  Family& family = *session.state_->family;
+  WeightStore& weights = *session.state_->weights;
   return CatchExceptions([&] {
-    std::unique_lock lock(family.compiling);
-    AllVariables all{family.variables, family.variables.Types(), family.sharded, family.replicas};
+    std::unique_lock lock(weights.compiling);
+    AllVariables all{weights.variables, weights.variables.Types(), weights.sharded,
+                     weights.replicas};
     lock.unlock();
     for (const auto& [name, whole] : all.sharded) all.types[name].dims = whole;
-    return family.variables.WithStepsPaused([&] { return access(all); });
+    return weights.variables.WithStepsPaused([&] { return access(all); });
   });
 }
 

@@ -94,7 +94,7 @@ bool Session::is_dynamic() const { return state_->dynamic != nullptr; }
 
 bool Session::decides_shapes(size_t input) const {
   if (!is_dynamic()) return false;
-  const StepBlock& block = *state_->dynamic->block;
+  const FlowBlock& block = *state_->dynamic->block;
   // A sole stage has the same inputs, and knows which of their readers were dropped as unused.
   const std::vector<InputSpec>& specs =
       block.is_one_stage ? block.input_specs : state_->dynamic->executor.inputs();
@@ -142,21 +142,21 @@ RunHandle Session::Submit(std::shared_ptr<greenroom::Run> run) {
 
 Result<Tensor> Session::ReadVariable(const std::string& name) {
   GR_TRY(state_->ReachVariables(&name));
-  return CatchExceptions([&] { return state_->family->variables.Read(name); });
+  return CatchExceptions([&] { return state_->weights->variables.Read(name); });
 }
 
 Status Session::WriteVariable(const std::string& name, const Tensor& value) {
   GR_TRY(state_->ReachVariables(&name));
-  return CatchExceptions([&] { return state_->family->variables.Write(name, value); });
+  return CatchExceptions([&] { return state_->weights->variables.Write(name, value); });
 }
 
 Result<Tensor> Session::ViewVariable(const std::string& name) {
   GR_TRY(state_->ReachVariables(&name));
-  return CatchExceptions([&] { return state_->family->variables.View(name); });
+  return CatchExceptions([&] { return state_->weights->variables.View(name); });
 }
 
 Result<Session> Session::AddGraph(const Model& model, const CompileOptions& options) {
-  return State::Create(state_->engine, state_->family, model, options);
+  return State::Create(state_->engine, state_->weights, model, options);
 }
 
 const CompileReport& Session::report() const { return state_->report; }

@@ -8,9 +8,9 @@
 namespace greenroom {
 namespace {
 
-Result<Devices> ResideWith(const Family& family, DeviceRegistry& registry, GraphId graph) {
-  const Residence& home = family.variables.device();
-  GR_ASSIGN(Devices devices, Reside(registry, graph, home.name()));
+Result<Devices> LeaseBeside(const WeightStore& weights, DeviceRegistry& registry, GraphId graph) {
+  const DeviceLease& home = weights.variables.device();
+  GR_ASSIGN(Devices devices, Lease(registry, graph, home.name()));
   if (&home.device() != &devices.front()->device())
     return Unavailable("{} was released; compile the model again", home.name().ToString());
   return devices;
@@ -18,11 +18,11 @@ Result<Devices> ResideWith(const Family& family, DeviceRegistry& registry, Graph
 
 }  // namespace
 
-Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen) {
+Result<Devices> Lease(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen) {
   Devices devices;
-  GR_ASSIGN(devices.emplace_back(), registry.Reside(graph, chosen));
+  GR_ASSIGN(devices.emplace_back(), registry.Lease(graph, chosen));
   if (chosen.backend != kCpuBackend) {
-    GR_ASSIGN(devices.emplace_back(), registry.Reside(graph, {kCpuBackend}));
+    GR_ASSIGN(devices.emplace_back(), registry.Lease(graph, {kCpuBackend}));
   }
   return devices;
 }
@@ -40,10 +40,10 @@ CompiledGraph::~CompiledGraph() {
 }
 
 Status CompiledGraph::Compile(
-    const std::shared_ptr<Family>& family, const CompileOptions& options,
+    const std::shared_ptr<WeightStore>& weights, const CompileOptions& options,
     FunctionRef<Result<std::unique_ptr<Executor>>(GraphScheduler&)> compile) {
-  GR_ASSIGN(Devices devices, ResideWith(*family, engine->registry, graph));
-  GraphScheduler scheduler(engine->runtime, std::move(devices), family, options);
+  GR_ASSIGN(Devices devices, LeaseBeside(*weights, engine->registry, graph));
+  GraphScheduler scheduler(engine->runtime, std::move(devices), weights, options);
   GR_ASSIGN(executor, compile(scheduler));
   report = scheduler.TakeReport();
   for (const auto& [stage, milliseconds, outcome] : report.stages)
@@ -55,29 +55,29 @@ Session::State::State(std::shared_ptr<EngineState> owner) : CompiledGraph(std::m
 Session::State::~State() = default;
 
 Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engine,
-                                       std::shared_ptr<Family> family, Model model,
+                                       std::shared_ptr<WeightStore> weights, Model model,
                                        const CompileOptions& options) {
   return engine->Guarded([&]() -> Result<Session> {
     auto session = std::make_unique<State>(engine);
-    if (family == nullptr) {
+    if (weights == nullptr) {
       GR_ASSIGN(const DeviceName name, DeviceName::Parse(options.device));
-      GR_ASSIGN(std::shared_ptr<Residence> device, engine->registry.Reside(session->graph, name));
-      family = std::make_shared<Family>(std::move(device));
-      family->swap_files = engine->swap_files;
+      GR_ASSIGN(std::shared_ptr<DeviceLease> device, engine->registry.Lease(session->graph, name));
+      weights = std::make_shared<WeightStore>(std::move(device));
+      weights->swap_files = engine->swap_files;
     }
-    session->family = family;
+    session->weights = weights;
     session->records_trace = options.record_trace;
-    GR_ASSIGN(const Devices devices, ResideWith(*family, engine->registry, session->graph));
+    GR_ASSIGN(const Devices devices, LeaseBeside(*weights, engine->registry, session->graph));
     for (const auto& device : devices) session->pools.push_back(device->allocator());
 
     GR_ASSIGN(const bool is_dynamic, DynamicGraph::IsNeeded(model, options));
     if (is_dynamic) {
-      GR_ASSIGN(session->dynamic, DynamicGraph::Create(engine, family, devices, model, options));
+      GR_ASSIGN(session->dynamic, DynamicGraph::Create(engine, weights, devices, model, options));
       session->report.memory.resize(1);
       for (const auto& first : session->dynamic->cache.Latest())
         session->report = first->compiled.report;
     } else {
-      GR_TRY(session->Compile(family, options, [&](GraphScheduler& scheduler) {
+      GR_TRY(session->Compile(weights, options, [&](GraphScheduler& scheduler) {
         return scheduler.Compile(std::move(model));
       }));
       WarnOfFallbacks(engine->logger, devices.front()->name(), session->report);
@@ -96,9 +96,9 @@ Status Session::State::RunToEnd(const std::shared_ptr<greenroom::Run>& run) cons
 Status Session::State::ReachVariables(const std::string* name) const {
   GR_TRY(engine->DrainOps());
   return engine->Guarded([&]() -> Status {
-    if (name != nullptr && family->variables.Find(*name)) return {};
-    const std::scoped_lock lock(family->placing);
-    for (const auto& [graph, place] : family->place_variables) GR_TRY(place());
+    if (name != nullptr && weights->variables.Find(*name)) return {};
+    const std::scoped_lock lock(weights->placing);
+    for (const auto& [graph, place] : weights->place_variables) GR_TRY(place());
     return {};
   });
 }

@@ -16,8 +16,8 @@
 
 namespace greenroom {
 
-// The graph's residences: on the chosen device, and then on the host if that is another.
-Result<Devices> Reside(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen);
+// The graph's leases: on the chosen device, and then on the host if that is another.
+Result<Devices> Lease(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen);
 void WarnOfFallbacks(const Logger& logger, const DeviceName& device, const CompileReport& report);
 
 // In a forked child, only `witness` may be used.
@@ -60,8 +60,8 @@ struct CompiledGraph {
   CompiledGraph& operator=(const CompiledGraph&) = delete;
   ~CompiledGraph();
 
-  // Sets `executor` to what `compile` makes with a scheduler for the family's device.
-  Status Compile(const std::shared_ptr<Family>& family, const CompileOptions& options,
+  // Sets `executor` to what `compile` makes with a scheduler for the weight store's device.
+  Status Compile(const std::shared_ptr<WeightStore>& weights, const CompileOptions& options,
                  FunctionRef<Result<std::unique_ptr<Executor>>(GraphScheduler&)> compile);
 
   const std::shared_ptr<EngineState> engine;
@@ -74,18 +74,18 @@ struct Session::State : CompiledGraph {
   explicit State(std::shared_ptr<EngineState> owner);
   ~State();
 
-  // A null `family` starts a new one, on the device of `options`.
+  // A null `weights` starts a new one, on the device of `options`.
   static Result<Session> Create(const std::shared_ptr<EngineState>& engine,
-                                std::shared_ptr<Family> family, Model model,
+                                std::shared_ptr<WeightStore> weights, Model model,
                                 const CompileOptions& options);
 
   void Submit(const std::shared_ptr<greenroom::Run>& run) const;
   Status RunToEnd(const std::shared_ptr<greenroom::Run>& run) const;
-  // Comes before the host's access to a variable of the family, or with a null `name` to all.
+  // Comes before the host's access to a variable of the store, or with a null `name` to all.
   Status ReachVariables(const std::string* name) const;
 
   bool records_trace = false;
-  std::shared_ptr<Family> family;
+  std::shared_ptr<WeightStore> weights;
   std::vector<std::shared_ptr<Allocator>> pools;  // The chosen device's comes first.
   // In the place of `executor`. The report is then that of the first stage, if it was compiled.
   std::unique_ptr<DynamicGraph> dynamic;

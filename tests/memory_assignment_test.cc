@@ -18,7 +18,7 @@ namespace {
 constexpr std::uint64_t kCell = 64;
 
 Devices Host(const Engine& engine) {
-  return {Ok(engine.registry().Reside(engine.registry().NewGraphId(), {"cpu"}))};
+  return {Ok(engine.registry().Lease(engine.registry().NewGraphId(), {"cpu"}))};
 }
 
 // Builds tasks that have one output each.

@@ -29,7 +29,7 @@ void NoteRanksMet(Flow& flow, const StageProgram& stage, const Run& part) {
 
 }  // namespace
 
-void BlockActor::Assign(const StepBlock& block, bool direct) {
+void BlockActor::Assign(const FlowBlock& block, bool direct) {
   block_ = &block;
   direct_ = direct;
 }
@@ -62,7 +62,7 @@ Status BlockActor::OnReturn() {
     results = StageResults(std::move(part->outputs));
   }
   choice_ = {};
-  Store(block_->steps[next_++].outputs, std::move(results));
+  Store(block_->statements[next_++].outputs, std::move(results));
   return Advance();
 }
 
@@ -87,22 +87,22 @@ void BlockActor::Clear() {
 }
 
 Status BlockActor::Advance() {
-  for (; next_ < block_->steps.size(); ++next_) {
-    const BlockStep& step = block_->steps[next_];
-    FlowValues arguments = Gather(step.inputs);
-    if (step.kind == BlockStep::Kind::kStage) {
-      GR_ASSIGN(const bool waits, StartStage(step, std::move(arguments)));
+  for (; next_ < block_->statements.size(); ++next_) {
+    const Statement& statement = block_->statements[next_];
+    FlowValues arguments = Gather(statement.inputs);
+    if (statement.kind == Statement::Kind::kStage) {
+      GR_ASSIGN(const bool waits, StartStage(statement, std::move(arguments)));
       if (waits) return {};
-      Store(step.outputs, StageResults({}));
+      Store(statement.outputs, StageResults({}));
       choice_ = {};
-    } else if (step.kind == BlockStep::Kind::kValueOp) {
-      Result<FlowValue> result = RunValueOp(step, std::move(arguments), flow().host);
-      if (!result.ok()) return result.status().In(step.node.Describe());
-      if (step.outputs[0].valid()) registers_[step.outputs[0]] = *std::move(result);
+    } else if (statement.kind == Statement::Kind::kValueOp) {
+      Result<FlowValue> result = RunValueOp(statement, std::move(arguments), flow().host);
+      if (!result.ok()) return result.status().In(statement.node.Describe());
+      if (statement.outputs[0].valid()) registers_[statement.outputs[0]] = *std::move(result);
     } else {
-      ControlActor*& actor = control_actors_[static_cast<size_t>(step.kind)];
-      if (actor == nullptr) actor = SpawnControlActor(flow(), step.kind);
-      actor->Assign(step);
+      ControlActor*& actor = control_actors_[static_cast<size_t>(statement.kind)];
+      if (actor == nullptr) actor = SpawnControlActor(flow(), statement.kind);
+      actor->Assign(statement);
       Call(*(child_ = actor), std::move(arguments));
       return {};
     }
@@ -111,8 +111,8 @@ Status BlockActor::Advance() {
   return Answer(Gather(block_->outputs));
 }
 
-Result<bool> BlockActor::StartStage(const BlockStep& step, FlowValues arguments) {
-  const std::vector<InputSpec>& specs = step.stage->input_specs;
+Result<bool> BlockActor::StartStage(const Statement& statement, FlowValues arguments) {
+  const std::vector<InputSpec>& specs = statement.stage->input_specs;
   const RunOptions& options = flow().run->options;
   const bool on_device = direct_ && options.interop.inputs_on_device;
   std::vector<Tensor> inputs;
@@ -126,7 +126,7 @@ Result<bool> BlockActor::StartStage(const BlockStep& step, FlowValues arguments)
     inputs.push_back(*std::move(tensor));
   }
   flow().runtime.workers()->ShareBacklog();
-  GR_ASSIGN(choice_, flow().programs.Find(*step.stage, inputs, /*whole=*/direct_));
+  GR_ASSIGN(choice_, flow().programs.Find(*statement.stage, inputs, /*whole=*/direct_));
   if (choice_.parts != nullptr) {
     if (parts_actor_ == nullptr) parts_actor_ = flow().Spawn<BlockActor>();
     parts_actor_->Assign(*choice_.parts);
@@ -142,7 +142,7 @@ Result<bool> BlockActor::StartStage(const BlockStep& step, FlowValues arguments)
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!specs[i].decides_shapes) taken.push_back(std::move(inputs[i]));
   }
-  const auto& nodes = step.stage->nodes;
+  const auto& nodes = statement.stage->nodes;
   if (flow().host.is_limited() && !block_->is_one_stage && std::ranges::none_of(nodes, HasEffects))
     spare_inputs_ = taken;
   Submit(std::move(taken));

@@ -11,15 +11,15 @@ namespace greenroom {
 
 class ControlActor;
 
-// Runs a block's steps in order. A value is dropped at its last use, so its memory is back in the
-// pool before the next step asks for any.
+// Runs a block's statements in order. A value is dropped at its last use, so its memory is back in
+// the pool before the next statement asks for any.
 class BlockActor final : public FlowActor {
  public:
   using FlowActor::FlowActor;
 
   // What the next call runs. With `direct`, the block is one stage, whose program gets the run's
   // own output buffers and device handles.
-  void Assign(const StepBlock& block, bool direct = false);
+  void Assign(const FlowBlock& block, bool direct = false);
 
  private:
   Status OnCall() override;
@@ -29,13 +29,13 @@ class BlockActor final : public FlowActor {
 
   Status Advance();
   // Returns whether it has to wait.
-  Result<bool> StartStage(const BlockStep& step, FlowValues arguments);
+  Result<bool> StartStage(const Statement& statement, FlowValues arguments);
   void Submit(std::vector<Tensor> inputs);
   FlowValues StageResults(std::vector<Tensor> computed);
   FlowValues Gather(const std::vector<Source>& sources);
   void Store(const std::vector<RegisterId>& places, FlowValues results);
 
-  const StepBlock* block_ = nullptr;
+  const FlowBlock* block_ = nullptr;
   bool direct_ = false;
   size_t next_ = 0;
   IdVector<RegisterId, FlowValue> registers_;
@@ -47,7 +47,7 @@ class BlockActor final : public FlowActor {
   std::optional<std::vector<Tensor>> spare_inputs_;  // If it may be tried again.
 
   BlockActor* parts_actor_ = nullptr;
-  std::array<ControlActor*, BlockStep::kKinds> control_actors_{};
+  std::array<ControlActor*, Statement::kKinds> control_actors_{};
 };
 
 }  // namespace greenroom

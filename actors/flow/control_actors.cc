@@ -39,16 +39,17 @@ class LoopActor final : public ControlActor {
  private:
   Status Begin(FlowValues inputs) override {
     trips_ = std::numeric_limits<std::int64_t>::max();
-    if (step().inputs[0].present()) {
+    if (statement().inputs[0].present()) {
       const Result<std::int64_t> trips = AsInteger(inputs[0]);
       GR_TRY(trips.status().In("the trip count"));
       trips_ = std::max<std::int64_t>(*trips, 0);
     }
     goes_on_ = true;
-    if (step().inputs[1].present()) GR_TRY(ReadCondition(inputs[1]));
+    if (statement().inputs[1].present()) GR_TRY(ReadCondition(inputs[1]));
     carried_.assign(std::make_move_iterator(inputs.begin() + 2),
                     std::make_move_iterator(inputs.end()));
-    stacks_.assign(step().outputs.size() - carried_.size(), TensorStack(flow().host, 0, trips_));
+    stacks_.assign(statement().outputs.size() - carried_.size(),
+                   TensorStack(flow().host, 0, trips_));
     return {};
   }
 
@@ -68,7 +69,7 @@ class LoopActor final : public ControlActor {
     GR_TRY(ReadCondition(results[0]));
     for (size_t i = 0; i < carried_.size(); ++i) carried_[i] = std::move(results[1 + i]);
     for (size_t i = 0; i < stacks_.size(); ++i) {
-      if (!step().outputs[carried_.size() + i].valid()) continue;
+      if (!statement().outputs[carried_.size() + i].valid()) continue;
       const Result<Tensor> item = AsTensor(std::move(results[1 + carried_.size() + i]));
       const Status pushed = item.ok() ? stacks_[i].Push(*item) : item.status();
       if (!pushed.ok()) return pushed.In(Format("scan output {}", i));
@@ -123,7 +124,7 @@ class SequenceMapActor final : public ControlActor {
       GR_REQUIRE(sequence == nullptr || std::ssize(**sequence) == length_,
                  "its sequences have {} and {} tensors", length_, (*sequence)->size());
     }
-    while (outputs_.size() < step().outputs.size())
+    while (outputs_.size() < statement().outputs.size())
       outputs_.push_back(std::make_shared<Sequence>());
     return {};
   }
@@ -165,14 +166,14 @@ class SequenceMapActor final : public ControlActor {
 
 Status ControlActor::OnCall() {
   FlowValues inputs = std::move(values);
-  const auto own = static_cast<std::ptrdiff_t>(step_->own_inputs());
+  const auto own = static_cast<std::ptrdiff_t>(statement_->own_inputs());
   FlowValues outer(std::make_move_iterator(inputs.begin() + own),
                    std::make_move_iterator(inputs.end()));
   inputs.resize(own);
   body_ = 0;
   iteration_ = 0;
   GR_TRY(Begin(std::move(inputs)));
-  const BlockStep::Body& chosen = step_->bodies[body_];
+  const Statement::Body& chosen = statement_->bodies[body_];
   for (size_t i = 0; i < chosen.captures; ++i)
     captures_.push_back(std::move(outer[chosen.first_capture - own + i]));
   outer.clear();
@@ -187,7 +188,7 @@ Status ControlActor::OnReturn() {
 
 Status ControlActor::Continue() {
   GR_ASSIGN(std::optional<FlowValues> arguments, Next());
-  iterating_ = arguments && step_->kind != BlockStep::Kind::kIf;
+  iterating_ = arguments && statement_->kind != Statement::Kind::kIf;
   if (!arguments) {
     GR_ASSIGN(FlowValues results, End());
     return Answer(std::move(results));
@@ -208,13 +209,13 @@ void ControlActor::Clear() {
 }
 
 std::string ControlActor::Describe() const {
-  return step_->node.Describe() + (iterating_ ? Format(", iteration {}", iteration_) : "");
+  return statement_->node.Describe() + (iterating_ ? Format(", iteration {}", iteration_) : "");
 }
 
-ControlActor* SpawnControlActor(Flow& flow, BlockStep::Kind kind) {
-  if (kind == BlockStep::Kind::kIf) return flow.Spawn<IfActor>();
-  if (kind == BlockStep::Kind::kLoop) return flow.Spawn<LoopActor>();
-  if (kind == BlockStep::Kind::kScan) return SpawnScanActor(flow);
+ControlActor* SpawnControlActor(Flow& flow, Statement::Kind kind) {
+  if (kind == Statement::Kind::kIf) return flow.Spawn<IfActor>();
+  if (kind == Statement::Kind::kLoop) return flow.Spawn<LoopActor>();
+  if (kind == Statement::Kind::kScan) return SpawnScanActor(flow);
   return flow.Spawn<SequenceMapActor>();
 }
 

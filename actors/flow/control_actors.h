@@ -14,7 +14,7 @@ class ControlActor : public FlowActor {
   using FlowActor::FlowActor;
 
   // What the next call runs.
-  void Assign(const BlockStep& step) { step_ = &step; }
+  void Assign(const Statement& statement) { statement_ = &statement; }
 
  protected:
   // Takes the op's own inputs.
@@ -25,8 +25,8 @@ class ControlActor : public FlowActor {
   virtual Result<FlowValues> End() = 0;
   virtual void Reset() = 0;
 
-  const BlockStep& step() const { return *step_; }
-  const StepBlock& body() const { return *step_->bodies[body_].block; }
+  const Statement& statement() const { return *statement_; }
+  const FlowBlock& body() const { return *statement_->bodies[body_].block; }
   void ChooseBody(size_t index) { body_ = index; }
   std::int64_t iteration() const { return iteration_; }
 
@@ -37,7 +37,7 @@ class ControlActor : public FlowActor {
   std::string Describe() const final;
   Status Continue();
 
-  const BlockStep* step_ = nullptr;
+  const Statement* statement_ = nullptr;
   size_t body_ = 0;
   std::int64_t iteration_ = 0;
   bool iterating_ = false;
@@ -45,7 +45,7 @@ class ControlActor : public FlowActor {
   BlockActor* child_ = nullptr;
 };
 
-ControlActor* SpawnControlActor(Flow& flow, BlockStep::Kind kind);
+ControlActor* SpawnControlActor(Flow& flow, Statement::Kind kind);
 ControlActor* SpawnScanActor(Flow& flow);
 
 }  // namespace greenroom

@@ -31,9 +31,9 @@ Status CheckInputType(const InputSpec& spec, const TensorType& type) {
                          type.ToString(), NameOf(spec.dtype), spec.ShapeToString());
 }
 
-FlowExecutor::FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const StepBlock> block,
+FlowExecutor::FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const FlowBlock> block,
                            std::vector<InputSpec> inputs, StagePrograms& programs,
-                           std::vector<std::shared_ptr<Residence>> devices, bool takes_turns)
+                           std::vector<std::shared_ptr<DeviceLease>> devices, bool takes_turns)
     : runtime_(runtime),
       block_(std::move(block)),
       inputs_(std::move(inputs)),

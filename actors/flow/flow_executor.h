@@ -9,7 +9,7 @@
 #include "actors/flow/stage_programs.h"
 #include "actors/run/run.h"
 #include "actors/system/runtime.h"
-#include "device/residence.h"
+#include "device/device_lease.h"
 
 namespace greenroom {
 
@@ -25,20 +25,20 @@ Status CheckInputType(const InputSpec& spec, const TensorType& type);
 // and the trees are kept for later runs. Thread-safe.
 class FlowExecutor {
  public:
-  // Runs are held to `inputs`. `devices` are the session's residences, with the host's last.
+  // Runs are held to `inputs`. `devices` are the session's leases, with the host's last.
   // With `takes_turns`, whole runs go one after the other, first in, first out.
-  FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const StepBlock> block,
+  FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const FlowBlock> block,
                std::vector<InputSpec> inputs, StagePrograms& programs,
-               std::vector<std::shared_ptr<Residence>> devices, bool takes_turns);
+               std::vector<std::shared_ptr<DeviceLease>> devices, bool takes_turns);
   FlowExecutor(const FlowExecutor&) = delete;
   FlowExecutor& operator=(const FlowExecutor&) = delete;
-  // Cancels the runs, waits for them, and closes the residences.
+  // Cancels the runs, waits for them, and closes the leases.
   ~FlowExecutor();
 
   // Makes a release of a device end the runs that read a queue. Call it once, first.
   Status Link();
 
-  const StepBlock& block() const { return *block_; }
+  const FlowBlock& block() const { return *block_; }
   const std::vector<InputSpec>& inputs() const { return inputs_; }
 
   // The run always ends, with `done` set, even if it cannot start.
@@ -58,10 +58,10 @@ class FlowExecutor {
   std::vector<std::shared_ptr<Run>> StopAdmitting();
 
   ActorRuntime& runtime_;
-  const std::shared_ptr<const StepBlock> block_;
+  const std::shared_ptr<const FlowBlock> block_;
   const std::vector<InputSpec> inputs_;
   StagePrograms& programs_;
-  const std::vector<std::shared_ptr<Residence>> devices_;
+  const std::vector<std::shared_ptr<DeviceLease>> devices_;
   const std::unique_ptr<HostTensors> host_;
   const bool takes_turns_;
   std::atomic<int> turns_ = 0;

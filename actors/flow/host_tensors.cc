@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "actors/flow/flow_value.h"
-#include "device/residence.h"
+#include "device/device_lease.h"
 #include "graph/ir/op_context.h"
 
 namespace greenroom {

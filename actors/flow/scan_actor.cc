@@ -15,7 +15,7 @@ class ScanActor final : public ControlActor {
 
  private:
   Status Begin(FlowValues inputs) override {
-    const Node& node = step().node;
+    const Node& node = statement().node;
     batched_ = node.opset < 9;
     const size_t first = batched_ ? 1 : 0;
     const size_t states = inputs.size() - first - node.Ints("scan_input_axes").size();
@@ -35,9 +35,9 @@ class ScanActor final : public ControlActor {
       GR_REQUIRE(!batched_ || (!state.dims().empty() && state.dims()[0] == batch_),
                  "a state is {}, and the batch is {}", state.type().ToString(), batch_);
     }
-    if (batched_ && step().inputs[0].present()) GR_TRY(ReadLengths(std::move(inputs[0])));
+    if (batched_ && statement().inputs[0].present()) GR_TRY(ReadLengths(std::move(inputs[0])));
     if (batched_) finals_.assign(states, TensorStack(flow().host, batch_, batch_));
-    stacks_.assign(step().outputs.size() - states,
+    stacks_.assign(statement().outputs.size() - states,
                    TensorStack(flow().host, batch_ * length_, batch_ * length_));
     entry_ = time_ = 0;
     BeginEntry();
@@ -50,7 +50,7 @@ class ScanActor final : public ControlActor {
     const size_t leading = batched_ ? 2 : 1;
     GR_REQUIRE(rank >= leading, "a tensor of {} cannot be scanned", ToString(tensor.dims()));
     GR_ASSIGN(const std::int64_t axis,
-              NormalizeAxis(step().node.Ints("scan_input_axes")[scanned_.size()], rank));
+              NormalizeAxis(statement().node.Ints("scan_input_axes")[scanned_.size()], rank));
     Dims order = AllAxes(rank);
     std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
     scanned_.push_back(tensor.View(tensor.layout().Transposed(order)));
@@ -94,7 +94,7 @@ class ScanActor final : public ControlActor {
     }
     if (entry_ == batch_) return std::nullopt;
     FlowValues arguments = std::move(states_);
-    const Dims& reversed = step().node.Ints("scan_input_directions");
+    const Dims& reversed = statement().node.Ints("scan_input_directions");
     for (size_t i = 0; i < scanned_.size(); ++i)
       arguments.emplace_back(
           Pick(Entry(scanned_[i]), 0, reversed[i] != 0 ? EntryLength() - 1 - time_ : time_));
@@ -139,7 +139,7 @@ class ScanActor final : public ControlActor {
       GR_TRY(type.Check());
       return Layout::Dense(type.dims);
     }
-    const Node& node = step().node;
+    const Node& node = statement().node;
     if (node.Ints("scan_output_directions")[index] != 0 && ElementCount(stacked.dims) > 0)
       stacked = stacked.Sliced(0, length_ - 1, length_, -1);
     GR_ASSIGN(const std::int64_t axis,

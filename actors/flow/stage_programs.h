@@ -25,7 +25,7 @@ class StagePrograms {
   // One of the two.
   struct Choice {
     std::shared_ptr<const StageProgram> program;
-    std::shared_ptr<const StepBlock> parts;  // To run in the stage's place.
+    std::shared_ptr<const FlowBlock> parts;  // To run in the stage's place.
   };
 
   virtual ~StagePrograms() = default;

@@ -9,8 +9,8 @@ namespace {
 
 class ValueOp {
  public:
-  ValueOp(const BlockStep& step, FlowValues inputs, const HostTensors& host)
-      : step_(step), node_(step.node), inputs_(std::move(inputs)), host_(host) {}
+  ValueOp(const Statement& statement, FlowValues inputs, const HostTensors& host)
+      : statement_(statement), node_(statement.node), inputs_(std::move(inputs)), host_(host) {}
 
   Result<FlowValue> Run() {
     const std::string& op = node_.op;
@@ -40,7 +40,7 @@ class ValueOp {
   }
 
  private:
-  bool Has(size_t i) const { return i < inputs_.size() && step_.inputs[i].present(); }
+  bool Has(size_t i) const { return i < inputs_.size() && statement_.inputs[i].present(); }
 
   template <class Convert>
   std::invoke_result_t<Convert, FlowValue> Input(size_t i, Convert convert) {
@@ -135,7 +135,7 @@ class ValueOp {
     return result;
   }
 
-  const BlockStep& step_;
+  const Statement& statement_;
   const Node& node_;
   FlowValues inputs_;
   const HostTensors& host_;
@@ -143,8 +143,9 @@ class ValueOp {
 
 }  // namespace
 
-Result<FlowValue> RunValueOp(const BlockStep& step, FlowValues inputs, const HostTensors& host) {
-  return ValueOp(step, std::move(inputs), host).Run();
+Result<FlowValue> RunValueOp(const Statement& statement, FlowValues inputs,
+                             const HostTensors& host) {
+  return ValueOp(statement, std::move(inputs), host).Run();
 }
 
 }  // namespace greenroom

@@ -10,7 +10,7 @@
 #include "actors/step/kernel_actor.h"
 #include "actors/step/loop_count_actor.h"
 #include "actors/step/output_actor.h"
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 #include "base/errors.h"
 
 namespace greenroom {
@@ -45,13 +45,13 @@ void Await(WorkerPool& workers, const Run& run, FunctionRef<void()> start) {
   workers.WorkUntil(run.done, run.owner, start);
 }
 
-Executor::Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
+Executor::Executor(ActorRuntime& runtime, std::shared_ptr<WeightStore> weights,
                    std::unique_ptr<const Program> program, bool record_trace)
     : runtime_(runtime),
-      family_(std::move(family)),
+      weights_(std::move(weights)),
       program_(std::move(program)),
       trace_(record_trace ? std::make_unique<Trace>() : nullptr),
-      queue_(program_->takes_turns() ? family_->turns : own_queue_) {
+      queue_(program_->takes_turns() ? weights_->turns : own_queue_) {
   for (const auto& device : program_->devices) {
     memory_managers_.push_back(runtime.MemoryManagerFor(device->allocator()));
   }
@@ -59,7 +59,7 @@ Executor::Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
 
 Status Executor::Link() {
   GR_TRY(AddStepLocked());
-  family_->steps.push_back(step_footprint_);
+  weights_->steps.push_back(step_footprint_);
   for (const auto& device : program_->devices) {
     GR_TRY(device->Enter());
     device->AddInterruptHook([this, name = device->name()] { Interrupt(name); });
@@ -83,7 +83,7 @@ Executor::~Executor() {
 
 Status Executor::AddStepLocked() {
   const Program& program = *program_;
-  auto step = std::make_unique<Step>(program, *this, *runtime_.workers(), trace_.get());
+  auto step = std::make_unique<StepState>(program, *this, *runtime_.workers(), trace_.get());
   const auto collective = std::ranges::find(program.segments, true, &Segment::collective);
   for (const StreamId id : program.streams.ids()) {
     GR_ASSIGN(step->streams.emplace_back(),
@@ -122,11 +122,11 @@ Status Executor::AddStepLocked() {
 }
 
 // Null if the run has to wait its turn.
-Result<Step*> Executor::TakeStepLocked() {
+Result<StepState*> Executor::TakeStepLocked() {
   if (queue_.running >= (program_->takes_turns() ? 1 : kMostOverlappingRuns)) return nullptr;
   if (idle_.empty()) GR_TRY(CatchExceptions([&] { return AddStepLocked(); }));
   ++queue_.running;
-  Step* const step = idle_.back();
+  StepState* const step = idle_.back();
   idle_.pop_back();
   return step;
 }
@@ -173,7 +173,7 @@ void Executor::Submit(const std::shared_ptr<Run>& run) {
   std::unique_lock lock(queue_.mutex);
   // A run that fails later is found by Rouse, and a release that begins later by its hook.
   if (run->queue != nullptr && interrupted_) run->Fail(Unavailable("the device was released"));
-  const Result<Step*> step = run->failed() ? run->status() : TakeStepLocked();
+  const Result<StepState*> step = run->failed() ? run->status() : TakeStepLocked();
   if (!step.ok()) {
     lock.unlock();
     run->Fail(step.status());
@@ -204,14 +204,14 @@ void Executor::Rouse(const Run& run) {
   --turns_;
 }
 
-void Executor::Finish(Step& step) {
+void Executor::Finish(StepState& step) {
   step.run->Fail(step.prefetcher.Release());
   step.run->Detach();
   std::unique_lock lock(queue_.mutex);
   const std::shared_ptr<Run> run = std::move(step.run);
   idle_.push_back(&step);
   --queue_.running;
-  Step* next = nullptr;
+  StepState* next = nullptr;
   if (!queue_.waiting.empty()) {
     auto& [executor, waiting] = queue_.waiting.front();
     next = *executor->TakeStepLocked();  // It has an idle one: ours, or its only one.

@@ -7,46 +7,46 @@
 #include "actors/run/run.h"
 #include "actors/run/trace.h"
 #include "actors/system/runtime.h"
-#include "program/family.h"
 #include "program/program.h"
+#include "program/weight_store.h"
 
 namespace greenroom {
 
-struct Step;
+struct StepState;
 
 // Runs one program. Each run in progress has a set of actors to itself, so runs overlap; the sets
-// are kept for later runs. The runs of all of a family's programs that have variables take turns,
-// in order. Thread-safe.
+// are kept for later runs. The runs of all of a weight store's programs that have variables take
+// turns, in order. Thread-safe.
 class Executor {
  public:
   static constexpr size_t kMostOverlappingRuns = 64;
 
-  Executor(ActorRuntime& runtime, std::shared_ptr<Family> family,
+  Executor(ActorRuntime& runtime, std::shared_ptr<WeightStore> weights,
            std::unique_ptr<const Program> program, bool record_trace);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
-  // Cancels the runs, waits for them, and closes the program's residences.
+  // Cancels the runs, waits for them, and closes the program's leases.
   ~Executor();
 
   // Builds and links the first set of actors. Call it once, before anything else, while holding
-  // Family::compiling.
+  // WeightStore::compiling.
   Status Link();
 
   const Program& program() const { return *program_; }
   const Trace* trace() const { return trace_.get(); }
-  const std::shared_ptr<Family>& family() const { return family_; }
-  VariableStore& variables() { return family_->variables; }
+  const std::shared_ptr<WeightStore>& weights() const { return weights_; }
+  VariableStore& variables() { return weights_->variables; }
 
   // The run always ends, with `done` set, even if it cannot start.
   void Submit(const std::shared_ptr<Run>& run);
 
   // For the actors: the run that `step` served is over.
-  void Finish(Step& step);
+  void Finish(StepState& step);
 
  private:
   Status Admit(Run& run);
 
-  Result<Step*> TakeStepLocked();
+  Result<StepState*> TakeStepLocked();
   Status AddStepLocked();
   void Rouse(const Run& run);
   void Complete(Run& run);
@@ -55,7 +55,7 @@ class Executor {
   std::vector<std::shared_ptr<Run>> StopAdmitting();
 
   ActorRuntime& runtime_;
-  const std::shared_ptr<Family> family_;
+  const std::shared_ptr<WeightStore> weights_;
   const std::unique_ptr<const Program> program_;
   const std::unique_ptr<Trace> trace_;
   const std::shared_ptr<const Bytes> step_footprint_ =
@@ -66,8 +66,8 @@ class Executor {
 
   RunQueue own_queue_;
   RunQueue& queue_;  // Its mutex guards what follows.
-  std::vector<std::unique_ptr<Step>> steps_;
-  std::vector<Step*> idle_;
+  std::vector<std::unique_ptr<StepState>> steps_;
+  std::vector<StepState*> idle_;
   bool interrupted_ = false;
 };
 

@@ -37,7 +37,7 @@ Intent IntentOf(const Program& program) {
 
 }  // namespace
 
-CollectiveActor::CollectiveActor(Step& step, SegmentId id)
+CollectiveActor::CollectiveActor(StepState& step, SegmentId id)
     : MemoryAwareActor(step, id), kernel_(KernelOf(step.program, segment())) {
   if (&*std::ranges::find(step.program.segments, true, &Segment::collective) == &segment())
     intent_ = IntentOf(step.program);
@@ -68,7 +68,7 @@ Status CollectiveActor::LaunchOn(Stream& stream) {
 }
 
 Status CollectiveActor::Exchange(Stream* device_stream) {
-  Step& state = step();
+  StepState& state = step();
   const Program& program = state.program;
   Communicator& communicator = *program.communicator;
   const Communicator::Watch watch{device_stream, [&] { return state.run->failed(); },

@@ -14,7 +14,7 @@ namespace greenroom {
 // of a step makes sure that all ranks are about to do the same.
 class CollectiveActor final : public MemoryAwareActor {
  public:
-  CollectiveActor(Step& step, SegmentId id);
+  CollectiveActor(StepState& step, SegmentId id);
 
   // The stream for `segment` and the program's other collectives.
   static Result<std::unique_ptr<Stream>> MakeStream(const Program& program, const Segment& segment);

@@ -2,7 +2,7 @@
 
 namespace greenroom {
 
-CopyActor::CopyActor(Step& step, SegmentId id, Transfer transfer)
+CopyActor::CopyActor(StepState& step, SegmentId id, Transfer transfer)
     : MemoryAwareActor(step, id),
       transfer_(transfer),
       from_(step.program.AddressesOf(segment().begin)[0]),
@@ -13,7 +13,7 @@ CopyActor::CopyActor(Step& step, SegmentId id, Transfer transfer)
 }
 
 Status CopyActor::LaunchOn(Stream& stream) {
-  const Step& state = step();
+  const StepState& state = step();
   const std::vector<void*>& device_outputs = state.run->options.interop.outputs;
   const bool from_device =
       state.inputs_on_device && state.program.slots[from_.slot].kind == Slot::Kind::kInput;

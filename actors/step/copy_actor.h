@@ -11,7 +11,7 @@ namespace greenroom {
 // device.
 class CopyActor final : public MemoryAwareActor {
  public:
-  CopyActor(Step& step, SegmentId id, Transfer transfer);
+  CopyActor(StepState& step, SegmentId id, Transfer transfer);
 
  private:
   Status LaunchOn(Stream& stream) override;

@@ -10,7 +10,8 @@
 
 namespace greenroom {
 
-DataSourceActor::DataSourceActor(Step& step) : step_(step), frees_(step.program.devices.size()) {
+DataSourceActor::DataSourceActor(StepState& step)
+    : step_(step), frees_(step.program.devices.size()) {
   for (const SegmentId id : step.program.segments.ids()) {
     const Segment& segment = step.program.segments[id];
     if (segment.predecessors.empty()) roots_.push_back(id);

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 #include "actors/system/message.h"
 
 namespace greenroom {
@@ -13,7 +13,7 @@ namespace greenroom {
 // batch during the step.
 class DataSourceActor final : public Actor {
  public:
-  explicit DataSourceActor(Step& step);
+  explicit DataSourceActor(StepState& step);
 
   void Receive(const Message& message) override;
 
@@ -25,7 +25,7 @@ class DataSourceActor final : public Actor {
   void UploadNextBatch();
   void OnPrefetched();
 
-  Step& step_;
+  StepState& step_;
   std::vector<SegmentId> roots_;
   IdVector<DeviceId, std::uint32_t> frees_;
   size_t all_frees_ = 0;

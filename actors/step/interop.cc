@@ -5,7 +5,7 @@
 namespace greenroom {
 namespace {
 
-Status RecordCompletion(Step& step, void* event) {
+Status RecordCompletion(StepState& step, void* event) {
   for (const SegmentId id : step.program.segments.ids()) {
     if (step.program.segments[id].successors.empty() && step.events[id] != nullptr) {
       GR_TRY(step.side_stream->Wait(step.events[id]));
@@ -47,7 +47,7 @@ Status CheckInterop(const Program& program, const Run& run) {
   return {};
 }
 
-Status AwaitHostWork(Step& step) {
+Status AwaitHostWork(StepState& step) {
   const DeviceInterop& interop = step.run->options.interop;
   step.ready = nullptr;
   if (!interop.stream && interop.ready_event == nullptr) return {};
@@ -58,7 +58,7 @@ Status AwaitHostWork(Step& step) {
   return {};
 }
 
-void NoteSegmentQueued(Step& step) {
+void NoteSegmentQueued(StepState& step) {
   Run& run = *step.run;
   void* const event = run.options.interop.completion_event;
   if (event == nullptr || ++step.segments_queued < step.program.segments.size()) return;

@@ -1,7 +1,7 @@
 // Orders a step with the work of a host that uses the same accelerator. See DeviceInterop.
 #pragma once
 
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 
 namespace greenroom {
 
@@ -9,10 +9,10 @@ namespace greenroom {
 Status CheckInterop(const Program& program, const Run& run);
 
 // Before the first arrows: sets step.ready to an event after the host's stream and event, if any.
-Status AwaitHostWork(Step& step);
+Status AwaitHostWork(StepState& step);
 
 // Each segment calls it once, when it has queued its work or skipped it. The last one records the
 // completion event and tells the caller.
-void NoteSegmentQueued(Step& step);
+void NoteSegmentQueued(StepState& step);
 
 }  // namespace greenroom

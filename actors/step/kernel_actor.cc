@@ -6,7 +6,7 @@
 
 namespace greenroom {
 
-KernelActor::KernelActor(Step& step, SegmentId id) : MemoryAwareActor(step, id) {
+KernelActor::KernelActor(StepState& step, SegmentId id) : MemoryAwareActor(step, id) {
   bool replayable = step.program.records;
   for (size_t i = segment().begin; i < segment().end; ++i) {
     replayable &= step.program.launches[i].kernel->replayable();
@@ -47,7 +47,7 @@ const Recording* KernelActor::Recorded(Stream& stream) {
 }
 
 Status KernelActor::LaunchEach(Stream& stream) {
-  const Step& state = step();
+  const StepState& state = step();
   const Program& program = state.program;
   Run& run = *state.run;
   void** const pointers = pointers_.data();

@@ -12,7 +12,7 @@ namespace greenroom {
 // stream that can record, it captures that loop once and replays it from then on.
 class KernelActor final : public MemoryAwareActor {
  public:
-  KernelActor(Step& step, SegmentId id);
+  KernelActor(StepState& step, SegmentId id);
 
  private:
   Status LaunchOn(Stream& stream) override;

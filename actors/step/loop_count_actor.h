@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "actors/run/executor.h"
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 #include "actors/system/message.h"
 
 namespace greenroom {
@@ -11,7 +11,7 @@ namespace greenroom {
 // Counts a run's steps, and starts the next one or ends the run.
 class LoopCountActor final : public Actor {
  public:
-  explicit LoopCountActor(Step& step) : step_(step) {}
+  explicit LoopCountActor(StepState& step) : step_(step) {}
 
   void Receive(const Message& /*message*/) override {
     Run& run = *step_.run;
@@ -22,7 +22,7 @@ class LoopCountActor final : public Actor {
   }
 
  private:
-  Step& step_;
+  StepState& step_;
 };
 
 }  // namespace greenroom

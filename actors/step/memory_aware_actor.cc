@@ -14,7 +14,7 @@ DeviceId DeviceOf(const Program& program, SegmentId segment) {
 
 }  // namespace
 
-MemoryAwareActor::MemoryAwareActor(Step& step, SegmentId id)
+MemoryAwareActor::MemoryAwareActor(StepState& step, SegmentId id)
     : step_(step), id_(id), segment_(step.program.segments[id]) {
   const Program& program = step.program;
   // A rank exchanges only what it has computed without error, and uses only what has arrived whole.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 #include "actors/system/message.h"
 
 namespace greenroom {
@@ -14,7 +14,7 @@ namespace greenroom {
 // the step ends as any other.
 class MemoryAwareActor : public Actor {
  public:
-  MemoryAwareActor(Step& step, SegmentId id);
+  MemoryAwareActor(StepState& step, SegmentId id);
 
   void Receive(const Message& message) final;
 
@@ -22,7 +22,7 @@ class MemoryAwareActor : public Actor {
   // Queues the segment's work, with all its memory in place. An error names its node.
   virtual Status LaunchOn(Stream& stream) = 0;
 
-  Step& step() const { return step_; }
+  StepState& step() const { return step_; }
   const Segment& segment() const { return segment_; }
 
  private:
@@ -37,7 +37,7 @@ class MemoryAwareActor : public Actor {
   void Finish(const std::vector<SegmentId>& targets);
   void Log(Trace::Kind kind) const;
 
-  Step& step_;
+  StepState& step_;
   const SegmentId id_;
   const Segment& segment_;
   // Successors on the same device can be ordered by an event, so they need not wait for completion.

@@ -8,7 +8,7 @@
 namespace greenroom {
 namespace {
 
-void Answer(Step& step, SegmentId segment) {
+void Answer(StepState& step, SegmentId segment) {
   step.Send(step.segments[segment], Message::Kind::kAllocated);
 }
 
@@ -24,7 +24,7 @@ void MemoryManagerActor::Receive(const Message& message) {
 }
 
 void MemoryManagerActor::OnAllocate(Request request) {
-  Step& step = *request.step;
+  StepState& step = *request.step;
   if (step.run->failed() || ((waiting_.empty() || Holds(&step)) && Settle(request)))
     return Answer(step, request.segment);
   waiting_.push_back(request);
@@ -35,7 +35,7 @@ void MemoryManagerActor::OnAllocate(Request request) {
 }
 
 bool MemoryManagerActor::Settle(Request request) {
-  Step& step = *request.step;
+  StepState& step = *request.step;
   const Segment& segment = step.program.segments[request.segment];
   const Segment::Claim& claim = segment.requests[request.claim];
   missing_.clear();
@@ -68,7 +68,7 @@ bool MemoryManagerActor::Settle(Request request) {
   return true;
 }
 
-void MemoryManagerActor::OnFree(Step& step, const Segment::Claim& release) {
+void MemoryManagerActor::OnFree(StepState& step, const Segment::Claim& release) {
   for (const SlotId slot : release.slots) {
     const bool last = ++step.releases_seen[slot] == step.program.slots[slot].users;
     if (step.spill != nullptr && release.device.index() == 0) step.spill->Unpin(slot, last);
@@ -121,7 +121,7 @@ void MemoryManagerActor::ServeWaiting() {
     }
   }
 
-  const auto moving = [](const Step* step) {
+  const auto moving = [](const StepState* step) {
     return step->progress.state() == Progress::State::kMoving;
   };
   while (!waiting_.empty() && std::ranges::none_of(holders_, moving)) {
@@ -148,7 +148,7 @@ bool MemoryManagerActor::EvictFor(Request request) {
   const Segment::Claim& claim =
       request.step->program.segments[request.segment].requests[request.claim];
   for (size_t i = holders_.size(); i-- > 0;) {
-    Step& holder = *holders_[i];
+    StepState& holder = *holders_[i];
     if (holder.spill == nullptr || holder.program.devices.front()->allocator() != allocator_)
       continue;
     const auto wanted =
@@ -164,12 +164,12 @@ bool MemoryManagerActor::EvictFor(Request request) {
   return false;
 }
 
-bool MemoryManagerActor::Holds(const Step* step) const {
+bool MemoryManagerActor::Holds(const StepState* step) const {
   return std::ranges::count(holders_, step) > 0;
 }
 
 Status MemoryManagerActor::Report(Request request) const {
-  const Step& step = *request.step;
+  const StepState& step = *request.step;
   const Program& program = step.program;
   const Segment& segment = program.segments[request.segment];
   const Segment::Claim& claim = segment.requests[request.claim];
@@ -200,7 +200,7 @@ Status MemoryManagerActor::Report(Request request) const {
                      needed.ToString(), room, ListLargest(std::move(holders)));
 }
 
-void MemoryManagerActor::LogUse(const Step& step, DeviceId device) const {
+void MemoryManagerActor::LogUse(const StepState& step, DeviceId device) const {
   if (step.trace != nullptr)
     step.trace->Mark(Trace::Kind::kMemory, device.index(), allocator_->stats().in_use);
 }

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 #include "actors/system/message.h"
 #include "memory/pool/allocator.h"
 
@@ -26,25 +26,25 @@ class MemoryManagerActor final : public Actor {
 
  private:
   struct Request {
-    Step* step;
+    StepState* step;
     SegmentId segment;
     std::uint32_t claim;
   };
 
   void OnAllocate(Request request);
-  void OnFree(Step& step, const Segment::Claim& release);
+  void OnFree(StepState& step, const Segment::Claim& release);
   // Grants the request or fails its run, unless it should wait.
   bool Settle(Request request);
   // As Settle, after moving idle tensors to the swap store until the request fits.
   bool EvictFor(Request request);
   void ServeWaiting();
-  bool Holds(const Step* step) const;
+  bool Holds(const StepState* step) const;
   Status Report(Request request) const;
-  void LogUse(const Step& step, DeviceId device) const;
+  void LogUse(const StepState& step, DeviceId device) const;
 
   const std::shared_ptr<Allocator> allocator_;
   std::list<Request> waiting_;
-  std::vector<Step*> holders_;  // From their first grant here to their last free.
+  std::vector<StepState*> holders_;  // From their first grant here to their last free.
 
   // Kept between requests, so that a request allocates nothing on the host.
   std::vector<SlotId> missing_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 #include "actors/system/message.h"
 
 namespace greenroom {
@@ -9,7 +9,7 @@ namespace greenroom {
 // to the pool when the caller drops them.
 class OutputActor final : public Actor {
  public:
-  explicit OutputActor(Step& step) : step_(step) {}
+  explicit OutputActor(StepState& step) : step_(step) {}
 
   void Receive(const Message& message) override;
 
@@ -19,7 +19,7 @@ class OutputActor final : public Actor {
   // Copies into the run's own buffers what kernels could not write there.
   Status Deliver();
 
-  Step& step_;
+  StepState& step_;
 };
 
 }  // namespace greenroom

@@ -13,7 +13,7 @@ RecordingCache::RecordingCache(const Program& program, const Segment& segment) {
   slots_.assign(slots.begin(), slots.end());
 }
 
-RecordingCache::Entry* RecordingCache::Find(const Step& step) {
+RecordingCache::Entry* RecordingCache::Find(const StepState& step) {
   const auto base_of = [&](SlotId slot) { return step.blocks[slot].data; };
   for (Entry& entry : entries_) {
     if (std::ranges::equal(entry.bases, slots_, {}, {}, base_of)) return &entry;

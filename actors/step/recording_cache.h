@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "actors/step/step.h"
+#include "actors/step/step_state.h"
 #include "device/stream.h"
 
 namespace greenroom {
@@ -22,7 +22,7 @@ class RecordingCache {
 
   // The entry for where the slots are now. Null the first time: that step launches plainly, which
   // also loads the kernels, as a capture could not. The segment's earlier work must be complete.
-  Entry* Find(const Step& step);
+  Entry* Find(const StepState& step);
 
  private:
   static constexpr size_t kMostEntries = 4;

@@ -10,7 +10,7 @@
 
 namespace greenroom {
 
-struct Step;
+struct StepState;
 
 struct Message {
   enum class Kind : std::uint8_t {
@@ -26,7 +26,7 @@ struct Message {
   };
 
   Kind kind = Kind::kLookAgain;
-  Step* step = nullptr;
+  StepState* step = nullptr;
   SegmentId segment;
   std::uint32_t claim = 0;  // For kAllocate and kFree: which of the segment's requests or releases.
 };

@@ -6,7 +6,7 @@
 #include "base/library_call.h"
 #include "device/cpu/conv/packed_convolution.h"
 #include "device/cpu/elementwise/storage_type_kernels.h"
-#include "device/cpu/gemm/packed_product.h"
+#include "device/cpu/gemm/packed_gemm.h"
 #include "device/cpu/indexing/image_kernels.h"
 #include "device/cpu/nn/fused_attention.h"
 #include "device/cpu/runtime/cpu_stream.h"

@@ -1,4 +1,4 @@
-// A graph as a list of steps, for when one program cannot run it.
+// A graph as a list of statements, for when one program cannot run it.
 //
 // A stage is a part that can be one program once the shapes of its inputs, and the values of those
 // that decide shapes, are known. Between the stages stand control flow and the ops on sequences and
@@ -15,10 +15,10 @@
 
 namespace greenroom {
 
-struct StepBlock;
+struct FlowBlock;
 using RegisterId = Id<struct RegisterTag>;
 
-// Where a step finds a value. With neither a register nor a constant, it is left out.
+// Where a statement finds a value. With neither a register nor a constant, it is left out.
 struct Source {
   RegisterId place;
   bool is_last_use = false;
@@ -27,11 +27,11 @@ struct Source {
   bool present() const { return place.valid() || constant; }
 };
 
-struct BlockStep {
+struct Statement {
   enum class Kind : std::uint8_t { kStage, kIf, kLoop, kScan, kSequenceMap, kValueOp };
   static constexpr size_t kKinds = 6;
   struct Body {
-    std::shared_ptr<const StepBlock> block;
+    std::shared_ptr<const FlowBlock> block;
     size_t first_capture = 0;  // As in a Subgraph.
     size_t captures = 0;
   };
@@ -43,7 +43,7 @@ struct BlockStep {
   // Of a stage. It is a Model's graph, except that the types of its inputs are open.
   std::shared_ptr<const Graph> stage;
 
-  // Of any other step. The node's values mean nothing here, and it has no subgraphs.
+  // Of any other statement. The node's values mean nothing here, and it has no subgraphs.
   Node node;
   std::vector<Body> bodies;
 
@@ -51,10 +51,10 @@ struct BlockStep {
   size_t own_inputs() const { return bodies.empty() ? inputs.size() : bodies[0].first_capture; }
 };
 
-struct StepBlock {
+struct FlowBlock {
   size_t registers = 0;
   std::vector<RegisterId> inputs;  // Invalid for one that nothing reads.
-  std::vector<BlockStep> steps;
+  std::vector<Statement> statements;
   std::vector<Source> outputs;
   // As in a Graph.
   std::vector<InputSpec> input_specs;

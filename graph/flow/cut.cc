@@ -13,16 +13,16 @@ namespace {
 
 bool IsFlow(const Node& node) { return node.def->kind == OpDef::Kind::kFlow; }
 
-BlockStep::Kind KindOf(const Node& node) {
-  using enum BlockStep::Kind;
-  const std::map<std::string_view, BlockStep::Kind> kinds = {
+Statement::Kind KindOf(const Node& node) {
+  using enum Statement::Kind;
+  const std::map<std::string_view, Statement::Kind> kinds = {
       {"If", kIf}, {"Loop", kLoop}, {"Scan", kScan}, {"SequenceMap", kSequenceMap}};
   const auto found = kinds.find(node.op);
   return found == kinds.end() ? kValueOp : found->second;
 }
 
-std::vector<std::vector<NodeId>> GroupIntoSteps(const Graph& graph,
-                                                const IdVector<NodeId, size_t>& positions) {
+std::vector<std::vector<NodeId>> GroupIntoStatements(const Graph& graph,
+                                                     const IdVector<NodeId, size_t>& positions) {
   std::vector<NodeId> order;
   order.reserve(graph.nodes.size());
   for (const NodeId id : graph.nodes.ids()) order.push_back(id);
@@ -57,7 +57,7 @@ IdVector<ValueId, bool> Crossings(const Graph& graph,
   return crosses;
 }
 
-void MarkLastUses(StepBlock& block) {
+void MarkLastUses(FlowBlock& block) {
   IdVector<RegisterId, bool> read_later(block.registers);
   const auto mark = [&](std::vector<Source>& sources) {
     for (Source& source : sources | std::views::reverse) {
@@ -67,7 +67,7 @@ void MarkLastUses(StepBlock& block) {
     }
   };
   mark(block.outputs);
-  for (BlockStep& step : block.steps | std::views::reverse) mark(step.inputs);
+  for (Statement& statement : block.statements | std::views::reverse) mark(statement.inputs);
 }
 
 }  // namespace
@@ -107,10 +107,10 @@ Excerpt TakeExcerpt(const Graph& graph, std::span<const NodeId> nodes,
   return excerpt;
 }
 
-StepBlock CutAt(const Graph& graph, const IdVector<NodeId, size_t>& positions) {
-  const std::vector<std::vector<NodeId>> groups = GroupIntoSteps(graph, positions);
+FlowBlock CutAt(const Graph& graph, const IdVector<NodeId, size_t>& positions) {
+  const std::vector<std::vector<NodeId>> groups = GroupIntoStatements(graph, positions);
   const IdVector<ValueId, bool> crosses = Crossings(graph, groups);
-  StepBlock block{.input_specs = graph.input_specs, .output_specs = graph.output_specs};
+  FlowBlock block{.input_specs = graph.input_specs, .output_specs = graph.output_specs};
   block.output_specs.resize(graph.outputs.size());
   IdVector<ValueId, RegisterId> places(graph.values.size());
   const auto place = [&](ValueId value) {
@@ -122,18 +122,18 @@ StepBlock CutAt(const Graph& graph, const IdVector<NodeId, size_t>& positions) {
   };
   for (const ValueId input : graph.inputs) block.inputs.push_back(place(input));
   for (const std::vector<NodeId>& group : groups) {
-    BlockStep& step = block.steps.emplace_back();
+    Statement& statement = block.statements.emplace_back();
     const Node& first = graph.nodes[group.front()];
     Excerpt excerpt{.inputs = first.inputs, .outputs = first.outputs};
     if (IsFlow(first)) {
-      step.kind = KindOf(first);
-      step.node = first;
+      statement.kind = KindOf(first);
+      statement.node = first;
     } else {
       excerpt = TakeExcerpt(graph, group, crosses);
-      step.stage = std::make_shared<Graph>(std::move(excerpt.graph));
+      statement.stage = std::make_shared<Graph>(std::move(excerpt.graph));
     }
-    for (const ValueId input : excerpt.inputs) step.inputs.push_back(source(input));
-    for (const ValueId output : excerpt.outputs) step.outputs.push_back(place(output));
+    for (const ValueId input : excerpt.inputs) statement.inputs.push_back(source(input));
+    for (const ValueId output : excerpt.outputs) statement.outputs.push_back(place(output));
   }
   for (const Graph::Output& output : graph.outputs) block.outputs.push_back(source(output.value));
   MarkLastUses(block);

@@ -19,8 +19,9 @@ struct Excerpt {
 Excerpt TakeExcerpt(const Graph& graph, std::span<const NodeId> nodes,
                     const IdVector<ValueId, bool>& wanted);
 
-// Makes a step of each control-flow, sequence or optional node, without its bodies, and a stage of
-// the other nodes at each position. No node's position is below that of a node that it depends on.
-StepBlock CutAt(const Graph& graph, const IdVector<NodeId, size_t>& positions);
+// Makes a statement of each control-flow, sequence or optional node, without its bodies, and a
+// stage of the other nodes at each position. No node's position is below that of a node that it
+// depends on.
+FlowBlock CutAt(const Graph& graph, const IdVector<NodeId, size_t>& positions);
 
 }  // namespace greenroom

@@ -96,18 +96,19 @@ std::string KeyOf(const Graph& part) {
 
 }  // namespace
 
-std::optional<StepBlock> IsolateChanges(const Graph& stage, const Facts& one, const Facts& other) {
+std::optional<FlowBlock> IsolateChanges(const Graph& stage, const Facts& one, const Facts& other) {
   if (std::ranges::count(stage.values, ValueKind::kVariable, &Value::kind) > 0) return std::nullopt;
   const std::optional<IdVector<NodeId, bool>> changing = ChangingNodes(stage, one, other);
   if (!changing) return std::nullopt;
   const IdVector<NodeId, size_t> positions = LatestPositions(stage, *changing);
-  StepBlock block = CutAt(stage, positions);
+  FlowBlock block = CutAt(stage, positions);
 
   const std::set<size_t> taken(positions.begin(), positions.end());
   std::unordered_map<std::string, std::shared_ptr<const Graph>> distinct;
-  size_t work = block.steps.size();  // To run a stage costs about as much as to compile a node.
-  for (auto step = block.steps.begin(); const size_t position : taken) {
-    std::shared_ptr<const Graph>& part = (step++)->stage;
+  size_t work =
+      block.statements.size();  // To run a stage costs about as much as to compile a node.
+  for (auto statement = block.statements.begin(); const size_t position : taken) {
+    std::shared_ptr<const Graph>& part = (statement++)->stage;
     if (position % 2 != 0) continue;
     const auto [entry, first] = distinct.try_emplace(KeyOf(*part), part);
     if (first) work += kNodesPerStage + part->nodes.size();

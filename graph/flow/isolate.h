@@ -12,7 +12,7 @@ namespace greenroom {
 // in each layer: parts that are equal become one stage, so a new shape compiles a few dozen nodes.
 //
 // The block computes what the stage does for any inputs. There is none if little would be saved.
-std::optional<StepBlock> IsolateChanges(const Graph& stage,
+std::optional<FlowBlock> IsolateChanges(const Graph& stage,
                                         const IdVector<ValueId, ValueFacts>& one,
                                         const IdVector<ValueId, ValueFacts>& other);
 

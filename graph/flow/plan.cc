@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/flow/check_steps.h"
+#include "graph/flow/check_statements.h"
 #include "graph/flow/cut.h"
 #include "graph/flow/prepare.h"
 #include "graph/ir/op_context.h"
@@ -32,7 +32,8 @@ bool HoldsSizes(const InputSpec& spec) {
          (IsInteger(spec.dtype) && spec.dims[0] >= 0 && spec.dims[0] <= std::int64_t{2 * kMaxRank});
 }
 
-// Each node goes as early as it can. Stage i is at position 2i + 1, and the host's steps between.
+// Each node goes as early as it can. Stage i is at position 2i + 1, and the host's statements
+// between.
 IdVector<NodeId, size_t> EarliestPositions(const Graph& graph, bool is_model) {
   IdVector<ValueId, Arrival> arrivals(graph.values.size());
   for (const ValueId id : graph.values.ids()) arrivals[id].folds = graph.constant(id) != nullptr;
@@ -70,21 +71,21 @@ IdVector<NodeId, size_t> EarliestPositions(const Graph& graph, bool is_model) {
   return positions;
 }
 
-StepBlock AsOneStage(Graph graph) {
+FlowBlock AsOneStage(Graph graph) {
   MarkInputsThatDecideShapes(graph);
-  StepBlock block{
+  FlowBlock block{
       .input_specs = graph.input_specs, .output_specs = graph.output_specs, .is_one_stage = true};
   block.output_specs.resize(graph.outputs.size());
-  BlockStep& step = block.steps.emplace_back();
+  Statement& statement = block.statements.emplace_back();
   while (block.inputs.size() < graph.inputs.size()) {
     block.inputs.emplace_back(block.registers++);
-    step.inputs.push_back({block.inputs.back(), true});
+    statement.inputs.push_back({block.inputs.back(), true});
   }
   while (block.outputs.size() < graph.outputs.size()) {
-    step.outputs.emplace_back(block.registers++);
-    block.outputs.push_back({step.outputs.back(), true});
+    statement.outputs.emplace_back(block.registers++);
+    block.outputs.push_back({statement.outputs.back(), true});
   }
-  step.stage = std::make_shared<Graph>(std::move(graph));
+  statement.stage = std::make_shared<Graph>(std::move(graph));
   return block;
 }
 
@@ -108,10 +109,10 @@ Status Prepare(Graph& graph, Folding& folding) {
   return {};
 }
 
-Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, Folding& folding);
+Result<std::shared_ptr<const FlowBlock>> WithBodies(FlowBlock block, Folding& folding);
 
 // The constants that it captures move inside, where kernels can pack them.
-Result<BlockStep::Body> PlanBody(const Subgraph& body, std::vector<Source>& inputs,
+Result<Statement::Body> PlanBody(const Subgraph& body, std::vector<Source>& inputs,
                                  Folding& folding) {
   Graph graph = *body.graph;
   if (HasVariables(graph)) return Unsupported("a subgraph cannot have variables");
@@ -124,21 +125,22 @@ Result<BlockStep::Body> PlanBody(const Subgraph& body, std::vector<Source>& inpu
   GR_TRY(Prepare(graph, folding));
   GR_ASSIGN(auto block,
             WithBodies(CutAt(graph, EarliestPositions(graph, /*is_model=*/false)), folding));
-  return BlockStep::Body{std::move(block), body.first_capture, body.captures};
+  return Statement::Body{std::move(block), body.first_capture, body.captures};
 }
 
-Result<std::shared_ptr<const StepBlock>> WithBodies(StepBlock block, Folding& folding) {
-  const auto complete = [&](BlockStep& step) -> Status {
-    for (const Subgraph& body : std::exchange(step.node.subgraphs, {})) {
-      GR_ASSIGN(step.bodies.emplace_back(), PlanBody(body, step.inputs, folding));
+Result<std::shared_ptr<const FlowBlock>> WithBodies(FlowBlock block, Folding& folding) {
+  const auto complete = [&](Statement& statement) -> Status {
+    for (const Subgraph& body : std::exchange(statement.node.subgraphs, {})) {
+      GR_ASSIGN(statement.bodies.emplace_back(), PlanBody(body, statement.inputs, folding));
     }
-    return CheckStep(step);
+    return CheckStatement(statement);
   };
-  for (BlockStep& step : block.steps) {
-    if (step.kind == BlockStep::Kind::kStage) continue;
-    if (const Status status = complete(step); !status.ok()) return status.In(step.node.Describe());
+  for (Statement& statement : block.statements) {
+    if (statement.kind == Statement::Kind::kStage) continue;
+    if (const Status status = complete(statement); !status.ok())
+      return status.In(statement.node.Describe());
   }
-  return std::make_shared<const StepBlock>(std::move(block));
+  return std::make_shared<const FlowBlock>(std::move(block));
 }
 
 }  // namespace
@@ -153,7 +155,7 @@ bool HasFlow(const Graph& model) {
          });
 }
 
-Result<std::shared_ptr<const StepBlock>> PlanBlocks(const Graph& model,
+Result<std::shared_ptr<const FlowBlock>> PlanBlocks(const Graph& model,
                                                     const std::map<std::string, Tensor>& constants,
                                                     const Evaluator& evaluator) {
   Graph graph = model;
@@ -176,13 +178,13 @@ Result<std::shared_ptr<const StepBlock>> PlanBlocks(const Graph& model,
           "sizes depend on data");
     }
     AddRunCounters(graph);
-    return std::make_shared<const StepBlock>(AsOneStage(std::move(graph)));
+    return std::make_shared<const FlowBlock>(AsOneStage(std::move(graph)));
   }
   Folding folding{evaluator};
   GR_TRY(Prepare(graph, folding));
   const IdVector<NodeId, size_t> positions = EarliestPositions(graph, /*is_model=*/true);
   if (!HasFlow(graph) && std::ranges::all_of(positions, [](size_t at) { return at == 1; }))
-    return std::make_shared<const StepBlock>(AsOneStage(std::move(graph)));
+    return std::make_shared<const FlowBlock>(AsOneStage(std::move(graph)));
   // Each subgraph has the limits of a graph on folding, and all of them together have this one.
   folding.allowance = Bytes::MiB(1024);
   return WithBodies(CutAt(graph, positions), folding);

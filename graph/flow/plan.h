@@ -15,7 +15,7 @@ bool HasFlow(const Graph& model);
 
 // Cuts a Model's graph into as few stages as it allows, and its subgraphs likewise. The inputs that
 // `constants` names are not among the block's.
-Result<std::shared_ptr<const StepBlock>> PlanBlocks(const Graph& model,
+Result<std::shared_ptr<const FlowBlock>> PlanBlocks(const Graph& model,
                                                     const std::map<std::string, Tensor>& constants,
                                                     const Evaluator& evaluator);
 

@@ -15,7 +15,7 @@ const OpTable& Table() {
   static const OpTable* const kTable = [] {
     auto* table = new OpTable;
     for (const auto family :
-         {ElementwiseOps,   FlowOps,      CastOps,     QuantizeOps,   QuantizedProductOps,
+         {ElementwiseOps,   FlowOps,      CastOps,     QuantizeOps,   QuantizedMatMulOps,
           ViewOps,          GeneratorOps, IndexOps,    ResizeOps,     ImageOps,
           SamplingOps,      SelectionOps, ReduceOps,   MatrixOps,     WindowOps,
           NormalizationOps, ScatterOps,   TrainingOps, CollectiveOps, EinsumOps,

@@ -21,7 +21,7 @@ inline constexpr size_t kAttentionCondition = 4;
 // followed by the first's weights and optional bias.
 inline constexpr std::string_view kSeparableConv = "SeparableConv";
 
-// Products of one left side with constant matrices of one shape, as of queries, keys and values.
+// Matmuls of one left side with constant matrices of one shape, as of queries, keys and values.
 // (a, matrix, optional bias, matrix, optional bias...) -> one output for each matrix.
 inline constexpr std::string_view kMatMuls = "MatMuls";
 

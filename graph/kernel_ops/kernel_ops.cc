@@ -7,7 +7,7 @@ bool IsView(const Node& node) {
          node.op == kernel_op::kTranspose || node.op == kernel_op::kSlice;
 }
 
-bool IsProduct(const Node& node) {
+bool IsMatMulOrConv(const Node& node) {
   return node.op == kernel_op::kConv || node.op == kernel_op::kConvTranspose ||
          node.op == kernel_op::kMatMul;
 }

@@ -24,8 +24,8 @@ inline constexpr std::string_view kCopy = "Copy";
 // (inputs...): Node::expression, with the inputs broadcast to the output's shape.
 inline constexpr std::string_view kElementwise = "Elementwise";
 
-// Products take (a, b, optional bias, epilogue operands...). The bias has one value for each output
-// channel or column. Node::expression, if any, is a chain that starts from the product in register
+// These take (a, b, optional bias, epilogue operands...). The bias has one value for each output
+// channel or column. Node::expression, if any, is a chain that starts from the matmul in register
 // 0; register i is input kFirstEpilogueInput + i - 1, which has the output's shape.
 inline constexpr size_t kFirstEpilogueInput = 3;
 // strides, dilations, pads_begin, pads_end, group
@@ -63,7 +63,7 @@ inline constexpr std::string_view kTopK = "TopK";
 enum class Reduction : std::uint8_t { kSum, kMean, kProduct, kMax, kMin };
 
 bool IsView(const Node& node);
-bool IsProduct(const Node& node);
+bool IsMatMulOrConv(const Node& node);
 
 // The layout of the view `node`, whose output has `dims`, over an input in `input`. Nothing if the
 // input has to be made dense first.

@@ -9,7 +9,7 @@ namespace greenroom {
 namespace kernel_op {
 
 // The steps of an RNN, GRU or LSTM, whose gates are in ONNX's order:
-//   projected [steps, batch, directions, gates * hidden]   the input's product, with the biases
+//   projected [steps, batch, directions, gates * hidden]   the input's matmul, with the biases
 //   weights   [directions, gates * hidden, hidden]
 //   first h   [directions, batch, hidden]
 //   first c   like it, for an LSTM

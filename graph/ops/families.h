@@ -15,7 +15,7 @@ inline std::string OwnOpName(std::string_view name) { return "ai.greenroom." + s
 std::vector<OpDef> ElementwiseOps();
 std::vector<OpDef> CastOps();
 std::vector<OpDef> QuantizeOps();
-std::vector<OpDef> QuantizedProductOps();
+std::vector<OpDef> QuantizedMatMulOps();
 std::vector<OpDef> ViewOps();
 std::vector<OpDef> GeneratorOps();
 std::vector<OpDef> IndexOps();

@@ -25,28 +25,29 @@ size_t WidenUnsupportedTypes(Graph& graph, Supports supports);
 // Replaces the spelt-out forms of GELU, Swish and layer normalisation with the ops themselves.
 size_t RecognizeFunctions(Graph& graph, Supports supports);
 
-// Makes one FusedAttention of two products and the scales, masks and softmax between them.
+// Makes one FusedAttention of two matmuls and the scales, masks and softmax between them.
 size_t FuseAttention(Graph& graph, Supports supports);
 
 // Folds a constant scale or shift for each channel, such as a batch normalisation's, into the
 // constant weights and bias of the convolution before it.
 Result<size_t> FoldChannelScales(Graph& graph);
 
-// Moves a bias, activations and residual operands into the product that feeds them.
+// Moves a bias, activations and residual operands into the matmul that feeds them.
 size_t FuseEpilogues(Graph& graph, Supports supports);
 
 // Joins a depthwise convolution to the pointwise one that alone reads it. It follows FuseEpilogues.
 size_t FuseSeparableConvolutions(Graph& graph, Supports supports);
 
-// Makes one node of the products of a value with up to four constant matrices of one shape. It
+// Makes one node of the matmuls of a value with up to four constant matrices of one shape. It
 // follows FuseEpilogues, and leaves those that have more than a bias.
-size_t MergeProducts(Graph& graph, Supports supports);
+size_t MergeMatMuls(Graph& graph, Supports supports);
 
-// Lets float32 products with a constant matrix round their operands to bfloat16.
-size_t RoundProducts(Graph& graph);
+// Lets float32 matmuls with a constant matrix round their operands to bfloat16.
+size_t RoundMatMulsToBfloat16(Graph& graph);
 
-// Lets a Gather from a large table read the matrix of a product with that table's transpose, so
-// that the device keeps one of them. It follows RoundProducts, and leaves rounded matrices alone.
+// Lets a Gather from a large table read the matrix of a matmul with that table's transpose, so
+// that the device keeps one of them. It follows RoundMatMulsToBfloat16, and leaves rounded matrices
+// alone.
 size_t ShareTiedTables(Graph& graph, Supports supports);
 
 // Merges elementwise nodes into one where nothing else reads the values between them.

@@ -20,7 +20,7 @@ CachingPool::~CachingPool() {
 }
 
 CachingPool::FreeKey CachingPool::KeyOf(Chunks::const_iterator chunk) {
-  return {chunk->second.shelf, chunk->second.stream, chunk->second.size, chunk->first};
+  return {chunk->second.size_class, chunk->second.stream, chunk->second.size, chunk->first};
 }
 
 Bytes CachingPool::Rounded(Bytes size) const {
@@ -116,8 +116,9 @@ void CachingPool::Record(const std::shared_ptr<AllocationRecorder>& recorder) {
   recorder_ = recorder;
   for (const auto& [address, chunk] : chunks_) {
     if (chunk.serial == 0) continue;
-    RecordGrant({address, chunk.size, chunk.serial}, chunk.size,
-                chunk.shelf == Shelf::kPersistent ? Lifetime::kPersistent : Lifetime::kTransient);
+    RecordGrant(
+        {address, chunk.size, chunk.serial}, chunk.size,
+        chunk.size_class == SizeClass::kPersistent ? Lifetime::kPersistent : Lifetime::kTransient);
   }
 }
 
@@ -137,7 +138,7 @@ bool CachingPool::TryAllocate(const Request& request, std::span<Block> blocks) {
       chunk->second.stream = {};
       chunk->second.last_use = nullptr;
     } else {
-      Shelve(chunk);
+      MakeAvailable(chunk);
       block = {};
     }
   }
@@ -146,32 +147,32 @@ bool CachingPool::TryAllocate(const Request& request, std::span<Block> blocks) {
 
 // A chunk of `size` that is now in use, with memory behind it.
 CachingPool::Chunks::iterator CachingPool::Take(const Request& request, Bytes size) {
-  Shelf shelf = size <= kSmallBlockLimit ? Shelf::kSmall : Shelf::kLarge;
-  if (request.lifetime == Lifetime::kPersistent) shelf = Shelf::kPersistent;
+  SizeClass size_class = size <= kSmallBlockLimit ? SizeClass::kSmall : SizeClass::kLarge;
+  if (request.lifetime == Lifetime::kPersistent) size_class = SizeClass::kPersistent;
   // Under a limit, slack in a shared segment could be what a later request lacks.
   const bool roomy = !request.exact && stats_.limit == Bytes::Unlimited();
-  auto chunk = BestFit(request, shelf, size);
-  if (chunk == chunks_.end() && roomy && shelf == Shelf::kLarge) chunk = NewRange(size);
+  auto chunk = BestFit(request, size_class, size);
+  if (chunk == chunks_.end() && roomy && size_class == SizeClass::kLarge) chunk = NewRange(size);
   if (chunk == chunks_.end()) {
-    const Bytes wanted = roomy && shelf == Shelf::kSmall ? kSmallSegment : size;
-    chunk = NewSegment(request, shelf, Footprint(wanted));
+    const Bytes wanted = roomy && size_class == SizeClass::kSmall ? kSmallSegment : size;
+    chunk = NewSegment(request, size_class, Footprint(wanted));
   }
   if (chunk == chunks_.end()) return chunk;
 
   const auto rest = Split(chunk, size);
   chunk->second.serial = ++last_serial_;
-  if (rest != chunks_.end()) Shelve(rest);
+  if (rest != chunks_.end()) MakeAvailable(rest);
   if (unmapped_.empty() || MapPages(request, chunk)) return chunk;
-  Shelve(chunk);
+  MakeAvailable(chunk);
   return chunks_.end();
 }
 
 // Takes the chunk that it returns out of the lists.
-CachingPool::Chunks::iterator CachingPool::BestFit(const Request& request, Shelf shelf,
+CachingPool::Chunks::iterator CachingPool::BestFit(const Request& request, SizeClass size_class,
                                                    Bytes size) {
   const auto smallest = [&](StreamId owner) {
-    const auto found = available_.lower_bound({shelf, owner, size, nullptr});
-    const bool fits = found != available_.end() && std::get<Shelf>(*found) == shelf &&
+    const auto found = available_.lower_bound({size_class, owner, size, nullptr});
+    const bool fits = found != available_.end() && std::get<SizeClass>(*found) == size_class &&
                       std::get<StreamId>(*found) == owner;
     return fits ? found : available_.end();
   };
@@ -183,7 +184,8 @@ CachingPool::Chunks::iterator CachingPool::BestFit(const Request& request, Shelf
   if (best == available_.end()) return chunks_.end();
   const auto chunk = chunks_.find(std::get<std::byte*>(*best));
   // Weights would keep the rest of a former graph's segment from ever being released.
-  if (shelf == Shelf::kPersistent && chunk->second.size > Footprint(size)) return chunks_.end();
+  if (size_class == SizeClass::kPersistent && chunk->second.size > Footprint(size))
+    return chunks_.end();
   if (request.exact && unmapped_.SizeWithin(PagesUnder(chunk, size)) > Footprint(size)) {
     return chunks_.end();
   }
@@ -202,7 +204,7 @@ CachingPool::Chunks::iterator CachingPool::Split(Chunks::iterator chunk, Bytes s
 }
 
 // Makes a chunk available, merged with its free neighbours unless it is behind an event.
-void CachingPool::Shelve(Chunks::iterator chunk) {
+void CachingPool::MakeAvailable(Chunks::iterator chunk) {
   chunk->second.serial = 0;
   if (chunk->second.free()) {
     const auto mergeable = [&](Chunks::iterator other) {
@@ -232,7 +234,7 @@ void CachingPool::CollectPending(bool wait) {
     available_.erase(KeyOf(chunk));
     chunk->second.stream = {};
     chunk->second.last_use = nullptr;
-    Shelve(chunk);
+    MakeAvailable(chunk);
     return true;
   });
 }
@@ -251,12 +253,12 @@ Status CachingPool::Free(const Block& block, StreamId stream, std::shared_ptr<Ev
     recorder_->Add({.kind = AllocationEvent::Kind::kFree, .block = block.serial});
   }
   stats_.in_use -= chunk->second.size;
-  if (chunk->second.shelf == Shelf::kPersistent) stats_.persistent -= chunk->second.size;
+  if (chunk->second.size_class == SizeClass::kPersistent) stats_.persistent -= chunk->second.size;
   if (last_use != nullptr) {
     chunk->second.stream = stream;
     chunk->second.last_use = std::move(last_use);
   }
-  Shelve(chunk);
+  MakeAvailable(chunk);
   return {};
 }
 

@@ -57,13 +57,13 @@ class CachingPool : public Allocator {
   void Record(const std::shared_ptr<AllocationRecorder>& recorder) override;
 
  private:
-  enum class Shelf : std::uint8_t { kSmall, kLarge, kPersistent };
+  enum class SizeClass : std::uint8_t { kSmall, kLarge, kPersistent };
 
   // A stretch of a segment: in use, free, or freed behind an event.
   struct Chunk {
     std::byte* segment;
     Bytes size;
-    Shelf shelf;
+    SizeClass size_class;
     std::uint64_t serial = 0;  // Zero unless it is in use.
     StreamId stream;           // The only stream that may have it, while `last_use` is set.
     std::shared_ptr<Event> last_use;
@@ -72,7 +72,7 @@ class CachingPool : public Allocator {
   };
   using Chunks = std::map<std::byte*, Chunk>;
   // The stream is invalid for the chunks that any stream may have.
-  using FreeKey = std::tuple<Shelf, StreamId, Bytes, std::byte*>;
+  using FreeKey = std::tuple<SizeClass, StreamId, Bytes, std::byte*>;
 
   struct Request {
     std::span<const Bytes> sizes;
@@ -91,14 +91,14 @@ class CachingPool : public Allocator {
   void RecordGrant(const Block& block, Bytes size, Lifetime lifetime);
   bool TryAllocate(const Request& request, std::span<Block> blocks);
   Chunks::iterator Take(const Request& request, Bytes size);
-  Chunks::iterator BestFit(const Request& request, Shelf shelf, Bytes size);
+  Chunks::iterator BestFit(const Request& request, SizeClass size_class, Bytes size);
   Chunks::iterator Split(Chunks::iterator chunk, Bytes size);
-  void Shelve(Chunks::iterator chunk);
+  void MakeAvailable(Chunks::iterator chunk);
   void CollectPending(bool wait);
 
   // Taking memory from the source and giving it back: caching_pool_pages.cc.
   Chunks::iterator NewRange(Bytes size);
-  Chunks::iterator NewSegment(const Request& request, Shelf shelf, Bytes size);
+  Chunks::iterator NewSegment(const Request& request, SizeClass size_class, Bytes size);
   AddressRange PagesUnder(Chunks::const_iterator chunk, Bytes size) const;
   AddressRange PagesInside(Chunks::const_iterator chunk) const;
   bool MapPages(const Request& request, Chunks::const_iterator chunk);

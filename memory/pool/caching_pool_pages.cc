@@ -12,20 +12,20 @@ CachingPool::Chunks::iterator CachingPool::NewRange(Bytes size) {
   if (range == nullptr) return chunks_.end();
   segments_.emplace(range, width);
   unmapped_.Add({range, range + width.count()});
-  return chunks_.emplace(range, Chunk{range, width, Shelf::kLarge}).first;
+  return chunks_.emplace(range, Chunk{range, width, SizeClass::kLarge}).first;
 }
 
-CachingPool::Chunks::iterator CachingPool::NewSegment(const Request& request, Shelf shelf,
+CachingPool::Chunks::iterator CachingPool::NewSegment(const Request& request, SizeClass size_class,
                                                       Bytes size) {
   if (size == Bytes::Unlimited() || stats_.reserved + size > stats_.limit) return chunks_.end();
   // A large segment that went for room would come back at another address, and MappedLately could
   // not tell that the pool is going round in circles.
-  if (shelf != Shelf::kLarge) MakeRoom(request, size);
+  if (size_class != SizeClass::kLarge) MakeRoom(request, size);
   std::byte* const segment = source_->Acquire(size);
   if (segment == nullptr) return chunks_.end();
   segments_.emplace(segment, size);
   CountReserved(size);
-  return chunks_.emplace(segment, Chunk{segment, size, shelf}).first;
+  return chunks_.emplace(segment, Chunk{segment, size, size_class}).first;
 }
 
 void CachingPool::CountReserved(Bytes size) {

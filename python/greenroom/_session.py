@@ -156,7 +156,7 @@ class Session:
         dims: fixes dimensions that the model only names.
         cached_shapes: how many compilations for different shapes are kept.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
-        bfloat16: rounds both sides of products with float32 weights to bfloat16.
+        bfloat16: rounds both sides of matmuls with float32 weights to bfloat16.
         cuda_graphs: replays launches as CUDA graphs. While the second run captures them, no thread
             of the process can synchronise the whole GPU.
         device_interop: lets runs take and give GPU tensors even where the host computes with them.

@@ -18,7 +18,7 @@ namespace greenroom {
 
 using BufferId = Id<struct BufferTag>;
 using TaskId = Id<struct TaskTag>;
-using Devices = IdVector<DeviceId, std::shared_ptr<Residence>>;
+using Devices = IdVector<DeviceId, std::shared_ptr<DeviceLease>>;
 
 inline constexpr DeviceId kPrimaryDevice(0);
 

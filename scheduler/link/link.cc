@@ -53,29 +53,27 @@ std::vector<BufferId> FillOrder(const TaskGraph& graph) {
 }
 
 Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Program& program) {
-  Residence& residence = *program.devices[device];
+  DeviceLease& lease = *program.devices[device];
   IdVector<SlotId, std::shared_ptr<std::byte>> blocks(program.slots.size());
   for (const SlotId id : program.slots.ids()) {
     Slot& slot = program.slots[id];
     if (slot.kind != Slot::Kind::kFixed || slot.device != device || slot.base != nullptr) continue;
-    const auto block = residence.AllocatePersistent(slot.size);
-    GR_TRY(
-        block.status().In(Format("the graph's {} on {}", slot.name, residence.name().ToString())));
+    const auto block = lease.AllocatePersistent(slot.size);
+    GR_TRY(block.status().In(Format("the graph's {} on {}", slot.name, lease.name().ToString())));
     blocks[id] = *block;
     slot.base = block->get();
   }
-  const bool host_accessible =
-      residence.device().info().host_accessible || !residence.has_devices_memory();
+  const bool host_accessible = lease.device().info().host_accessible || !lease.has_devices_memory();
   Staging staging;
   for (const BufferId id : FillOrder(graph)) {
     Buffer& buffer = graph.buffers[id];
     if (buffer.device != device) continue;
-    if (buffer.resident != nullptr) residence.Hold(buffer.resident);
+    if (buffer.resident != nullptr) lease.Hold(buffer.resident);
     const auto& [slot, offset] = plan.addresses[id];
     if (blocks[slot] == nullptr) continue;
     buffer.resident = {blocks[slot], blocks[slot].get() + offset};
     GR_TRY(host_accessible ? FillForGood(buffer, buffer.resident.get())
-                           : staging.Fill(buffer, residence.device(), buffer.resident.get()));
+                           : staging.Fill(buffer, lease.device(), buffer.resident.get()));
   }
   return {};
 }

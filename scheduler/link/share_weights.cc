@@ -19,10 +19,10 @@ auto KeyOf(const Devices& devices, const Buffer& buffer) {
       buffer.size);
 }
 
-bool AdoptSameSource(const Family& family, const Devices& devices, Buffer& buffer) {
+bool AdoptSameSource(const WeightStore& weights, const Devices& devices, Buffer& buffer) {
   const std::shared_ptr<void> source = buffer.source.lock();
   if (source == nullptr) return false;
-  const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
+  const auto [begin, end] = weights.constants.equal_range(KeyOf(devices, buffer));
   for (auto entry = begin; entry != end && buffer.resident == nullptr; ++entry) {
     const SharedConstant& known = entry->second;
     if (known.source.lock() != source || known.form != buffer.form) continue;
@@ -34,11 +34,11 @@ bool AdoptSameSource(const Family& family, const Devices& devices, Buffer& buffe
 
 // Names repeat among unrelated constants, and folding or packing may depend on shapes, so otherwise
 // only the bytes can tell.
-Status AdoptEqual(Family& family, const Devices& devices, Buffer& buffer) {
+Status AdoptEqual(WeightStore& weights, const Devices& devices, Buffer& buffer) {
   const size_t size = buffer.size.count();
   const TensorType raw{DType::kUint8, {static_cast<std::int64_t>(size)}};
   std::optional<Tensor> ours;
-  const auto [begin, end] = family.constants.equal_range(KeyOf(devices, buffer));
+  const auto [begin, end] = weights.constants.equal_range(KeyOf(devices, buffer));
   for (auto entry = begin; entry != end; ++entry) {
     const auto& [weak, home, streamed, source, form] = entry->second;
     const std::shared_ptr<std::byte> memory = weak.lock();
@@ -64,7 +64,7 @@ Status AdoptEqual(Family& family, const Devices& devices, Buffer& buffer) {
 
 // A budget counts only the pool's memory, and an accelerator's is apart from the host's.
 bool AdoptMapping(const Devices& devices, Buffer& buffer) {
-  const Residence& host = *devices.front();
+  const DeviceLease& host = *devices.front();
   if (buffer.kind != Buffer::Kind::kConstant || devices.size() > 1) return false;
   std::shared_ptr<std::byte> mapped = MappedContents(buffer, host.device().info().alignment);
   if (mapped == nullptr || host.allocator()->stats().limit != Bytes::Unlimited()) return false;
@@ -76,10 +76,10 @@ bool AdoptMapping(const Devices& devices, Buffer& buffer) {
 
 }  // namespace
 
-Status AdoptVariableLayouts(Family& family, Graph& graph) {
+Status AdoptVariableLayouts(WeightStore& weights, Graph& graph) {
   for (Value& value : graph.values) {
     if (value.kind != ValueKind::kVariable || !value.data) continue;
-    const auto known = family.variables.Find(value.name);
+    const auto known = weights.variables.Find(value.name);
     if (!known) continue;
     if (known->type != value.type) {
       return InvalidArgument("variable {} is {}, and the session has it as {}", Quoted(value.name),
@@ -90,19 +90,19 @@ Status AdoptVariableLayouts(Family& family, Graph& graph) {
   return {};
 }
 
-Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGraph& graph) {
+Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices, TaskGraph& graph) {
   Bytes shared;
   for (Buffer& buffer : graph.buffers) {
     if (AdoptMapping(devices, buffer)) continue;
     if (buffer.kind == Buffer::Kind::kVariable) {
-      const auto known = family.variables.Find(buffer.name);
+      const auto known = weights.variables.Find(buffer.name);
       if (known && known->memory == nullptr)
         return Unavailable("the device of variable {} was released", Quoted(buffer.name));
       if (known) buffer.resident = known->memory;
       buffer.streamed = known && known->streamed;
     } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared &&
-               !AdoptSameSource(family, devices, buffer)) {
-      GR_TRY(AdoptEqual(family, devices, buffer));
+               !AdoptSameSource(weights, devices, buffer)) {
+      GR_TRY(AdoptEqual(weights, devices, buffer));
     }
     if (buffer.resident == nullptr) continue;
     buffer.fill = nullptr;
@@ -111,29 +111,29 @@ Result<Bytes> AdoptStoredBuffers(Family& family, const Devices& devices, TaskGra
   return shared;
 }
 
-Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Family& family) {
-  const size_t known = family.constants.size();
+Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, WeightStore& weights) {
+  const size_t known = weights.constants.size();
   for (const Buffer& buffer : graph.buffers) {
     if (buffer.kind != Buffer::Kind::kConstant || buffer.size < kSmallestShared ||
         buffer.resident == nullptr || IsMappedWeight(buffer.resident))
       continue;
     const auto key = KeyOf(devices, buffer);
-    const auto [begin, end] = family.constants.equal_range(key);
+    const auto [begin, end] = weights.constants.equal_range(key);
     if (std::none_of(begin, end, [&](const auto& entry) {
           return entry.second.memory.lock() == buffer.resident;
         }))
-      family.constants.emplace(key, SharedConstant{buffer.resident, devices[buffer.device],
-                                                   buffer.streamed, buffer.source, buffer.form});
+      weights.constants.emplace(key, SharedConstant{buffer.resident, devices[buffer.device],
+                                                    buffer.streamed, buffer.source, buffer.form});
   }
-  if (family.constants.size() > known)
-    std::erase_if(family.constants,
+  if (weights.constants.size() > known)
+    std::erase_if(weights.constants,
                   [](const auto& entry) { return entry.second.memory.expired(); });
-  // Inside the residence, so that a release of the device either finds them or refuses the graph.
+  // Inside the lease, so that a release of the device either finds them or refuses the graph.
   GR_TRY(devices.front()->Enter());
   const Status added = CatchExceptions([&] {
     for (const auto& [name, type, buffer, layout] : graph.variables) {
       const Buffer& stored = graph.buffers[buffer];
-      family.variables.Add(
+      weights.variables.Add(
           name, {type, layout, stored.resident, devices[stored.device], stored.streamed});
     }
     return Status();

@@ -32,12 +32,13 @@ std::optional<size_t> BusiestLaunch(const TaskGraph& graph, const Schedule& sche
 
 }  // namespace
 
-Result<Room> RoomOn(const Residence& device, Bytes wanted, Bytes other_step) {
+Result<MemoryLimit> MemoryLimitOn(const DeviceLease& device, Bytes wanted, Bytes other_step) {
   const Allocator& allocator = *device.allocator();
   const MemoryStats stats = allocator.stats();
-  Room room{.limit = stats.limit,
-            .others = stats.persistent.empty() ? Bytes() : allocator.Footprint(stats.persistent),
-            .other_step = other_step};
+  MemoryLimit room{
+      .limit = stats.limit,
+      .others = stats.persistent.empty() ? Bytes() : allocator.Footprint(stats.persistent),
+      .other_step = other_step};
   // Asking the device takes longer than compiling a small graph, which fits anywhere.
   if (wanted + room.others <= Bytes::MiB(64) || !device.has_devices_memory()) return room;
   GR_ASSIGN(const Bytes available, device.device().AvailableMemory());
@@ -48,12 +49,12 @@ Result<Room> RoomOn(const Residence& device, Bytes wanted, Bytes other_step) {
 
 Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedule& schedule,
                     const MemoryPlan& plan, Bytes other_step) {
-  IdVector<DeviceId, Room> rooms;
+  IdVector<DeviceId, MemoryLimit> rooms;
   Bytes enough;  // One budget bounds every device.
   for (const DeviceId device : plan.devices.ids()) {
     const DeviceMemory& memory = plan.devices[device];
-    GR_ASSIGN(rooms.emplace_back(), RoomOn(*devices[device], memory.footprint(),
-                                           device == kPrimaryDevice ? other_step : Bytes()));
+    GR_ASSIGN(rooms.emplace_back(), MemoryLimitOn(*devices[device], memory.footprint(),
+                                                  device == kPrimaryDevice ? other_step : Bytes()));
     if (devices[device]->has_devices_memory() &&
         (device == kPrimaryDevice ||
          devices[device]->allocator()->stats().limit != Bytes::Unlimited()))
@@ -61,7 +62,7 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
   }
   for (const DeviceId device : plan.devices.ids()) {
     const DeviceMemory& memory = plan.devices[device];
-    const Room& room = rooms[device];
+    const MemoryLimit& room = rooms[device];
     if (room.Fits(memory)) continue;
     if (room.Needed(memory) == Bytes::Unlimited())
       return OutOfMemory("the sum of the graph's tensors overflows");

@@ -9,7 +9,7 @@
 namespace greenroom {
 
 // What a program may take of one type of memory.
-struct Room {
+struct MemoryLimit {
   Bytes limit;  // The budget, or what the device has if that is less.
   bool is_budget = true;
   Bytes others;      // The weights and variables that are there already.
@@ -24,7 +24,7 @@ struct Room {
 };
 
 // The room for a program that would like `wanted` bytes.
-Result<Room> RoomOn(const Residence& device, Bytes wanted, Bytes other_step);
+Result<MemoryLimit> MemoryLimitOn(const DeviceLease& device, Bytes wanted, Bytes other_step);
 
 // Refuses a plan that does not fit on one of its devices, or whose weights would leave the first
 // one less than `other_step`.

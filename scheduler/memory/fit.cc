@@ -11,7 +11,7 @@ namespace greenroom {
 namespace {
 
 constexpr Bytes kSmallestStreamed = Bytes::KiB(4);
-constexpr Bytes kLeastForThrift = Bytes::MiB(128);
+constexpr Bytes kSmallestRecomputedArena = Bytes::MiB(128);
 constexpr double kTimeForSaving = 0.05;  // A fifth of the memory is worth a hundredth of the time.
 constexpr Bytes kHopeless(std::uint64_t{1} << 56);
 
@@ -77,21 +77,22 @@ class Fitter {
     for (int streams = must_swap ? 1 : resources_.compute_streams; streams > 0; streams /= 2) {
       plain = Place(graph_, streams);
       refusal = Check(graph_, plain);
-      if (std::optional<Attempt> thrifty = must_swap ? std::nullopt : Thrifty(plain))
-        return Adopt(*std::move(thrifty));
+      if (std::optional<Attempt> leaner =
+              must_swap ? std::nullopt : RecomputeCheapActivations(plain))
+        return Adopt(*std::move(leaner));
       if (refusal.ok() && !must_swap) return plain;
       if (plain.schedule.streams.size() == 1) break;
     }
     const DeviceMemory& memory = plain.plan.devices[kPrimaryDevice];
-    GR_ASSIGN(room_, RoomOn(*devices_.front(), memory.footprint(), resources_.other_step));
-    if (!must_swap && (room_.Fits(memory) || memory.footprint() >= kHopeless)) return refusal;
+    GR_ASSIGN(limit_, MemoryLimitOn(*devices_.front(), memory.footprint(), resources_.other_step));
+    if (!must_swap && (limit_.Fits(memory) || memory.footprint() >= kHopeless)) return refusal;
 
     Prepare(memory);
     if (std::optional<Attempt> attempt = Cheapest()) return Adopt(*std::move(attempt));
     std::optional<Attempt> smallest = Smallest();
     if (!smallest) return must_swap ? Failed("no plan swaps the session's variables in") : refusal;
     if (!must_swap &&
-        room_.Needed(memory) <= room_.Needed(smallest->fitted.plan.devices[kPrimaryDevice]))
+        limit_.Needed(memory) <= limit_.Needed(smallest->fitted.plan.devices[kPrimaryDevice]))
       return refusal;
     GR_TRY(Check(smallest->graph, smallest->fitted));
     return Adopt(*std::move(smallest));
@@ -118,10 +119,10 @@ class Fitter {
 
   // A large training step computes again what costs next to nothing, such as an activation, rather
   // than keep it. That is then the time that slowdowns are counted from.
-  std::optional<Attempt> Thrifty(const Fitted& plain) const {
+  std::optional<Attempt> RecomputeCheapActivations(const Fitted& plain) const {
     const Bytes arena = plain.plan.devices[kPrimaryDevice].scratch;
-    if (arena < kLeastForThrift || arena >= kHopeless || plain.schedule.streams.size() > 1 ||
-        graph_.variables.empty())
+    if (arena < kSmallestRecomputedArena || arena >= kHopeless ||
+        plain.schedule.streams.size() > 1 || graph_.variables.empty())
       return std::nullopt;
     const BudgetProblem problem = PoseBudgetProblem(
         graph_, devices_.front()->device().info().alignment, resources_.threads, std::nullopt);
@@ -141,12 +142,12 @@ class Fitter {
 
   void Prepare(const DeviceMemory& memory) {
     if (resources_.open_store) store_ = resources_.open_store();
-    const Residence& device = *devices_.front();
+    const DeviceLease& device = *devices_.front();
     problem_ =
         PoseBudgetProblem(graph_, device.device().info().alignment, resources_.threads, store_);
     if (store_) {
       // A store with a cap of its own keeps half of that for tensors and staging.
-      const Residence& store = *devices_[store_->memory];
+      const DeviceLease& store = *devices_[store_->memory];
       Bytes left = store.has_devices_memory() ? Bytes::Unlimited()
                                               : Scaled(store.allocator()->stats().limit, 0.5);
       for (const BufferId id : StreamingOrder(graph_, problem_)) {
@@ -159,7 +160,7 @@ class Fitter {
     // The last term is for the arena's own rounding.
     beside_arena_ =
         memory.step_footprint - memory.scratch_footprint + device.allocator()->Footprint(Bytes(1));
-    fixed_ = {room_.others + memory.persistent_footprint + beside_arena_};
+    fixed_ = {limit_.others + memory.persistent_footprint + beside_arena_};
     for (const BufferId id : streamable_)
       fixed_.push_back(fixed_.back() - problem_.buffers[id.index()].size);
   }
@@ -193,11 +194,11 @@ class Fitter {
     const Bytes plenty = PeakWithoutEviction(Problem(streamable_.size()));
     Bytes last;
     for (size_t streamed = 0; streamed < fixed_.size() && last < plenty + plenty; ++streamed) {
-      if (fixed_[streamed] >= room_.limit ||
-          fixed_[streamed] - beside_arena_ + room_.other_step > room_.limit)
+      if (fixed_[streamed] >= limit_.limit ||
+          fixed_[streamed] - beside_arena_ + limit_.other_step > limit_.limit)
         continue;
       // Placement is seldom perfect when every byte is spoken for.
-      const Bytes target = Scaled(std::min(room_.limit - fixed_[streamed], kHopeless), 0.995);
+      const Bytes target = Scaled(std::min(limit_.limit - fixed_[streamed], kHopeless), 0.995);
       const bool is_end = streamed == 0 || streamed + 1 == fixed_.size();
       if (!is_end && target < std::max(Scaled(last, 1.25), Scaled(plenty, 1.0 / 32))) continue;
       last = target;
@@ -215,9 +216,9 @@ class Fitter {
            ++round) {
         Attempt attempt = Realize(streamed, plan);
         if (Check(attempt.graph, attempt.fitted).ok()) return attempt;
-        const Bytes needed = room_.Needed(attempt.fitted.plan.devices[kPrimaryDevice]);
-        if (needed <= room_.limit) break;  // It is the store that is too small.
-        const Bytes cut = std::max(needed - room_.limit,
+        const Bytes needed = limit_.Needed(attempt.fitted.plan.devices[kPrimaryDevice]);
+        if (needed <= limit_.limit) break;  // It is the store that is too small.
+        const Bytes cut = std::max(needed - limit_.limit,
                                    Scaled(target, 0.005 * static_cast<double>(round * round)));
         std::optional<BudgetPlan> next =
             cut < target ? PlanBudget(Problem(streamed), target -= cut) : std::nullopt;
@@ -240,7 +241,7 @@ class Fitter {
   const SearchLimits limits_;
   const FitResources& resources_;
 
-  Room room_;
+  MemoryLimit limit_;
   std::optional<SwapStore> store_;
   BudgetProblem problem_;
   double nanoseconds_ = 0;

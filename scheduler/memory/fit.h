@@ -22,7 +22,7 @@ struct FitResources {
   int threads = 1;
   // Called only if it is needed. It may add a type of memory to the devices.
   std::function<std::optional<SwapStore>()> open_store;
-  Bytes other_step;  // As in Room.
+  Bytes other_step;  // As in MemoryLimit.
 };
 
 // Assigns streams and plans memory within the budgets. It gives up what costs least first: parallel

@@ -15,7 +15,7 @@ std::shared_ptr<Allocator> PinnedMemory(const Devices& devices) {
   return space == nullptr ? nullptr : space->host_allocator();
 }
 
-DeviceId Enlist(Devices& devices, std::shared_ptr<Residence> memory) {
+DeviceId Enlist(Devices& devices, std::shared_ptr<DeviceLease> memory) {
   for (const DeviceId id : devices.ids()) {
     if (devices[id]->allocator() == memory->allocator()) return id;
   }
@@ -60,7 +60,7 @@ std::optional<SwapStore> OpenSwapStore(Devices& devices, bool accelerated,
     return SwapStore{memory, kPrimaryDevice, kBusNanosecondsPerByte};
   }
   if (files == nullptr) return std::nullopt;
-  const DeviceId id = Enlist(devices, std::make_shared<Residence>(DeviceName{"swap"}, files));
+  const DeviceId id = Enlist(devices, std::make_shared<DeviceLease>(DeviceName{"swap"}, files));
   return SwapStore{id, id, kFileNanosecondsPerByte};
 }
 

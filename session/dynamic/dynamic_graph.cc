@@ -64,15 +64,16 @@ Status AverageOutputs(Graph& graph, const std::set<std::string>& names) {
   return {};
 }
 
-void DescribeSteps(const StepBlock& block, const std::string& indent, std::string& text) {
-  for (const BlockStep& step : block.steps) {
+void DescribeStatements(const FlowBlock& block, const std::string& indent, std::string& text) {
+  for (const Statement& statement : block.statements) {
     text += indent +
-            (step.stage == nullptr ? step.node.Describe()
-                                   : Format("a stage of {} nodes", step.stage->nodes.size())) +
+            (statement.stage == nullptr
+                 ? statement.node.Describe()
+                 : Format("a stage of {} nodes", statement.stage->nodes.size())) +
             "\n";
-    for (const BlockStep::Body& body : step.bodies) {
-      if (&body != step.bodies.data()) text += indent + "else\n";
-      DescribeSteps(*body.block, indent + "  ", text);
+    for (const Statement::Body& body : statement.bodies) {
+      if (&body != statement.bodies.data()) text += indent + "else\n";
+      DescribeStatements(*body.block, indent + "  ", text);
     }
   }
 }
@@ -89,7 +90,7 @@ Result<bool> DynamicGraph::IsNeeded(const Model& model, const CompileOptions& op
 }
 
 Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
-    const std::shared_ptr<EngineState>& engine, const std::shared_ptr<Family>& family,
+    const std::shared_ptr<EngineState>& engine, const std::shared_ptr<WeightStore>& weights,
     const Devices& devices, const Model& model, const CompileOptions& options) {
   GR_ASSIGN(std::vector<InputSpec> inputs, OpenInputs(model, options));
   CompileOptions for_stages = options;
@@ -105,7 +106,7 @@ Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
                           std::exchange(for_stages.averaged_outputs, {})));
   GR_ASSIGN(auto block,
             PlanBlocks(averaged ? *averaged : model.graph(), options.constant_inputs, evaluator));
-  auto graph = std::make_unique<DynamicGraph>(engine, family, devices, std::move(block),
+  auto graph = std::make_unique<DynamicGraph>(engine, weights, devices, std::move(block),
                                               std::move(inputs), for_stages);
   for (const InputSpec& spec : graph->executor.inputs())
     graph->inputs.push_back({spec.name, DeclaredType(spec)});
@@ -126,8 +127,8 @@ Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
   }
   GR_TRY(graph->executor.Link());
   {
-    const std::scoped_lock lock(family->placing);
-    family->place_variables[graph.get()] = [own = graph.get()] { return own->PlaceVariables(); };
+    const std::scoped_lock lock(weights->placing);
+    weights->place_variables[graph.get()] = [own = graph.get()] { return own->PlaceVariables(); };
   }
   std::vector<Tensor> types;
   for (const InputSpec& spec : graph->executor.inputs()) {
@@ -140,60 +141,60 @@ Result<std::unique_ptr<DynamicGraph>> DynamicGraph::Create(
 }
 
 DynamicGraph::DynamicGraph(const std::shared_ptr<EngineState>& engine,
-                           const std::shared_ptr<Family>& family, const Devices& devices,
-                           std::shared_ptr<const StepBlock> block, std::vector<InputSpec> inputs,
+                           const std::shared_ptr<WeightStore>& weights, const Devices& devices,
+                           std::shared_ptr<const FlowBlock> block, std::vector<InputSpec> inputs,
                            const CompileOptions& options)
     : block(std::move(block)),
-      cache(engine, family, options, *this->block, MayIsolate(devices)),
+      cache(engine, weights, options, *this->block, MayIsolate(devices)),
       executor(
           engine->runtime, this->block, std::move(inputs), cache, devices,
           /*takes_turns=*/options.communicator != nullptr && options.communicator->ranks() > 1),
-      family_(family),
+      weights_(weights),
       variables_alone_(engine) {}
 
 DynamicGraph::~DynamicGraph() {
-  const std::scoped_lock lock(family_->placing);
-  family_->place_variables.erase(this);
+  const std::scoped_lock lock(weights_->placing);
+  weights_->place_variables.erase(this);
 }
 
 Status DynamicGraph::PlaceVariables() {
   const auto is_placed = [&](const TensorInfo& variable) {
-    return family_->variables.Find(variable.name).has_value();
+    return weights_->variables.Find(variable.name).has_value();
   };
   if (std::ranges::all_of(variables, is_placed)) return {};
   Graph graph;
-  for (const Value& value : block->steps.front().stage->values) {
+  for (const Value& value : block->statements.front().stage->values) {
     if (value.kind == ValueKind::kVariable) graph.values.Add(value);
   }
   graph.outputs.push_back({"nothing", graph.AddConstant("nothing", Tensor::Scalar(0))});
   const CompileOptions options;
-  return variables_alone_.Compile(family_, options, [&](GraphScheduler& scheduler) {
+  return variables_alone_.Compile(weights_, options, [&](GraphScheduler& scheduler) {
     return scheduler.CompileStage(std::move(graph));
   });
 }
 
 Status DynamicGraph::CompileFirstStage(const std::vector<Tensor>& inputs) {
   GR_TRY(CheckInputCount(executor.inputs(), inputs.size()));
-  if (block->steps.empty() || block->steps.front().stage == nullptr) return {};
-  const BlockStep& step = block->steps.front();
+  if (block->statements.empty() || block->statements.front().stage == nullptr) return {};
+  const Statement& statement = block->statements.front();
   IdVector<RegisterId, size_t> ports(block->registers);
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (block->inputs[i].valid()) ports[block->inputs[i]] = i;
   }
   std::vector<Tensor> taken;
-  for (const Source& source : step.inputs) {
+  for (const Source& source : statement.inputs) {
     const size_t port = ports[source.place];
-    const bool is_read = step.stage->input_specs[taken.size()].decides_shapes;
+    const bool is_read = statement.stage->input_specs[taken.size()].decides_shapes;
     if (is_read && inputs[port].data() == nullptr) return {};
     GR_TRY(CheckInputType(executor.inputs()[port], inputs[port].type()));
     GR_ASSIGN(taken.emplace_back(), is_read ? inputs[port].Dense() : inputs[port]);
   }
-  return cache.Find(*step.stage, taken, /*whole=*/false).status();
+  return cache.Find(*statement.stage, taken, /*whole=*/false).status();
 }
 
 std::string DynamicGraph::Describe() const {
-  std::string text = "steps, of which each stage is compiled for the shapes that it meets:\n";
-  DescribeSteps(*block, "  ", text);
+  std::string text = "statements, of which each stage is compiled for the shapes that it meets:\n";
+  DescribeStatements(*block, "  ", text);
   for (const auto& program : cache.Latest())
     text += "\n" + DescribeAsText(program->executor->program(), program->compiled.report);
   return text;

@@ -17,13 +17,14 @@ class DynamicGraph {
 
   // It compiles the first stage if the inputs' shapes are fixed, so that its errors come now.
   static Result<std::unique_ptr<DynamicGraph>> Create(const std::shared_ptr<EngineState>& engine,
-                                                      const std::shared_ptr<Family>& family,
+                                                      const std::shared_ptr<WeightStore>& weights,
                                                       const Devices& devices, const Model& model,
                                                       const CompileOptions& options);
 
-  DynamicGraph(const std::shared_ptr<EngineState>& engine, const std::shared_ptr<Family>& family,
-               const Devices& devices, std::shared_ptr<const StepBlock> block,
-               std::vector<InputSpec> inputs, const CompileOptions& options);
+  DynamicGraph(const std::shared_ptr<EngineState>& engine,
+               const std::shared_ptr<WeightStore>& weights, const Devices& devices,
+               std::shared_ptr<const FlowBlock> block, std::vector<InputSpec> inputs,
+               const CompileOptions& options);
   DynamicGraph(const DynamicGraph&) = delete;
   DynamicGraph& operator=(const DynamicGraph&) = delete;
   ~DynamicGraph();
@@ -31,10 +32,10 @@ class DynamicGraph {
   // An input needs storage only if it decides shapes, and without that nothing is compiled.
   Status CompileFirstStage(const std::vector<Tensor>& inputs);
 
-  // The steps, and the last program of each stage.
+  // The statements, and the last program of each stage.
   std::string Describe() const;
 
-  const std::shared_ptr<const StepBlock> block;
+  const std::shared_ptr<const FlowBlock> block;
   StageCache cache;
   FlowExecutor executor;
   std::vector<TensorInfo> inputs;
@@ -46,7 +47,7 @@ class DynamicGraph {
   // budget leaves for them; if there has been none yet, they get it now.
   Status PlaceVariables();
 
-  const std::shared_ptr<Family> family_;
+  const std::shared_ptr<WeightStore> weights_;
   CompiledGraph variables_alone_;
 };
 

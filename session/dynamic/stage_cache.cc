@@ -31,13 +31,13 @@ Status TakeConstantOutputs(Graph& graph, StageProgram& program) {
 
 }  // namespace
 
-StageCache::StageCache(std::shared_ptr<EngineState> engine, std::shared_ptr<Family> family,
-                       CompileOptions options, const StepBlock& model, bool isolates)
+StageCache::StageCache(std::shared_ptr<EngineState> engine, std::shared_ptr<WeightStore> weights,
+                       CompileOptions options, const FlowBlock& model, bool isolates)
     : engine_(std::move(engine)),
-      family_(std::move(family)),
+      weights_(std::move(weights)),
       options_(std::move(options)),
       isolates_(isolates),
-      sole_stage_(model.is_one_stage ? model.steps.front().stage.get() : nullptr) {}
+      sole_stage_(model.is_one_stage ? model.statements.front().stage.get() : nullptr) {}
 
 std::string_view StageCache::Signature::Of(size_t input) const {
   const size_t begin = input == 0 ? 0 : ends[input - 1];
@@ -123,7 +123,7 @@ Result<std::shared_ptr<const CompiledStage>> StageCache::Compile(
   auto program = std::make_shared<CompiledStage>(engine_);
   program->constants.resize(stage.outputs.size());
   GR_TRY(program->compiled.Compile(
-      family_, options_, [&](GraphScheduler& scheduler) -> Result<std::unique_ptr<Executor>> {
+      weights_, options_, [&](GraphScheduler& scheduler) -> Result<std::unique_ptr<Executor>> {
         GR_ASSIGN(Graph graph, scheduler.SpecializeStage(stage, inputs, facts));
         if (&stage != sole_stage_) {
           GR_TRY(TakeConstantOutputs(graph, *program));
@@ -137,7 +137,7 @@ Result<std::shared_ptr<const CompiledStage>> StageCache::Compile(
   for (const std::string& op : program->compiled.report.host_fallbacks) {
     if (fallbacks_.insert(op).second) news.host_fallbacks.push_back(op);
   }
-  WarnOfFallbacks(engine_->logger, family_->variables.device().name(), news);
+  WarnOfFallbacks(engine_->logger, weights_->variables.device().name(), news);
   return program;
 }
 
@@ -148,7 +148,7 @@ void StageCache::Isolate(const Graph& stage, Shelf& shelf, const Signature& sign
     isolation.steady.push_back(signature.Of(i) == shelf.last_compiled.Of(i));
   const auto twin = std::ranges::find(shelf.isolations, isolation.steady, &Isolation::steady);
   if (twin == shelf.isolations.end() && shelf.isolations.size() >= kMostIsolations) return;
-  std::optional<StepBlock> parts = IsolateChanges(stage, shelf.last_facts, facts);
+  std::optional<FlowBlock> parts = IsolateChanges(stage, shelf.last_facts, facts);
   if (!parts) return;
   if (twin != shelf.isolations.end()) {
     // The same inputs change, as after a change of the batch size, so the old parts serve.
@@ -156,8 +156,9 @@ void StageCache::Isolate(const Graph& stage, Shelf& shelf, const Signature& sign
     twin->seen = signature;
     return;
   }
-  isolation.parts = std::make_shared<StepBlock>(*std::move(parts));
-  for (const BlockStep& step : isolation.parts->steps) ShelfOf(*step.stage).is_part = true;
+  isolation.parts = std::make_shared<FlowBlock>(*std::move(parts));
+  for (const Statement& statement : isolation.parts->statements)
+    ShelfOf(*statement.stage).is_part = true;
   const std::scoped_lock lock(mutex_);
   shelf.isolations.push_back(std::move(isolation));
 }

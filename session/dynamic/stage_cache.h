@@ -21,14 +21,14 @@ struct CompiledStage : StageProgram {
 };
 
 // The programs of a dynamic session: for each stage, those that were used last. They are one
-// family, and so share their weights. A program that is dropped from here lives until its runs end.
-// Thread-safe. The stages must outlive it.
+// weights, and so share their weights. A program that is dropped from here lives until its runs
+// end. Thread-safe. The stages must outlive it.
 class StageCache final : public StagePrograms {
  public:
   // `model` is the outermost block. With `isolates`, it may run a stage in parts; see
   // IsolateChanges.
-  StageCache(std::shared_ptr<EngineState> engine, std::shared_ptr<Family> family,
-             CompileOptions options, const StepBlock& model, bool isolates);
+  StageCache(std::shared_ptr<EngineState> engine, std::shared_ptr<WeightStore> weights,
+             CompileOptions options, const FlowBlock& model, bool isolates);
 
   Result<Choice> Find(const Graph& stage, std::span<const Tensor> inputs, bool whole) override;
   bool Shrink(size_t kept) override;
@@ -53,7 +53,7 @@ class StageCache final : public StagePrograms {
   struct Isolation {
     Signature seen;
     std::vector<bool> steady;
-    std::shared_ptr<const StepBlock> parts;
+    std::shared_ptr<const FlowBlock> parts;
   };
   struct Shelf {
     std::list<Entry> entries;  // The last used comes first.
@@ -74,7 +74,7 @@ class StageCache final : public StagePrograms {
                const IdVector<ValueId, ValueFacts>& facts);
 
   const std::shared_ptr<EngineState> engine_;
-  const std::shared_ptr<Family> family_;
+  const std::shared_ptr<WeightStore> weights_;
   const CompileOptions options_;
   const bool isolates_;
   // The model, if it is one stage. Its programs write every output, as a run's buffers need.

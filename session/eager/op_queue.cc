@@ -148,7 +148,7 @@ Status OpQueue::Retire(OpJob& job) {
   const Status inherited = InheritedError(job);
   if (!inherited.ok() || !job.status.ok()) Spoil(job, inherited.ok() ? job.status : inherited);
   OpLauncher::ReturnLoans(job);
-  for (const auto& residence : job.op->program->devices) residence->Leave();
+  for (const auto& lease : job.op->program->devices) lease->Leave();
   Status error = inherited.ok() ? std::move(job.status) : Status();
   // Now, and not when the caller has the lock again.
   job.inputs.clear();

@@ -23,7 +23,7 @@ class OpQueue {
   OpQueue(std::shared_ptr<WorkerPool> workers, size_t depth)
       : workers_(std::move(workers)), depth_(depth) {}
 
-  // Takes the job, which must have entered its op's residences and leaves them when it ends. Blocks
+  // Takes the job, which must have entered its op's leases and leaves them when it ends. Blocks
   // while `depth` jobs have not ended. With `here`, an idle queue launches it on this thread.
   void Submit(OpJob& job, bool here);
 

@@ -64,9 +64,9 @@ bool Enter(const BuiltOp& op) {
   return false;
 }
 
-bool WasReleased(const std::shared_ptr<Residence>& residence) {
-  if (!residence->Enter().ok()) return true;
-  residence->Leave();
+bool WasReleased(const std::shared_ptr<DeviceLease>& lease) {
+  if (!lease->Enter().ok()) return true;
+  lease->Leave();
   return false;
 }
 
@@ -181,12 +181,13 @@ Result<std::shared_ptr<const BuiltOp>> SingleOps::Compile(const Call& call,
   auto op = std::make_shared<BuiltOp>(registry_);
   op->name = call.op;
   GR_ASSIGN(const Model model, OneNodeModel(call, values, op->operands));
-  GR_ASSIGN(const Devices devices, Reside(registry_, op->graph, device));
-  for (const auto& residence : devices) {
-    GR_ASSIGN(op->devices.emplace_back(), DeviceOf(residence));
+  GR_ASSIGN(const Devices devices, Lease(registry_, op->graph, device));
+  for (const auto& lease : devices) {
+    GR_ASSIGN(op->devices.emplace_back(), DeviceOf(lease));
   }
   const CompileOptions options;
-  GraphScheduler scheduler(runtime_, devices, std::make_shared<Family>(devices.front()), options);
+  GraphScheduler scheduler(runtime_, devices, std::make_shared<WeightStore>(devices.front()),
+                           options);
   Result<std::unique_ptr<Program>> program = scheduler.CompileWithoutActors(model);
   // Another thread's release is no fault of this op's, which then opens the device anew.
   if (!program.ok() && std::ranges::any_of(devices, WasReleased))
@@ -207,15 +208,14 @@ Result<std::shared_ptr<const BuiltOp>> SingleOps::Compile(const Call& call,
   return op;
 }
 
-Result<std::shared_ptr<OpDevice>> SingleOps::DeviceOf(const std::shared_ptr<Residence>& residence) {
-  Device& device = residence->device();
+Result<std::shared_ptr<OpDevice>> SingleOps::DeviceOf(const std::shared_ptr<DeviceLease>& lease) {
+  Device& device = lease->device();
   const std::scoped_lock lock(devices_mutex_);
-  std::shared_ptr<OpDevice> known = devices_[residence->name()].lock();
+  std::shared_ptr<OpDevice> known = devices_[lease->name()].lock();
   if (known == nullptr || &known->device() != &device) {
     GR_ASSIGN(std::unique_ptr<Stream> stream, device.CreateStream());
-    known =
-        std::make_shared<OpDevice>(std::shared_ptr<Device>(residence, &device), std::move(stream));
-    devices_[residence->name()] = known;
+    known = std::make_shared<OpDevice>(std::shared_ptr<Device>(lease, &device), std::move(stream));
+    devices_[lease->name()] = known;
   }
   return known;
 }

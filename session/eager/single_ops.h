@@ -45,7 +45,7 @@ class SingleOps {
   // `values` are those of the last inputs, which decide shapes.
   Result<std::shared_ptr<const BuiltOp>> Compile(const Call& call, const DeviceName& device,
                                                  std::span<const Tensor> values);
-  Result<std::shared_ptr<OpDevice>> DeviceOf(const std::shared_ptr<Residence>& residence);
+  Result<std::shared_ptr<OpDevice>> DeviceOf(const std::shared_ptr<DeviceLease>& lease);
   Status Conform(OpTensor& input, const BuiltOp& op) const;
 
   ActorRuntime& runtime_;

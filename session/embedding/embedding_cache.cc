@@ -24,10 +24,10 @@ struct Staged {
 // `mutex_` comes after the variable store's lock, so that Prefetch need not wait for a step.
 class EmbeddingCache::State final : public VariableWatcher {
  public:
-  State(std::shared_ptr<EngineState> engine, std::shared_ptr<Family> family,
+  State(std::shared_ptr<EngineState> engine, std::shared_ptr<WeightStore> weights,
         std::vector<CachedTable> tables)
       : engine_(std::move(engine)),
-        family_(std::move(family)),
+        weights_(std::move(weights)),
         tables_(std::move(tables)),
         slots_(tables_[0].slots()) {}
   State(const State&) = delete;
@@ -36,7 +36,7 @@ class EmbeddingCache::State final : public VariableWatcher {
     const Status flushed = Flush();
     if (!flushed.ok())
       engine_->logger.Warning(flushed.In("an embedding cache lost rows").message());
-    family_->variables.Unwatch(*this);
+    weights_->variables.Unwatch(*this);
   }
 
   Result<Tensor> Lookup(const Tensor& ids, bool modifies) {
@@ -104,7 +104,7 @@ class EmbeddingCache::State final : public VariableWatcher {
  private:
   Status BetweenSteps(FunctionRef<Status()> body) {
     return engine_->Guarded([&] {
-      return family_->variables.BetweenSteps([&] {
+      return weights_->variables.BetweenSteps([&] {
         const std::scoped_lock lock(mutex_);
         return body();
       });
@@ -187,7 +187,7 @@ class EmbeddingCache::State final : public VariableWatcher {
   }
 
   const std::shared_ptr<EngineState> engine_;
-  const std::shared_ptr<Family> family_;
+  const std::shared_ptr<WeightStore> weights_;
   std::mutex mutex_;
   std::vector<CachedTable> tables_;
   SlotTable slots_;
@@ -200,14 +200,14 @@ Result<EmbeddingCache> EmbeddingCache::Create(
     Session& session, std::map<std::string, std::shared_ptr<RowStore>> stores) {
   const std::shared_ptr<EngineState>& engine = session.state_->engine;
   return engine->Guarded([&]() -> Result<EmbeddingCache> {
-    const std::shared_ptr<Family>& family = session.state_->family;
+    const std::shared_ptr<WeightStore>& weights = session.state_->weights;
     if (stores.empty()) return InvalidArgument("an embedding cache needs a table");
     std::vector<CachedTable> tables;
     std::vector<std::string> names;
     for (auto& [name, store] : stores) {
       // Such a session gives its variables their memory on first use.
       if (session.is_dynamic()) GR_TRY(session.ViewVariable(name).status());
-      const std::optional<VariableStore::Variable> variable = family->variables.Find(name);
+      const std::optional<VariableStore::Variable> variable = weights->variables.Find(name);
       if (!variable) return InvalidArgument("there is no variable {}", Quoted(name));
       Result<CachedTable> table = CachedTable::Create(name, *variable, std::move(store));
       GR_TRY(table.status().In("variable " + Quoted(name)));
@@ -218,9 +218,9 @@ Result<EmbeddingCache> EmbeddingCache::Create(
                                Quoted(name));
       }
     }
-    std::shared_ptr<State> state(new State(engine, family, std::move(tables)),
+    std::shared_ptr<State> state(new State(engine, weights, std::move(tables)),
                                  DeleteUnlessForked());
-    GR_TRY(family->variables.Watch(names, *state));
+    GR_TRY(weights->variables.Watch(names, *state));
     return EmbeddingCache(std::move(state));
   });
 }

@@ -1,10 +1,10 @@
-// The gradient of a convolution's weights, all channels last. It is the product of dy, transposed,
+// The gradient of a convolution's weights, all channels last. It is the matmul of dy, transposed,
 // with the matrix that has a row for each window of x. That matrix exists a block at a time, and
 // leaves out the windows in which all the block's taps fall in the padding.
 
 #include "device/cpu/conv/window_axes.h"
 #include "device/cpu/conv/winograd.h"
-#include "device/cpu/gemm/product_blocks.h"
+#include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/nn/batch_sum.h"
 
 namespace greenroom::cpu {
@@ -121,14 +121,14 @@ class WindowProduct {
     const Cut depth = Cut::AtMost(images.size() * box.size(), deepest_, kStaged);
     Window window = box.First(images.begin);
     for (std::int64_t step = 0; step < depth.count; ++step) {
-      BlockProduct<T> block{.columns = span_ * channels,
-                            .depth = depth.SizeOf(step),
-                            .a = {copied, CopiedStride(deepest_)},
-                            .b = packed,
-                            .b_stride = kColumnPadding,
-                            .c_stride = stride,
-                            .start_stride = stride,
-                            .b_panel_stride = PanelStride(deepest_)};
+      BlockGemm<T> block{.columns = span_ * channels,
+                         .depth = depth.SizeOf(step),
+                         .a = {copied, CopiedStride(deepest_)},
+                         .b = packed,
+                         .b_stride = kColumnPadding,
+                         .c_stride = stride,
+                         .start_stride = stride,
+                         .b_panel_stride = PanelStride(deepest_)};
       const T* gradients[kDeepest];
       for (std::int64_t k = 0; k < block.depth; k += kStaged) {
         const std::int64_t count = std::min(kStaged, block.depth - k);
@@ -184,7 +184,7 @@ class WindowProduct {
     }
   }
 
-  ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  GemmLoops<T> loops_ = GemmLoops<T>::Get();
   Shape shape_;
   // A block has this many taps: one, or all of those along the last axes.
   std::int64_t span_ = 1;
@@ -229,7 +229,7 @@ class DepthwiseProduct {
  private:
   static constexpr std::int64_t kStrip = 64;
 
-  ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  GemmLoops<T> loops_ = GemmLoops<T>::Get();
   Shape shape_;
 };
 

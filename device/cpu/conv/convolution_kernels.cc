@@ -26,7 +26,7 @@ bool Supports(const Graph& graph, const Node& node) {
 // Whether each input element spreads over a window of the output.
 bool Spreads(const Node& node) { return node.op != kernel_op::kConv; }
 
-double Products(const KernelRequest& request) {
+double MultiplyAdds(const KernelRequest& request) {
   const Dims& weights = request.input(1).dims;
   const TensorType& positions = Spreads(request.node) ? request.input(0) : request.output();
   return static_cast<double>(ElementCount(positions.dims)) *
@@ -52,8 +52,8 @@ Result<BuiltKernel> BuildPrimitive(const KernelRequest& request, const Context& 
   const bool transposed = node.op == kernel_op::kConvTranspose;
   const Dims& in = request.input(0).dims;
   const Dims& out = request.output().dims;
-  PrimitiveBuilder builder(request, context,
-                           Products(request) / 30 + 0.2 * static_cast<double>(ElementCount(out)));
+  PrimitiveBuilder builder(
+      request, context, MultiplyAdds(request) / 30 + 0.2 * static_cast<double>(ElementCount(out)));
   const dnnl::memory::desc source = DescribeChannelsLast(in);
   const dnnl::memory::desc target = DescribeChannelsLast(out);
   builder.Read(gradient ? DNNL_ARG_DIFF_DST : DNNL_ARG_SRC, 0, Layout::ChannelsLast(in), source);
@@ -136,7 +136,7 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
   plan.inputs[0] = Layout::ChannelsLast(in);
   plan.inputs[1] = Layout::ChannelsLast(weights);
   plan.outputs[0] = Layout::ChannelsLast(out);
-  const WorkSplit split(context, in[0], Products(request), plan);
+  const WorkSplit split(context, in[0], MultiplyAdds(request), plan);
   return MakeKernel(
       std::move(plan), [=, in_size = ElementCount(in) / in[0], out_size = ElementCount(out) / in[0],
                         channels = out[1], biased = request.has(2)](const LaunchArgs& args) {

@@ -5,7 +5,7 @@
 #include "device/cpu/conv/depthwise_loops.h"
 #include "device/cpu/conv/packed_convolution.h"
 #include "device/cpu/conv/window_axes.h"
-#include "device/cpu/gemm/packed_product.h"
+#include "device/cpu/gemm/packed_gemm.h"
 #include "device/cpu/gemm/split_epilogue.h"
 #include "device/cpu/runtime/task_split.h"
 
@@ -104,15 +104,15 @@ Result<BuiltKernel> BuildSeparable(const KernelRequest& request, const Context& 
   KernelPlan plan = ChannelsLastPlan(request, "highway separable");
   const Depthwise depthwise(request, weights, plan);
   const Clamp clamp{request.node.Float("low"), request.node.Float("high")};
-  ProductProblem problem{.rows = ElementCount(out) / out[1],
-                         .depth = request.input(0).dims[1],
-                         .columns = out[1],
-                         .order = kTapsThenChannels,
-                         .gather = [=](const LaunchArgs& args, std::int64_t first,
-                                       std::int64_t count, float* to, std::int64_t stride) {
-                           depthwise.Run(args, &clamp, first, count, to, stride);
-                         }};
-  return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
+  GemmProblem problem{.rows = ElementCount(out) / out[1],
+                      .depth = request.input(0).dims[1],
+                      .columns = out[1],
+                      .order = kTapsThenChannels,
+                      .gather = [=](const LaunchArgs& args, std::int64_t first, std::int64_t count,
+                                    float* to, std::int64_t stride) {
+                        depthwise.Run(args, &clamp, first, count, to, stride);
+                      }};
+  return BuildPackedGemm(request, context, std::move(problem), std::move(plan));
 }
 
 }  // namespace

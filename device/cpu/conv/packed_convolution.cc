@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "device/cpu/conv/window_axes.h"
-#include "device/cpu/gemm/packed_product.h"
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
+#include "device/cpu/gemm/packed_gemm.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -85,7 +85,7 @@ class Unfolder {
     }
   }
 
-  ProductLoops<float> loops_ = ProductLoops<float>::Get();
+  GemmLoops<float> loops_ = GemmLoops<float>::Get();
   WindowAxes axes_;
   std::int64_t planes_;
   std::int64_t channels_;
@@ -118,14 +118,13 @@ BuiltKernel BuildPackedConvolution(const KernelRequest& request, const Context& 
   KernelPlan plan = ChannelsLastPlan(request, pointwise ? "highway packed" : "highway unfolded");
   if (planar) plan.inputs[0] = request.layouts[0];
 
-  ProductProblem problem{
-      .rows = out[0] * OutputCount(axes),
-      .depth = in[1] * TapCount(axes),
-      .columns = out[1],
-      .order = planar ? WeightOrder{PlanesThenTaps, "planes"} : kTapsThenChannels,
-      .row_stride = in[1]};
+  GemmProblem problem{.rows = out[0] * OutputCount(axes),
+                      .depth = in[1] * TapCount(axes),
+                      .columns = out[1],
+                      .order = planar ? WeightOrder{PlanesThenTaps, "planes"} : kTapsThenChannels,
+                      .row_stride = in[1]};
   if (!pointwise) problem.gather = Unfolder(axes, planar ? in[1] : 1, planar ? 1 : in[1]);
-  return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
+  return BuildPackedGemm(request, context, std::move(problem), std::move(plan));
 }
 
 }  // namespace greenroom::cpu

@@ -7,7 +7,7 @@
 
 namespace greenroom::cpu {
 
-// For one group: a packed product, with the pixels themselves or with their unfolded windows.
+// For one group: a packed matmul, with the pixels themselves or with their unfolded windows.
 BuiltKernel BuildPackedConvolution(const KernelRequest& request, const Context& context);
 
 // Where SuitsWinograd: that method, with weights that are transformed once.

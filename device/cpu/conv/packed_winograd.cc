@@ -66,7 +66,7 @@ class PackedWinograd final : public Kernel {
         tiles_(Cut::AtMost(tiling_.count(), format_.depth() * strips_.total <= 8192 ? 24 : 54, 2)
                    .SharedBy(workers_.threads(), strips_.count, 2, 12)),
         inputs_(tiles_.size, format_.depth()),
-        products_(tiles_.size, kStrip),
+        gemm_(tiles_.size, kStrip),
         zeros_(format_.depth()),
         split_(context, tiles_.count * strips_.count, Nanoseconds(tiling_), plan) {
     plan.packings = {{1, Bytes(kWinogradPoints * format_.SizeOf(strips_.total) * sizeof(float)),
@@ -90,7 +90,7 @@ class PackedWinograd final : public Kernel {
   }
 
  private:
-  std::int64_t ScratchSize() const { return inputs_.size() + products_.size() + kStrip; }
+  std::int64_t ScratchSize() const { return inputs_.size() + gemm_.size() + kStrip; }
   std::int64_t WeightsAt(std::int64_t strip, std::int64_t point) const {
     return kWinogradPoints * format_.SizeOf(strip * kStrip) +
            point * format_.SizeOf(strips_.SizeOf(strip));
@@ -125,7 +125,7 @@ class PackedWinograd final : public Kernel {
   void Run(const LaunchArgs& args, const TaskSplit::Turn& turn) const {
     float* const inputs = static_cast<float*>(args.workspace) + turn.part * ScratchSize();
     float* const products = inputs + inputs_.size();
-    float* const discarded = products + products_.size();
+    float* const discarded = products + gemm_.size();
     const std::int64_t block = turn.task / strips_.count;
     const std::int64_t strip = turn.task % strips_.count;
     const std::int64_t first = block * tiles_.size;
@@ -151,15 +151,15 @@ class PackedWinograd final : public Kernel {
            .a = inputs + point * inputs_.stride,
            .a_stride = inputs_.row_stride,
            .b = weights(strip, point).data(),
-           .c = products + point * products_.stride,
-           .c_stride = products_.row_stride,
+           .c = products + point * gemm_.stride,
+           .c_stride = gemm_.row_stride,
            .bias = biased_ && point == kInAllOutputs ? args.in<float>(2) + strip * kStrip : nullptr,
            .upcoming =
                point + 1 < kWinogradPoints ? weights(strip, point + 1) : weights(next_strip, 0)});
     }
     for (std::int64_t i = 0; i < count; ++i) {
       const auto pixels = tiling_.Outputs(first + i, args.out<float>() + strip * kStrip, discarded);
-      if (!transforms_.output(products_.Row(products, i).data(), pixels.data(), width))
+      if (!transforms_.output(gemm_.Row(products, i).data(), pixels.data(), width))
         Repair(args, first + i, strip);
       for (float* const pixel : pixels) {
         if (pixel != discarded) epilogue_.Apply(args, pixel, pixel - args.out<float>(), width);
@@ -181,7 +181,7 @@ class PackedWinograd final : public Kernel {
   }
 
   WorkerPool& workers_;
-  const ProductLoops<float> loops_ = ProductLoops<float>::Get();
+  const GemmLoops<float> loops_ = GemmLoops<float>::Get();
   const WinogradLoops<float> transforms_ = WinogradLoops<float>::Get();
   const Tiling tiling_;
   const bool biased_;
@@ -190,7 +190,7 @@ class PackedWinograd final : public Kernel {
   const Cut strips_;
   const Cut tiles_;
   const PointMatrices inputs_;
-  const PointMatrices products_;
+  const PointMatrices gemm_;
   const std::vector<float> zeros_;
   const TaskSplit split_;
 };

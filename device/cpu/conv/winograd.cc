@@ -6,7 +6,7 @@
 #include "device/cpu/conv/winograd_loops.h"
 #include "device/cpu/conv/winograd_tiles.h"
 #include "device/cpu/gemm/epilogue.h"
-#include "device/cpu/gemm/product_blocks.h"
+#include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/nn/batch_sum.h"
 #include "graph/kernel_ops/training_ops.h"
 
@@ -14,7 +14,7 @@ namespace greenroom::cpu {
 namespace {
 
 // The output's channels go in slabs. For each, the threads transform its weights, and then take
-// blocks of tiles from pixels to points, through the products, and back.
+// blocks of tiles from pixels to points, through the matmuls, and back.
 template <class T>
 class Convolution final : public Kernel {
  public:
@@ -34,7 +34,7 @@ class Convolution final : public Kernel {
                                 weights_.strides[0] < weights_.strides[1] ? kColumnPadding : 128)),
         point_stride_(slabs_.size / kColumnPadding * PanelStride(depth_) | kColumnPadding),
         inputs_(tiles_.size, depth_),
-        products_(tiles_.size, slabs_.size),
+        gemm_(tiles_.size, slabs_.size),
         zeros_(depth_),
         weight_split_(context, piece_rows_.count * CeilDiv(slabs_.size, piece_columns_),
                       6 * static_cast<double>(depth_ * slabs_.size), plan),
@@ -58,8 +58,7 @@ class Convolution final : public Kernel {
 
   // The transformed weights come first in the workspace.
   std::int64_t ScratchOffset(int part) const {
-    return kWinogradPoints * point_stride_ +
-           part * (inputs_.size() + products_.size() + slabs_.size);
+    return kWinogradPoints * point_stride_ + part * (inputs_.size() + gemm_.size() + slabs_.size);
   }
 
   void TransformWeights(const LaunchArgs& args, std::int64_t slab, std::int64_t piece) const {
@@ -90,7 +89,7 @@ class Convolution final : public Kernel {
     const T* const weights = static_cast<T*>(args.workspace);
     T* const inputs = static_cast<T*>(args.workspace) + ScratchOffset(part);
     T* const products = inputs + inputs_.size();
-    T* const discarded = products + products_.size();
+    T* const discarded = products + gemm_.size();
     const std::int64_t first = block * tiles_.size;
     const std::int64_t count = tiles_.SizeOf(block);
     const std::int64_t channel = slab * slabs_.size;
@@ -107,14 +106,14 @@ class Convolution final : public Kernel {
            .a = {inputs + point * inputs_.stride, inputs_.row_stride},
            .b = weights + point * point_stride_,
            .b_stride = kColumnPadding,
-           .c = products + point * products_.stride,
-           .c_stride = products_.row_stride,
+           .c = products + point * gemm_.stride,
+           .c_stride = gemm_.row_stride,
            .start = biased_ && point == kInAllOutputs ? args.in<T>(2) + channel : nullptr,
            .b_panel_stride = PanelStride(depth_)});
     }
     for (std::int64_t i = 0; i < count; ++i) {
       const auto pixels = tiling_.Outputs(first + i, args.out<T>() + channel, discarded);
-      if (!transforms_.output(products_.Row(products, i).data(), pixels.data(), width))
+      if (!transforms_.output(gemm_.Row(products, i).data(), pixels.data(), width))
         Repair(args, first + i, channel, width);
       for (T* const pixel : pixels) {
         if (pixel != discarded) epilogue_.Apply(args, pixel, pixel - args.out<T>(), width);
@@ -140,7 +139,7 @@ class Convolution final : public Kernel {
         });
   }
 
-  const ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  const GemmLoops<T> loops_ = GemmLoops<T>::Get();
   const WinogradLoops<T> transforms_ = WinogradLoops<T>::Get();
   const Tiling tiling_;
   const bool turned_;
@@ -154,13 +153,13 @@ class Convolution final : public Kernel {
   const std::int64_t piece_columns_;
   const std::int64_t point_stride_;
   const PointMatrices inputs_;
-  const PointMatrices products_;
+  const PointMatrices gemm_;
   const std::vector<T> zeros_;
   const WorkSplit weight_split_;
   const WorkSplit tile_split_;
 };
 
-// A task sums the products of dy's points and x's for one block of the weights.
+// A task sums the matmuls of dy's points and x's for one block of the weights.
 template <class T>
 class WeightProduct {
  public:
@@ -223,7 +222,7 @@ class WeightProduct {
   static constexpr std::int64_t kSide = 128;
   static constexpr std::int64_t kDepth = 64;
 
-  // A product for each tap and each stretch of a line of pixels, whose x is copied to `copy`.
+  // A matmul for each tap and each stretch of a line of pixels, whose x is copied to `copy`.
   void SumBlockDirectly(const T* dy, const T* x, WindowAxis::Range images, std::int64_t rows,
                         std::int64_t columns, T* copy, T* block) const {
     const Dims& in = tiling_.in;
@@ -257,7 +256,7 @@ class WeightProduct {
     }
   }
 
-  ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  GemmLoops<T> loops_ = GemmLoops<T>::Get();
   WinogradLoops<T> transforms_ = WinogradLoops<T>::Get();
   Tiling tiling_;
   Cut columns_;

@@ -1,5 +1,5 @@
 // The transforms of Winograd's minimal filtering, which gets 2 x 2 outputs of a 3 x 3 convolution
-// from 16 products instead of 36. Its constants are 1 and 1/2, so it rounds about as little as the
+// from 16 matmuls instead of 36. Its constants are 1 and 1/2, so it rounds about as little as the
 // direct sum does. But it subtracts, and so makes NaN of an infinity: results that are not finite
 // have to be summed again directly.
 #pragma once
@@ -8,7 +8,7 @@
 
 namespace greenroom::cpu {
 
-// The products of a tile: 4 x 4.
+// The matmuls of a tile: 4 x 4.
 inline constexpr std::int64_t kWinogradPoints = 16;
 
 // For float and double, vectorised for this processor.

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "device/cpu/conv/winograd_loops.h"
-#include "device/cpu/gemm/product_blocks.h"
+#include "device/cpu/gemm/gemm_blocks.h"
 #include "graph/kernel_ops/training_ops.h"
 
 namespace greenroom::cpu {

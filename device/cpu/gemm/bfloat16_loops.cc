@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "device/cpu/gemm/amx_product.h"
+#include "device/cpu/gemm/amx_gemm.h"
 #include "device/cpu/simd/vector_targets.h"
 
 #define HWY_TARGET_INCLUDE "device/cpu/gemm/bfloat16_loops.cc"
@@ -88,7 +88,7 @@ struct PairStep {
 
 Bfloat16Loops AmxLoops() {
   static_assert(amx::kSide == kLanes && amx::kSumsWidth == tiles::kWidth);
-  const auto multiply = [](const PanelProduct& p) { amx::Multiply(p, tiles::FinishSpilled); };
+  const auto multiply = [](const PanelGemm& p) { amx::Multiply(p, tiles::FinishSpilled); };
   return {{kLanes, amx::kSide, amx::kSide, PairStep::kLeftWords, multiply},
           PairRows,
           PairStep::RoundLeft};

@@ -1,4 +1,4 @@
-// The inner loops of products whose operands are rounded to bfloat16, and whose sums are float32.
+// The inner loops of matmuls whose operands are rounded to bfloat16, and whose sums are float32.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace greenroom::cpu {
 struct Bfloat16Loops {
   static Bfloat16Loops Get();
 
-  // Each word of its panels holds two neighbours along the depth, and a product's depth counts
+  // Each word of its panels holds two neighbours along the depth, and a matmul's depth counts
   // those pairs.
   PanelLoops panels;
   // Makes a row of a panel from two rows of a matrix.

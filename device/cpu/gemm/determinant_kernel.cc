@@ -11,7 +11,7 @@ namespace {
 
 // Overwrites the matrix.
 double Determinant(double* matrix, std::int64_t size) {
-  // The product is kept as a fraction and a power of two, so that it overflows only at the end.
+  // The matmul is kept as a fraction and a power of two, so that it overflows only at the end.
   double fraction = 1;
   std::int64_t power = 0;
   for (std::int64_t column = 0; column < size; ++column) {

@@ -10,7 +10,7 @@
 
 namespace greenroom::cpu {
 
-// A product's epilogue, in the elementwise kernel's own arithmetic. Its operands lie as the output
+// A matmul's epilogue, in the elementwise kernel's own arithmetic. Its operands lie as the output
 // does. Immutable.
 template <class T>
 class Epilogue {
@@ -29,7 +29,7 @@ class Epilogue {
 
   bool empty() const { return functions_.empty(); }
 
-  // Takes `count` elements of the product from `chain`, which it overwrites, to the output from
+  // Takes `count` elements of the matmul from `chain`, which it overwrites, to the output from
   // position `at` on. `chain` may be that part of the output.
   void Apply(const LaunchArgs& args, T* chain, std::int64_t at, std::int64_t count) const {
     for (size_t i = 0; i < functions_.size(); ++i) {

@@ -1,7 +1,7 @@
-// Looks an embedding up in the panels of the product to which its table is tied.
+// Looks an embedding up in the panels of the matmul to which its table is tied.
 
 #include "device/cpu/gemm/pack_panels.h"
-#include "device/cpu/gemm/packed_product.h"
+#include "device/cpu/gemm/packed_gemm.h"
 #include "device/cpu/indexing/indices.h"
 
 namespace greenroom::cpu {

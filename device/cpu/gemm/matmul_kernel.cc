@@ -1,9 +1,9 @@
-// Matrix products: the choice between packed weights, tiles and oneDNN, and a plain loop for
+// Matmuls: the choice between packed weights, tiles and oneDNN, and a plain loop for
 // integers.
 
 #include "base/errors.h"
 #include "device/cpu/gemm/epilogue.h"
-#include "device/cpu/gemm/packed_product.h"
+#include "device/cpu/gemm/packed_gemm.h"
 #include "device/cpu/gemm/tiled_matmul.h"
 #include "device/cpu/runtime/primitive_builder.h"
 
@@ -17,7 +17,7 @@ bool Supports(const Graph& graph, const Node& node) {
          node.expression.code.empty();
 }
 
-double Products(const KernelRequest& request) {
+double MultiplyAdds(const KernelRequest& request) {
   return static_cast<double>(ElementCount(request.output().dims)) *
          static_cast<double>(request.input(0).dims.back());
 }
@@ -60,7 +60,7 @@ Result<BuiltKernel> BuildPrimitive(const KernelRequest& request, const Context& 
     return Unsupported("it has more than {} batch dimensions", DNNL_MAX_NDIMS - 2);
   }
   const auto weights = static_cast<double>(ElementCount(request.input(1).dims));
-  PrimitiveBuilder builder(request, context, Products(request) / 35 + weights / 8);
+  PrimitiveBuilder builder(request, context, MultiplyAdds(request) / 35 + weights / 8);
   const auto read = [&](int argument, size_t input) {
     Layout layout = request.layouts[input];
     const Dims shape = OnednnShape(request, layout.dims);
@@ -110,7 +110,7 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
   const Layout b_matrices =
       b.Sliced(b.rank() - 1, 0, 1, 1).Sliced(b.rank() - 2, 0, 1, 1).BroadcastTo(rows);
   KernelPlan plan{"scalar", {a, b, {}}, {Layout::Dense(out)}};
-  const WorkSplit split(context, ElementCount(rows), Products(request) / 2, plan);
+  const WorkSplit split(context, ElementCount(rows), MultiplyAdds(request) / 2, plan);
   return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
     split.Run([&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t row = begin; row < end; ++row) {
@@ -129,9 +129,9 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
 
 bool PrefersOnednn(const KernelRequest& request) {
   const Dims shape = OnednnShape(request, request.output().dims);
-  // Our tiles would be mostly padding for a large product with a vector.
+  // Our tiles would be mostly padding for a large matmul with a vector.
   const bool thin = shape.back() < 8 || shape[shape.size() - 2] < 4;
-  return thin && Products(request) > 1 << 16 && request.output().dtype == DType::kFloat32;
+  return thin && MultiplyAdds(request) > 1 << 16 && request.output().dtype == DType::kFloat32;
 }
 
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {

@@ -90,10 +90,10 @@ void PanelFormat::FillWords(MatrixView<float> from, std::int64_t first, std::int
   }
 }
 
-void PanelFormat::Multiply(const PanelProduct& product) const {
+void PanelFormat::Multiply(const PanelGemm& product) const {
   const std::int64_t group = cached_columns();
   const float* const end = product.b + SizeOf(product.columns);
-  PanelProduct part = product;
+  PanelGemm part = product;
   for (std::int64_t column = 0; column < product.columns; column += group) {
     part.columns = std::min(group, product.columns - column);
     part.c = product.c + column;

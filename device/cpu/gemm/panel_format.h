@@ -5,14 +5,14 @@
 #include <string>
 
 #include "device/cpu/gemm/bfloat16_loops.h"
+#include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/gemm/panel_loops.h"
-#include "device/cpu/gemm/product_blocks.h"
 
 namespace greenroom::cpu {
 
-// How float32 matrices of one depth are packed to be the right-hand side of products with any
+// How float32 matrices of one depth are packed to be the right-hand side of matmuls with any
 // number of rows. The columns go in strips, a strip in blocks of the depth, and a block in panels,
-// so that a product reads the whole matrix in the order of memory. Immutable.
+// so that a matmul reads the whole matrix in the order of memory. Immutable.
 class PanelFormat {
  public:
   static constexpr std::int64_t kStrip = 64;
@@ -45,7 +45,7 @@ class PanelFormat {
 
   // As PanelLoops::multiply, for a `b` that begins with a strip, and that ends with one or where
   // the matrix does. A result's bits depend on neither the rows nor the columns beside it.
-  void Multiply(const PanelProduct& product) const;
+  void Multiply(const PanelGemm& product) const;
 
  private:
   std::int64_t Padded(std::int64_t columns) const {
@@ -65,7 +65,7 @@ class PanelFormat {
 
   std::optional<Bfloat16Loops> bfloat16_;
   PanelLoops panels_ = bfloat16_ ? bfloat16_->panels : PanelLoops::Get();
-  ProductLoops<float> copies_ = ProductLoops<float>::Get();
+  GemmLoops<float> copies_ = GemmLoops<float>::Get();
   std::int64_t terms_;
   Cut depth_;  // In rows of a panel.
 };

@@ -1,4 +1,4 @@
-// The inner loops of float32 products whose right-hand side is packed in panels.
+// The inner loops of float32 matmuls whose right-hand side is packed in panels.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ struct Clamp {
 };
 
 // c = clamp(a b + bias + addend). The rows of a, c and addend are contiguous.
-struct PanelProduct {
+struct PanelGemm {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
@@ -28,7 +28,7 @@ struct PanelProduct {
   const float* bias = nullptr;
   const float* addend = nullptr;  // It lies as c does, and may be c.
   const Clamp* clamp = nullptr;
-  // What the next product will read. It is fetched a little at a time, so that weights come from
+  // What the next matmul will read. It is fetched a little at a time, so that weights come from
   // memory while the arithmetic goes on.
   std::span<const float> upcoming;
 };
@@ -39,9 +39,9 @@ struct PanelLoops {
 
   std::int64_t lanes;
   std::int64_t width;       // It divides 64.
-  std::int64_t tile_rows;   // A product is fastest with a multiple of so many rows.
+  std::int64_t tile_rows;   // A matmul is fastest with a multiple of so many rows.
   std::int64_t left_words;  // How many of a row of a meet one row of a panel.
-  void (*multiply)(const PanelProduct& product);
+  void (*multiply)(const PanelGemm& product);
 };
 
 }  // namespace greenroom::cpu

@@ -1,4 +1,4 @@
-// The tiles of a PanelProduct, for any kind of panel. It is included once for each target.
+// The tiles of a PanelGemm, for any kind of panel. It is included once for each target.
 //
 // Step::Accumulate adds one row of a panel to a tile's sums, and reads Step::kLeftWords words of
 // each row of a for it.
@@ -11,8 +11,8 @@
 
 #include <algorithm>
 
+#include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/gemm/panel_loops.h"
-#include "device/cpu/gemm/product_loops.h"
 #include "device/cpu/simd/vector_lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -27,7 +27,7 @@ inline constexpr std::int64_t kWidth = kTileVectors * kLanes;
 inline constexpr std::int64_t kLine = 64;
 // How many upcoming lines a tile asks for in two steps of the depth: half as many as it reads.
 inline constexpr int kFetches = std::max<int>(1, kWidth * sizeof(float) / kLine);
-// A product of one tile's rows is bound by memory, and looks this many elements ahead in its own b.
+// A matmul of one tile's rows is bound by memory, and looks this many elements ahead in its own b.
 // With panels of a single cache line, the processor does better by itself.
 inline constexpr std::int64_t kLookAhead = kFetches > 1 ? 512 : 0;
 
@@ -37,7 +37,7 @@ struct Fetcher {
 };
 
 // For sums that lie in memory, in rows of kWidth. The last vector need not be whole.
-inline HWY_NOINLINE void FinishSpilled(const PanelProduct& p, const float* sums, std::int64_t row,
+inline HWY_NOINLINE void FinishSpilled(const PanelGemm& p, const float* sums, std::int64_t row,
                                        std::int64_t rows, std::int64_t column) {
   const Tag<float> tag;
   const std::int64_t width = std::min(kWidth, p.columns - column);
@@ -61,7 +61,7 @@ inline HWY_NOINLINE void FinishSpilled(const PanelProduct& p, const float* sums,
   for (int v = 0; v < kVectors; ++v)
 
 template <class Step, int kRows, int kVectors>
-HWY_NOINLINE void MultiplyTile(const PanelProduct& p, std::int64_t row, std::int64_t column,
+HWY_NOINLINE void MultiplyTile(const PanelGemm& p, std::int64_t row, std::int64_t column,
                                Fetcher& fetcher) {
   const Tag<float> tag;
   const std::int64_t c_stride = p.c_stride;
@@ -108,7 +108,7 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& p, std::int64_t row, std::int
 
 // These rows of a stay in the first-level cache while b passes by.
 template <class Step, int kRows>
-void MultiplyRows(const PanelProduct& p, std::int64_t row, Fetcher& fetcher) {
+void MultiplyRows(const PanelGemm& p, std::int64_t row, Fetcher& fetcher) {
   std::int64_t column = 0;
   for (; p.columns - column > kWidth - kLanes; column += kWidth) {
     MultiplyTile<Step, kRows, kTileVectors>(p, row, column, fetcher);
@@ -122,8 +122,8 @@ void MultiplyRows(const PanelProduct& p, std::int64_t row, Fetcher& fetcher) {
 }
 
 template <class Step>
-void Multiply(const PanelProduct& p) {
-  static constexpr void (*kByRows[])(const PanelProduct&, std::int64_t, Fetcher&) = {
+void Multiply(const PanelGemm& p) {
+  static constexpr void (*kByRows[])(const PanelGemm&, std::int64_t, Fetcher&) = {
       MultiplyRows<Step, 1>, MultiplyRows<Step, 2>, MultiplyRows<Step, 3>,
       MultiplyRows<Step, 4>, MultiplyRows<Step, 5>, MultiplyRows<Step, 6>};
   const std::int64_t down = (p.rows + kTileRows - 1) / kTileRows;

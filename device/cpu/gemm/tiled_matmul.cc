@@ -1,8 +1,8 @@
 #include "device/cpu/gemm/tiled_matmul.h"
 
 #include "device/cpu/gemm/epilogue.h"
-#include "device/cpu/gemm/product_blocks.h"
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_blocks.h"
+#include "device/cpu/gemm/gemm_loops.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cpu {
@@ -81,13 +81,13 @@ class TiledMatMul {
 
     for (std::int64_t step = 0; step < depth_.count; ++step) {
       const std::int64_t k = step * depth_.size;
-      BlockProduct<T> block{.columns = columns_.SizeOf(column_block),
-                            .depth = depth_.SizeOf(step),
-                            .b = b.From(k, 0).data,
-                            .b_stride = b.row_stride,
-                            .c_stride = columns_.total,
-                            .start = biased_ ? args.in<T>(2) + column : nullptr,
-                            .fetches_ahead = fetches_a_};
+      BlockGemm<T> block{.columns = columns_.SizeOf(column_block),
+                         .depth = depth_.SizeOf(step),
+                         .b = b.From(k, 0).data,
+                         .b_stride = b.row_stride,
+                         .c_stride = columns_.total,
+                         .start = biased_ ? args.in<T>(2) + column : nullptr,
+                         .fetches_ahead = fetches_a_};
       if (packs_b_) {
         block.b = packed;
         block.b_stride = kColumnPadding;
@@ -151,12 +151,12 @@ class TiledMatMul {
   }
 
   // `at` is the position of `block.c` in the output.
-  void MultiplyWithEpilogue(const LaunchArgs& args, const BlockProduct<T>& block,
+  void MultiplyWithEpilogue(const LaunchArgs& args, const BlockGemm<T>& block,
                             std::int64_t at) const {
     alignas(64) T strip[kStripSize];
     const std::int64_t width = block.columns;
     const std::int64_t height = kStripSize / width / 6 * 6;
-    BlockProduct<T> part = block;
+    BlockGemm<T> part = block;
     part.c = strip;
     part.c_stride = width;
     for (std::int64_t row = 0; row < block.rows; row += height) {
@@ -179,7 +179,7 @@ class TiledMatMul {
     }
   }
 
-  ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  GemmLoops<T> loops_ = GemmLoops<T>::Get();
   bool biased_;
   Epilogue<T> epilogue_;
   Stack a_;

@@ -1,4 +1,4 @@
-// Our own matrix product, for operands that change from launch to launch. Unlike oneDNN's it costs
+// Our own matmul, for operands that change from launch to launch. Unlike oneDNN's it costs
 // next to nothing to start, takes any strides, and applies any epilogue with the elementwise
 // kernel's own arithmetic.
 #pragma once

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/nn/softmax_loops.h"
 #include "device/cpu/runtime/kernels.h"
 #include "device/cpu/simd/stream_loops.h"
@@ -46,7 +46,7 @@ struct Problem {
     if (masked) inputs[mask] = inputs[mask].BroadcastTo({inputs[q].dims[0], heads, queries, keys});
   }
 
-  // For one product of the scores' size and either depth.
+  // For one matmul of the scores' size and either depth.
   double Nanoseconds() const {
     return static_cast<double>(all_heads * queries) * static_cast<double>(keys) *
            static_cast<double>(depth + value_depth + 20) / (causal ? 140 : 80);
@@ -86,7 +86,7 @@ struct Problem {
   std::int64_t keys;
   std::int64_t depth;
   std::int64_t value_depth;
-  ProductLoops<T> products = ProductLoops<T>::Get();
+  GemmLoops<T> products = GemmLoops<T>::Get();
   SoftmaxLoops<T> softmax = SoftmaxLoops<T>::Get();
   StreamLoops<T> random = StreamLoops<T>::Get();
 };

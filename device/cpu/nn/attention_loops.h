@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
 
 namespace greenroom::cpu {
 
@@ -16,7 +16,7 @@ struct AttentionLoops {
   bool (*softmax)(float* scores, std::int64_t keys, float scale, const float* mask);
 
   // These read a matrix that has a contiguous row for each key.
-  // The product of `query` with each row.
+  // The matmul of `query` with each row.
   void (*score)(const float* query, MatrixView<float> k, std::int64_t keys, std::int64_t depth,
                 float* scores);
   // The sum of the rows, each times its weight.

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "device/cpu/conv/window_axes.h"
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/runtime/kernels.h"
 #include "device/cpu/runtime/row_chunks.h"
 

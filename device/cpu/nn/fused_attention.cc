@@ -116,7 +116,7 @@ class FusedAttention {
     return {args.in<T>(input) + HeadOffset(layout, head), layout.strides[2], layout.strides[3]};
   }
 
-  // From one query's products with the keys to its probabilities.
+  // From one query's matmuls with the keys to its probabilities.
   void Normalize(const LaunchArgs& args, std::int64_t head, std::int64_t query,
                  float* scores) const {
     if (selects_) {

@@ -1,5 +1,5 @@
 // The steps of an RNN, GRU or LSTM. Threads take whole directions and parts of the batch; where
-// there is only one of those, they share each step's product. Neither changes a bit.
+// there is only one of those, they share each step's matmul. Neither changes a bit.
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 
 #include "base/errors.h"
 #include "device/cpu/elementwise/element_functions.h"
-#include "device/cpu/gemm/product_blocks.h"
+#include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/signal/signal_kernels.h"
 #include "graph/kernel_ops/signal_ops.h"
 
@@ -99,9 +99,9 @@ class Recurrence final : public Kernel {
                    (StepNanoseconds(rows_.size) + static_cast<double>(rows_.size * (100 + width_))),
                plan),
         workers_(context.workers),
-        product_threads_(directions_ * rows_.count > 1
-                             ? 1
-                             : ThreadsFor(3 * StepNanoseconds(batch_), context.workers)) {
+        gemm_threads_(directions_ * rows_.count > 1
+                          ? 1
+                          : ThreadsFor(3 * StepNanoseconds(batch_), context.workers)) {
     const auto floats = [&](const char* name) {
       return std::get<std::vector<float>>(request.node.attributes.find(name)->second);
     };
@@ -111,7 +111,7 @@ class Recurrence final : public Kernel {
       activators_.emplace_back(static_cast<Activation>(kinds[i]), floats("alphas")[i],
                                floats("betas")[i]);
     }
-    plan.uses_all_threads |= product_threads_ > 1;
+    plan.uses_all_threads |= gemm_threads_ > 1;
     const Bytes weights(directions_ * PackedSize() * sizeof(T));
     if (packed_) plan.packings = {{kWeights, weights, Format("recurrence panels {}", front_)}};
     plan.workspace = Bytes(tasks_.parts() * ScratchSize() * sizeof(T));
@@ -166,7 +166,7 @@ class Recurrence final : public Kernel {
     return Cut::AtMost(batch_, CeilDiv(batch_, std::clamp<std::int64_t>(batch_ / 4, 1, wanted)));
   }
 
-  // A product of few rows waits for its weights.
+  // A matmul of few rows waits for its weights.
   double StepNanoseconds(std::int64_t rows) const {
     return static_cast<double>(width_ * hidden_) * static_cast<double>(rows + 3) / 70;
   }
@@ -206,7 +206,7 @@ class Recurrence final : public Kernel {
                        .b_panel_stride = PanelStride(hidden_)});
     };
     constexpr std::int64_t kTile = 4 * kColumnPadding;
-    const Cut cut = Cut::AtMost(columns, CeilDiv(columns, product_threads_), kTile);
+    const Cut cut = Cut::AtMost(columns, CeilDiv(columns, gemm_threads_), kTile);
     const auto share = [&](int part) {
       const Cut tiles{cut.SizeOf(part), kTile, CeilDiv(cut.SizeOf(part), kTile)};
       for (std::int64_t i = 0; i < tiles.count; ++i) {
@@ -271,7 +271,7 @@ class Recurrence final : public Kernel {
     }
   }
 
-  // Activates the update and reset gates, and takes the candidate's product.
+  // Activates the update and reset gates, and takes the candidate's matmul.
   void ResetGru(const Task& task, const T* projected) const {
     for (std::int64_t row = 0; row < task.rows; ++row) {
       T* const gates = task.gates + row * width_;
@@ -342,14 +342,14 @@ class Recurrence final : public Kernel {
   const std::int64_t directions_;
   const std::int64_t width_;
   const std::int64_t hidden_;
-  const std::int64_t front_;  // The gates of a step's first product. A GRU has a second.
+  const std::int64_t front_;  // The gates of a step's first matmul. A GRU has a second.
   const float threshold_;
   const Loop<T> clip_;
   const Cut rows_;
   const WorkSplit tasks_;
   WorkerPool& workers_;
-  const int product_threads_;
-  const ProductLoops<T> loops_ = ProductLoops<T>::Get();
+  const int gemm_threads_;
+  const GemmLoops<T> loops_ = GemmLoops<T>::Get();
   const Loop<T> add_{Opcode::kAdd};
   const Loop<T> subtract_{Opcode::kSub};
   const Loop<T> multiply_{Opcode::kMul};

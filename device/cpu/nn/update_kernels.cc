@@ -1,6 +1,6 @@
 // The optimizers' updates. They take their variables as they lie.
 
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/runtime/kernels.h"
 #include "device/cpu/simd/stream_loops.h"
 #include "graph/kernel_ops/training_ops.h"
@@ -53,7 +53,7 @@ constexpr std::int64_t kShortRow = 64;
 // For a gradient that has short rows in the variables' order, as a convolution's has when only it
 // is channels last. Turning a tile at a time saves a copy of it. `begin` and `end` count rows.
 template <class T>
-void UpdateFromTurnedTiles(typename StreamLoops<T>::Update update, const ProductLoops<T>& loops,
+void UpdateFromTurnedTiles(typename StreamLoops<T>::Update update, const GemmLoops<T>& loops,
                            const Layout& gradient, const LaunchArgs& args, std::int64_t begin,
                            std::int64_t end) {
   constexpr std::int64_t kTile = 32 * kShortRow;
@@ -97,13 +97,12 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
   if (flat && given.rank() > 1 && given.dims.back() <= kShortRow) {
     plan.inputs[variables] = request.layouts[variables];
     const WorkSplit split(context, count / given.dims.back(), nanoseconds, plan);
-    return MakeKernel(std::move(plan),
-                      [=, products = ProductLoops<T>::Get()](const LaunchArgs& args) {
-                        split.Run([&](std::int64_t begin, std::int64_t end) {
-                          UpdateFromTurnedTiles<T>(update, products, given, args, begin, end);
-                        });
-                        return Status();
-                      });
+    return MakeKernel(std::move(plan), [=, products = GemmLoops<T>::Get()](const LaunchArgs& args) {
+      split.Run([&](std::int64_t begin, std::int64_t end) {
+        UpdateFromTurnedTiles<T>(update, products, given, args, begin, end);
+      });
+      return Status();
+    });
   }
   plan.inputs[variables] = request.layouts[0];
   const std::vector<Layout> walks = Walks({plan.inputs.data(), variables + 1});

@@ -141,7 +141,7 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
   plan.nanoseconds = RoughNanoseconds(
       request, static_cast<double>(ElementCount(window.output)) * static_cast<double>(per_output));
   std::optional<ElementwiseLaunch> pass;
-  if (IsProduct(request.node)) {
+  if (IsMatMulOrConv(request.node)) {
     PlanEpilogueInputs(request, plan);
     GR_ASSIGN(pass, PrepareEpiloguePass(request, context.gpu, plan.outputs[0], /*channel_axis=*/1));
     if (pass) plan.implementation += " + epilogue";

@@ -22,9 +22,9 @@ bool TakesOneFloatType(const Graph& graph, const Node& node) {
 double RoughNanoseconds(Bytes moved, double products) {
   constexpr double kLaunchNanoseconds = 2000;
   constexpr double kBytesPerNanosecond = 1500;
-  constexpr double kProductsPerNanosecond = 8000;
+  constexpr double kMultiplyAddsPerNanosecond = 8000;
   return kLaunchNanoseconds + std::max(static_cast<double>(moved.count()) / kBytesPerNanosecond,
-                                       products / kProductsPerNanosecond);
+                                       products / kMultiplyAddsPerNanosecond);
 }
 
 double RoughNanoseconds(const KernelRequest& request, double products) {

@@ -1,4 +1,4 @@
-// Matrix products of floats of up to 32 bits, on cuBLASLt.
+// Matmuls of floats of up to 32 bits, on cuBLASLt.
 
 #include <algorithm>
 #include <cstddef>
@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "base/errors.h"
-#include "device/cuda/device_code/product_parameters.h"
+#include "device/cuda/device_code/gemm_parameters.h"
 #include "device/cuda/kernels/epilogue.h"
+#include "device/cuda/kernels/gemm_arrangement.h"
 #include "device/cuda/kernels/grid.h"
 #include "device/cuda/kernels/make_geometry.h"
-#include "device/cuda/kernels/product_arrangement.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
@@ -46,7 +46,7 @@ StridedMatrices MatricesOf(const MatrixStack& stack) {
           stack.column_major ? stack.pitch : 1};
 }
 
-ProductParameters ParametersOf(const ProductProblem& problem) {
+GemmParameters ParametersOf(const GemmProblem& problem) {
   return {.dtype = problem.dtype,
           .count = problem.batch * problem.output.rows * problem.output.columns,
           .rows = MakeDivisor(problem.output.rows),
@@ -59,24 +59,24 @@ ProductParameters ParametersOf(const ProductProblem& problem) {
 }
 
 struct MatMulLaunch {
-  std::optional<CublasProduct> cublas;
+  std::optional<CublasGemm> cublas;
   bool fuses = false;  // Whether that does the epilogue.
   Grid direct;
-  ProductParameters parameters;
+  GemmParameters parameters;
   std::array<Layout, 3> calls;
   std::optional<ElementwiseLaunch> pass;
 
   Status operator()(const LaunchArgs& args) const {
     // cuBLASLt may decline only now what it accepted when it was asked.
     if (cublas) {
-      Status launched = ForEachCall(args, [&](const CublasProduct::Addresses& addresses) {
+      Status launched = ForEachCall(args, [&](const CublasGemm::Addresses& addresses) {
         return cublas->Launch(TargetOf(args).cuda_stream(), addresses);
       });
       if (launched.ok() && pass && !fuses) return (*pass)(args);
       if (launched.code() != StatusCode::kUnsupported) return launched;
     }
-    GR_TRY(ForEachCall(args, [&](const CublasProduct::Addresses& addresses) {
-      ProductParameters bound = parameters;
+    GR_TRY(ForEachCall(args, [&](const CublasGemm::Addresses& addresses) {
+      GemmParameters bound = parameters;
       bound.a.data = addresses.a;
       bound.b.data = addresses.b;
       bound.output = addresses.output;
@@ -112,17 +112,17 @@ bool IsFaithful(cublasLtEpilogue_t epilogue, DType dtype, const Gpu& gpu) {
          dtype != DType::kFloat32 || gpu.tf32().products;
 }
 
-Result<std::optional<CublasProduct>> TryCublas(Gpu& gpu, const ProductProblem& problem) {
-  Result<CublasProduct> product = CublasProduct::Prepare(gpu, problem);
-  if (product.status().code() == StatusCode::kUnsupported) return std::optional<CublasProduct>();
+Result<std::optional<CublasGemm>> TryCublas(Gpu& gpu, const GemmProblem& problem) {
+  Result<CublasGemm> product = CublasGemm::Prepare(gpu, problem);
+  if (product.status().code() == StatusCode::kUnsupported) return std::optional<CublasGemm>();
   GR_TRY(product.status());
   return std::optional(*std::move(product));
 }
 
 Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
   const TensorType& output = request.output();
-  ProductArrangement arrangement =
-      ProductArrangement::For(request.layouts[0], request.layouts[1], output);
+  GemmArrangement arrangement =
+      GemmArrangement::For(request.layouts[0], request.layouts[1], output);
   const double products = static_cast<double>(ElementCount(output.dims)) *
                           static_cast<double>(arrangement.problem.a.columns);
   KernelPlan plan{.inputs = {arrangement.a, arrangement.b},
@@ -130,13 +130,13 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
                   .nanoseconds = RoughNanoseconds(request, products)};
   PlanEpilogueInputs(request, plan);
 
-  const ProductParameters parameters = ParametersOf(arrangement.problem);
+  const GemmParameters parameters = ParametersOf(arrangement.problem);
   GR_ASSIGN(Grid direct, Grid::For(context.gpu, "MultiplyDirectly", parameters.count));
   MatMulLaunch launch{
       .direct = std::move(direct), .parameters = parameters, .calls = std::move(arrangement.calls)};
   GR_ASSIGN(launch.pass,
             PrepareEpiloguePass(request, context.gpu, plan.outputs[0], output.dims.size() - 1));
-  ProductProblem fused = arrangement.problem;
+  GemmProblem fused = arrangement.problem;
   fused.epilogue = CublasEpilogue(request.node).value_or(CUBLASLT_EPILOGUE_DEFAULT);
   if (IsFaithful(fused.epilogue, output.dtype, context.gpu)) {
     GR_ASSIGN(launch.cublas, TryCublas(context.gpu, fused));

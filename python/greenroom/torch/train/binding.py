@@ -50,7 +50,7 @@ class Place(NamedTuple):
 
 
 class Tenants:
-    """Who has each variable's memory, by its address. A family of sessions shares it."""
+    """Who has each variable's memory, by its address. A store of sessions shares it."""
 
     def __init__(self) -> None:
         self._by_address: dict[int, tuple[Place, StorageWeakRef]] = {}

@@ -50,7 +50,7 @@ class Program:
 
 
 @dataclass
-class Family:
+class WeightStore:
     """Programs that share one set of variables. The one that was used last comes first."""
 
     engine: _core.Engine
@@ -99,15 +99,15 @@ class Programs:
 
     def __post_init__(self) -> None:
         self.optimizer = self.source.optimizer
-        self.family = self._new_family()
+        self.store = self._new_store()
         self.compilations = 0
         self.accumulated: dict[str, torch.Tensor] = {}  # By variable.
         self._rates: list[tuple[float, ...]] | None = None  # What their variable holds.
 
     def prepare(self, call: batch.Call) -> Program:
         """The program for this call, ready to run."""
-        key, device = (call, self._settings()), self.family.device
-        candidates = [each for each in self.family.programs if (each.call, each.settings) == key]
+        key, device = (call, self._settings()), self.store.device
+        candidates = [each for each in self.store.programs if (each.call, each.settings) == key]
         for program in candidates:
             if any(guards.holds() for guards in program.guards):
                 bound = program.binding.holds()
@@ -132,14 +132,14 @@ class Programs:
 
     def prepare_usual(self) -> Program:
         """The latest program for the batch that was seen most often, whatever the mode is now."""
-        programs = self.family.programs
+        programs = self.store.programs
         calls = [program.call for program in programs]
         call = max(calls, key=lambda call: sum(each.runs for each in programs if each.call == call))
         usual = next(program for program in programs if program.call == call)
         owned = self.source.owned_tensors()
         is_current = (
             usual.settings[0] == optimizers.structure(self.optimizer)
-            and usual.layout.fits(self.family.device)
+            and usual.layout.fits(self.store.device)
             and all(usual.joint.tensors.get(name) is tensor for name, tensor in owned.items())
         )
         return self._activate(usual) if is_current else self.prepare(call)
@@ -147,17 +147,17 @@ class Programs:
     def session_of(self, program: Program) -> _core.Session:
         if program.session is None:
             graph = self._graph(program.call, program.joint, program.layout)
-            program.session = self._open(self.family, graph.model)
+            program.session = self._open(self.store, graph.model)
         return program.session
 
-    def _new_family(self) -> Family:
+    def _new_store(self) -> WeightStore:
         device = self.source.device()
         tf32 = engines.tf32_options(device)
-        return Family(self.new_engine(**tf32), device, tf32)
+        return WeightStore(self.new_engine(**tf32), device, tf32)
 
     def _settings(self) -> list[Any]:
         """What a graph depends on, besides the call and the model's Python state."""
-        kind = self.family.device.type
+        kind = self.store.device.type
         return [
             optimizers.structure(self.optimizer),
             [
@@ -167,11 +167,11 @@ class Programs:
             ],
             optimizers.has_step_hooks(self.optimizer),
             torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
-            engines.tf32_options(self.family.device),
+            engines.tf32_options(self.store.device),
         ]
 
     def _activate(self, program: Program, bound: bool = False) -> Program:
-        programs = self.family.programs
+        programs = self.store.programs
         if program is not programs[0]:
             self._check_accumulation(program.layout)
         self.session_of(program)
@@ -190,7 +190,7 @@ class Programs:
         return program
 
     def _check_accumulation(self, layout: names.Layout) -> None:
-        programs = self.family.programs
+        programs = self.store.programs
         begun = programs and self.accumulated.get(names.ACCUMULATED, 0)
         if begun and set(layout.trained) != set(programs[0].layout.trained):
             raise UnsupportedStepError(
@@ -201,13 +201,13 @@ class Programs:
         zeros = untouched_zeros(layout)
         return build_graph(joint, call, layout, self.options, zeros, self.ranks is not None)
 
-    def _open(self, family: Family, model: _core.Model) -> _core.Session:
+    def _open(self, store: WeightStore, model: _core.Model) -> _core.Session:
         options = dict(self.compile_options)
         if self.ranks is not None:
             options.update(
                 communicator=self.ranks, data_parallel=True, shard_optimizer=self.shard_optimizer
             )
-        session = family.compile(model, **options)
+        session = store.compile(model, **options)
         self.compilations += 1
         return session
 
@@ -218,16 +218,16 @@ class Programs:
         self._check_accumulation(layout)
         graph = self._graph(call, joint, layout)
 
-        family = self.family
-        if not family.admits(layout, self.source.device()):
+        store = self.store
+        if not store.admits(layout, self.source.device()):
             # The old variables live on as the tensors' memory, until binding has copied them.
-            family = self._new_family()
-        session = self._open(family, graph.model)
+            store = self._new_store()
+        session = self._open(store, graph.model)
         fallback.warn_about(graph.fallback_ops)
-        self.family = family
-        family.types |= layout.types
+        self.store = store
+        store.types |= layout.types
 
-        places = (self.optimizer, self.accumulated, family.tenants)
+        places = (self.optimizer, self.accumulated, store.tenants)
         program = Program(
             call=call,
             settings=self._settings(),
@@ -235,20 +235,20 @@ class Programs:
             joint=joint,
             layout=layout,
             session=session,
-            binding=Binding(family.root, layout, graph.uses_key, *places),
+            binding=Binding(store.root, layout, graph.uses_key, *places),
             fallback_ops=graph.fallback_ops,
             results=list(batch.name_tensors(joint.result, "").values()),
             written=[joint.tensors[name] for name in (*joint.trained, *joint.mutated)],
         )
-        family.programs.insert(0, program)
-        if len(family.programs) > self.capacity:
+        store.programs.insert(0, program)
+        if len(store.programs) > self.capacity:
             self._evict()
         return program
 
     def _evict(self) -> None:
-        changes = (guards.first_change() for guards in self.family.programs[1].guards)
+        changes = (guards.first_change() for guards in self.store.programs[1].guards)
         failed = next(filter(None, changes), None)
-        self.family.programs.pop().close()
+        self.store.programs.pop().close()
         cause = f"`{failed}` no longer held" if failed else "a shape, a setting or a value changed"
         warnings.warn(
             f"TrainStep has compiled more than cache_size={self.capacity} graphs, the last because "

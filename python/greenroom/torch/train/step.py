@@ -126,7 +126,7 @@ class TrainStep:
         session = self._programs.session_of(program)
         try:
             with program.binding.borrowing():
-                outputs = _run(session, program, tensors, self._programs.family.device)
+                outputs = _run(session, program, tensors, self._programs.store.device)
         finally:
             # Autograd must know that what an earlier eager forward pass saved is out of date.
             torch._C._increment_version(program.written)
@@ -139,7 +139,7 @@ class TrainStep:
         self._programs.prepare(self._read(arguments, keywords)[0])
 
     def stats(self) -> TrainStats:
-        programs = self._programs.family.programs
+        programs = self._programs.store.programs
         if not programs:
             return TrainStats(0, 0, (), 0, 0, 0, 1.0)
         stats = self._latest().stats()
@@ -197,9 +197,9 @@ class TrainStep:
         self._programs.accumulated.update(sums)
 
     def _latest(self) -> _core.Session:
-        if not self._programs.family.programs:
+        if not self._programs.store.programs:
             raise RuntimeError("there is no graph yet; call step(x, y) or step.compile(x, y) first")
-        return self._programs.session_of(self._programs.family.programs[0])
+        return self._programs.session_of(self._programs.store.programs[0])
 
     def _read(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]

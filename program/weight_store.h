@@ -32,7 +32,7 @@ struct RunQueue {
 
 struct SharedConstant {
   std::weak_ptr<std::byte> memory;
-  std::shared_ptr<Residence> home;
+  std::shared_ptr<DeviceLease> home;
   bool streamed = false;       // That is the swap store of the device that reads it.
   std::weak_ptr<void> source;  // As in the scheduler's Buffer.
   std::string form;
@@ -40,8 +40,8 @@ struct SharedConstant {
 
 // What the graphs of one session share. Those that have variables take turns, so each
 // finds in the pool the memory that the last one's arena had.
-struct Family {
-  explicit Family(std::shared_ptr<Residence> device) : variables(std::move(device)) {}
+struct WeightStore {
+  explicit WeightStore(std::shared_ptr<DeviceLease> device) : variables(std::move(device)) {}
 
   VariableStore variables;
   RunQueue turns;

@@ -1,4 +1,4 @@
-#include "device/cpu/gemm/packed_product.h"
+#include "device/cpu/gemm/packed_gemm.h"
 
 #include <algorithm>
 #include <memory>
@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::int64_t kStrip = PanelFormat::kStrip;
 
-double Nanoseconds(const ProductProblem& p) {
+double Nanoseconds(const GemmProblem& p) {
   // A weight takes as long to come from memory as to meet several rows.
   return 100 + static_cast<double>(p.rows + 8) *
                    static_cast<double>(p.matrices * PaddedColumns(p.columns)) *
@@ -35,7 +35,7 @@ class Tasks {
     size_t matrix;
   };
 
-  Tasks(const ProductProblem& p, const PanelFormat& format, int threads)
+  Tasks(const GemmProblem& p, const PanelFormat& format, int threads)
       : row_unit_(format.tile_rows()),
         groups_(Cut::AtMost(p.columns, std::min(format.cached_columns(), 8 * kStrip), kStrip)),
         blocks_(Cut::AtMost(p.rows, MostRows(p), row_unit_)),
@@ -75,7 +75,7 @@ class Tasks {
   }
 
  private:
-  static std::int64_t MostRows(const ProductProblem& p) {
+  static std::int64_t MostRows(const GemmProblem& p) {
     if (p.depth * p.columns <= kCachedWeights) {
       return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24,
                                       p.gather ? 96 : 192);
@@ -93,10 +93,10 @@ class Tasks {
   std::int64_t pieces_ = 1;
 };
 
-class PackedProduct final : public Kernel {
+class PackedGemm final : public Kernel {
  public:
-  PackedProduct(const KernelRequest& request, const Context& context, ProductProblem problem,
-                KernelPlan& plan)
+  PackedGemm(const KernelRequest& request, const Context& context, GemmProblem problem,
+             KernelPlan& plan)
       : p_(std::move(problem)),
         workers_(context.workers),
         format_(p_.depth, p_.bfloat16),
@@ -165,20 +165,20 @@ class PackedProduct final : public Kernel {
     epilogue_.Finish(args, at, task.rows, task.columns, p_.columns);
   }
 
-  const ProductProblem p_;
+  const GemmProblem p_;
   WorkerPool& workers_;
   const PanelFormat format_;
   const SplitEpilogue epilogue_;
   const Tasks tasks_;
   const TaskSplit split_;
-  const std::int64_t stride_;  // Of the rows that the product reads.
+  const std::int64_t stride_;  // Of the rows that the matmul reads.
 };
 
 }  // namespace
 
-BuiltKernel BuildPackedProduct(const KernelRequest& request, const Context& context,
-                               ProductProblem problem, KernelPlan plan) {
-  auto kernel = std::make_unique<PackedProduct>(request, context, std::move(problem), plan);
+BuiltKernel BuildPackedGemm(const KernelRequest& request, const Context& context,
+                            GemmProblem problem, KernelPlan plan) {
+  auto kernel = std::make_unique<PackedGemm>(request, context, std::move(problem), plan);
   return {std::move(kernel), std::move(plan)};
 }
 
@@ -191,13 +191,12 @@ bool SuitsPackedMatMul(const Graph& graph, const Node& node) {
 
 BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& context) {
   const Dims& weights = request.input(1).dims;
-  ProductProblem problem{
-      .rows = ElementCount(request.output().dims) / weights[1],
-      .depth = weights[0],
-      .columns = weights[1],
-      .row_stride = weights[0],
-      .matrices = std::ssize(request.node.outputs),
-      .bfloat16 = request.node.attributes.contains(kernel_op::kRoundsToBfloat16)};
+  GemmProblem problem{.rows = ElementCount(request.output().dims) / weights[1],
+                      .depth = weights[0],
+                      .columns = weights[1],
+                      .row_stride = weights[0],
+                      .matrices = std::ssize(request.node.outputs),
+                      .bfloat16 = request.node.attributes.contains(kernel_op::kRoundsToBfloat16)};
   KernelPlan plan = DensePlan(request, problem.bfloat16 ? "highway bfloat16" : "highway packed");
   const std::optional<Layout> flat = request.layouts[0].Reshaped({problem.rows, problem.depth});
   if (flat && (flat->strides[1] == 1 || problem.depth == 1)) {
@@ -213,7 +212,7 @@ BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& conte
         format.RoundLeft(args.in<float>(0) + (first + i) * apart, to + i * stride);
     };
   }
-  return BuildPackedProduct(request, context, std::move(problem), std::move(plan));
+  return BuildPackedGemm(request, context, std::move(problem), std::move(plan));
 }
 
 KernelDef MatMulsKernel() {

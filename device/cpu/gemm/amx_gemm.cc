@@ -1,4 +1,4 @@
-#include "device/cpu/gemm/amx_product.h"
+#include "device/cpu/gemm/amx_gemm.h"
 
 #include <cpuid.h>
 #include <sys/syscall.h>
@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/runtime/kernels.h"
 
 namespace greenroom::cpu::amx {
@@ -75,7 +75,7 @@ void Step(const float* a, std::int64_t a_stride, const float* b, std::int64_t pa
 
 // Reshaping the registers would clear the sums, so the end of the depth is padded with zeros.
 template <bool kTall, bool kWide>
-void ShortStep(const PanelProduct& p, const float* a, std::int64_t rows, const float* b) {
+void ShortStep(const PanelGemm& p, const float* a, std::int64_t rows, const float* b) {
   const std::int64_t words = p.depth % kSide;
   alignas(64) float left[2 * kSide * kSide] = {};
   alignas(64) float right[2 * kSide * kSide] = {};
@@ -101,7 +101,7 @@ struct Fetcher {
 };
 
 template <bool kTall, bool kWide>
-void SumTile(const PanelProduct& p, const float* a, std::int64_t rows, const float* b,
+void SumTile(const PanelGemm& p, const float* a, std::int64_t rows, const float* b,
              Fetcher& fetcher, float* sums) {
   Zero<0, 0>();
   if constexpr (kWide) Zero<0, 1>();
@@ -134,7 +134,7 @@ bool IsUsable() {
   return usable;
 }
 
-void Multiply(const PanelProduct& product, Finish finish) {
+void Multiply(const PanelGemm& product, Finish finish) {
   constexpr std::int64_t kTile = 2 * kSide;
   static constexpr decltype(&SumTile<true, true>) kByShape[2][2] = {
       {SumTile<false, false>, SumTile<false, true>}, {SumTile<true, false>, SumTile<true, true>}};

@@ -1,7 +1,7 @@
 // cuBLASLt is column-major, so it sees the transpose of each row-major matrix. It is therefore
 // asked for output' = b' a': its A is our b, its B is our a, and its bias runs along our columns.
 
-#include "device/cuda/kernels/cublas_product.h"
+#include "device/cuda/kernels/cublas_gemm.h"
 
 #include <algorithm>
 #include <initializer_list>
@@ -13,7 +13,7 @@
 namespace greenroom::cuda {
 namespace {
 
-// The workspace counts against the memory budget, and only products of few tiles make use of it.
+// The workspace counts against the memory budget, and only matmuls of few tiles make use of it.
 constexpr Bytes kMostWorkspace = Bytes::MiB(8);
 
 cudaDataType_t CublasType(DType dtype) {
@@ -55,8 +55,8 @@ std::uint32_t AlignmentThroughout(const MatrixStack& stack, DType dtype, std::ui
 
 }  // namespace
 
-Result<CublasProduct> CublasProduct::Prepare(Gpu& gpu, const ProductProblem& problem) {
-  CublasProduct product(gpu, problem);
+Result<CublasGemm> CublasGemm::Prepare(Gpu& gpu, const GemmProblem& problem) {
+  CublasGemm product(gpu, problem);
   GR_ASSIGN(product.a_, product.Describe(problem.a));
   GR_ASSIGN(product.b_, product.Describe(problem.b));
   GR_ASSIGN(product.output_, product.Describe(problem.output));
@@ -66,7 +66,7 @@ Result<CublasProduct> CublasProduct::Prepare(Gpu& gpu, const ProductProblem& pro
   return product;
 }
 
-Result<Descriptor<cublasLtMatrixLayout_t>> CublasProduct::Describe(const MatrixStack& stack) const {
+Result<Descriptor<cublasLtMatrixLayout_t>> CublasGemm::Describe(const MatrixStack& stack) const {
   const Api& api = gpu_->api();
   const auto contiguous =
       static_cast<std::uint64_t>(stack.column_major ? stack.rows : stack.columns);
@@ -84,8 +84,7 @@ Result<Descriptor<cublasLtMatrixLayout_t>> CublasProduct::Describe(const MatrixS
   return layout;
 }
 
-Result<Descriptor<cublasLtMatmulDesc_t>> CublasProduct::DescribeOperation(
-    std::uintptr_t bias) const {
+Result<Descriptor<cublasLtMatmulDesc_t>> CublasGemm::DescribeOperation(std::uintptr_t bias) const {
   const Api& api = gpu_->api();
   const cublasComputeType_t compute = problem_.dtype == DType::kFloat32 && gpu_->tf32().products
                                           ? CUBLAS_COMPUTE_32F_FAST_TF32
@@ -106,8 +105,8 @@ Result<Descriptor<cublasLtMatmulDesc_t>> CublasProduct::DescribeOperation(
   return operation;
 }
 
-Result<cublasLtMatmulHeuristicResult_t> CublasProduct::Choose(std::uint32_t alignment,
-                                                              Bytes workspace) const {
+Result<cublasLtMatmulHeuristicResult_t> CublasGemm::Choose(std::uint32_t alignment,
+                                                           Bytes workspace) const {
   const Api& api = gpu_->api();
   // The heuristic reads only the alignment of the bias's address.
   GR_ASSIGN(const auto operation, DescribeOperation(/*bias=*/alignment));
@@ -116,7 +115,7 @@ Result<cublasLtMatmulHeuristicResult_t> CublasProduct::Choose(std::uint32_t alig
                                                        api.cublasLtMatmulPreferenceCreate,
                                                        api.cublasLtMatmulPreferenceDestroy));
   GR_TRY(Set(*gpu_, preference.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace.count()));
-  // The other schemes round the partial sums of a split product to the output's type.
+  // The other schemes round the partial sums of a split matmul to the output's type.
   GR_TRY(Set(*gpu_, preference.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
              std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
   for (const auto& [key, stack] :
@@ -142,7 +141,7 @@ Result<cublasLtMatmulHeuristicResult_t> CublasProduct::Choose(std::uint32_t alig
   return best;
 }
 
-Status CublasProduct::Launch(CUstream stream, const Addresses& addresses) const {
+Status CublasGemm::Launch(CUstream stream, const Addresses& addresses) const {
   const auto& [a, b, bias, residual, output, workspace] = addresses;
   const bool aligned = std::ranges::all_of(
       std::initializer_list<const void*>{a, b, bias, residual, output}, IsVectorAligned);

@@ -19,7 +19,7 @@ struct MatrixStack {
 
 // output = epilogue(a b + residual) for each of `batch` pairs, in float32. The output is row-major,
 // and the residual lies like it.
-struct ProductProblem {
+struct GemmProblem {
   DType dtype = DType::kFloat32;
   std::int64_t batch = 1;
   MatrixStack a;
@@ -28,8 +28,8 @@ struct ProductProblem {
   cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
 };
 
-// A product on cuBLASLt, with its algorithms chosen. Immutable; the Gpu must outlive it.
-class CublasProduct {
+// A matmul on cuBLASLt, with its algorithms chosen. Immutable; the Gpu must outlive it.
+class CublasGemm {
  public:
   struct Addresses {
     const void* a;
@@ -41,21 +41,21 @@ class CublasProduct {
   };
 
   // Unsupported if cuBLASLt has no algorithm for the problem.
-  static Result<CublasProduct> Prepare(Gpu& gpu, const ProductProblem& problem);
+  static Result<CublasGemm> Prepare(Gpu& gpu, const GemmProblem& problem);
 
   Bytes workspace() const { return Bytes(aligned_.workspaceSize); }
   // Unsupported if it declines only now.
   Status Launch(CUstream stream, const Addresses& addresses) const;
 
  private:
-  CublasProduct(Gpu& gpu, const ProductProblem& problem) : gpu_(&gpu), problem_(problem) {}
+  CublasGemm(Gpu& gpu, const GemmProblem& problem) : gpu_(&gpu), problem_(problem) {}
 
   Result<Descriptor<cublasLtMatrixLayout_t>> Describe(const MatrixStack& stack) const;
   Result<Descriptor<cublasLtMatmulDesc_t>> DescribeOperation(std::uintptr_t bias) const;
   Result<cublasLtMatmulHeuristicResult_t> Choose(std::uint32_t alignment, Bytes workspace) const;
 
   Gpu* gpu_;
-  ProductProblem problem_;
+  GemmProblem problem_;
   Descriptor<cublasLtMatrixLayout_t> a_;
   Descriptor<cublasLtMatrixLayout_t> b_;
   Descriptor<cublasLtMatrixLayout_t> output_;

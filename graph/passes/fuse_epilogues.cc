@@ -1,4 +1,4 @@
-// The passes that move the elementwise work after a convolution or a matrix product into it.
+// The passes that move the elementwise work after a convolution or a matmul into it.
 
 #include <algorithm>
 #include <cmath>
@@ -12,11 +12,11 @@ namespace {
 
 constexpr size_t kBiasInput = 2;
 
-// An elementwise node of one instruction that alone reads a product, and keeps its type.
+// An elementwise node of one instruction that alone reads a matmul, and keeps its type.
 struct Follower {
   const Node& product;
   Instruction instruction;
-  size_t position;  // Which operand the product is.
+  size_t position;  // Which operand the matmul is.
   ValueId other;    // The other operand, if there is one.
 };
 
@@ -26,8 +26,8 @@ bool KeepsOrder(const Graph& graph, const Node& node) {
   return Layout::Dense(graph.type(node.inputs[0]).dims).Transposed(node.Ints("perm")).IsDense();
 }
 
-// If `value` only regroups the rows of a product with one matrix, regroups those of its left
-// operand instead, so that the product computes `value` itself.
+// If `value` only regroups the rows of a matmul with one matrix, regroups those of its left
+// operand instead, so that the matmul computes `value` itself.
 void HoistRegrouping(Graph& graph, const IdVector<ValueId, NodeId>& producers,
                      const IdVector<ValueId, std::uint32_t>& uses, ValueId value,
                      Supports supports) {
@@ -80,7 +80,7 @@ size_t AbsorbFollowers(Graph& graph, Supports regroups,
       if (!producers[input].valid() || uses[input] != 1) continue;
       HoistRegrouping(graph, producers, uses, input, regroups);
       Node& product = graph.nodes[producers[input]];
-      if (!IsProduct(product) || graph.type(input) != graph.type(node.outputs[0])) continue;
+      if (!IsMatMulOrConv(product) || graph.type(input) != graph.type(node.outputs[0])) continue;
       const ValueId other = node.inputs.size() == 2 ? node.inputs[1 - position] : ValueId();
       std::optional<Node> merged = absorb({product, node.expression.code[0], position, other});
       if (!merged) continue;
@@ -96,7 +96,7 @@ size_t AbsorbFollowers(Graph& graph, Supports regroups,
   return absorbed;
 }
 
-// Whether `operand` has one value for each of the product's channels or columns; or, if
+// Whether `operand` has one value for each of the matmul's channels or columns; or, if
 // `allow_scalar`, one in all.
 bool IsPerChannel(const Graph& graph, const Node& product, ValueId operand, bool allow_scalar) {
   const Dims& output = graph.type(product.outputs[0]).dims;
@@ -140,7 +140,7 @@ Result<std::optional<Node>> FoldIntoConv(Graph& graph, const Follower& follower)
     for (const double factor : factors) {
       for (std::int64_t i = 0; i < per_channel; ++i) *element++ *= static_cast<float>(factor);
     }
-    // The product of a weight and a scale may overflow where the result would not.
+    // The matmul of a weight and a scale may overflow where the result would not.
     if (!std::all_of(scaled.data<float>(), element, [](float x) { return std::isfinite(x); }))
       return std::nullopt;
     folded.inputs[1] = graph.AddConstant(graph.values[conv.inputs[1]].name, scaled);

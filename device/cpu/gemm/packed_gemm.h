@@ -1,4 +1,4 @@
-// Float32 products with constant weights, which are packed once, in a format that suits every
+// Float32 matmuls with constant weights, which are packed once, in a format that suits every
 // number of rows. Building one generates no code, so it costs a few microseconds.
 #pragma once
 
@@ -13,9 +13,9 @@ namespace greenroom::cpu {
 // So few weights stay in the second-level cache from one block of rows to the next.
 inline constexpr std::int64_t kCachedWeights = 80 << 10;
 
-// A node's work as a matrix of rows x depth times one of depth x columns. The product, and each
+// A node's work as a matrix of rows x depth times one of depth x columns. The matmul, and each
 // operand of the epilogue, is a dense matrix.
-struct ProductProblem {
+struct GemmProblem {
   std::int64_t rows;
   std::int64_t depth;
   std::int64_t columns;
@@ -35,8 +35,8 @@ struct ProductProblem {
 };
 
 // `plan` has the layouts.
-BuiltKernel BuildPackedProduct(const KernelRequest& request, const Context& context,
-                               ProductProblem problem, KernelPlan plan);
+BuiltKernel BuildPackedGemm(const KernelRequest& request, const Context& context,
+                            GemmProblem problem, KernelPlan plan);
 
 // For a MatMul whose right side is a constant matrix.
 bool SuitsPackedMatMul(const Graph& graph, const Node& node);

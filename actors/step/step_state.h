@@ -45,7 +45,7 @@ class Progress {
 
 // One set of a program's actors, and the state of the step that they are running. It serves one run
 // at a time. No lock guards it: each part belongs to one actor, or is handed on with a message.
-struct Step {
+struct StepState {
   const Program& program;
   Executor& executor;
   WorkerPool& workers;

@@ -1,4 +1,4 @@
-// Matrix products of blocks that lie in the cache.
+// Matmuls of blocks that lie in the cache.
 #pragma once
 
 #include <array>
@@ -54,7 +54,7 @@ struct Fetch {
 
 // c = start + a b. The rows of c and start are contiguous, and those of b within a panel.
 template <class T>
-struct BlockProduct {
+struct BlockGemm {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
@@ -71,17 +71,17 @@ struct BlockProduct {
   // Other matrices of c's shape, with contiguous rows, to bring into the cache meanwhile. The
   // processor does not foresee pieces of rows, and drops requests that come in a burst.
   std::array<MatrixView<T>, 2> upcoming = {};
-  // Unless it fetches a: what the caller will copy next. The product advances it.
+  // Unless it fetches a: what the caller will copy next. The matmul advances it.
   Fetch<T>* next_copy = nullptr;
 };
 
 // For float and double, vectorised for this processor.
 template <class T>
-struct ProductLoops {
-  static ProductLoops Get();
+struct GemmLoops {
+  static GemmLoops Get();
 
   std::int64_t lanes;
-  void (*multiply)(const BlockProduct<T>& product);
+  void (*multiply)(const BlockGemm<T>& product);
   // Copies a matrix to contiguous rows that start `stride` apart.
   void (*copy)(MatrixView<T> from, std::int64_t rows, std::int64_t columns, T* to,
                std::int64_t stride);

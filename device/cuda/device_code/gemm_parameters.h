@@ -15,7 +15,7 @@ struct StridedMatrices {
 };
 
 // output = a b, for each pair of a batch. The output's rows are contiguous.
-struct ProductParameters {
+struct GemmParameters {
   DType dtype = DType::kFloat32;
   std::int64_t count;  // Of the output's elements.
   Divisor rows;

@@ -17,10 +17,10 @@ inline constexpr std::int64_t kSumsWidth = 4 * kSide;
 bool IsUsable();
 
 // Writes `rows` rows of c from their sums, which are kSumsWidth apart.
-using Finish = void (*)(const PanelProduct& product, const float* sums, std::int64_t row,
+using Finish = void (*)(const PanelGemm& product, const float* sums, std::int64_t row,
                         std::int64_t rows, std::int64_t column);
 
 // Leaves the registers unused, so that switching threads stays cheap.
-void Multiply(const PanelProduct& product, Finish finish);
+void Multiply(const PanelGemm& product, Finish finish);
 
 }  // namespace greenroom::cpu::amx

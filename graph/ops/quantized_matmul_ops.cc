@@ -271,7 +271,7 @@ Status QLinearConv(OpContext& op) {
 
 }  // namespace
 
-std::vector<OpDef> QuantizedProductOps() {
+std::vector<OpDef> QuantizedMatMulOps() {
   return {
       {"MatMulInteger", 2, 4, MatMulInteger},
       {"QLinearMatMul", 8, 8, QLinearMatMul},

@@ -1,4 +1,4 @@
-#include "device/residence.h"
+#include "device/device_lease.h"
 
 #include "base/errors.h"
 #include "base/fork_witness.h"
@@ -27,20 +27,20 @@ std::shared_ptr<std::byte> OwnBlock(std::shared_ptr<Allocator> allocator, const 
   return {owner, block.data};
 }
 
-Residence::Residence(DeviceName name, std::shared_ptr<Device> device)
+DeviceLease::DeviceLease(DeviceName name, std::shared_ptr<Device> device)
     : name_(std::move(name)), device_(std::move(device)), allocator_(device_->allocator()) {}
 
-Residence::~Residence() { std::ignore = Close(); }
+DeviceLease::~DeviceLease() { std::ignore = Close(); }
 
-std::shared_ptr<Residence> Residence::WithOtherMemory(std::string_view type,
-                                                      std::shared_ptr<Allocator> allocator) const {
-  auto other = std::make_shared<Residence>(
+std::shared_ptr<DeviceLease> DeviceLease::WithOtherMemory(
+    std::string_view type, std::shared_ptr<Allocator> allocator) const {
+  auto other = std::make_shared<DeviceLease>(
       DeviceName{Format("{} memory of {}", type, name_.backend), name_.id}, device_);
   other->allocator_ = std::move(allocator);
   return other;
 }
 
-Status Residence::Enter() {
+Status DeviceLease::Enter() {
   const std::scoped_lock lock(mutex_);
   if (closing_) {
     return Unavailable("the graph's memory on {} was released; compile the model again",
@@ -50,12 +50,12 @@ Status Residence::Enter() {
   return {};
 }
 
-void Residence::Leave() {
+void DeviceLease::Leave() {
   const std::scoped_lock lock(mutex_);
   if (--users_ == 0 && closing_) changed_.notify_all();
 }
 
-Result<std::shared_ptr<std::byte>> Residence::AllocatePersistent(Bytes size) {
+Result<std::shared_ptr<std::byte>> DeviceLease::AllocatePersistent(Bytes size) {
   Block block;
   GR_TRY(allocator_->Allocate({&size, 1}, Lifetime::kPersistent, {}, {&block, 1}));
   std::shared_ptr<std::byte> memory = OwnBlock(allocator_, block);
@@ -63,22 +63,22 @@ Result<std::shared_ptr<std::byte>> Residence::AllocatePersistent(Bytes size) {
   return memory;
 }
 
-void Residence::Hold(std::shared_ptr<std::byte> memory) {
+void DeviceLease::Hold(std::shared_ptr<std::byte> memory) {
   const std::scoped_lock lock(mutex_);
   held_.push_back(std::move(memory));
 }
 
-void Residence::AddInterruptHook(std::function<void()> interrupt) {
+void DeviceLease::AddInterruptHook(std::function<void()> interrupt) {
   const std::scoped_lock lock(mutex_);
   interrupts_.push_back(std::move(interrupt));
 }
 
-void Residence::AddWriteBackHook(std::function<Status()> write_back) {
+void DeviceLease::AddWriteBackHook(std::function<Status()> write_back) {
   const std::scoped_lock lock(mutex_);
   write_backs_.push_back(std::move(write_back));
 }
 
-void Residence::Drain() {
+void DeviceLease::Drain() {
   const std::scoped_lock closing(close_mutex_);
   std::unique_lock lock(mutex_);
   closing_ = true;
@@ -90,7 +90,7 @@ void Residence::Drain() {
   interrupts_.clear();
 }
 
-Status Residence::Close() {
+Status DeviceLease::Close() {
   Drain();
   const std::scoped_lock closing(close_mutex_);
   Status status;

@@ -1,4 +1,4 @@
-// How large products are cut into blocks. A block of b is packed once and stays in the second-level
+// How large matmuls are cut into blocks. A block of b is packed once and stays in the second-level
 // cache, while all the rows of a pass by. The cuts of the depth decide the order of the sums, so
 // they depend on the shape alone; the other cuts change no bit.
 #pragma once
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/runtime/kernels.h"
 
 namespace greenroom::cpu {

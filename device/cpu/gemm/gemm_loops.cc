@@ -1,11 +1,11 @@
-#include "device/cpu/gemm/product_loops.h"
+#include "device/cpu/gemm/gemm_loops.h"
 
 #include <algorithm>
 
 #include "device/cpu/simd/vector_targets.h"
 #include "graph/tensor/transpose_square.h"
 
-#define HWY_TARGET_INCLUDE "device/cpu/gemm/product_loops.cc"
+#define HWY_TARGET_INCLUDE "device/cpu/gemm/gemm_loops.cc"
 #include <hwy/foreach_target.h>
 
 #include "device/cpu/simd/vector_lanes-inl.h"
@@ -24,7 +24,7 @@ HWY_INLINE std::int64_t OffsetInPanels(std::int64_t column, std::int64_t panel_s
 }
 
 template <class T, int kRows, int kVectors>
-HWY_INLINE void MultiplyTile(const BlockProduct<T>& p, std::int64_t row, std::int64_t column,
+HWY_INLINE void MultiplyTile(const BlockGemm<T>& p, std::int64_t row, std::int64_t column,
                              Fetch<T>& fetch) {
   const Tag<T> tag;
   constexpr std::int64_t kLanes = kLanesOf<T>;
@@ -98,7 +98,7 @@ HWY_INLINE void MultiplyTile(const BlockProduct<T>& p, std::int64_t row, std::in
 
 // These rows of a stay in the first-level cache while b passes by, and the next ones are fetched.
 template <class T, int kRows>
-HWY_NOINLINE void MultiplyRows(const BlockProduct<T>& p, std::int64_t row) {
+HWY_NOINLINE void MultiplyRows(const BlockGemm<T>& p, std::int64_t row) {
   constexpr std::int64_t kLanes = kLanesOf<T>;
   std::int64_t column = 0;
   Fetch<T> own;
@@ -117,7 +117,7 @@ HWY_NOINLINE void MultiplyRows(const BlockProduct<T>& p, std::int64_t row) {
 }
 
 template <class T>
-void Multiply(const BlockProduct<T>& p) {
+void Multiply(const BlockGemm<T>& p) {
   std::int64_t row = 0;
   // Eight rows go as two fours, because fewer rows would wait for their own sums.
   for (; p.rows - row >= 6 && p.rows - row != 8; row += 6) MultiplyRows<T, 6>(p, row);
@@ -220,7 +220,7 @@ bool AllFinite(MatrixView<T> matrix, std::int64_t rows, std::int64_t columns) {
 }
 
 template <class T>
-ProductLoops<T> MakeProductLoops() {
+GemmLoops<T> MakeGemmLoops() {
   return {kLanesOf<T>, Multiply<T>, Copy<T>, PackPanels<T>, AddColumnDots<T>, AllFinite<T>};
 }
 
@@ -229,5 +229,5 @@ ProductLoops<T> MakeProductLoops() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-GR_DISPATCH_LOOPS(ProductLoops)
+GR_DISPATCH_LOOPS(GemmLoops)
 #endif

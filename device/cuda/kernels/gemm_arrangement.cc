@@ -1,4 +1,4 @@
-#include "device/cuda/kernels/product_arrangement.h"
+#include "device/cuda/kernels/gemm_arrangement.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -45,7 +45,7 @@ Layout BatchAxes(Layout layout, const Dims& batch) {
 }
 
 // For operands that are Readable.
-ProductArrangement Arrange(const Layout& a, const Layout& b, const TensorType& type) {
+GemmArrangement Arrange(const Layout& a, const Layout& b, const TensorType& type) {
   std::array views = {a, b, Layout::Dense(type.dims)};
   // With one right-hand matrix, the left's matrices are best taken as one tall one.
   const std::int64_t all_rows = ElementCount(type.dims) / type.dims.back();
@@ -54,7 +54,7 @@ ProductArrangement Arrange(const Layout& a, const Layout& b, const TensorType& t
     if (tall && AsMatrices(*tall)) views = {*tall, b, Layout::Dense({all_rows, type.dims.back()})};
   }
 
-  ProductArrangement result{a, b, {.dtype = type.dtype}};
+  GemmArrangement result{a, b, {.dtype = type.dtype}};
   const Dims batch(views[2].dims.begin(), views[2].dims.end() - 2);
   std::ranges::transform(views, result.calls.begin(),
                          [&](const Layout& view) { return BatchAxes(view, batch); });
@@ -75,10 +75,9 @@ ProductArrangement Arrange(const Layout& a, const Layout& b, const TensorType& t
 
 }  // namespace
 
-ProductArrangement ProductArrangement::For(const Layout& a, const Layout& b,
-                                           const TensorType& output) {
-  const auto calls = [](const ProductArrangement& of) { return ElementCount(of.calls[0].dims); };
-  ProductArrangement in_place = Arrange(Readable(a), Readable(b), output);
+GemmArrangement GemmArrangement::For(const Layout& a, const Layout& b, const TensorType& output) {
+  const auto calls = [](const GemmArrangement& of) { return ElementCount(of.calls[0].dims); };
+  GemmArrangement in_place = Arrange(Readable(a), Readable(b), output);
   if (calls(in_place) <= kMostCalls) return in_place;
   // A copy that keeps an operand's contiguous axis needs no transposing.
   const auto packed = [](const Layout& layout) {
@@ -88,7 +87,7 @@ ProductArrangement ProductArrangement::For(const Layout& a, const Layout& b,
     }
     return Layout::DenseInOrder(layout.dims, order);
   };
-  ProductArrangement copied = Arrange(packed(a), packed(b), output);
+  GemmArrangement copied = Arrange(packed(a), packed(b), output);
   return calls(copied) < calls(in_place) ? std::move(copied) : std::move(in_place);
 }
 

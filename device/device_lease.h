@@ -20,17 +20,17 @@ std::shared_ptr<std::byte> OwnBlock(std::shared_ptr<Allocator> allocator, const 
 // What one graph keeps on one device: its persistent memory, and the hooks that save state from it.
 // Whoever touches that memory does so between Enter and Leave, so that Close can drain them.
 // Thread-safe.
-class Residence {
+class DeviceLease {
  public:
-  Residence(DeviceName name, std::shared_ptr<Device> device);
-  Residence(const Residence&) = delete;
-  Residence& operator=(const Residence&) = delete;
-  ~Residence();
+  DeviceLease(DeviceName name, std::shared_ptr<Device> device);
+  DeviceLease(const DeviceLease&) = delete;
+  DeviceLease& operator=(const DeviceLease&) = delete;
+  ~DeviceLease();
 
   // The same device, as the user of another type of memory, such as the host's pinned memory. The
   // caller closes it.
-  std::shared_ptr<Residence> WithOtherMemory(std::string_view type,
-                                             std::shared_ptr<Allocator> allocator) const;
+  std::shared_ptr<DeviceLease> WithOtherMemory(std::string_view type,
+                                               std::shared_ptr<Allocator> allocator) const;
   bool has_devices_memory() const { return allocator_ == device_->allocator(); }
 
   const DeviceName& name() const { return name_; }

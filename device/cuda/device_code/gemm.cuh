@@ -4,14 +4,14 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/conversions.cuh"
+#include "device/cuda/device_code/gemm_parameters.h"
 #include "device/cuda/device_code/indexing.cuh"
-#include "device/cuda/device_code/product_parameters.h"
 #include "device/cuda/device_code/teams.cuh"
 
 namespace greenroom::cuda::on_device {
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
-    MultiplyDirectly(const ProductParameters p) {
+    MultiplyDirectly(const GemmParameters p) {
   for (std::int64_t index = GridThread(); index < p.count; index += GridThreads()) {
     const Division column = Divide(index, p.columns);
     const Division row = Divide(column.quotient, p.rows);

@@ -1,4 +1,4 @@
-// The passes for products whose right side is a constant matrix.
+// The passes for matmuls whose right side is a constant matrix.
 
 #include <algorithm>
 #include <map>
@@ -11,7 +11,7 @@
 namespace greenroom {
 namespace {
 
-// All the results of a merged product are in memory at once.
+// All the results of a merged matmul are in memory at once.
 constexpr size_t kMostMerged = 4;
 
 // A column takes longer to read than a row, which a small table's memory is not worth.
@@ -38,8 +38,8 @@ auto Identity(const Tensor& constant) {
 
 }  // namespace
 
-size_t MergeProducts(Graph& graph, Supports supports) {
-  // The earliest product of each left side and shape that has room for another.
+size_t MergeMatMuls(Graph& graph, Supports supports) {
+  // The earliest matmul of each left side and shape that has room for another.
   std::map<std::pair<ValueId, Dims>, Node*> open;
   for (Node& node : graph.nodes) {
     if (!HasConstantMatrix(graph, node) || !NeedsOnlyLeftSide(graph, node)) continue;
@@ -59,7 +59,7 @@ size_t MergeProducts(Graph& graph, Supports supports) {
   return std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty(); });
 }
 
-size_t RoundProducts(Graph& graph) {
+size_t RoundMatMulsToBfloat16(Graph& graph) {
   size_t rounded = 0;
   for (Node& node : graph.nodes) {
     if (!HasConstantMatrix(graph, node)) continue;
