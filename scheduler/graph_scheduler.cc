@@ -68,6 +68,7 @@ Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Mode
   const std::scoped_lock lock(weights_->compiling);
   ports_on_host_ = false;
   GR_ASSIGN(Graph graph, Lower(model));
+  if (HasStrings(graph)) return Unsupported("ops on strings run only in a session");
   GR_ASSIGN(TaskGraph tasks, MakeTasks(std::move(graph)));
   GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
   return LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan);
@@ -222,14 +223,17 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
     return ports_on_host_ ? OpenSwapStore(devices_, accelerated_, weights_->swap_files)
                           : std::nullopt;
   };
-  if (options_.granularity == Granularity::kKernel && HasBudget(devices_)) spill_ = open_store();
+  // Tensors that are allocated one by one have a known peak only if the kernels run in one order.
+  const bool in_order = options_.granularity == Granularity::kKernel && HasBudget(devices_);
+  if (in_order) spill_ = open_store();
   // It walks all of the weight store's programs, so without a budget only now and then, to forget
   // the dead.
   const bool looks =
       HasBudget(devices_) || weights_->steps.size() <= 64 || weights_->steps.size() % 1024 == 0;
   const Bytes other_step = looks ? weights_->LargestStep() : Bytes();
-  GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
-                                    {std::max(offered, threads), threads, open_store, other_step}));
+  GR_ASSIGN(Fitted fitted,
+            FitTasks(tasks, devices_, options_,
+                     {in_order ? 1 : std::max(offered, threads), threads, open_store, other_step}));
   const auto& [schedule, plan, slowdown] = fitted;
   report_.slowdown = slowdown;
   if (slowdown > 1) Note("fit the budget", DescribeEvictions(tasks, slowdown));

@@ -26,8 +26,8 @@ Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& cu
 
 // Writes an ONNX file that LoadModel reads back, with its variables' first values and its control
 // edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go into
-// "<path>.<checksum>.data". Refuses custom ops, control flow, sequences, and ops that run through
-// ONNX's function bodies.
+// "<path>.<checksum>.data". Refuses custom ops, control flow, sequences, strings, ai.onnx.ml, and
+// ops that run through ONNX's function bodies.
 Status SaveModel(const std::string& path, const Model& model);
 
 struct Checkpoint {

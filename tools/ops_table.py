@@ -74,7 +74,8 @@ def is_flow(schema: Any) -> bool:
         or any(name.startswith("optional") for name in formal.types)
         for formal in [*schema.inputs, *schema.outputs]
     ]
-    return has_body or (any(containers) and schema.name != "Identity")
+    on_strings = schema.name.startswith(("String", "Regex"))
+    return has_body or on_strings or (any(containers) and schema.name != "Identity")
 
 
 def cells(schema: Any, kernels: dict[str, set[str]]) -> str:
@@ -102,7 +103,10 @@ def generate(program: str) -> str:
     def listed(names: list[str]) -> str:
         return textwrap.fill(", ".join(sorted(names)) + ".", 100)
 
-    own = [op.removeprefix("ai.greenroom.") for op in supported if "." in op]
+    def domain(name: str) -> str:
+        ops = [op.removeprefix(name + ".") for op in supported if op.startswith(name)]
+        return f"## The domain `{name}`\n\n{listed(ops)}"
+
     parts = [
         "## By device",
         f"{len(rows)} of the {len(schemas)} ops in ONNX {onnx.__version__}'s default domain run.",
@@ -111,8 +115,8 @@ def generate(program: str) -> str:
         listed([op for op in supported if op not in schemas and "." not in op]),
         "## Not supported",
         listed([op for op in schemas if op not in supported]),
-        "## The domain `ai.greenroom`",
-        listed(own),
+        domain("ai.onnx.ml"),
+        domain("ai.greenroom"),
     ]
     return "\n" + "\n\n".join(parts) + "\n"
 

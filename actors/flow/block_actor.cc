@@ -96,9 +96,9 @@ Status BlockActor::Advance() {
       Store(statement.outputs, StageResults({}));
       choice_ = {};
     } else if (statement.kind == Statement::Kind::kValueOp) {
-      Result<FlowValue> result = RunValueOp(statement, std::move(arguments), flow().host);
-      if (!result.ok()) return result.status().In(statement.node.Describe());
-      if (statement.outputs[0].valid()) registers_[statement.outputs[0]] = *std::move(result);
+      Result<FlowValues> results = RunValueOp(statement, std::move(arguments), flow().host);
+      if (!results.ok()) return results.status().In(statement.node.Describe());
+      Store(statement.outputs, *std::move(results));
     } else {
       ControlActor*& actor = control_actors_[static_cast<size_t>(statement.kind)];
       if (actor == nullptr) actor = SpawnControlActor(flow(), statement.kind);

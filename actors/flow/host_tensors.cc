@@ -11,6 +11,7 @@ namespace greenroom {
 
 Result<Tensor> HostTensors::Allocate(const TensorType& type) const {
   GR_TRY(type.Check());
+  if (type.dtype == DType::kString) return Unsupported("it does not join tensors of strings");
   const Bytes size = type.bytes();
   if (size.empty()) return Tensor::Allocate(type);
   Block block;
@@ -24,6 +25,7 @@ Result<Tensor> HostTensors::Allocate(const TensorType& type) const {
 }
 
 Result<Tensor> HostTensors::Clone(const Tensor& tensor) const {
+  if (tensor.dtype() == DType::kString) return tensor.Clone();
   GR_ASSIGN(Tensor copy, Allocate(tensor.type()));
   CopyElements(copy, tensor);
   return copy;

@@ -17,6 +17,14 @@ Status CheckTensor(const InputSpec& spec, const Tensor& tensor) {
 }
 
 Result<FlowValue> Admitted(const InputSpec& spec, const RunValue& value) {
+  if (spec.key_dtype) {
+    const auto* const map = std::get_if<Sequence>(&value);
+    GR_REQUIRE(map != nullptr && map->size() == 2, "input {} must be a map's keys and values",
+               Quoted(spec.name));
+    GR_TRY(CheckTensor({spec.name, *spec.key_dtype, /*has_rank=*/false}, map->front()));
+    GR_TRY(CheckTensor({spec.name, spec.dtype, /*has_rank=*/false}, map->back()));
+    return std::make_shared<Sequence>(*map);
+  }
   if (const auto* const tensor = std::get_if<Tensor>(&value);
       tensor != nullptr && !spec.is_sequence) {
     GR_TRY(CheckTensor(spec, *tensor));

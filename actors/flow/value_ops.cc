@@ -141,11 +141,30 @@ class ValueOp {
   const HostTensors& host_;
 };
 
+Result<FlowValues> RunOnHost(const Node& node, const FlowValues& inputs) {
+  std::vector<RunValue> arguments(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto* const tensor = std::get_if<Tensor>(&inputs[i])) arguments[i] = *tensor;
+    if (const auto* const list = std::get_if<SharedSequence>(&inputs[i])) arguments[i] = **list;
+  }
+  GR_ASSIGN(std::vector<RunValue> outputs, node.def->on_host(node.attributes, arguments));
+  FlowValues results(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (auto* const tensor = std::get_if<Tensor>(&outputs[i])) results[i] = std::move(*tensor);
+    if (auto* const list = std::get_if<Sequence>(&outputs[i]))
+      results[i] = std::make_shared<Sequence>(std::move(*list));
+  }
+  return results;
+}
+
 }  // namespace
 
-Result<FlowValue> RunValueOp(const Statement& statement, FlowValues inputs,
-                             const HostTensors& host) {
-  return ValueOp(statement, std::move(inputs), host).Run();
+Result<FlowValues> RunValueOp(const Statement& statement, FlowValues inputs,
+                              const HostTensors& host) {
+  if (statement.node.def->on_host) return RunOnHost(statement.node, inputs);
+  FlowValues results(1);
+  GR_ASSIGN(results[0], ValueOp(statement, std::move(inputs), host).Run());
+  return results;
 }
 
 }  // namespace greenroom

@@ -7,7 +7,7 @@
 namespace greenroom {
 
 // Runs an op on sequences or optionals. None of them takes long enough to be worth a message.
-Result<FlowValue> RunValueOp(const Statement& statement, FlowValues inputs,
-                             const HostTensors& host);
+Result<FlowValues> RunValueOp(const Statement& statement, FlowValues inputs,
+                              const HostTensors& host);
 
 }  // namespace greenroom

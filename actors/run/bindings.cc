@@ -91,6 +91,8 @@ Status ConformInputs(const Program& program, std::vector<Tensor>& inputs) {
 Status CheckBuffersApart(const std::vector<Tensor>& buffers,
                          FunctionRef<std::string(size_t output)> name_of) {
   for (size_t i = 0; i < buffers.size(); ++i) {
+    if (buffers[i].dtype() == DType::kString)
+      return InvalidArgument("output {} holds strings, which go into no buffer", name_of(i));
     const Layout& layout = buffers[i].layout();
     for (size_t axis = 0; axis < layout.rank() && buffers[i].size() > 0; ++axis) {
       if (layout.dims[axis] > 1 && layout.strides[axis] == 0)

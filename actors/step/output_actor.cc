@@ -73,6 +73,10 @@ Status OutputActor::HandOver() {
   for (size_t i = 0; i < step_.program.outputs.size(); ++i) run.outputs.push_back(Take(i));
   if (!run.options.interop.outputs.empty()) run.outputs.clear();
   if (run.failed()) return {};
+  for (Tensor& output : run.outputs) {
+    if (output.dtype() != DType::kString) continue;
+    GR_ASSIGN(output, output.Clone());  // Its elements point into the inputs and the constants.
+  }
   if (!run.options.outputs.empty()) GR_TRY(Deliver());
   if (!run.options.on_step) return {};
   step_.workers.ShareBacklog();

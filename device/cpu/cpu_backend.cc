@@ -14,11 +14,13 @@
 #include "device/cpu/runtime/kernels.h"
 #include "device/cpu/signal/signal_kernels.h"
 #include "device/cpu/simd/vector_math.h"
+#include "device/cpu/tabular/tabular_kernels.h"
 #include "graph/kernel_ops/fused_ops.h"
 #include "graph/kernel_ops/image_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/signal_ops.h"
 #include "graph/kernel_ops/storage_types.h"
+#include "graph/kernel_ops/tabular_ops.h"
 #include "graph/kernel_ops/training_ops.h"
 #include "memory/pool/caching_pool.h"
 
@@ -101,6 +103,11 @@ class CpuDevice final : public Device {
       {kernel_op::kFourier, FourierKernel()},
       {kernel_op::kDeterminant, DeterminantKernel()},
       {kernel_op::kCountNgrams, CountNgramsKernel()},
+      {kernel_op::kLookup, LookupKernel()},
+      {kernel_op::kStringEqual, StringEqualKernel()},
+      {kernel_op::kParseNumber, ParseNumberKernel()},
+      {kernel_op::kTreeEnsemble, TreeEnsembleKernel()},
+      {kernel_op::kCoupleProbabilities, CoupleProbabilitiesKernel()},
       {kernel_op::kGather, GatherKernel()},
       {kernel_op::kGatherColumns, GatherColumnsKernel()},
       {kernel_op::kGatherElements, GatherElementsKernel()},

@@ -51,6 +51,8 @@ Status Compare(const Tensor& actual, const Tensor& expected, const Options& opti
     return Failed("it is {}, and {} was expected", actual.type().ToString(),
                   expected.type().ToString());
   }
+  if (actual.dtype() == DType::kString)
+    return CompareElements(actual.ToStrings(), expected.ToStrings(), std::equal_to());
   if (!IsFloat(actual.dtype()) && !IsStorageType(actual.dtype()))
     return CompareElements(actual.ToIntegers(), expected.ToIntegers(), std::equal_to());
   // ONNX's own test runner allows bfloat16 two units in the last place.

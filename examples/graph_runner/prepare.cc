@@ -157,6 +157,7 @@ Status RequireShapes(const Model& model, const CompileOptions& options, const Na
 // Integers are 0 or 1, which suits indices and masks alike.
 Result<Tensor> Noise(const TensorType& type, std::mt19937& random) {
   GR_ASSIGN(Tensor tensor, Tensor::Allocate(type));
+  if (type.dtype == DType::kString) return tensor;
   std::normal_distribution<float> normal;
   VisitElementType(type.dtype, [&]<class T>(T) {
     std::generate_n(tensor.data<T>(), tensor.size(), [&] {

@@ -113,7 +113,9 @@ std::string Preview(const Tensor& tensor) {
   constexpr std::int64_t kShown = 10;
   const Tensor first = tensor.View(Layout::Dense({std::min(tensor.size(), kShown)}));
   std::vector<std::string> parts;
-  if (IsFloat(tensor.dtype()) || IsStorageType(tensor.dtype())) {
+  if (tensor.dtype() == DType::kString) {
+    for (const std::string& text : first.ToStrings()) parts.push_back(Quoted(text));
+  } else if (IsFloat(tensor.dtype()) || IsStorageType(tensor.dtype())) {
     for (const double value : first.ToDoubles()) parts.push_back(Format("{:.4g}", value));
   } else {
     for (const std::int64_t value : first.ToIntegers()) {
@@ -206,7 +208,8 @@ std::string OutputPath(const Options& options, std::string_view file) {
 Status PrepareOutputFolder(const Session& session, const Options& options) {
   if (options.output_folder.empty()) return {};
   for (const auto& [name, type] : session.outputs()) {
-    if ((type.dtype == DType::kBFloat16 || IsStorageType(type.dtype)) &&
+    if ((type.dtype == DType::kBFloat16 || type.dtype == DType::kString ||
+         IsStorageType(type.dtype)) &&
         options.output_format == "npy") {
       return InvalidArgument("output {} is {}, which .npy cannot hold; give --output-format pb",
                              Quoted(name), NameOf(type.dtype));

@@ -87,6 +87,7 @@ Status CheckScan(Statement& statement) {
 }
 
 Status CheckValueOp(Statement& statement) {
+  if (statement.node.def->on_host) return SetOutputs(statement, statement.node.def->host_outputs);
   if (statement.node.def->max_inputs == OpDef::kMany) GR_TRY(RequireInputsFrom(statement, 0));
   GR_TRY(Default(statement.node, "axis", std::int64_t{0}));
   GR_TRY(Default(statement.node, "new_axis", std::int64_t{0}));

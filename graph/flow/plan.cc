@@ -147,7 +147,7 @@ Result<std::shared_ptr<const FlowBlock>> WithBodies(FlowBlock block, Folding& fo
 
 bool HasFlow(const Graph& model) {
   const auto holds_tensors = [](const std::optional<InputSpec>& spec) {
-    return spec && (spec->is_sequence || spec->is_optional);
+    return spec && (spec->is_sequence || spec->is_optional || spec->key_dtype);
   };
   return std::ranges::any_of(model.input_specs, holds_tensors) ||
          std::ranges::any_of(model.nodes, [](const Node& node) {

@@ -14,7 +14,7 @@ constexpr size_t kLongestHeader = 1 << 16;
 
 // Such as "f4"; empty for the types that NumPy lacks.
 std::string TypeCode(DType dtype) {
-  if (dtype == DType::kBFloat16 || IsStorageType(dtype)) return "";
+  if (dtype == DType::kBFloat16 || dtype == DType::kString || IsStorageType(dtype)) return "";
   return Format("{}{}", NameOf(dtype)[0], SizeOf(dtype));
 }
 

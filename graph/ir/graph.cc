@@ -1,5 +1,7 @@
 #include "graph/ir/graph.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "graph/ir/custom_op.h"
 #include "graph/kernel_ops/kernel_ops.h"
@@ -50,6 +52,19 @@ IdVector<ValueId, std::uint32_t> Graph::UseCounts() const {
   for (const Node& node : nodes) Node::ForEachDependency(node, [&](ValueId v) { ++uses[v]; });
   for (const Output& output : outputs) ++uses[output.value];
   return uses;
+}
+
+bool HasStrings(const Graph& graph) {
+  const auto is_strings = [](const auto& attribute) {
+    const auto* const tensor = std::get_if<Tensor>(&attribute.second);
+    return tensor != nullptr && tensor->dtype() == DType::kString;
+  };
+  return std::ranges::count(graph.input_specs, DType::kString, &InputSpec::dtype) > 0 ||
+         std::ranges::any_of(
+             graph.values, [](const Value& value) { return value.type.dtype == DType::kString; }) ||
+         std::ranges::any_of(graph.nodes, [&](const Node& node) {
+           return std::ranges::any_of(node.attributes, is_strings);
+         });
 }
 
 }  // namespace greenroom

@@ -71,6 +71,7 @@ struct Node {
   std::int64_t Int(std::string_view key) const { return Get<std::int64_t>(key); }
   float Float(std::string_view key) const { return Get<float>(key); }
   const Dims& Ints(std::string_view key) const { return Get<Dims>(key); }
+  const Tensor& Table(std::string_view key) const { return Get<Tensor>(key); }
 
   std::string OpLabel() const;   // Conv+Add+Relu
   std::string Describe() const;  // node "layer1.conv" (Conv+Add+Relu)
@@ -117,5 +118,8 @@ struct Graph {
   // How many data edges, control edges and graph outputs name each value.
   IdVector<ValueId, std::uint32_t> UseCounts() const;
 };
+
+// Among the values that have types, the inputs and the attributes.
+bool HasStrings(const Graph& graph);
 
 }  // namespace greenroom

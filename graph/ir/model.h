@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct InputSpec {
   // For these two, the fields above describe the tensors inside.
   bool is_sequence = false;
   bool is_optional = false;
+  // Set for a map, or a sequence of maps. `dtype` is then that of the values.
+  std::optional<DType> key_dtype;
 
   std::string ShapeToString() const;  // "[batch, 3, ?]"
 };

@@ -71,6 +71,7 @@ class OpContext {
   float Float(std::string_view name, float otherwise);
   std::string String(std::string_view name, std::string_view otherwise);
   Dims Ints(std::string_view name, Dims otherwise);
+  const Attribute* Read(std::string_view name);  // Null if it is absent.
   void Ignore(std::string_view name) { Read(name); }
   const Attributes& ReadAllAttributes();
 
@@ -85,7 +86,6 @@ class OpContext {
  private:
   OpContext(Emitter& emitter, const OpCall& call, int nesting)
       : emitter_(emitter), call_(call), nesting_(nesting) {}
-  const Attribute* Read(std::string_view name);
 
   Emitter& emitter_;
   const OpCall& call_;

@@ -20,7 +20,8 @@ const OpTable& Table() {
           SamplingOps,      SelectionOps, ReduceOps,   MatrixOps,     WindowOps,
           NormalizationOps, ScatterOps,   TrainingOps, CollectiveOps, EinsumOps,
           RecurrentOps,     SignalOps,    RandomOps,   PositionOps,   NgramOps,
-          AttentionOps,     StreamingOps}) {
+          AttentionOps,     StreamingOps, StringOps,   FeatureOps,    MapOps,
+          LinearModelOps,   TreeOps}) {
       for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
     }
     return table;

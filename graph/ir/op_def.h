@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "base/status.h"
+#include "graph/ir/attributes.h"
+#include "graph/tensor/run_value.h"
 
 namespace greenroom {
 
@@ -46,9 +48,14 @@ struct OpDef {
     kPure,
     kOpaque,   // Equal inputs may give different outputs, so it is never folded.
     kOrdered,  // Opaque, and it has effects that must keep the graph's order.
-    kFlow,     // Control flow, sequences and optionals: actors run it, between programs.
+    kFlow,  // Control flow, and ops on other values than tensors: actors run it, between programs.
   };
   Kind kind = Kind::kPure;
+  // For an op of the last kind that works on strings or maps. `inputs` are as many as it takes.
+  std::function<Result<std::vector<RunValue>>(const Attributes&,
+                                              const std::vector<RunValue>& inputs)>
+      on_host;
+  size_t host_outputs = 1;
 
   bool IsStatic(size_t input) const {
     return input >= first_static_input && input < end_static_input && input != run_time_input;

@@ -18,6 +18,8 @@ Status CheckDeclarations(const Graph& graph) {
   std::unordered_set<std::string_view> names;
   for (const Value& value : graph.values) {
     if (value.data) GR_TRY(value.type.Check().In(Quoted(value.name)));
+    if (value.kind == ValueKind::kVariable && value.type.dtype == DType::kString)
+      return Unsupported("the variable {} holds strings", Quoted(value.name));
     const bool named = value.kind == ValueKind::kInput || value.kind == ValueKind::kVariable;
     if (named && !names.insert(value.name).second) {
       return InvalidArgument("two inputs or variables are called {}", Quoted(value.name));

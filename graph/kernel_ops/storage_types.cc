@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/tabular_ops.h"
 #include "graph/tensor/element.h"
 
 namespace greenroom {
@@ -72,11 +73,20 @@ int EncodePower(double value, Encoding encoding) {
   return held == code || encoding.saturate ? held : kPowerNaN;
 }
 
-bool OnlyMovesOrConverts(const Node& node) {
+bool OnlyMoves(const Node& node) {
   return IsView(node) || node.op == kernel_op::kCopy || node.op == kernel_op::kConcat ||
          node.op == kernel_op::kGather || node.op == kernel_op::kGatherElements ||
-         node.op == kernel_op::kGatherNd || node.op == kernel_op::kDecode ||
-         node.op == kernel_op::kEncode || node.op == kernel_op::kBitCast;
+         node.op == kernel_op::kGatherNd;
+}
+
+bool Converts(const Node& node) {
+  return node.op == kernel_op::kDecode || node.op == kernel_op::kEncode ||
+         node.op == kernel_op::kBitCast;
+}
+
+bool ReadsStrings(const Node& node) {
+  return node.op == kernel_op::kLookup || node.op == kernel_op::kStringEqual ||
+         node.op == kernel_op::kParseNumber;
 }
 
 }  // namespace
@@ -111,7 +121,9 @@ std::uint8_t Encode(double value, DType dtype, Encoding encoding) {
 Status CheckStorageTypes(const Graph& graph, const Node& node,
                          std::span<const TensorType> outputs) {
   const auto check = [&](DType dtype) {
-    if (!IsStorageType(dtype) || OnlyMovesOrConverts(node)) return Status();
+    if (dtype == DType::kString && !OnlyMoves(node) && !ReadsStrings(node))
+      return Unsupported("it does not take strings");
+    if (!IsStorageType(dtype) || OnlyMoves(node) || Converts(node)) return Status();
     return Unsupported("it does not compute in {}; cast to or from a wider type", NameOf(dtype));
   };
   for (const ValueId input : node.inputs) {

@@ -43,8 +43,8 @@ double Decode(std::uint8_t code, DType dtype);
 // As ONNX's Cast. Towards an integer it truncates and wraps, and NaN is 0 in a type that has none.
 std::uint8_t Encode(double value, DType dtype, Encoding encoding = {});
 
-// Refuses a kernel op that would take the codes of a storage type for numbers. Every node that is
-// emitted passes this check, so kernels need none of their own.
+// Refuses a kernel op that would take strings, or the codes of a storage type, for numbers. Every
+// node that is emitted passes this check, so kernels need none of their own.
 Status CheckStorageTypes(const Graph& graph, const Node& node, std::span<const TensorType> outputs);
 
 // The size of a constant, with quantised elements counted as the float32 that they stand for.

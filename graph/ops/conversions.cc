@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/tabular_ops.h"
 
 namespace greenroom {
 namespace {
@@ -53,6 +55,10 @@ Result<DType> ElementType(std::int64_t number) {
 
 ValueId Converted(Emitter& emit, ValueId x, DType to, Encoding encoding) {
   if (emit.dtype(x) == to) return x;
+  if (emit.dtype(x) == DType::kString) {
+    const DType parsed = IsInteger(to) ? ComputeTypeFor(to) : DType::kFloat64;
+    x = emit.Kernel(kernel_op::kParseNumber, {x}, {}, {parsed, emit.dims(x)});
+  }
   x = Decoded(emit, x);
   if (!IsStorageType(to)) return emit.Cast(x, to);
   // An integer wraps by its low bits, which a float would lose.

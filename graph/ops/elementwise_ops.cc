@@ -5,6 +5,7 @@
 
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/tabular_ops.h"
 #include "graph/ops/families.h"
 
 namespace greenroom {
@@ -107,9 +108,38 @@ Status Clip(OpContext& op) {
   return op.Return(bounds[1].valid() ? op.Op("Min", {raised, bounds[1]}) : raised);
 }
 
+// The inputs, each expanded to the shape that they broadcast to.
+std::vector<ValueId> Broadcast(OpContext& op) {
+  std::vector<ValueId> inputs = op.inputs();
+  for (ValueId& input : inputs) {
+    for (const ValueId other : op.inputs())
+      input = op.Op("Expand", {input, op.Op("Shape", {other})});
+  }
+  return inputs;
+}
+
+Status Equal(OpContext& op) {
+  if (op.dtype(0) != DType::kString)
+    return Apply(op, {Opcode::kEqual}, Takes::kAnything, /*compares=*/true);
+  GR_TRY(op.RequireSameType());
+  const std::vector<ValueId> sides = Broadcast(op);
+  return op.Return(op.emit().Kernel(kernel_op::kStringEqual, sides, {},
+                                    {DType::kBool, op.emit().dims(sides[0])}));
+}
+
+Status ChooseStrings(OpContext& op) {
+  std::vector<ValueId> rows = Broadcast(op);
+  const ValueId first_axis = op.emit().Constant(Tensor::From({1}, Dims{0}));
+  for (ValueId& row : rows) row = op.Op("Unsqueeze", {row, first_axis});
+  const ValueId both = op.Op("Concat", {rows[2], rows[1]}, {{"axis", 0}});
+  const ValueId chosen = op.Op("GatherElements", {both, op.emit().Cast(rows[0], DType::kInt64)});
+  return op.Return(op.Op("Squeeze", {chosen, first_axis}));
+}
+
 Status Where(OpContext& op) {
   GR_REQUIRE(op.dtype(0) == DType::kBool, "the condition is {}, not bool", NameOf(op.dtype(0)));
   GR_TRY(op.RequireSameType(1));
+  if (op.dtype(1) == DType::kString) return ChooseStrings(op);
   return op.Return(op.emit().Elementwise({Opcode::kWhere}, op.inputs(), op.dtype(1)));
 }
 
@@ -189,7 +219,7 @@ Status Assign(OpContext& op) {
 std::vector<OpDef> ElementwiseOps() {
   using enum Opcode;
   std::vector<OpDef> defs = {
-      Plain(kEqual, Takes::kAnything, /*compares=*/true),
+      {"Equal", 2, 2, Equal},
       Plain(kIsNaN, Takes::kFloats, /*compares=*/true),
       Variadic("Max", kMax),
       Variadic("Min", kMin),

@@ -12,6 +12,9 @@ namespace greenroom {
 // The name of an op in the domain ai.greenroom.
 inline std::string OwnOpName(std::string_view name) { return "ai.greenroom." + std::string(name); }
 
+// And in ai.onnx.ml.
+inline std::string MlOpName(std::string_view name) { return "ai.onnx.ml." + std::string(name); }
+
 std::vector<OpDef> ElementwiseOps();
 std::vector<OpDef> CastOps();
 std::vector<OpDef> QuantizeOps();
@@ -39,5 +42,10 @@ std::vector<OpDef> ScatterOps();
 std::vector<OpDef> TrainingOps();
 std::vector<OpDef> CollectiveOps();
 std::vector<OpDef> FlowOps();
+std::vector<OpDef> StringOps();
+std::vector<OpDef> FeatureOps();
+std::vector<OpDef> MapOps();
+std::vector<OpDef> LinearModelOps();
+std::vector<OpDef> TreeOps();
 
 }  // namespace greenroom

@@ -26,7 +26,10 @@ Status Constant(OpContext& op) {
   if (auto value = op.Find<Floats>("value_floats")) return ReturnList(op, *value);
   if (auto value = op.Find<std::int64_t>("value_int")) return ReturnList(op, Dims{*value}, true);
   if (auto value = op.Find<Dims>("value_ints")) return ReturnList(op, *value);
-  return Unsupported("only numeric values are supported");
+  if (auto value = op.Find<Tensor>("value_strings")) return op.Return(op.emit().Constant(*value));
+  if (auto value = op.Find<std::string>("value_string"))
+    return op.Return(op.emit().Constant(Tensor::FromStrings({}, {*value})));
+  return InvalidArgument("it has no value");
 }
 
 Status ConstantOfShape(OpContext& op) {

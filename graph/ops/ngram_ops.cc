@@ -1,15 +1,27 @@
-// TfIdfVectorizer, for tokens that are integers.
+// TfIdfVectorizer.
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/signal_ops.h"
 #include "graph/ops/families.h"
+#include "graph/ops/lookup.h"
 
 namespace greenroom {
 namespace {
+
+// A string's number is its last position in the pool.
+Dims NumberedStrings(const Tensor& pool) {
+  const std::vector<std::string> words = pool.ToStrings();
+  std::map<std::string_view, std::int64_t> last;
+  for (std::int64_t i = 0; i < std::ssize(words); ++i) last[words[i]] = i;
+  Dims numbers;
+  for (const std::string& word : words) numbers.push_back(last[word]);
+  return numbers;
+}
 
 // The kernel's attributes: those n-grams of the pool whose size counts.
 Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns, const std::string& mode) {
@@ -18,7 +30,8 @@ Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns, const std::s
   const std::int64_t skips = op.Int("max_skip_count", 0);
   GR_REQUIRE(shortest >= 1 && shortest <= longest && skips >= 0,
              "n-grams cannot have {} to {} items and skip up to {}", shortest, longest, skips);
-  const Dims pool = op.Ints("pool_int64s", {});
+  const std::optional<Tensor> words = op.Find<Tensor>("pool_strings");
+  const Dims pool = words ? NumberedStrings(*words) : op.Ints("pool_int64s", {});
   const Dims starts = Concatenated(op.Ints("ngram_counts", {}), {std::ssize(pool)});
   GR_REQUIRE(starts[0] >= 0 && std::ranges::is_sorted(starts),
              "ngram_counts must ascend within the pool's {} items", pool.size());
@@ -51,10 +64,11 @@ Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns, const std::s
 }
 
 Status TfIdfVectorizer(OpContext& op) {
-  if (op.Find<std::string>("pool_strings")) return Unsupported("strings are not supported");
+  const std::optional<Tensor> words = op.Find<Tensor>("pool_strings");
+  const ValueId tokens = words ? PositionsIn(op, *words, op.in(0)) : op.in(0);
   const Dims dims = op.dims(0);
-  GR_REQUIRE(IsInteger(op.dtype(0)) && (dims.size() == 1 || dims.size() == 2),
-             "the input is {}, not a row or a matrix of integers", op.type(0).ToString());
+  GR_REQUIRE(IsInteger(op.emit().dtype(tokens)) && (dims.size() == 1 || dims.size() == 2),
+             "the input is {}, not a row or a matrix of tokens", op.type(0).ToString());
   const std::string mode = op.String("mode", "");
   GR_REQUIRE(mode == "TF" || mode == "IDF" || mode == "TFIDF", "mode is {}", Quoted(mode));
   const Dims columns = op.Ints("ngram_indexes", {});
@@ -66,8 +80,7 @@ Status TfIdfVectorizer(OpContext& op) {
   Emitter& emit = op.emit();
   const std::int64_t width = std::ranges::max(columns) + 1;
   const TensorType type{DType::kFloat32, {dims.size() == 2 ? dims[0] : 1, width}};
-  const ValueId rows =
-      emit.Reshape(emit.Cast(op.in(0), DType::kInt64), {type.dims[0], dims.back()});
+  const ValueId rows = emit.Reshape(emit.Cast(tokens, DType::kInt64), {type.dims[0], dims.back()});
   const ValueId y = dims.back() == 0
                         ? emit.Fill(0, type)
                         : emit.Kernel(kernel_op::kCountNgrams, {rows}, std::move(attributes), type);

@@ -10,7 +10,7 @@ struct Traits {
   size_t size = 0;
 };
 
-// Indexed by ONNX's number; the gaps are strings and complex numbers.
+// Indexed by ONNX's number; the gaps are complex numbers.
 constexpr std::array<Traits, 27> kTraits = {{
     {},
     {"float32", 4},
@@ -20,7 +20,7 @@ constexpr std::array<Traits, 27> kTraits = {{
     {"int16", 2},
     {"int32", 4},
     {"int64", 8},
-    {},
+    {"string", sizeof(void*)},
     {"bool", 1},
     {"float16", 2},
     {"float64", 8},
@@ -46,6 +46,7 @@ constexpr std::array<Traits, 27> kTraits = {{
 std::optional<DType> DTypeFromOnnx(std::int64_t number) {
   const auto index = static_cast<size_t>(number);
   if (index >= kTraits.size() || kTraits[index].size == 0) return std::nullopt;
+  if (static_cast<DType>(number) == DType::kString) return std::nullopt;
   return static_cast<DType>(number);
 }
 

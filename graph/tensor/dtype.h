@@ -17,6 +17,7 @@ enum class DType : std::uint8_t {
   kInt16 = 5,
   kInt32 = 6,
   kInt64 = 7,
+  kString = 8,  // See Tensor::FromStrings. Kernels move and compare them, and nothing else.
   kBool = 9,
   kFloat16 = 10,
   kFloat64 = 11,
@@ -36,6 +37,7 @@ enum class DType : std::uint8_t {
   kInt2 = 26,
 };
 
+// Only the types of numbers.
 std::optional<DType> DTypeFromOnnx(std::int64_t number);
 size_t SizeOf(DType dtype);
 std::string_view NameOf(DType dtype);  // As NumPy spells it.
@@ -46,7 +48,8 @@ inline bool IsStorageType(DType dtype) { return dtype > DType::kBFloat16; }
 bool IsFloat(DType dtype);
 bool IsUnsigned(DType dtype);
 inline bool IsInteger(DType dtype) {
-  return !IsFloat(dtype) && dtype != DType::kBool && !IsStorageType(dtype);
+  return !IsFloat(dtype) && dtype != DType::kBool && dtype != DType::kString &&
+         !IsStorageType(dtype);
 }
 
 template <class T>

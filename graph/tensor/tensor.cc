@@ -40,6 +40,8 @@ std::vector<To> Converted(const Tensor& tensor) {
 
 Result<Tensor> Tensor::Allocate(const TensorType& type) {
   GR_TRY(type.Check());
+  if (type.dtype == DType::kString)
+    return FromStrings(type.dims, std::vector<std::string>(ElementCount(type.dims)));
   constexpr Bytes kAlignment(64);
   const Bytes size = std::max(type.bytes(), kAlignment).RoundedUpTo(kAlignment);
   void* const memory = std::aligned_alloc(kAlignment.count(), size.count());
@@ -51,6 +53,7 @@ Result<Tensor> Tensor::Allocate(const TensorType& type) {
 
 Result<Tensor> Tensor::FromBytes(const TensorType& type, std::span<const std::byte> bytes) {
   GR_TRY(type.Check());
+  if (type.dtype == DType::kString) return InvalidArgument("strings cannot be given as bytes");
   if (Bytes(bytes.size()) != type.bytes()) {
     return InvalidArgument("{} has {} bytes, and {} were given", type.ToString(),
                            type.bytes().count(), bytes.size());
@@ -60,7 +63,26 @@ Result<Tensor> Tensor::FromBytes(const TensorType& type, std::span<const std::by
   return tensor;
 }
 
+Result<Tensor> Tensor::FromStrings(const Dims& dims, std::vector<std::string> values) {
+  const TensorType type{DType::kString, dims};
+  GR_TRY(type.Check());
+  if (std::ssize(values) != ElementCount(dims)) {
+    return InvalidArgument("{} has {} elements, and {} were given", type.ToString(),
+                           ElementCount(dims), values.size());
+  }
+  struct Strings {
+    std::vector<std::string> values;
+    std::vector<const std::string*> elements;
+  };
+  const auto owner = std::make_shared<Strings>(std::move(values));
+  owner->elements.reserve(owner->values.size());
+  for (const std::string& value : owner->values) owner->elements.push_back(&value);
+  return Tensor(DType::kString, Layout::Dense(dims),
+                {owner, static_cast<void*>(owner->elements.data())});
+}
+
 Tensor Tensor::Scalar(double value, DType dtype) {
+  if (dtype == DType::kString) return *FromStrings({}, {""});
   if (IsStorageType(dtype)) value = Encode(value, dtype);
   return VisitElementType(dtype, [&]<class T>(T) {
     return Tensor(dtype, Layout(), std::make_shared<T>(Convert<T>(value)));
@@ -68,6 +90,7 @@ Tensor Tensor::Scalar(double value, DType dtype) {
 }
 
 Result<Tensor> Tensor::Clone() const {
+  if (dtype_ == DType::kString) return FromStrings(dims(), ToStrings());
   GR_ASSIGN(Tensor copy, Allocate(type()));
   StridedCopy(layout_, copy.layout_, SizeOf(dtype_)).Run(storage_.get(), copy.data());
   return copy;
@@ -82,5 +105,13 @@ Result<Tensor> Tensor::Dense() const { return IsDense() ? *this : Clone(); }
 
 std::vector<double> Tensor::ToDoubles() const { return Converted<double>(*this); }
 std::vector<std::int64_t> Tensor::ToIntegers() const { return Converted<std::int64_t>(*this); }
+
+std::vector<std::string> Tensor::ToStrings() const {
+  std::vector<std::string> strings;
+  const Layout layout = FromFirstElement(layout_);
+  for (std::int64_t i = 0; dtype_ == DType::kString && i < size(); ++i)
+    strings.push_back(*data<const std::string*>()[layout.PositionOf(i)]);
+  return strings;
+}
 
 }  // namespace greenroom

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/status.h"
@@ -31,6 +32,8 @@ class Tensor {
     return FromBytes({DTypeOf<T>(), dims}, std::as_bytes(std::span(values)));
   }
   static Result<Tensor> FromBytes(const TensorType& type, std::span<const std::byte> bytes);
+  // Each element is a `const std::string*`, into strings that the tensor owns.
+  static Result<Tensor> FromStrings(const Dims& dims, std::vector<std::string> values);
   static Tensor Scalar(double value, DType dtype = DType::kFloat32);
 
   DType dtype() const { return dtype_; }
@@ -50,7 +53,7 @@ class Tensor {
   // The same storage through `layout`, which is derived from layout().
   Tensor View(Layout layout) const { return {dtype_, std::move(layout), storage_}; }
 
-  // A dense copy.
+  // A dense copy, with strings of its own if it has any.
   Result<Tensor> Clone() const;
   // This tensor if it is dense and aligned for its type, and otherwise a copy that is.
   Result<Tensor> Dense() const;
@@ -59,6 +62,7 @@ class Tensor {
   // The elements in row-major order, converted.
   std::vector<double> ToDoubles() const;
   std::vector<std::int64_t> ToIntegers() const;
+  std::vector<std::string> ToStrings() const;  // Empty unless it is a tensor of strings.
 
  private:
   DType dtype_ = DType::kFloat32;

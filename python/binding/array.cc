@@ -40,7 +40,8 @@ constexpr Spelling kSpellings[] = {
     {DType::kInt4, kDLOpaqueHandle, nullptr},
     {DType::kUint4, kDLOpaqueHandle, nullptr},
     {DType::kInt2, kDLOpaqueHandle, nullptr},
-    {DType::kUint2, kDLOpaqueHandle, nullptr}};
+    {DType::kUint2, kDLOpaqueHandle, nullptr},
+    {DType::kString, kDLOpaqueHandle, nullptr}};
 
 const Spelling& SpellingOf(DType dtype) {
   return *std::ranges::find(kSpellings, dtype, &Spelling::dtype);
@@ -113,6 +114,7 @@ Result<Array> FromBuffer(nb::handle source) {
     PyErr_Clear();
     const nb::str name(nb::getattr(source, "dtype", nb::none()));
     GR_ASSIGN(dtype, FromName(name.c_str()));
+    if (dtype == DType::kString) return Unsupported("strings must be in a NumPy array");
     const nb::object bits = source.attr("view")(Format("u{}", SizeOf(dtype)).c_str());
     if (PyObject_GetBuffer(bits.ptr(), buffer.get(), PyBUF_RECORDS_RO) < 0)
       throw nb::python_error();

@@ -56,7 +56,7 @@ Result<Attribute> ToAttribute(nb::handle value) {
 // Whether no port can be a sequence or an optional. An output may have no declared type.
 bool HasOnlyTensors(const Graph& graph) {
   const auto is_tensor = [](const InputSpec& spec) {
-    return !spec.is_sequence && !spec.is_optional;
+    return !spec.is_sequence && !spec.is_optional && !spec.key_dtype;
   };
   const bool flows = HasFlow(graph);
   return std::ranges::all_of(graph.input_specs, is_tensor) &&
@@ -200,6 +200,10 @@ void BindGraphs(nb::module_& module) {
       .def_ro("decides_shapes", &InputSpec::decides_shapes)
       .def_ro("is_sequence", &InputSpec::is_sequence)
       .def_ro("is_optional", &InputSpec::is_optional)
+      .def_prop_ro("key_dtype",
+                   [](const InputSpec& self) {
+                     return self.key_dtype ? nb::cast(NameOf(*self.key_dtype)) : nb::none();
+                   })
       .def("__repr__", [](const InputSpec& self) {
         return Format("<{}: {}{}>", Quoted(self.name), NameOf(self.dtype), self.ShapeToString());
       });
@@ -209,6 +213,13 @@ void BindGraphs(nb::module_& module) {
                    [](const BoundModel& self) { return self.model.defaulted_inputs(); })
       .def_prop_ro("has_only_tensors",
                    [](const BoundModel& self) { return HasOnlyTensors(self.model.graph()); })
+      .def_prop_ro("gives_maps",
+                   [](const BoundModel& self) {
+                     std::vector<bool> maps;
+                     for (const auto& spec : self.model.graph().output_specs)
+                       maps.push_back(spec && spec->key_dtype);
+                     return maps;
+                   })
       .def_prop_ro("output_names",
                    [](const BoundModel& self) { return self.model.output_names(); });
   BindBuilder(module);

@@ -1,7 +1,9 @@
 // Lends an Array to Python, through DLPack and the buffer protocol.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/errors.h"
 #include "python/binding/array.h"
@@ -112,6 +114,10 @@ nb::object ToNumpy(nb::pointer_and_handle<Array> self, nb::handle asarray) {
     Raise(InvalidArgument("NumPy cannot view a tensor on {}", MemoryName(array.device)));
   const DType dtype = array.tensor.dtype();
   if (BufferFormat(dtype) != nullptr) return asarray(self.h);
+  if (dtype == DType::kString) {
+    return asarray(array.tensor.ToStrings(), "dtype"_a = "O")
+        .attr("reshape")(ToTuple(array.tensor.dims()));
+  }
   Layout layout = array.tensor.layout();
   layout.offset = 0;
   Array bits{.tensor = {SizeOf(dtype) == 2 ? DType::kUint16 : DType::kUint8, std::move(layout),
@@ -136,6 +142,14 @@ void BindTensor(nb::module_& module) {
           "__init__",
           [](Array* self, nb::handle source) { new (self) Array(Check(Import(source))); },
           "source"_a.none())
+      .def_static("from_strings",
+                  [](const Dims& shape, const std::vector<nb::bytes>& encoded) {
+                    std::vector<std::string> strings;
+                    strings.reserve(encoded.size());
+                    for (const nb::bytes& text : encoded)
+                      strings.emplace_back(text.c_str(), text.size());
+                    return Array{Check(Tensor::FromStrings(shape, std::move(strings)))};
+                  })
       .def_prop_ro("dtype", [](const Array& self) { return NameOf(self.tensor.dtype()); })
       .def_prop_ro("shape", [](const Array& self) { return ToTuple(self.tensor.dims()); })
       .def_prop_ro("strides",

@@ -7,10 +7,9 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, Self, TypeAlias
 
-import numpy as np
 import numpy.typing as npt
 
-from greenroom import _core
+from greenroom import _core, _values
 
 Tensors: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
@@ -106,38 +105,6 @@ def _in_order(tensors: Tensors, names: list[str], kind: str) -> list[Any]:
     raise _core.InvalidArgumentError(f"the model's {kind} are {names}, and {problem}")
 
 
-def _from_numbers(numbers: Any, spec: _core.InputSpec) -> npt.NDArray[Any]:
-    try:
-        array = np.asarray(numbers)
-        # The kind is checked apart from the range, so that 3 is a uint8 and 0.5 is not.
-        if array.size and array.dtype.kind not in ("biuf" if "float" in spec.dtype else "biu"):
-            raise ValueError(f"it holds {array.dtype}")
-        return np.array(numbers, dtype=spec.dtype)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise _core.InvalidArgumentError(
-            f'input "{spec.name}" cannot become {spec.dtype}: {error}'
-        ) from None
-
-
-def _as_tensor(value: Any, spec: _core.InputSpec) -> Any:
-    if type(value) in (int, float, bool, list, tuple):
-        return _from_numbers(value, spec)
-    # A PyTorch view may have a pending negation, which DLPack drops.
-    return value.resolve_neg() if hasattr(value, "resolve_neg") else value
-
-
-def _as_value(value: Any, spec: _core.InputSpec) -> Any:
-    if spec.is_sequence and isinstance(value, list | tuple):
-        return [_as_tensor(item, spec) for item in value]
-    return _as_tensor(value, spec)
-
-
-def _to_numpy(value: _core.Tensor | list[_core.Tensor] | None) -> Any:
-    if isinstance(value, list):
-        return [tensor.numpy() for tensor in value]
-    return None if value is None else value.numpy()
-
-
 class Session:
     """A model, compiled for one device, with its own threads and memory pool. Thread-safe.
 
@@ -203,6 +170,7 @@ class Session:
         self._output_names = loaded.output_names
         self._optional = {spec.name: None for spec in self._specs if spec.is_optional}
         self._has_only_tensors = loaded.has_only_tensors
+        self._gives_maps = loaded.gives_maps
         options: dict[str, Any] = {
             "device": device,
             "dims": dict(dims or {}),
@@ -245,8 +213,9 @@ class Session:
         Args:
             inputs: by name or in order. NumPy arrays and DLPack tensors are read in place, and must
                 not change during the run. Numbers and lists of them take the input's type. A
-                sequence is a list, and an empty optional is None; so are such outputs. An input
-                that the model has an initializer for may be given by name, or left out.
+                sequence is a list, a map is a dict, and an empty optional is None; so are such
+                outputs. Strings are `str`, in arrays of objects. An input that the model has an
+                initializer for may be given by name, or left out.
             outputs: arrays or tensors to write into. They are then what is returned.
             timeout: seconds until `DeadlineExceededError`. Compiling the model's first stage
                 does not count.
@@ -260,9 +229,10 @@ class Session:
         if overrides and isinstance(inputs, Mapping) and not overrides.names.isdisjoint(inputs):
             session, specs = overrides.graph(session, overrides.names.intersection(inputs))
             names = [spec.name for spec in specs]
-        arguments = list(map(_as_value, _in_order(inputs, names, "inputs"), specs))
+        arguments = list(map(_values.from_python, _in_order(inputs, names, "inputs"), specs))
         if outputs is None and not self._has_only_tensors:
-            return [_to_numpy(value) for value in session.run_values(arguments, timeout=timeout)]
+            results = session.run_values(arguments, timeout=timeout)
+            return list(map(_values.to_python, results, self._gives_maps))
         if outputs is None:
             return [x.numpy() for x in session.run(arguments, None, stream=stream, timeout=timeout)]
         buffers = _in_order(outputs, self._output_names, "outputs")

@@ -58,6 +58,10 @@ Result<std::vector<Tensor>> Evaluate(Device& host, Stream& stream, const Graph& 
     std::memset(targets[i], 0, request.output(i).bytes().count());
   GR_TRY(built.kernel->Launch({stream, inputs, targets, workspace.data()}));
   if (!stream.synchronous()) GR_TRY(Synchronize(stream));
+  for (Tensor& output : outputs) {
+    if (output.dtype() != DType::kString) continue;
+    GR_ASSIGN(output, output.Clone());  // Its elements point into the inputs.
+  }
   return outputs;
 }
 

@@ -116,6 +116,7 @@ const Tensor* VerbatimSource(const Buffer& buffer) {
 
 Buffer WithSource(Buffer buffer, const Tensor& data, std::string_view target) {
   buffer.source = data.storage();
+  if (data.dtype() == DType::kString) buffer.strings = data.storage();
   buffer.form = Format("{} {} {} {}", data.type().ToString(), ToString(data.layout().strides),
                        data.layout().offset, target);
   return buffer;

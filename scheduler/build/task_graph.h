@@ -38,8 +38,9 @@ struct Buffer {
   std::string form;
   // Or where it already is, if another graph of the session put it on the device.
   std::shared_ptr<std::byte> resident;
-  bool donated = false;   // An input that may be overwritten.
-  bool streamed = false;  // A constant or a variable that lives in the swap store.
+  std::shared_ptr<void> strings;  // What the elements of a constant point to.
+  bool donated = false;           // An input that may be overwritten.
+  bool streamed = false;          // A constant or a variable that lives in the swap store.
   Origin origin = Origin::kComputed;
 
   // A group is made of parts that lie at fixed offsets in it. Touching it touches them all.

@@ -69,6 +69,7 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
     Buffer& buffer = graph.buffers[id];
     if (buffer.device != device) continue;
     if (buffer.resident != nullptr) lease.Hold(buffer.resident);
+    if (buffer.strings != nullptr) lease.Hold(std::static_pointer_cast<std::byte>(buffer.strings));
     const auto& [slot, offset] = plan.addresses[id];
     if (blocks[slot] == nullptr) continue;
     buffer.resident = {blocks[slot], blocks[slot].get() + offset};

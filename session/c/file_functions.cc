@@ -29,6 +29,21 @@ GrStatus* GrModelLoadMapped(const char* path, const GrCustomOp* custom_ops, GrMo
   return Load(path, custom_ops, {.map_weights = true}, model);
 }
 
+GrStatus* GrModelLoadWithInputs(const char* path, const GrCustomOp* custom_ops,
+                                const char* const* inputs, size_t count, GrModel** model) {
+  LoadOptions options;
+  GrStatus* const refusal = Call([&]() -> Status {
+    GR_CLEAR(model);
+    if (count > 0) GR_NOT_NULL(inputs);
+    for (const char* const input : std::span(inputs, count)) {
+      GR_NOT_NULL(input);
+      options.given_inputs.insert(input);
+    }
+    return {};
+  });
+  return refusal != nullptr ? refusal : Load(path, custom_ops, options, model);
+}
+
 GrStatus* GrModelSave(const GrModel* model, const char* path) {
   return Call([&]() -> Status {
     GR_NOT_NULL(model);

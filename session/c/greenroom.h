@@ -180,6 +180,10 @@ GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** 
 /* As GrModelLoad, but it maps large weights from their file, which must not change while the model
  * or a session of it lives: shortening it raises SIGBUS. Since revision 2. */
 GrStatus* GrModelLoadMapped(const char* path, const GrCustomOp* custom_ops, GrModel** model);
+/* As GrModelLoad. An input that has an initializer is a constant, unless it is among the `count`
+ * names of `inputs`. Since revision 3. */
+GrStatus* GrModelLoadWithInputs(const char* path, const GrCustomOp* custom_ops,
+                                const char* const* inputs, size_t count, GrModel** model);
 GrStatus* GrModelSave(const GrModel* model, const char* path);
 void GrModelFree(GrModel* model);
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "session/c/boundary.h"
 
 struct GrRun {
@@ -94,6 +96,8 @@ Status Give(Result<std::vector<Tensor>> tensors, std::span<DLManagedTensorVersio
   GR_TRY(tensors.status());
   std::vector<Exported> exported;
   exported.reserve(results.size());
+  if (std::ranges::count(*tensors, DType::kString, &Tensor::dtype) > 0)
+    return Unsupported("an output holds strings, which DLPack cannot");
   for (size_t i = 0; i < results.size(); ++i) exported.push_back(Export(std::move((*tensors)[i])));
   for (size_t i = 0; i < results.size(); ++i) results[i] = exported[i].release();
   return {};

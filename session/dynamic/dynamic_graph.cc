@@ -32,7 +32,7 @@ Result<std::vector<InputSpec>> OpenInputs(const Model& model, const CompileOptio
 }
 
 bool HasFixedShape(const InputSpec& spec) {
-  return spec.has_rank && !spec.is_sequence && !spec.is_optional &&
+  return spec.has_rank && !spec.is_sequence && !spec.is_optional && !spec.key_dtype &&
          std::ranges::count(spec.dims, InputSpec::kUnknown) == 0;
 }
 

@@ -82,6 +82,11 @@ int main(void) {
   EXPECT(CodeOf(GrModelLoadMapped("missing.onnx", NULL, &model)) == GR_INVALID_ARGUMENT && !model);
   Check(GrModelLoadMapped("doubler.onnx", NULL, &model));
   GrModelFree(model);
+  const char* const given[] = {"absent", NULL};
+  EXPECT(CodeOf(GrModelLoadWithInputs("doubler.onnx", NULL, given, 2, &model)) ==
+         GR_INVALID_ARGUMENT);
+  Check(GrModelLoadWithInputs("doubler.onnx", NULL, given, 1, &model));
+  GrModelFree(model);
   Check(GrModelLoad("doubler.onnx", NULL, &model));
 
   GrSession* session;

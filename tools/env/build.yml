@@ -11,6 +11,8 @@ dependencies:
   - libhwy=1.4
   # Later versions no longer ship the operator test cases.
   - onnx=1.21
+  - re2
+  - libre2-11
   - spdlog=1.17
   - catch2=3.16
   - cli11=2

@@ -52,11 +52,16 @@ Result<InputSpec> ImportPort(const onnx::ValueInfoProto& proto) {
   if (spec.is_optional) type = &type->optional_type().elem_type();
   spec.is_sequence = type->has_sequence_type();
   if (spec.is_sequence) type = &type->sequence_type().elem_type();
+  if (type->has_map_type()) {
+    GR_ASSIGN(spec.key_dtype, ImportDType(type->map_type().key_type()));
+    type = &type->map_type().value_type();
+  }
   if (!type->has_tensor_type())
-    return Unsupported("only tensors, sequences of tensors and optionals of both are supported");
+    return Unsupported("only tensors, maps, and sequences and optionals of them are supported");
   const auto& tensor = type->tensor_type();
-  spec.has_rank = tensor.has_shape();
+  spec.has_rank = tensor.has_shape() && !spec.key_dtype;
   GR_ASSIGN(spec.dtype, ImportDType(tensor.elem_type()));
+  if (!spec.has_rank) return spec;
   for (const auto& dim : tensor.shape().dim()) {
     spec.dims.push_back(dim.has_dim_value() ? dim.dim_value() : InputSpec::kUnknown);
     spec.dim_names.push_back(dim.dim_param());

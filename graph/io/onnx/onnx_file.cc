@@ -12,6 +12,7 @@
 #include "graph/io/onnx/other_opsets.h"
 #include "graph/io/onnx/packed_elements.h"
 #include "graph/io/onnx/proto_values.h"
+#include "graph/io/onnx/regex_op.h"
 #include "graph/io/onnx/sparse_tensors.h"
 #include "graph/io/onnx/streamed_weights.h"
 #include "graph/ir/graph.h"
@@ -112,14 +113,16 @@ Result<std::string> EncodeOnnxTensor(const Tensor& tensor, const std::string& na
   proto.set_name(name);
   proto.set_data_type(static_cast<int>(tensor.dtype()));
   for (const std::int64_t dim : tensor.dims()) proto.add_dims(dim);
-  if (!size.empty()) proto.set_raw_data(dense.data(), dense.type().bytes().count());
+  for (std::string& text : tensor.ToStrings()) proto.add_string_data(std::move(text));
+  if (!size.empty() && tensor.dtype() != DType::kString)
+    proto.set_raw_data(dense.data(), dense.type().bytes().count());
   return proto.SerializeAsString();
 }
 
 std::vector<std::string> FunctionOpNames() {
   onnx::ModelProto no_functions;
   const OpResolver resolver(no_functions, kNewestOpset, "");
-  std::vector<std::string> names;
+  std::vector<std::string> names = {RegexOp()->name};
   for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas()) {
     if (schema.domain().empty() && resolver.RunsThroughFunctionBody(schema.Name())) {
       names.push_back(schema.Name());

@@ -57,16 +57,17 @@ Status RequireBuiltInOps(const Graph& graph) {
   std::set<std::string> others;
   for (const Node& node : graph.nodes) {
     if (node.def != FindOp(node.op) || node.def->kind == OpDef::Kind::kFlow ||
-        node.opset != graph.nodes.front().opset)
+        node.op.starts_with("ai.onnx.ml.") || node.opset != graph.nodes.front().opset)
       others.insert(Printable(node.op));
   }
   for (const InputSpec& input : graph.input_specs) {
     if (input.is_sequence || input.is_optional) others.insert("the input " + Quoted(input.name));
   }
+  if (HasStrings(graph)) others.insert("strings");
   if (others.empty()) return {};
   return Unsupported(
-      "a file cannot hold custom ops, inlined functions, control flow or sequences, and the model "
-      "has {}",
+      "a file cannot hold custom ops, inlined functions, control flow, sequences or strings, and "
+      "the model has {}",
       Join(std::vector(others.begin(), others.end())));
 }
 

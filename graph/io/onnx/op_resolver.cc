@@ -9,6 +9,7 @@
 
 #include "base/library_call.h"
 #include "graph/io/onnx/proto_values.h"
+#include "graph/io/onnx/regex_op.h"
 #include "graph/ir/op_context.h"
 
 namespace greenroom {
@@ -22,6 +23,16 @@ std::string QualifiedName(const std::string& domain, const std::string& name) {
 
 std::string OpName(const onnx::NodeProto& node) {
   return QualifiedName(node.domain(), node.op_type());
+}
+
+std::shared_ptr<const OpDef> DefinitionOf(const onnx::NodeProto& node) {
+  const std::string name = OpName(node);
+  const auto to_strings = [](const onnx::AttributeProto& attribute) {
+    return attribute.name() == "to" && attribute.i() == onnx::TensorProto::STRING;
+  };
+  if (name == "Cast" && std::ranges::any_of(node.attribute(), to_strings))
+    return FindOp("ai.greenroom.ToString");
+  return name == "RegexFullMatch" ? RegexOp() : FindOp(name);
 }
 
 // The library's body for `node`, whose inputs have `types`, with the attributes' defaults.
@@ -136,7 +147,7 @@ class OpResolver::Survey {
       return sizes_[key];
     }
     const std::string name = OpName(node);
-    if (FindOp(name) == nullptr && !HasRunnableBody(node, opset, depth)) {
+    if (DefinitionOf(node) == nullptr && !HasRunnableBody(node, opset, depth)) {
       unsupported_.insert(Printable(name));
     }
     return own;
@@ -229,7 +240,7 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     GR_REQUIRE(verified.ok(), "{}", verified.message());
   }
   node.def = HostOp(proto);
-  if (node.def == nullptr) node.def = FindOp(node.op);
+  if (node.def == nullptr) node.def = DefinitionOf(proto);
   if (node.def != nullptr) {
     GR_ASSIGN(node.attributes, ImportAttributes(proto, file_, /*skips_graphs=*/node.def->kind ==
                                                                   OpDef::Kind::kFlow));

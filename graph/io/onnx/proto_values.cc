@@ -121,6 +121,8 @@ Result<Tensor> FromField(const TensorType& type, const Values& values) {
 Result<Tensor> ReadElements(const onnx::TensorProto& proto, const TensorType& type,
                             const std::string& file, WeightReader& reader, bool temporary) {
   const DType dtype = type.dtype;
+  if (dtype == DType::kString)
+    return Tensor::FromStrings(type.dims, {proto.string_data().begin(), proto.string_data().end()});
   if (proto.data_location() == onnx::TensorProto::EXTERNAL)
     return ReadExternal(proto, type, file, reader, temporary);
   if (proto.has_raw_data())
@@ -133,7 +135,9 @@ Result<Tensor> ReadElements(const onnx::TensorProto& proto, const TensorType& ty
   return FromField(type, proto.int32_data());
 }
 
-Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::string& file) {
+// A host's op gets a list of strings joined by commas, and so do the recurrent ops' activations.
+Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::string& file,
+                                  bool joins_strings) {
   switch (proto.type()) {
     case onnx::AttributeProto::INT:
       return Attribute(proto.i());
@@ -141,8 +145,11 @@ Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::
       return Attribute(proto.f());
     case onnx::AttributeProto::STRING:
       return Attribute(proto.s());
-    case onnx::AttributeProto::STRINGS:  // The ops that take such a list split it again.
-      return Attribute(Join(std::vector(proto.strings().begin(), proto.strings().end()), ","));
+    case onnx::AttributeProto::STRINGS: {
+      std::vector strings(proto.strings().begin(), proto.strings().end());
+      if (joins_strings) return Attribute(Join(strings, ","));
+      return Attribute(*Tensor::FromStrings({proto.strings_size()}, std::move(strings)));
+    }
     case onnx::AttributeProto::INTS:
       return Attribute(Dims(proto.ints().begin(), proto.ints().end()));
     case onnx::AttributeProto::FLOATS:
@@ -186,6 +193,7 @@ Status ParseProtoFile(const std::string& path, std::string_view what,
 }
 
 Result<DType> ImportDType(int number) {
+  if (number == onnx::TensorProto::STRING) return DType::kString;
   if (const std::optional<DType> dtype = DTypeFromOnnx(number)) return *dtype;
   if (number == onnx::TensorProto::UNDEFINED || !onnx::TensorProto::DataType_IsValid(number)) {
     return InvalidArgument("{} is not an element type", number);
@@ -219,7 +227,9 @@ Result<Attributes> ImportAttributes(const onnx::NodeProto& node, const std::stri
   Attributes attributes;
   for (const onnx::AttributeProto& proto : node.attribute()) {
     if (skips_graphs && (proto.has_g() || proto.has_tp())) continue;
-    Result<Attribute> value = ImportAttribute(proto, file);
+    const bool is_onnx = node.domain().empty() || node.domain().starts_with("ai.onnx");
+    Result<Attribute> value =
+        ImportAttribute(proto, file, /*joins_strings=*/!is_onnx || proto.name() == "activations");
     if (!value.ok()) return value.status().In("attribute " + Quoted(proto.name()));
     attributes.emplace(proto.name(), *std::move(value));
   }
