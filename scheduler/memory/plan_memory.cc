@@ -85,16 +85,23 @@ class MemoryPlanner {
   }
 
   Bytes Alignment(DeviceId device) const { return devices_[device]->device().info().alignment; }
+  bool IsLimited(DeviceId device) const {
+    return devices_[device]->allocator()->stats().limit != Bytes::Unlimited();
+  }
   Bytes Footprint(DeviceId device, Bytes size) const {
     return devices_[device]->allocator()->Footprint(size);
   }
 
   void GiveOwnSlot(BufferId id, Slot::Kind kind) {
     const Buffer& buffer = graph_.buffers[id];
+    // Blocks that come and go under a limit take whole pages, so that none keeps another's.
+    const bool whole_pages = granularity_ == Granularity::kKernel && IsLimited(buffer.device) &&
+                             (kind == Slot::Kind::kScratch || kind == Slot::Kind::kOutput);
+    const Bytes size = whole_pages ? Footprint(buffer.device, buffer.size) : buffer.size;
     plan_.addresses[id] = {plan_.slots.Add({.kind = kind,
                                             .name = buffer.name,
                                             .device = buffer.device,
-                                            .size = buffer.size,
+                                            .size = size,
                                             .base = buffer.resident.get(),
                                             .donated = buffer.donated})};
   }
@@ -118,8 +125,7 @@ class MemoryPlanner {
     const Bytes pages = Footprint(device, plan_.slots[slot].size);
     plan_.devices[device].persistent_footprint += pages;
     // Later graphs learn from the pool's count of persistent bytes what is left of a budget.
-    if (devices_[device]->allocator()->stats().limit != Bytes::Unlimited())
-      plan_.slots[slot].size = pages;
+    if (IsLimited(device)) plan_.slots[slot].size = pages;
     return plan_.slots[slot].size;
   }
 

@@ -255,8 +255,8 @@ class QueryBlock {
                           kQueryBlock, scores_, kQueryBlock, p_.masked ? scores_ : nullptr,
                           kQueryBlock});
     for (std::int64_t late = std::max(key, first_ + 1); p_.causal && late < key + keys; ++late) {
-      std::fill_n(scores_ + (late - key) * kQueryBlock, std::min(late - first_, kQueryBlock),
-                  kHidden);
+      T* const row = scores_ + (late - key) * kQueryBlock;
+      for (std::int64_t i = 0; i < std::min(late - first_, kQueryBlock); ++i) row[i] += kHidden;
     }
     if (p_.drops) {
       const RandomStream random = RandomStream::Of(args_.in<std::int64_t>(p_.mask + 1), p_.stream);

@@ -89,7 +89,7 @@ def differences(actual, exact, tolerance):
 
 
 def check_program(seed, folder, run):
-    """Returns False if eager mode's own result depends on rounding or on its choice of kernel."""
+    """Returns False if eager mode's own result depends on rounding."""
     author = Author(seed)
     make_optimizer = author.random.choice(OPTIMIZERS)
 
@@ -98,9 +98,6 @@ def check_program(seed, folder, run):
             return train(author, make_optimizer, eager_step, dtype)[0]
 
     exact, others = eager(torch.float64), [eager(torch.float32)]
-    if author.extreme and "is_causal" in author.program.source():
-        # The fused kernel hides a later key's NaN, as ours does, and the formula does not.
-        others.append(train(author, make_optimizer, eager_step, torch.float64)[0])
     for sign in (-1, 1):
         with Shaken(sign):
             others.append(eager(torch.float64))

@@ -6,11 +6,13 @@ from program_trial import check_program
 from under_budgets import in_process
 
 
-@pytest.mark.parametrize("seed", range(300))
+# The last three leave the pool in pieces, at kernel granularity.
+@pytest.mark.parametrize("seed", [*range(300), 21134, 27794, 34763])
 def test_a_random_graph(seed, tmp_path):
     assert check_graph(seed, tmp_path, in_process)
 
 
 def test_random_programs(tmp_path):
-    judged = [check_program(seed, tmp_path, in_process) for seed in range(40)]
+    # The last has an infinite score that a causal mask hides.
+    judged = [check_program(seed, tmp_path, in_process) for seed in [*range(40), 7635]]
     assert sum(judged) >= 30

@@ -63,12 +63,7 @@ def check_budgets(run, path, feed, random, steps=1, above_floor=1):
     larger = {random.randint(floor, max(floor, peak)) for _ in range(above_floor)}
     for budget in {floor} | larger:
         where = f"with a budget of {budget} and {options}"
-        try:
-            actual, used = run(path, feed, steps, memory_budget=budget, **options)
-        except greenroom.OutOfMemoryError:
-            if options["granularity"] == "kernel":
-                continue  # Tensors are allocated one by one, so the floor is only a lower bound.
-            raise
+        actual, used = run(path, feed, steps, memory_budget=budget, **options)
         assert used <= budget, where
         for ours, theirs in zip(actual, expected, strict=True):
             np.testing.assert_array_equal(ours, theirs, where, strict=True)
