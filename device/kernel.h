@@ -16,16 +16,24 @@
 
 namespace greenroom {
 
+struct KernelPlan;
+
 // A node for which a device is asked to build a kernel.
 struct KernelRequest {
   const Graph& graph;
   const Node& node;
   // How each input lies now, from its first element on.
   std::vector<Layout> layouts;
+  // The kernel will be built again for other sizes, and its packings must then be the same.
+  bool resizable = false;
+  // For those later builds: the first one's plan. Where a kernel departs from its memory orders,
+  // copies make up for that.
+  const KernelPlan* planned = nullptr;
 
   bool has(size_t i) const { return i < node.inputs.size() && node.inputs[i].valid(); }
   const TensorType& input(size_t i) const { return graph.type(node.inputs[i]); }
   const TensorType& output(size_t i = 0) const { return graph.type(node.outputs[i]); }
+  // Only Kernel::Pack may read its elements.
   const Tensor* constant(size_t i) const { return graph.constant(node.inputs[i]); }
 };
 
@@ -76,6 +84,12 @@ struct KernelPlan {
   std::vector<Contiguity> contiguous;
   std::vector<size_t> accumulators;  // Outputs that must be all zero bits when it is launched.
 };
+
+// For a kernel that can write its output in any memory order: the planned one, or else `preferred`.
+inline Dims OutputOrderOr(const KernelRequest& request, Dims preferred) {
+  return request.planned != nullptr ? request.planned->outputs[0].MemoryOrder()
+                                    : std::move(preferred);
+}
 
 struct LaunchArgs {
   Stream& stream;

@@ -49,10 +49,15 @@ GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
 GraphBuilder& GraphBuilder::operator=(GraphBuilder&&) noexcept = default;
 GraphBuilder::~GraphBuilder() = default;
 
-GraphBuilder::Ref GraphBuilder::Input(std::string name, DType dtype, Dims dims) {
+GraphBuilder::Ref GraphBuilder::Input(std::string name, DType dtype, Dims dims,
+                                      std::vector<std::string> dim_names) {
   Graph& graph = state_->graph;
+  if (!dim_names.empty()) dim_names.resize(dims.size());
   graph.inputs.push_back(graph.values.Add({name, ValueKind::kInput}));
-  graph.input_specs.push_back({.name = std::move(name), .dtype = dtype, .dims = std::move(dims)});
+  graph.input_specs.push_back({.name = std::move(name),
+                               .dtype = dtype,
+                               .dims = std::move(dims),
+                               .dim_names = std::move(dim_names)});
   return {state_.get(), graph.inputs.back().index()};
 }
 

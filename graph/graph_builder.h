@@ -34,8 +34,8 @@ class GraphBuilder {
   GraphBuilder& operator=(GraphBuilder&&) noexcept;
   ~GraphBuilder();
 
-  // A dimension may be InputSpec::kUnknown.
-  Ref Input(std::string name, DType dtype, Dims dims);
+  // A dimension may be InputSpec::kUnknown. `dim_names` has a name or "" for each, or is empty.
+  Ref Input(std::string name, DType dtype, Dims dims, std::vector<std::string> dim_names = {});
   // These two share `value`'s elements until the model is compiled.
   Ref Constant(Result<Tensor> value);
   // Keeps its value from step to step. The returned Ref is the value at the start of a step.

@@ -15,11 +15,12 @@
 #include "device/device_lease.h"
 #include "device/kernel.h"
 #include "graph/tensor/tensor_type.h"
+#include "program/kernel_recipe.h"
 
 namespace greenroom {
 
 class Communicator;
-using DeviceId = Id<struct DeviceTag>;  // Among the program's devices.
+struct ResizePlan;
 using SlotId = Id<struct SlotTag>;
 using SegmentId = Id<struct SegmentTag>;
 
@@ -35,11 +36,12 @@ struct Slot {
   Kind kind = Kind::kFixed;
   std::string name;
   DeviceId device;
-  Bytes size;
+  Bytes size;  // As planned. A run has its own, in Sizes.
   std::byte* base = nullptr;
   std::uint32_t users = 0;  // The segments that free a scratch slot.
   bool donated = false;     // An input that the step may overwrite.
   bool arena = false;
+  bool whole_pages = false;
 };
 
 struct Address {
@@ -48,7 +50,7 @@ struct Address {
 };
 
 struct Transfer {
-  Bytes size;
+  Bytes size;  // As planned.
   CopyDirection direction;
   bool swaps = false;
 };
@@ -103,10 +105,27 @@ struct Segment {
   std::vector<Claim> releases;
 };
 
+// All of a program that depends on the sizes of its inputs.
+struct Sizes {
+  std::vector<Launch> launches;
+  std::vector<Address> addresses;
+  IdVector<SlotId, Bytes> slots;
+  IdVector<SegmentId, Bytes> transfers;
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+  std::vector<std::shared_ptr<const Kernel>> kernels;
+  Bytes step_footprint;  // What a step takes from the first device's pool.
+
+  std::span<const Address> AddressesOf(size_t launch) const {
+    const Launch& found = launches[launch];
+    return {&addresses[found.first_address], found.inputs + found.outputs + 1};
+  }
+};
+
 struct Program {
   struct Port {
     std::string name;
-    TensorType type;
+    TensorType type;  // As planned.
     // The start of a slot for inputs and outputs, which is an input's for an output that overwrites
     // it; null for an empty output.
     Address address;
@@ -114,7 +133,8 @@ struct Program {
 
   // The first is the one that was asked for. If that is an accelerator, the host follows. Then come
   // other types of memory, which run no kernels.
-  IdVector<DeviceId, std::shared_ptr<DeviceLease>> devices;
+  Devices devices;
+  IdVector<DeviceId, Bytes> alignments;
   bool accelerated = false;
   bool records = false;  // Whether segments are captured and replayed where a stream can do that.
   // If valid: where the first device's idle tensors go when it is full, and whose streams copy
@@ -127,16 +147,14 @@ struct Program {
   std::vector<Port> variables;
 
   IdVector<SlotId, Slot> slots;
-  std::vector<Address> addresses;
-  std::vector<Launch> launches;
   std::vector<LaunchInfo> launch_infos;
   IdVector<SegmentId, Segment> segments;  // At least one, in an order that could run.
-  std::vector<std::shared_ptr<const Kernel>> kernels;
+  Sizes planned;
+  std::shared_ptr<const ResizePlan> resizing;  // Null if all sizes are fixed.
 
   // On an accelerator: whether transfers alone touch the inputs, and the outputs.
   bool inputs_only_uploaded = false;
   bool outputs_only_downloaded = false;
-  Bytes step_footprint;  // What a step takes from the first device's pool.
 
   // Null unless it has collectives. The ranks compare the digest of their graphs.
   std::shared_ptr<Communicator> communicator;
@@ -144,10 +162,6 @@ struct Program {
 
   // Whether its runs must not overlap.
   bool takes_turns() const { return !variables.empty() || communicator != nullptr; }
-  std::span<const Address> AddressesOf(size_t launch) const {
-    const Launch& found = launches[launch];
-    return {&addresses[found.first_address], found.inputs + found.outputs + 1};
-  }
   size_t actor_count() const;
   // For errors that concern a segment as a whole.
   std::string Describe(const Segment& segment) const;

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/bytes.h"
+#include "graph/ir/model.h"
 #include "graph/tensor/tensor.h"
 
 namespace greenroom {
@@ -39,7 +40,9 @@ struct CompileOptions {
   std::optional<double> plan_seconds;
 
   // Lets runs bring whatever shapes, and values that decide shapes, the above leave open. The
-  // session then compiles for each as it comes, and keeps the `cached_shapes` that were used last.
+  // session compiles once, for the first run, and resizes for the others. It compiles again only
+  // where a size changes what has to be computed, and keeps the `cached_shapes` compilations used
+  // last.
   bool dynamic_shapes = false;
   size_t cached_shapes = 16;
 
@@ -64,6 +67,10 @@ struct CompileOptions {
   // Replays each segment as a CUDA graph, which launches faster. While one is being captured, in
   // the second step, synchronising the whole device fails on every thread of the process.
   bool cuda_graphs = false;
+
+  // Named dimensions that stay open within a range; it implies `dynamic_shapes`. If every open one
+  // has a range, compilation checks the largest shapes against the budget, and all others then fit.
+  std::map<std::string, DimRange> dim_ranges;
 };
 
 }  // namespace greenroom

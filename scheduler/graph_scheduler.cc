@@ -30,38 +30,98 @@ int Ranks(const CompileOptions& options) {
   return options.communicator != nullptr ? std::max(options.communicator->ranks(), 1) : 1;
 }
 
-bool HasBudget(const Devices& devices) {
-  return devices.front()->allocator()->stats().limit != Bytes::Unlimited();
-}
+Result<std::vector<SizeValues>> NoSizes() { return std::vector<SizeValues>(); }
 
 }  // namespace
 
 Result<std::unique_ptr<Executor>> GraphScheduler::Compile(Model model) {
   // The model ends here, so that a weight that nobody else holds is freed once it is packed.
   GR_ASSIGN(Graph graph, Lower(Model(std::move(model))));
-  return CompileLowered(std::move(graph));
+  OpenProgram unused;
+  return CompileLowered(std::move(graph), [] { return NoSizes(); }, unused);
 }
 
-Result<Graph> GraphScheduler::SpecializeStage(const Graph& stage, std::span<const Tensor> inputs,
-                                              IdVector<ValueId, ValueFacts>* facts) {
-  GR_ASSIGN(Evaluator evaluator, MakeEvaluator(devices_.back()->device()));
-  GR_ASSIGN(Graph graph,
-            SpecializeFor(stage, inputs, std::move(evaluator), facts, Ranks(options_)));
+Result<Graph> GraphScheduler::SpecializeStage(const Graph& stage, const Signature& signature,
+                                              bool generalizes) {
+  GR_ASSIGN(const Evaluator evaluator, MakeEvaluator(devices_.back()->device()));
+  GR_ASSIGN(Graph graph, SpecializeFor(stage, signature, evaluator, Ranks(options_), generalizes));
   NoteLowering(stage, graph);
   return graph;
 }
 
-Result<std::unique_ptr<Executor>> GraphScheduler::CompileStage(Graph specialized) {
-  if (options_.shard_optimizer) return Unsupported("a dynamic session cannot shard its optimizer");
+Result<std::unique_ptr<Executor>> GraphScheduler::CompileStage(Graph specialized,
+                                                               PlannedSizes planned_sizes,
+                                                               OpenProgram& open) {
   trusts_sources_ = true;
-  return CompileLowered(std::move(specialized));
+  return CompileLowered(std::move(specialized), planned_sizes, open);
 }
 
-Result<std::unique_ptr<Executor>> GraphScheduler::CompileLowered(Graph graph) {
+Result<std::unique_ptr<Executor>> GraphScheduler::CompileLowered(Graph graph,
+                                                                 PlannedSizes planned_sizes,
+                                                                 OpenProgram& open) {
   const std::scoped_lock lock(weights_->compiling);
-  GR_ASSIGN(TaskGraph tasks, MakeTasks(std::move(graph)));
+  std::optional<Graph> spare;
+  if (!policy_.recomputes_and_swaps()) spare = graph;
+  const size_t stages = report_.stages.size();
+  TaskGraph tasks;
+  Result<Fitted> fitted = Attempt(std::move(graph), planned_sizes, tasks, open);
+  if (spare && !policy_.frugal && fitted.status().code() == StatusCode::kOutOfMemory) {
+    BeFrugal();
+    report_.stages.resize(stages);
+    fitted = Attempt(*std::move(spare), planned_sizes, tasks, open);
+  }
+  GR_TRY(fitted.status());
+  spare.reset();  // Or each weight would stay in memory after it is packed.
+  GR_ASSIGN(std::unique_ptr<Executor> executor, Link(tasks, *std::move(fitted)));
+  for (const BufferId id : open.tasks.buffers.ids()) {
+    const Buffer& linked = tasks.buffers[id];
+    open.tasks.buffers[id].streamed = linked.streamed;
+    open.weights.Add(linked.resident ? std::optional(std::weak_ptr(linked.resident))
+                                     : std::nullopt);
+  }
+  return executor;
+}
+
+Result<Fitted> GraphScheduler::Attempt(Graph graph, PlannedSizes planned_sizes, TaskGraph& tasks,
+                                       OpenProgram& open) {
+  could_be_leaner_ = false;
+  GR_ASSIGN(tasks, MakeTasks(std::move(graph)));
+  if (!could_be_leaner_) BeFrugal();
+  GR_TRY(ShareWeights(tasks));
+  if (tasks.symbols != nullptr) {
+    open = {tasks, {}, report_, graph_digest_, could_be_leaner_};
+    for (Buffer& buffer : open.tasks.buffers) {
+      buffer.fill = nullptr;
+      buffer.resident = nullptr;
+    }
+    for (Task& task : open.tasks.tasks) {
+      if (task.recipe.valid()) task.kernel = nullptr;
+    }
+    GR_ASSIGN(const std::vector<SizeValues> sizes, planned_sizes());
+    // The weights are packed by the kernels that asked for their formats.
+    for (const Task& task : tasks.tasks) packers_.push_back(task.kernel);
+    GR_TRY(tasks.Resize(sizes, devices_));
+    Note("resize", Format("{} kernels for {} symbols", tasks.recipes->size(),
+                          tasks.symbols->symbols().size()));
+  }
+  return AssignMemory(tasks);
+}
+
+Result<std::unique_ptr<Executor>> GraphScheduler::PlanAgain(const OpenProgram& open,
+                                                            const SizeValues& sizes) {
+  const std::scoped_lock lock(weights_->compiling);
+  BeFrugal();
+  report_ = open.report;
+  graph_digest_ = open.graph_digest;
+  TaskGraph tasks = open.tasks;
+  for (const BufferId id : tasks.buffers.ids()) {
+    const auto& weight = open.weights[id];
+    if (weight && (tasks.buffers[id].resident = weight->lock()) == nullptr)
+      return Unavailable("the session's device was released; compile the model again");
+  }
+  GR_TRY(tasks.Resize({&sizes, 1}, devices_));
   GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
-  return Link(std::move(tasks), std::move(fitted));
+  return Link(tasks, std::move(fitted));
 }
 
 Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Model& model) {
@@ -69,7 +129,9 @@ Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Mode
   ports_on_host_ = false;
   GR_ASSIGN(Graph graph, Lower(model));
   if (HasStrings(graph)) return Unsupported("ops on strings run only in a session");
+  BeFrugal();
   GR_ASSIGN(TaskGraph tasks, MakeTasks(std::move(graph)));
+  GR_TRY(ShareWeights(tasks));
   GR_ASSIGN(Fitted fitted, AssignMemory(tasks));
   return LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan);
 }
@@ -157,9 +219,11 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     Note("fold channel scales", Format("{} folded into weights", folded));
     Note("fuse epilogues", Format("{} fused into matmuls", FuseEpilogues(graph, supports)));
     Note("fuse separable", Format("{} fused", FuseSeparableConvolutions(graph, supports)));
-    // It changes no bit, and would need all its matrices in memory at once.
-    if (!HasBudget(devices_))
-      Note("merge matmuls", Format("{} merged", MergeMatMuls(graph, supports)));
+    if (policy_.merges_matmuls()) {
+      const size_t merged = MergeMatMuls(graph, supports);
+      could_be_leaner_ |= merged > 0;
+      Note("merge matmuls", Format("{} merged", merged));
+    }
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
   }
   if (options_.bfloat16 && !accelerated_)
@@ -184,7 +248,8 @@ Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
   }
   std::set<std::string> fallbacks;
   for (const Task& task : tasks.tasks) {
-    if (task.device != kPrimaryDevice && task.info.op != kernel_op::kCopy)
+    if (task.device != kPrimaryDevice && task.info.op != kernel_op::kCopy &&
+        task.info.op != kernel_op::kSizes)
       fallbacks.insert(task.info.op);
   }
   report_.host_fallbacks.assign(fallbacks.begin(), fallbacks.end());
@@ -201,21 +266,25 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
   const auto [before, after] = OrderTasks(tasks);
   Note("order kernels",
        Format("live tensors peak at {}, from {}", after.ToString(), before.ToString()));
-  // A budget is better spent on tensors than on buckets that have long arrived.
-  OverlapCollectives(tasks, HasBudget(devices_) ? 1 : tasks.tasks.size());
+  OverlapCollectives(tasks, policy_.collectives_in_flight(tasks.tasks.size()));
+  could_be_leaner_ |= !policy_.frugal && std::ranges::any_of(tasks.tasks, &Task::collective);
   GR_ASSIGN(const size_t fills, ClearAccumulators(devices_, tasks));
   if (fills > 0) Note("clear accumulators", Format("{} fills", fills));
+  return {};
+}
+
+Status GraphScheduler::ShareWeights(TaskGraph& tasks) {
   if (!trusts_sources_) {
     for (Buffer& buffer : tasks.buffers) buffer.source.reset();
   }
-  GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*weights_, devices_, tasks));
+  GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*weights_, devices_, policy_, tasks));
   if (!shared.empty()) Note("share weights", shared.ToString());
-  if (accelerated_ && ports_on_host_)
-    Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
   return {};
 }
 
 Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
+  if (accelerated_ && ports_on_host_)
+    Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
   const int offered = devices_.front()->device().info().compute_streams;
   const int threads = offered > 0 ? 1 : runtime_.workers()->threads();
   const auto open_store = [&] {
@@ -224,16 +293,16 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
                           : std::nullopt;
   };
   // Tensors that are allocated one by one have a known peak only if the kernels run in one order.
-  const bool in_order = options_.granularity == Granularity::kKernel && HasBudget(devices_);
+  const bool in_order = options_.granularity == Granularity::kKernel && policy_.has_budget();
   if (in_order) spill_ = open_store();
   // It walks all of the weight store's programs, so without a budget only now and then, to forget
   // the dead.
   const bool looks =
-      HasBudget(devices_) || weights_->steps.size() <= 64 || weights_->steps.size() % 1024 == 0;
+      policy_.has_budget() || weights_->steps.size() <= 64 || weights_->steps.size() % 1024 == 0;
   const Bytes other_step = looks ? weights_->LargestStep() : Bytes();
-  GR_ASSIGN(Fitted fitted,
-            FitTasks(tasks, devices_, options_,
-                     {in_order ? 1 : std::max(offered, threads), threads, open_store, other_step}));
+  GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
+                                    {in_order ? 1 : std::max(offered, threads), threads, open_store,
+                                     other_step, policy_}));
   const auto& [schedule, plan, slowdown] = fitted;
   report_.slowdown = slowdown;
   if (slowdown > 1) Note("fit the budget", DescribeEvictions(tasks, slowdown));
@@ -256,7 +325,7 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   return fitted;
 }
 
-Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph tasks, Fitted fitted) {
+Result<std::unique_ptr<Executor>> GraphScheduler::Link(TaskGraph& tasks, Fitted fitted) {
   GR_ASSIGN(std::unique_ptr<Program> program,
             LinkProgram(devices_, accelerated_, tasks, std::move(fitted.schedule), fitted.plan));
   if (std::ranges::any_of(program->segments, &Segment::collective)) {

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "actors/run/executor.h"
+#include "base/function_ref.h"
 #include "graph/ir/graph.h"
 #include "graph/passes/specialize.h"
 #include "scheduler/build/task_graph.h"
@@ -15,6 +16,15 @@
 #include "scheduler/report/report.h"
 
 namespace greenroom {
+
+// What is kept of a compilation with open sizes, to plan its memory again.
+struct OpenProgram {
+  TaskGraph tasks;  // They neither fill nor hold the weights.
+  IdVector<BufferId, std::optional<std::weak_ptr<std::byte>>> weights;
+  CompileReport report;
+  std::uint64_t graph_digest = 0;
+  bool could_be_leaner = false;  // A frugal compilation would differ.
+};
 
 // Compiles one graph into an immutable program, and that into a set of actors. Single use.
 class GraphScheduler {
@@ -27,24 +37,37 @@ class GraphScheduler {
         devices_(std::move(devices)),
         accelerated_(devices_.size() > 1),
         weights_(std::move(weights)),
-        options_(options) {}
+        options_(options),
+        policy_{devices_.front()->allocator()->stats().limit} {}
 
   Result<std::unique_ptr<Executor>> Compile(Model model);
   // For a caller that launches the kernels itself. The inputs and outputs are on the first device,
   // and the model must have no variables.
   Result<std::unique_ptr<Program>> CompileWithoutActors(const Model& model);
 
-  // Compile in two halves, for a stage of a dynamic session and the inputs of one run. The stage's
-  // constants must never change, for its programs share them without comparing.
-  Result<Graph> SpecializeStage(const Graph& stage, std::span<const Tensor> inputs,
-                                IdVector<ValueId, ValueFacts>* facts);
-  Result<std::unique_ptr<Executor>> CompileStage(Graph specialized);
+  // Compile in two halves, for a stage that may be compiled again. Its constants must never change,
+  // for its programs share them without comparing.
+  Result<Graph> SpecializeStage(const Graph& stage, const Signature& signature, bool generalizes);
+  // If the graph has open sizes, it plans for those that `planned_sizes` gives once all guards are
+  // known, as TaskGraph::Resize takes them, and fills `open`.
+  using PlannedSizes = FunctionRef<Result<std::vector<SizeValues>>()>;
+  Result<std::unique_ptr<Executor>> CompileStage(Graph specialized, PlannedSizes planned_sizes,
+                                                 OpenProgram& open);
+  // Another program of the same kernels and weights, whose memory is planned for `sizes`.
+  Result<std::unique_ptr<Executor>> PlanAgain(const OpenProgram& open, const SizeValues& sizes);
+
+  // From the start, as when its first attempt is known not to fit.
+  void BeFrugal() { policy_.frugal = policy_.has_budget(); }
 
   CompileReport TakeReport() { return std::move(report_); }
 
  private:
   Result<Graph> Lower(const Model& model);
-  Result<std::unique_ptr<Executor>> CompileLowered(Graph graph);
+  Result<std::unique_ptr<Executor>> CompileLowered(Graph graph, PlannedSizes planned_sizes,
+                                                   OpenProgram& open);
+  // Makes and fits the tasks, under the present policy.
+  Result<Fitted> Attempt(Graph graph, PlannedSizes planned_sizes, TaskGraph& tasks,
+                         OpenProgram& open);
   Result<TaskGraph> MakeTasks(Graph graph);
   void NoteLowering(const Graph& model, const Graph& graph);
   Status Distribute(Graph& graph);
@@ -52,8 +75,9 @@ class GraphScheduler {
   Status OptimizeForDevice(Graph& graph);
   Result<TaskGraph> BuildTasks(Graph graph);
   Status ArrangeTasks(TaskGraph& tasks);
+  Status ShareWeights(TaskGraph& tasks);
   Result<Fitted> AssignMemory(TaskGraph& tasks);
-  Result<std::unique_ptr<Executor>> Link(TaskGraph tasks, Fitted fitted);
+  Result<std::unique_ptr<Executor>> Link(TaskGraph& tasks, Fitted fitted);
 
   // Records the stage that has just ended.
   void Note(std::string stage, std::string outcome);
@@ -63,10 +87,13 @@ class GraphScheduler {
   const bool accelerated_;
   const std::shared_ptr<WeightStore> weights_;
   const CompileOptions& options_;
+  MemoryPolicy policy_;
+  bool could_be_leaner_ = false;
   bool ports_on_host_ = true;
   bool trusts_sources_ = false;
   std::uint64_t graph_digest_ = 0;
   std::optional<SwapStore> spill_;
+  std::vector<std::shared_ptr<const Kernel>> packers_;
   CompileReport report_;
   std::chrono::steady_clock::time_point stage_start_ = std::chrono::steady_clock::now();
 };

@@ -3,28 +3,15 @@
 #include <malloc.h>
 
 #include "base/errors.h"
-#include "session/dynamic/dynamic_graph.h"
+#include "session/executable/executable.h"
 #include "session/state.h"
 
 namespace greenroom {
 namespace {
 
-std::vector<TensorInfo> Infos(const std::vector<Program::Port>& ports) {
-  std::vector<TensorInfo> infos;
-  infos.reserve(ports.size());
-  for (const Program::Port& port : ports) infos.push_back({port.name, port.type});
-  return infos;
-}
-
-// A session that is not dynamic has tensors alone.
-std::shared_ptr<Run> RunOnValues(bool dynamic, std::vector<RunValue> inputs, RunOptions options) {
+std::shared_ptr<Run> RunOnValues(std::vector<RunValue> inputs, RunOptions options) {
   auto run = std::make_shared<Run>(std::vector<Tensor>(), nullptr, std::move(options));
-  for (size_t i = 0; !dynamic && i < inputs.size(); ++i) {
-    auto* const tensor = std::get_if<Tensor>(&inputs[i]);
-    if (tensor == nullptr) run->Fail(InvalidArgument("input {} must be a tensor", i));
-    run->inputs.push_back(tensor != nullptr ? std::move(*tensor) : Tensor());
-  }
-  if (dynamic) run->values = std::move(inputs);
+  run->values.emplace().swap(inputs);
   return run;
 }
 
@@ -32,14 +19,14 @@ std::vector<RunValue> OutputValues(const Run& run) {
   return run.values ? *run.values : std::vector<RunValue>(run.outputs.begin(), run.outputs.end());
 }
 
-void Count(const CompiledGraph& graph, SessionStats& stats) {
-  const Program& program = graph.executor->program();
-  stats.kernels += program.launches.size();
+void Count(const PlannedProgram& plan, SessionStats& stats) {
+  const Program& program = plan.executor()->program();
+  const CompileReport& report = *plan.report();
+  stats.kernels += program.planned.launches.size();
   stats.actors += program.actor_count();
-  stats.planned_bytes = std::max(stats.planned_bytes, graph.report.memory.front().peak());
-  stats.planned_slowdown = std::max(stats.planned_slowdown, graph.report.slowdown);
-  for (const CompileReport::Stage& stage : graph.report.stages)
-    stats.compile_ms += stage.milliseconds;
+  stats.planned_bytes = std::max(stats.planned_bytes, report.memory.front().peak());
+  stats.planned_slowdown = std::max(stats.planned_slowdown, report.slowdown);
+  for (const CompileReport::Stage& stage : report.stages) stats.compile_ms += stage.milliseconds;
 }
 
 }  // namespace
@@ -79,26 +66,15 @@ Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-std::vector<TensorInfo> Session::inputs() const {
-  return state_->dynamic ? state_->dynamic->inputs : Infos(state_->executor->program().inputs);
-}
-std::vector<TensorInfo> Session::outputs() const {
-  return state_->dynamic ? state_->dynamic->outputs : Infos(state_->executor->program().outputs);
-}
-std::vector<TensorInfo> Session::variables() const {
-  return state_->dynamic ? state_->dynamic->variables
-                         : Infos(state_->executor->program().variables);
-}
+std::vector<TensorInfo> Session::inputs() const { return state_->executable->ports().inputs; }
+std::vector<TensorInfo> Session::outputs() const { return state_->executable->ports().outputs; }
+std::vector<TensorInfo> Session::variables() const { return state_->executable->ports().variables; }
 
-bool Session::is_dynamic() const { return state_->dynamic != nullptr; }
+bool Session::is_dynamic() const { return !state_->executable->ports().are_fixed; }
 
 bool Session::decides_shapes(size_t input) const {
-  if (!is_dynamic()) return false;
-  const FlowBlock& block = *state_->dynamic->block;
-  // A sole stage has the same inputs, and knows which of their readers were dropped as unused.
-  const std::vector<InputSpec>& specs =
-      block.is_one_stage ? block.input_specs : state_->dynamic->executor.inputs();
-  return input < specs.size() && specs[input].decides_shapes;
+  const std::vector<bool>& decide = state_->executable->ports().decide_shapes;
+  return input < decide.size() && decide[input];
 }
 
 Result<std::vector<Tensor>> Session::Run(std::vector<Tensor> inputs, RunOptions options) {
@@ -112,7 +88,7 @@ RunHandle Session::RunAsync(std::vector<Tensor> inputs, RunOptions options) {
 }
 
 Result<std::vector<RunValue>> Session::RunValues(std::vector<RunValue> inputs, RunOptions options) {
-  const auto run = RunOnValues(is_dynamic(), std::move(inputs), std::move(options));
+  const auto run = RunOnValues(std::move(inputs), std::move(options));
   GR_TRY(state_->RunToEnd(run));
   std::vector<RunValue> outputs = OutputValues(*run);
   // An actor may hold the run for a moment longer, and the next one may need this memory.
@@ -122,7 +98,7 @@ Result<std::vector<RunValue>> Session::RunValues(std::vector<RunValue> inputs, R
 }
 
 RunHandle Session::RunValuesAsync(std::vector<RunValue> inputs, RunOptions options) {
-  return Submit(RunOnValues(is_dynamic(), std::move(inputs), std::move(options)));
+  return Submit(RunOnValues(std::move(inputs), std::move(options)));
 }
 
 RunHandle Session::RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options) {
@@ -136,7 +112,7 @@ RunHandle Session::RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions opti
 RunHandle Session::Submit(std::shared_ptr<greenroom::Run> run) {
   EngineState& engine = *state_->engine;
   run->Fail(engine.DrainOps());
-  if (!engine.witness.forked()) state_->Submit(run);
+  if (!engine.witness.forked()) state_->executable->Submit(run);
   return {engine.witness, std::move(run), engine.runtime.workers()};
 }
 
@@ -159,17 +135,16 @@ Result<Session> Session::AddGraph(const Model& model, const CompileOptions& opti
   return State::Create(state_->engine, state_->weights, model, options);
 }
 
-const CompileReport& Session::report() const { return state_->report; }
+const CompileReport& Session::report() const { return *state_->report; }
 
 Status Session::Prepare(const std::vector<Tensor>& inputs) {
-  if (!is_dynamic()) return {};
-  return state_->engine->Guarded([&] { return state_->dynamic->CompileFirstStage(inputs); });
+  return state_->engine->Guarded([&] { return state_->executable->Prepare(inputs); });
 }
 
 Bytes Session::Trim() {
   Bytes released;
   if (state_->engine->witness.forked()) return released;
-  if (state_->dynamic != nullptr) state_->dynamic->cache.Shrink(1);
+  state_->executable->Trim();
   for (const auto& pool : state_->pools) released += pool->Trim();
   malloc_trim(0);  // The programs themselves were on the heap.
   return released;
@@ -179,26 +154,21 @@ SessionStats Session::stats() const {
   const bool forked = state_->engine->witness.forked();
   const MemoryStats memory = forked ? MemoryStats() : state_->pools.front()->stats();
   SessionStats stats{.peak_bytes = memory.peak_in_use, .transient_bytes = memory.peak_transient};
-  if (state_->dynamic == nullptr) {
-    Count(*state_, stats);
-  } else if (!forked) {
-    for (const auto& stage : state_->dynamic->cache.Latest()) Count(stage->compiled, stats);
-  }
+  if (forked && is_dynamic()) return stats;  // Its lock may be held.
+  stats.compilations = state_->executable->compilations();
+  for (const auto& plan : state_->executable->Latest()) Count(*plan, stats);
   return stats;
 }
 
 std::string Session::Describe() const {
-  if (state_->dynamic == nullptr)
-    return DescribeAsText(state_->executor->program(), state_->report);
-  return state_->engine->witness.forked() ? "" : state_->dynamic->Describe();
+  return state_->engine->witness.forked() && is_dynamic() ? "" : state_->executable->Describe();
 }
 
 std::string Session::DescribeAsDot() const {
-  if (state_->dynamic == nullptr) return greenroom::DescribeAsDot(state_->executor->program());
   std::string graphs;
   if (state_->engine->witness.forked()) return graphs;
-  for (const auto& stage : state_->dynamic->cache.Latest())
-    graphs += greenroom::DescribeAsDot(stage->executor->program());
+  for (const auto& plan : state_->executable->Latest())
+    graphs += greenroom::DescribeAsDot(plan->executor()->program());
   return graphs;
 }
 
@@ -206,13 +176,11 @@ Result<std::string> Session::TraceJson() const {
   if (!state_->records_trace)
     return InvalidArgument("the session was compiled without record_trace");
   return state_->engine->Guarded([&]() -> Result<std::string> {
-    if (state_->dynamic == nullptr)
-      return state_->executor->trace()->ToJson(state_->executor->program());
-    const auto stages = state_->dynamic->cache.All();
+    const PlannedPrograms plans = state_->executable->All();
     std::vector<std::pair<const Trace*, const Program*>> traces;
-    traces.reserve(stages.size());
-    for (const auto& stage : stages)
-      traces.emplace_back(stage->executor->trace(), &stage->executor->program());
+    traces.reserve(plans.size());
+    for (const auto& plan : plans)
+      traces.emplace_back(plan->executor()->trace(), &plan->executor()->program());
     return Trace::ToJson(traces);
   });
 }

@@ -35,6 +35,9 @@ struct SessionStats {
   Bytes planned_bytes;    // The peak that compilation predicts for one run at a time.
   // The time that it predicts, over that with no budget. It is above 1 if it recomputes or swaps.
   double planned_slowdown = 1;
+  // How often a stage was compiled. A model without control flow or sizes that depend on data is
+  // one stage, and other shapes only resize it.
+  size_t compilations = 0;
 };
 
 // A run that goes on in the background. Dropping the handle does not stop it. Thread-safe.
@@ -62,11 +65,11 @@ class RunHandle {
 // A model compiled for one device. Thread-safe; runs overlap unless the model has variables.
 // Destroying it cancels its runs and frees its memory on every device.
 //
-// It is one program for one set of input shapes, unless it is dynamic: see
-// CompileOptions::dynamic_shapes, which control flow, sequences, optionals and ops whose sizes
-// depend on data imply. A dynamic session reads the model's constants for as long as it lives, and
-// lists its ports as the model declares them, with InputSpec::kUnknown for what is open. Beside
-// DeviceInterop::outputs it takes RunOptions::outputs as those buffers' types, and checks them.
+// It is dynamic if sizes are left open (see CompileOptions::dynamic_shapes), or the model has
+// control flow, sequences, optionals or ops whose sizes depend on data. It then reads the model's
+// constants for as long as it lives, and lists its ports as the model declares them, with
+// InputSpec::kUnknown for what is open. Beside DeviceInterop::outputs, RunOptions::outputs may
+// describe the same buffers, whose types are then checked.
 //
 // Inputs are read in place and must not change until the run ends. Outputs stay valid for as long
 // as the caller keeps them, and count against the memory budget until then.
@@ -94,7 +97,7 @@ class Session {
   // Runs a step on each batch of `queue`, in the background.
   RunHandle RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options = {});
 
-  // Compiles now what a dynamic session's run on `inputs`, which are on the host, would compile
+  // Compiles now what a run on `inputs`, which are on the host, would compile
   // first. So the run's deadline need not allow for that.
   Status Prepare(const std::vector<Tensor>& inputs);
 
@@ -112,17 +115,17 @@ class Session {
   // it only while no step runs. It keeps the memory from being freed.
   Result<Tensor> ViewVariable(const std::string& name);
 
-  // Drops all programs of a dynamic session but the last that each of its parts ran, and gives the
+  // Drops all programs but the last that each stage ran, and gives the
   // idle memory of its devices' pools back. Returns how much the pools gave.
   Bytes Trim();
 
-  // A dynamic session counts the last program of each part.
+  // It counts the last program of each stage.
   SessionStats stats() const;
   // What compilation did, as text and for Graphviz. They are for people; their form may change.
   std::string Describe() const;
   std::string DescribeAsDot() const;
-  // Everything since compilation, in Chrome's trace format; of a dynamic session, what the programs
-  // that it still keeps did. Needs CompileOptions::record_trace.
+  // Everything since compilation, in Chrome's trace format, as far as the programs that did it are
+  // still kept. Needs CompileOptions::record_trace.
   Result<std::string> TraceJson() const;
 
   // For the runner and tests. It is not part of the public API, and may change.

@@ -2,11 +2,9 @@
 
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
-#include "scheduler/graph_scheduler.h"
-#include "session/dynamic/dynamic_graph.h"
+#include "session/executable/executable.h"
 
 namespace greenroom {
-namespace {
 
 Result<Devices> LeaseBeside(const WeightStore& weights, DeviceRegistry& registry, GraphId graph) {
   const DeviceLease& home = weights.variables.device();
@@ -15,8 +13,6 @@ Result<Devices> LeaseBeside(const WeightStore& weights, DeviceRegistry& registry
     return Unavailable("{} was released; compile the model again", home.name().ToString());
   return devices;
 }
-
-}  // namespace
 
 Result<Devices> Lease(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen) {
   Devices devices;
@@ -27,31 +23,19 @@ Result<Devices> Lease(DeviceRegistry& registry, GraphId graph, const DeviceName&
   return devices;
 }
 
-void WarnOfFallbacks(const Logger& logger, const DeviceName& device, const CompileReport& report) {
-  if (report.host_fallbacks.empty()) return;
+void WarnOfFallbacks(const Logger& logger, const DeviceName& device,
+                     const std::vector<std::string>& ops) {
+  if (ops.empty()) return;
   logger.Warning(Format("{} has no kernel for these, so the host runs them: {}", device.ToString(),
-                        Join(report.host_fallbacks)));
+                        Join(ops)));
 }
 
-CompiledGraph::~CompiledGraph() {
-  executor.reset();
-  const Status cleared = engine->registry.ClearGraph(graph);
+GraphRegistration::~GraphRegistration() {
+  const Status cleared = engine->registry.ClearGraph(id);
   if (!cleared.ok()) engine->logger.Warning(cleared.message());
 }
 
-Status CompiledGraph::Compile(
-    const std::shared_ptr<WeightStore>& weights, const CompileOptions& options,
-    FunctionRef<Result<std::unique_ptr<Executor>>(GraphScheduler&)> compile) {
-  GR_ASSIGN(Devices devices, LeaseBeside(*weights, engine->registry, graph));
-  GraphScheduler scheduler(engine->runtime, std::move(devices), weights, options);
-  GR_ASSIGN(executor, compile(scheduler));
-  report = scheduler.TakeReport();
-  for (const auto& [stage, milliseconds, outcome] : report.stages)
-    engine->logger.Debug(Format("{}: {} ({:.1f} ms)", stage, outcome, milliseconds));
-  return {};
-}
-
-Session::State::State(std::shared_ptr<EngineState> owner) : CompiledGraph(std::move(owner)) {}
+Session::State::State(std::shared_ptr<EngineState> owner) : GraphRegistration(std::move(owner)) {}
 Session::State::~State() = default;
 
 Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engine,
@@ -61,27 +45,21 @@ Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engin
     auto session = std::make_unique<State>(engine);
     if (weights == nullptr) {
       GR_ASSIGN(const DeviceName name, DeviceName::Parse(options.device));
-      GR_ASSIGN(std::shared_ptr<DeviceLease> device, engine->registry.Lease(session->graph, name));
+      GR_ASSIGN(std::shared_ptr<DeviceLease> device, engine->registry.Lease(session->id, name));
       weights = std::make_shared<WeightStore>(std::move(device));
       weights->swap_files = engine->swap_files;
     }
     session->weights = weights;
     session->records_trace = options.record_trace;
-    GR_ASSIGN(const Devices devices, LeaseBeside(*weights, engine->registry, session->graph));
+    GR_ASSIGN(const Devices devices, LeaseBeside(*weights, engine->registry, session->id));
     for (const auto& device : devices) session->pools.push_back(device->allocator());
 
-    GR_ASSIGN(const bool is_dynamic, DynamicGraph::IsNeeded(model, options));
-    if (is_dynamic) {
-      GR_ASSIGN(session->dynamic, DynamicGraph::Create(engine, weights, devices, model, options));
-      session->report.memory.resize(1);
-      for (const auto& first : session->dynamic->cache.Latest())
-        session->report = first->compiled.report;
-    } else {
-      GR_TRY(session->Compile(weights, options, [&](GraphScheduler& scheduler) {
-        return scheduler.Compile(std::move(model));
-      }));
-      WarnOfFallbacks(engine->logger, devices.front()->name(), session->report);
-    }
+    GR_ASSIGN(session->executable,
+              Executable::Create({engine, weights, devices, options}, std::move(model)));
+    const PlannedPrograms first = session->executable->Latest();
+    session->report = first.empty() ? std::make_shared<CompileReport>(CompileReport{
+                                          .memory = IdVector<DeviceId, DeviceMemory>(1)})
+                                    : first.front()->report();
     return Session(std::move(session));
   });
 }
@@ -89,7 +67,7 @@ Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engin
 Status Session::State::RunToEnd(const std::shared_ptr<greenroom::Run>& run) const {
   GR_TRY(engine->DrainOps());
   // Submitted from inside the pool, so that the first message wakes no other thread.
-  Await(*engine->runtime.workers(), *run, [&] { Submit(run); });
+  Await(*engine->runtime.workers(), *run, [&] { executable->Submit(run); });
   return run->outcome;
 }
 
@@ -101,11 +79,6 @@ Status Session::State::ReachVariables(const std::string* name) const {
     for (const auto& [graph, place] : weights->place_variables) GR_TRY(place());
     return {};
   });
-}
-
-void Session::State::Submit(const std::shared_ptr<greenroom::Run>& run) const {
-  if (dynamic != nullptr) return dynamic->executor.Submit(run);
-  executor->Submit(run);
 }
 
 }  // namespace greenroom

@@ -18,7 +18,10 @@ namespace greenroom {
 
 // The graph's leases: on the chosen device, and then on the host if that is another.
 Result<Devices> Lease(DeviceRegistry& registry, GraphId graph, const DeviceName& chosen);
-void WarnOfFallbacks(const Logger& logger, const DeviceName& device, const CompileReport& report);
+// The same, on the device of `weights`.
+Result<Devices> LeaseBeside(const WeightStore& weights, DeviceRegistry& registry, GraphId graph);
+void WarnOfFallbacks(const Logger& logger, const DeviceName& device,
+                     const std::vector<std::string>& ops);
 
 // In a forked child, only `witness` may be used.
 struct EngineState {
@@ -49,28 +52,21 @@ struct EngineState {
   std::shared_ptr<Device> swap_files;  // Null without a swap directory.
 };
 
-class DynamicGraph;
-class GraphScheduler;
+class Executable;
 
-// One program, with its memory on the engine's devices.
-struct CompiledGraph {
-  explicit CompiledGraph(std::shared_ptr<EngineState> owner)
-      : engine(std::move(owner)), graph(engine->registry.NewGraphId()) {}
-  CompiledGraph(const CompiledGraph&) = delete;
-  CompiledGraph& operator=(const CompiledGraph&) = delete;
-  ~CompiledGraph();
-
-  // Sets `executor` to what `compile` makes with a scheduler for the weight store's device.
-  Status Compile(const std::shared_ptr<WeightStore>& weights, const CompileOptions& options,
-                 FunctionRef<Result<std::unique_ptr<Executor>>(GraphScheduler&)> compile);
+// A graph's id in the engine's registry. Its leases end with it.
+struct GraphRegistration {
+  explicit GraphRegistration(std::shared_ptr<EngineState> owner)
+      : engine(std::move(owner)), id(engine->registry.NewGraphId()) {}
+  GraphRegistration(const GraphRegistration&) = delete;
+  GraphRegistration& operator=(const GraphRegistration&) = delete;
+  ~GraphRegistration();
 
   const std::shared_ptr<EngineState> engine;
-  const GraphId graph;
-  std::unique_ptr<Executor> executor;
-  CompileReport report;
+  const GraphId id;
 };
 
-struct Session::State : CompiledGraph {
+struct Session::State : GraphRegistration {
   explicit State(std::shared_ptr<EngineState> owner);
   ~State();
 
@@ -79,7 +75,6 @@ struct Session::State : CompiledGraph {
                                 std::shared_ptr<WeightStore> weights, Model model,
                                 const CompileOptions& options);
 
-  void Submit(const std::shared_ptr<greenroom::Run>& run) const;
   Status RunToEnd(const std::shared_ptr<greenroom::Run>& run) const;
   // Comes before the host's access to a variable of the store, or with a null `name` to all.
   Status ReachVariables(const std::string* name) const;
@@ -87,8 +82,9 @@ struct Session::State : CompiledGraph {
   bool records_trace = false;
   std::shared_ptr<WeightStore> weights;
   std::vector<std::shared_ptr<Allocator>> pools;  // The chosen device's comes first.
-  // In the place of `executor`. The report is then that of the first stage, if it was compiled.
-  std::unique_ptr<DynamicGraph> dynamic;
+  std::unique_ptr<Executable> executable;
+  // That of the first program, if it was compiled before any run.
+  std::shared_ptr<const CompileReport> report;
 };
 
 }  // namespace greenroom

@@ -46,8 +46,8 @@ GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40,
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
                           GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes),
                           GR_AT(cached_shapes), GR_AT(communicator), GR_AT(bucket_bytes),
-                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop)),
-       104, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100);
+                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop), GR_AT(dim_ranges)),
+       112, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100, 104);
 GR_PIN(GrCollective, (GR_AT(kind), GR_AT(operation), GR_AT(dtype), GR_AT(root), GR_AT(count),
                       GR_AT(input), GR_AT(output), GR_AT(on_device), GR_AT(stream)),
        64, 8, 12, 16, 20, 24, 32, 40, 48, 56);
@@ -58,8 +58,8 @@ GR_PIN(GrRunOptions, (GR_AT(steps), GR_AT(timeout_ns), GR_AT(outputs), GR_AT(out
                       GR_AT(after_stream)),
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrSessionStats, (GR_AT(compile_ms), GR_AT(kernels), GR_AT(actors), GR_AT(peak_bytes),
-                        GR_AT(transient_bytes), GR_AT(planned_bytes), GR_AT(planned_slowdown)),
-       64, 8, 16, 24, 32, 40, 48, 56);
+                        GR_AT(transient_bytes), GR_AT(planned_bytes), GR_AT(planned_slowdown), GR_AT(compilations)),
+       72, 8, 16, 24, 32, 40, 48, 56, 64);
 GR_PIN(GrBackend, (GR_AT(name), GR_AT(device_count), GR_AT(alignment), GR_AT(open), GR_AT(close),
                    GR_AT(allocate), GR_AT(release), GR_AT(copy), GR_AT(supports), GR_AT(build),
                    GR_AT(launch), GR_AT(free_kernel), GR_AT(create_stream), GR_AT(free_stream),

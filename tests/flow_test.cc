@@ -1,4 +1,4 @@
-// Dynamic sessions: their cache of programs, and the actors of control flow.
+// Sessions with open sizes or several stages, and the actors of control flow.
 
 #include <thread>
 
@@ -61,7 +61,7 @@ Model Projection() {
   return Ok(g.Build());
 }
 
-TEST_CASE("a dynamic session keeps a bounded number of programs over one copy of the weights") {
+TEST_CASE("a session serves any number of rows with one copy of the weights") {
   const Engine engine = Ok(Engine::Create({.threads = 2}));
   Fails(engine.Compile(Projection()), StatusCode::kInvalidArgument, {"give the input"});
   Session session = Ok(engine.Compile(Projection(), {.dynamic_shapes = true, .cached_shapes = 3}));

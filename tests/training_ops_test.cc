@@ -160,7 +160,7 @@ TEST_CASE("attention keeps NaN, and needs no memory of the scores' size") {
   const Tensor values = Filled(dims, 1);
   values.data<float>()[2047] = std::nanf("");
   const Numbers y = Ok(session.Run({values}))[0].ToDoubles();
-  CHECK(y[0] == 1);
+  CHECK(std::isnan(y[0]));  // The mask is added to a hidden score, as by the separate ops.
   CHECK(std::isnan(y[2046]));
   CHECK(session.stats().transient_bytes < Bytes::KiB(512));
 }

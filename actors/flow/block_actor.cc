@@ -12,27 +12,12 @@ namespace greenroom {
 
 namespace {
 
-Status CheckDeviceOutputs(const Program& program, const std::vector<Tensor>& described) {
-  for (size_t i = 0; i < std::min(described.size(), program.outputs.size()); ++i) {
-    const Program::Port& output = program.outputs[i];
-    if (described[i].type() == output.type) continue;
-    return InvalidArgument("output {} is {}, and its buffer is {}", Quoted(output.name),
-                           output.type.ToString(), described[i].type().ToString());
-  }
-  return {};
-}
-
 void NoteRanksMet(Flow& flow, const StageProgram& stage, const Run& part) {
   const auto& ranks = stage.executor->program().communicator;
   if (ranks != nullptr && part.outcome.ok()) flow.ranks_met = ranks;
 }
 
 }  // namespace
-
-void BlockActor::Assign(const FlowBlock& block, bool direct) {
-  block_ = &block;
-  direct_ = direct;
-}
 
 Status BlockActor::OnCall() {
   registers_.resize(block_->registers);
@@ -48,7 +33,7 @@ Status BlockActor::OnReturn() {
   } else {
     flow().SetPart(nullptr);
     const std::shared_ptr<Run> part = std::move(part_);
-    // Programs for other shapes may hold what is missing, which compilation could not foresee.
+    // Other compilations may hold what is missing, which compilation could not foresee.
     if (part->outcome.code() == StatusCode::kOutOfMemory && spare_inputs_ &&
         flow().programs.Shrink(1)) {
       Submit(*std::exchange(spare_inputs_, std::nullopt));
@@ -56,12 +41,10 @@ Status BlockActor::OnReturn() {
     }
     spare_inputs_.reset();
     GR_TRY(part->outcome);
-    NoteRanksMet(flow(), *choice_.program, *part);
-    // Outputs that went to the device are no tensors.
-    if (direct_ && !part->options.interop.outputs.empty()) return Answer({});
+    NoteRanksMet(flow(), *program_, *part);
     results = StageResults(std::move(part->outputs));
   }
-  choice_ = {};
+  program_ = nullptr;
   Store(block_->statements[next_++].outputs, std::move(results));
   return Advance();
 }
@@ -69,7 +52,7 @@ Status BlockActor::OnReturn() {
 void BlockActor::Clear() {
   if (part_ != nullptr) {
     flow().SetPart(nullptr);
-    NoteRanksMet(flow(), *choice_.program, *part_);
+    NoteRanksMet(flow(), *program_, *part_);
     part_->outputs.clear();  // Its executor may hold it for a moment longer.
     // It was aborted with the run's error, and may have added what became of the variables.
     const Status error = flow().run->status();
@@ -82,7 +65,7 @@ void BlockActor::Clear() {
   part_ = nullptr;
   spare_inputs_.reset();
   child_ = nullptr;
-  choice_ = {};
+  program_ = nullptr;
   registers_.clear();
 }
 
@@ -94,7 +77,7 @@ Status BlockActor::Advance() {
       GR_ASSIGN(const bool waits, StartStage(statement, std::move(arguments)));
       if (waits) return {};
       Store(statement.outputs, StageResults({}));
-      choice_ = {};
+      program_ = nullptr;
     } else if (statement.kind == Statement::Kind::kValueOp) {
       Result<FlowValues> results = RunValueOp(statement, std::move(arguments), flow().host);
       if (!results.ok()) return results.status().In(statement.node.Describe());
@@ -113,30 +96,18 @@ Status BlockActor::Advance() {
 
 Result<bool> BlockActor::StartStage(const Statement& statement, FlowValues arguments) {
   const std::vector<InputSpec>& specs = statement.stage->input_specs;
-  const RunOptions& options = flow().run->options;
-  const bool on_device = direct_ && options.interop.inputs_on_device;
   std::vector<Tensor> inputs;
   inputs.reserve(arguments.size());
   for (FlowValue& argument : arguments) {
     const InputSpec& spec = specs[inputs.size()];
-    const bool on_host = !on_device || spec.decides_shapes;
     Result<Tensor> tensor = AsTensor(std::move(argument));
-    if (tensor.ok() && on_host) tensor = flow().host.Dense(*std::move(tensor));
+    if (tensor.ok()) tensor = flow().host.Dense(*std::move(tensor));
     if (!tensor.ok()) return tensor.status().In("the value " + Quoted(spec.name));
     inputs.push_back(*std::move(tensor));
   }
   flow().runtime.workers()->ShareBacklog();
-  GR_ASSIGN(choice_, flow().programs.Find(*statement.stage, inputs, /*whole=*/direct_));
-  if (choice_.parts != nullptr) {
-    if (parts_actor_ == nullptr) parts_actor_ = flow().Spawn<BlockActor>();
-    parts_actor_->Assign(*choice_.parts);
-    Call(*(child_ = parts_actor_),
-         {std::make_move_iterator(inputs.begin()), std::make_move_iterator(inputs.end())});
-    return true;
-  }
-  if (choice_.program->executor == nullptr) return false;
-  if (direct_ && !options.interop.outputs.empty())
-    GR_TRY(CheckDeviceOutputs(choice_.program->executor->program(), options.outputs));
+  GR_ASSIGN(program_, flow().programs.Resize(*statement.stage, inputs));
+  if (program_->executor == nullptr) return false;
   std::vector<Tensor> taken;
   taken.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -151,26 +122,22 @@ Result<bool> BlockActor::StartStage(const Statement& statement, FlowValues argum
 
 void BlockActor::Submit(std::vector<Tensor> inputs) {
   const Run& run = *flow().run;
-  RunOptions options;
-  if (direct_) {
-    options.interop = run.options.interop;
-    if (options.interop.outputs.empty()) options.outputs = run.options.outputs;
-  }
-  part_ = std::make_shared<Run>(std::move(inputs), nullptr, std::move(options));
+  part_ = std::make_shared<Run>(std::move(inputs), nullptr, RunOptions());
+  part_->sizes = program_->sizes;
   part_->owner = run.owner;
   // The flow may be gone before the sending is through, so it holds its own reference.
   part_->on_done = [actor = self(), owner = run.owner] {
     actor.Send({Message::Kind::kCompleted}, owner);
   };
   flow().SetPart(part_);
-  choice_.program->executor->Submit(part_);
+  program_->executor->Submit(part_);
 }
 
 FlowValues BlockActor::StageResults(std::vector<Tensor> computed) {
   FlowValues results;
-  results.reserve(choice_.program->constants.size());
+  results.reserve(program_->constants.size());
   auto next = computed.begin();
-  for (const std::optional<Tensor>& constant : choice_.program->constants) {
+  for (const std::optional<Tensor>& constant : program_->constants) {
     if (constant) {
       results.emplace_back(*constant);
     } else {

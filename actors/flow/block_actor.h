@@ -17,9 +17,8 @@ class BlockActor final : public FlowActor {
  public:
   using FlowActor::FlowActor;
 
-  // What the next call runs. With `direct`, the block is one stage, whose program gets the run's
-  // own output buffers and device handles.
-  void Assign(const FlowBlock& block, bool direct = false);
+  // What the next call runs.
+  void Assign(const FlowBlock& block) { block_ = &block; }
 
  private:
   Status OnCall() override;
@@ -36,17 +35,15 @@ class BlockActor final : public FlowActor {
   void Store(const std::vector<RegisterId>& places, FlowValues results);
 
   const FlowBlock* block_ = nullptr;
-  bool direct_ = false;
   size_t next_ = 0;
   IdVector<RegisterId, FlowValue> registers_;
 
   // What it is waiting for: a child, or a run of a program.
   FlowActor* child_ = nullptr;
-  StagePrograms::Choice choice_;
+  std::shared_ptr<const StageProgram> program_;
   std::shared_ptr<Run> part_;
   std::optional<std::vector<Tensor>> spare_inputs_;  // If it may be tried again.
 
-  BlockActor* parts_actor_ = nullptr;
   std::array<ControlActor*, Statement::kKinds> control_actors_{};
 };
 

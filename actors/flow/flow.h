@@ -1,4 +1,4 @@
-// The actors that run a dynamic session's blocks.
+// The actors that run a model's blocks.
 //
 // They form a tree that follows the nesting of the model, and grows as a run first reaches each
 // part. One of them is at work at a time: a parent calls a child with a message, and the child

@@ -26,9 +26,18 @@ Status CheckInputType(const InputSpec& spec, const TensorType& type) {
   // The tensors of a sequence may differ, whatever one shape a file declares for them.
   const bool fits =
       !spec.has_rank || spec.is_sequence || std::ranges::equal(spec.dims, type.dims, allows);
-  if (fits && type.dtype == spec.dtype) return {};
-  return InvalidArgument("input {} is {}, and the model expects {}{}", Quoted(spec.name),
-                         type.ToString(), NameOf(spec.dtype), spec.ShapeToString());
+  if (!fits || type.dtype != spec.dtype) {
+    return InvalidArgument("input {} is {}, and the model expects {}{}", Quoted(spec.name),
+                           type.ToString(), NameOf(spec.dtype), spec.ShapeToString());
+  }
+  for (size_t axis = 0; axis < spec.ranges.size() && !spec.is_sequence; ++axis) {
+    const DimRange range = spec.ranges[axis];
+    if (range.Holds(type.dims[axis])) continue;
+    return InvalidArgument("input {} is {}, and its dimension {} must be from {} to {}",
+                           Quoted(spec.name), type.ToString(), Quoted(spec.dim_names[axis]),
+                           range.lowest, range.highest);
+  }
+  return {};
 }
 
 FlowExecutor::FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const FlowBlock> block,

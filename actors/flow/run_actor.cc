@@ -76,18 +76,12 @@ void RunActor::Receive(const Message& message) {
   if (std::exchange(waits_for_batch_, false)) Send(Message::Kind::kStart);
 }
 
-bool RunActor::IsDirect() const {
-  const RunOptions& options = flow().run->options;
-  return executor_.block().is_one_stage &&
-         (UsesInterop(options.interop) || !options.outputs.empty());
-}
-
 Status RunActor::OnCall() {
   Run& run = *flow().run;
   if (UsesInterop(run.options.interop)) {
-    if (!IsDirect()) return Unsupported("interop needs a model that is one program for each shape");
-    GR_REQUIRE(run.queue == nullptr && run.options.steps.value_or(1) == 1,
-               "interop is for runs of one step on direct inputs");
+    return executor_.block().is_one_stage
+               ? InvalidArgument("interop is for runs of one step on direct inputs")
+               : Unsupported("interop needs a model that is one program for each shape");
   }
   if (run.queue == nullptr) {
     inputs_ = run.values ? std::exchange(*run.values, {})
@@ -116,7 +110,7 @@ Status RunActor::BeginStep() {
   run.outputs.clear();  // The last step's, whose memory this one can use.
   if (run.values) run.values->clear();
   if (child_ == nullptr) child_ = flow().Spawn<BlockActor>();
-  child_->Assign(executor_.block(), IsDirect());
+  child_->Assign(executor_.block());
   Call(*child_, std::move(arguments));
   return {};
 }
@@ -137,12 +131,6 @@ Status RunActor::OnReturn() {
 
 Status RunActor::HandOver(FlowValues results) {
   Run& run = *flow().run;
-  if (!run.options.interop.outputs.empty()) return {};
-  if (IsDirect() && !run.options.outputs.empty()) {
-    run.outputs = run.options.outputs;
-    if (run.values) run.values->assign(run.outputs.begin(), run.outputs.end());
-    return {};
-  }
   for (FlowValue& result : results) {
     GR_ASSIGN(RunValue value, Detached(std::move(result)));
     const auto* const tensor = std::get_if<Tensor>(&value);

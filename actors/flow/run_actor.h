@@ -30,8 +30,6 @@ class RunActor final : public FlowActor {
   Status BeginStep();
   Status HandOver(FlowValues results);
   Result<RunValue> Detached(FlowValue value) const;
-  // Whether the model's one program gets the run's output buffers and device handles.
-  bool IsDirect() const;
 
   FlowExecutor& executor_;
   BlockActor* child_ = nullptr;

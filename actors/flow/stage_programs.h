@@ -10,29 +10,26 @@
 namespace greenroom {
 
 class Executor;
+struct Sizes;
 
-// A stage, compiled for one set of inputs. Its program takes those that decide no shapes.
+// A stage, ready for one set of inputs. Its program takes those that decide no shapes.
 struct StageProgram {
-  Executor* executor = nullptr;  // Null if nothing is left to run.
-  // For each of the stage's outputs, its value if compilation found it. The program gives the
-  // others.
+  std::shared_ptr<Executor> executor;  // Null if nothing is left to run.
+  std::shared_ptr<const Sizes> sizes;  // For Run::sizes.
+  // For each of the stage's outputs, its value if that follows from sizes and constants. The
+  // program gives the others.
   std::vector<std::optional<Tensor>> constants;
 };
 
-// Where the actors of a dynamic session get their programs. Thread-safe.
+// Where the actors of a block get their programs. Thread-safe.
 class StagePrograms {
  public:
-  // One of the two.
-  struct Choice {
-    std::shared_ptr<const StageProgram> program;
-    std::shared_ptr<const FlowBlock> parts;  // To run in the stage's place.
-  };
-
   virtual ~StagePrograms() = default;
 
-  // It may compile. With `whole`, the choice is a program.
-  virtual Result<Choice> Find(const Graph& stage, std::span<const Tensor> inputs, bool whole) = 0;
-  // Drops all but the last `kept` programs of each stage, and returns whether there were any.
+  // It compiles the stage if no compilation so far serves the inputs.
+  virtual Result<std::shared_ptr<const StageProgram>> Resize(const Graph& stage,
+                                                             std::span<const Tensor> inputs) = 0;
+  // Drops all but the last `kept` compilations of each stage, and returns whether there were any.
   virtual bool Shrink(size_t kept) = 0;
 };
 

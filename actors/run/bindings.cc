@@ -31,7 +31,7 @@ bool IsDonated(const Program& program, size_t input) {
 }
 
 Status CheckTensors(std::string_view kind, const std::vector<Program::Port>& ports,
-                    const std::vector<Tensor>& tensors) {
+                    const std::vector<TensorType>& types, const std::vector<Tensor>& tensors) {
   if (tensors.size() != ports.size()) {
     std::vector<std::string> names;
     names.reserve(ports.size());
@@ -41,7 +41,8 @@ Status CheckTensors(std::string_view kind, const std::vector<Program::Port>& por
                            tensors.size());
   }
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const auto& [name, type, address] = ports[i];
+    const std::string& name = ports[i].name;
+    const TensorType& type = types[i];
     if (tensors[i].dtype() != type.dtype || tensors[i].dims() != type.dims) {
       return InvalidArgument("{} {} is {}, and the model expects {}", kind, Quoted(name),
                              tensors[i].type().ToString(), type.ToString());
@@ -75,8 +76,8 @@ std::vector<Stretch> DenseStretches(const std::vector<Tensor>& tensors) {
 
 }  // namespace
 
-Status ConformInputs(const Program& program, std::vector<Tensor>& inputs) {
-  GR_TRY(CheckTensors("input", program.inputs, inputs));
+Status ConformInputs(const Program& program, const Sizes& sizes, std::vector<Tensor>& inputs) {
+  GR_TRY(CheckTensors("input", program.inputs, sizes.inputs, inputs));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto overlaps = [&](const Tensor& other) {
       return &other != &inputs[i] && Overlap(other, inputs[i]);
@@ -108,7 +109,7 @@ Status CheckBuffersApart(const std::vector<Tensor>& buffers,
   return {};
 }
 
-Status CheckBindings(const Program& program, const Run& run) {
+Status CheckBindings(const Program& program, const Sizes& sizes, Run& run) {
   for (size_t i = 0; run.queue == nullptr && run.options.steps > 1 && i < program.inputs.size();
        ++i) {
     if (IsDonated(program, i)) {
@@ -118,9 +119,15 @@ Status CheckBindings(const Program& program, const Run& run) {
   }
   const std::vector<Tensor>& outputs = run.options.outputs;
   if (outputs.empty()) return {};
-  if (!run.options.interop.outputs.empty())
+  const std::vector<void*>& on_device = run.options.interop.outputs;
+  if (!on_device.empty() && program.resizing == nullptr &&
+      !std::ranges::equal(outputs, on_device, {}, &Tensor::data<>))
     return InvalidArgument("the run has output buffers both on the host and on the device");
-  GR_TRY(CheckTensors("output", program.outputs, outputs));
+  GR_TRY(CheckTensors("output", program.outputs, sizes.outputs, outputs));
+  if (!on_device.empty()) {
+    run.options.outputs.clear();
+    return {};
+  }
   return CheckBuffersApart(outputs, [&](size_t i) { return Quoted(program.outputs[i].name); });
 }
 

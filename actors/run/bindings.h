@@ -12,15 +12,16 @@ namespace greenroom {
 
 // Checks `inputs` against the program's, and replaces with copies those that are not dense and
 // aligned, and those that are donated and overlap another.
-Status ConformInputs(const Program& program, std::vector<Tensor>& inputs);
+Status ConformInputs(const Program& program, const Sizes& sizes, std::vector<Tensor>& inputs);
 
 // Refuses a buffer that repeats elements, and dense ones that overlap, since one result would
 // overwrite another. Each has storage.
 Status CheckBuffersApart(const std::vector<Tensor>& buffers,
                          FunctionRef<std::string(size_t output)> name_of);
 
-// Checks the run's own output buffers, and that it does not read a donated input twice.
-Status CheckBindings(const Program& program, const Run& run);
+// Checks the run's own output buffers, and that it does not read a donated input twice. Beside
+// DeviceInterop::outputs those only give the types, and are then dropped.
+Status CheckBindings(const Program& program, const Sizes& sizes, Run& run);
 
 // For each of the run's output buffers, whether kernels can write straight into it: it is dense,
 // aligned and apart from the step's inputs. The others are filled at the end of the step.

@@ -30,6 +30,7 @@ void Publish(ActorRuntime& runtime, Run& run) {
   if (run.alarm) runtime.timer().Cancel(*run.alarm);
   run.outcome = run.status();
   run.inputs.clear();
+  run.sizes.reset();
   if (!run.outcome.ok()) {
     run.outputs.clear();
     if (run.queue != nullptr)
@@ -133,8 +134,9 @@ Result<StepState*> Executor::TakeStepLocked() {
 
 Status Executor::Admit(Run& run) {
   GR_TRY(CheckInterop(*program_, run));
-  GR_TRY(CheckBindings(*program_, run));
-  if (run.queue == nullptr) GR_TRY(ConformInputs(*program_, run.inputs));
+  const Sizes& sizes = run.sizes != nullptr ? *run.sizes : program_->planned;
+  GR_TRY(CheckBindings(*program_, sizes, run));
+  if (run.queue == nullptr) GR_TRY(ConformInputs(*program_, sizes, run.inputs));
   GR_TRY(CheckRunOptions(run.options));
   for (size_t entered = 0; const auto& device : program_->devices) {
     if (Status open = device->Enter(); !open.ok()) {
@@ -225,6 +227,12 @@ void Executor::Finish(StepState& step) {
   std::atomic<int>& turns = next->executor.turns_;
   next->Send(next->data_source, Message::Kind::kStart);
   --turns;
+}
+
+bool Executor::IsIdle() const {
+  const std::scoped_lock lock(queue_.mutex);
+  return idle_.size() == steps_.size() &&
+         std::ranges::count(queue_.waiting, this, &RunQueue::Entry::executor) == 0;
 }
 
 void Executor::Complete(Run& run) {

@@ -40,6 +40,9 @@ class Executor {
   // The run always ends, with `done` set, even if it cannot start.
   void Submit(const std::shared_ptr<Run>& run);
 
+  // Whether it has no run, under way or waiting.
+  bool IsIdle() const;
+
   // For the actors: the run that `step` served is over.
   void Finish(StepState& step);
 
@@ -59,7 +62,7 @@ class Executor {
   const std::unique_ptr<const Program> program_;
   const std::unique_ptr<Trace> trace_;
   const std::shared_ptr<const Bytes> step_footprint_ =
-      std::make_shared<Bytes>(program_->step_footprint);
+      std::make_shared<Bytes>(program_->planned.step_footprint);
   std::vector<std::shared_ptr<const ActorRef>> memory_managers_;
   std::atomic<int> turns_ = 0;
   std::atomic<bool> shutting_down_ = false;

@@ -16,6 +16,8 @@
 
 namespace greenroom {
 
+struct Sizes;
+
 inline Status Cancelled() { return {StatusCode::kCancelled, "the run was cancelled"}; }
 
 // One call of Session::Run or RunAsync: what was asked, and how it went.
@@ -46,7 +48,8 @@ class Run {
 
   std::vector<Tensor> inputs;  // The current step's.
   const std::shared_ptr<InputQueue> queue;
-  const RunOptions options;
+  RunOptions options;
+  std::shared_ptr<const Sizes> sizes;  // Null if the program's are fixed.
   // For a run that is a part of another: whose waiting caller works on it, and what hears of its
   // end.
   const void* owner = this;

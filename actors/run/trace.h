@@ -26,7 +26,6 @@ class Trace {
   void Span(Kind kind, size_t subject, Clock::time_point begin);
 
   // In Chrome's trace event format.
-  std::string ToJson(const Program& program) const { return ToJson({{this, &program}}); }
   // Several programs' events on one time line.
   static std::string ToJson(const std::vector<std::pair<const Trace*, const Program*>>& traces);
 

@@ -15,7 +15,7 @@ struct CollectiveStream final : ThreadStream {
 };
 
 const CollectiveKernel& KernelOf(const Program& program, const Segment& segment) {
-  return dynamic_cast<const CollectiveKernel&>(*program.launches[segment.begin].kernel);
+  return dynamic_cast<const CollectiveKernel&>(*program.planned.launches[segment.begin].kernel);
 }
 
 Intent IntentOf(const Program& program) {
@@ -28,7 +28,7 @@ Intent IntentOf(const Program& program) {
     ++intent.count;
   }
   Digest shapes;
-  for (const Program::Port& input : program.inputs) shapes.Add(input.type);
+  for (const TensorType& input : program.planned.inputs) shapes.Add(input);
   for (const Program::Port& variable : program.variables) shapes.Add(variable.type);
   intent.exchanges = exchanges.value();
   intent.shapes = shapes.value();
@@ -78,7 +78,7 @@ Status CollectiveActor::Exchange(Stream* device_stream) {
     state.agreed = true;
   }
 
-  const std::span<const Address> addresses = program.AddressesOf(segment().begin);
+  const std::span<const Address> addresses = state.sizes().AddressesOf(segment().begin);
   Collective collective = kernel_.Prepare(state.Resolve(addresses[0]), state.Resolve(addresses[1]),
                                           communicator.ranks());
   const std::string name = program.Describe(segment());

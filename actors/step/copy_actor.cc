@@ -3,27 +3,28 @@
 namespace greenroom {
 
 CopyActor::CopyActor(StepState& step, SegmentId id, Transfer transfer)
-    : MemoryAwareActor(step, id),
-      transfer_(transfer),
-      from_(step.program.AddressesOf(segment().begin)[0]),
-      to_(step.program.AddressesOf(segment().begin)[1]) {
+    : MemoryAwareActor(step, id), transfer_(transfer), id_(id) {
+  const Address to = step.program.planned.AddressesOf(segment().begin)[1];
   for (size_t i = 0; i < step.program.outputs.size(); ++i) {
-    if (step.program.outputs[i].address.slot == to_.slot) output_ = i;
+    if (step.program.outputs[i].address.slot == to.slot) output_ = i;
   }
 }
 
 Status CopyActor::LaunchOn(Stream& stream) {
   const StepState& state = step();
+  const Address from = state.sizes().AddressesOf(segment().begin)[0];
+  const Address to = state.sizes().AddressesOf(segment().begin)[1];
+  const Bytes size = state.sizes().transfers[id_];
+  if (size.empty()) return {};
   const std::vector<void*>& device_outputs = state.run->options.interop.outputs;
   const bool from_device =
-      state.inputs_on_device && state.program.slots[from_.slot].kind == Slot::Kind::kInput;
+      state.inputs_on_device && state.program.slots[from.slot].kind == Slot::Kind::kInput;
   const bool to_device = output_ && !device_outputs.empty();
   if (segment().first_update < segment().end && !state.run->BeginUpdates()) return {};
   const Trace::Clock::time_point begin = Trace::Clock::now();
-  const Status status =
-      stream.Copy(to_device ? device_outputs[*output_] : state.Resolve(to_), state.Resolve(from_),
-                  transfer_.size,
-                  from_device || to_device ? CopyDirection::kDeviceToDevice : transfer_.direction);
+  const Status status = stream.Copy(
+      to_device ? device_outputs[*output_] : state.Resolve(to), state.Resolve(from), size,
+      from_device || to_device ? CopyDirection::kDeviceToDevice : transfer_.direction);
   if (state.trace != nullptr) state.trace->Span(Trace::Kind::kLaunch, segment().begin, begin);
   return status.ok() ? status : status.In(state.program.launch_infos[segment().begin].Describe());
 }

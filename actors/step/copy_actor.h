@@ -17,8 +17,7 @@ class CopyActor final : public MemoryAwareActor {
   Status LaunchOn(Stream& stream) override;
 
   const Transfer transfer_;
-  const Address from_;
-  const Address to_;
+  const SegmentId id_;
   std::optional<size_t> output_;  // Which of the program's outputs it writes.
 };
 

@@ -42,7 +42,8 @@ void DataSourceActor::TakeBatch() {
   if (!next.batch) next = run.queue->Pop(this, [this] { step_.data_source.Send({}); });
   if (next.batch) {
     run.inputs = *std::move(next.batch);
-    const Status fits = CatchExceptions([&] { return ConformInputs(step_.program, run.inputs); });
+    const Status fits =
+        CatchExceptions([&] { return ConformInputs(step_.program, step_.sizes(), run.inputs); });
     if (fits.ok()) return Begin();
     next.end = fits.In(Format("batch {}", run.steps_done));
   }
@@ -89,9 +90,10 @@ bool DataSourceActor::TakeNextBatch() {
   Run& run = *step_.run;
   if (run.options.steps == run.steps_done + 1 || !step_.prefetcher.Reserve()) return false;
   next_batch_ = run.queue->Pop(this, nullptr).batch;
-  next_is_uploaded_ = next_batch_ && CatchExceptions([&] {
-                                       return ConformInputs(step_.program, *next_batch_);
-                                     }).ok();
+  next_is_uploaded_ =
+      next_batch_ && CatchExceptions([&] {
+                       return ConformInputs(step_.program, step_.sizes(), *next_batch_);
+                     }).ok();
   return next_is_uploaded_;
 }
 

@@ -19,7 +19,8 @@ bool InputPrefetcher::Reserve() {
   Allocator& allocator = *program_.devices.front()->allocator();
   const MemoryStats stats = allocator.stats();
   const Bytes each = allocator.Footprint(size_);
-  if (allocator.Footprint(stats.in_use) + program_.step_footprint + each + each > stats.limit)
+  if (allocator.Footprint(stats.in_use) + program_.planned.step_footprint + each + each >
+      stats.limit)
     return false;
   return allocator.Allocate(std::array{size_, size_}, Lifetime::kTransient, {}, buffers_).ok();
 }

@@ -9,8 +9,8 @@ namespace greenroom {
 KernelActor::KernelActor(StepState& step, SegmentId id) : MemoryAwareActor(step, id) {
   bool replayable = step.program.records;
   for (size_t i = segment().begin; i < segment().end; ++i) {
-    replayable &= step.program.launches[i].kernel->replayable();
-    pointers_.resize(std::max(pointers_.size(), step.program.AddressesOf(i).size()));
+    replayable &= step.program.planned.launches[i].kernel->replayable();
+    pointers_.resize(std::max(pointers_.size(), step.program.planned.AddressesOf(i).size()));
   }
   // One launch costs no more than one replay, and a trace wants to see each launch.
   if (!step.streams[segment().stream]->synchronous() && segment().end - segment().begin > 1 &&
@@ -54,8 +54,8 @@ Status KernelActor::LaunchEach(Stream& stream) {
   size_t index = segment().begin;
   const Status status = CatchExceptions([&]() -> Status {
     // Linking has checked these indices, and the loop is too hot to check them again.
-    const auto* const launches = program.launches.data();
-    const Address* const addresses = program.addresses.data();
+    const auto* const launches = state.sizes().launches.data();
+    const Address* const addresses = state.sizes().addresses.data();
     const auto* const blocks = std::to_address(state.blocks.begin());
     const size_t first_update = segment().first_update;
     for (size_t i = index, end = segment().end; i < end && !run.failed(); index = ++i) {

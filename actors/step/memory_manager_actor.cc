@@ -43,7 +43,7 @@ bool MemoryManagerActor::Settle(Request request) {
   for (const SlotId slot : claim.slots) {
     if (step.blocks[slot].data != nullptr) continue;
     missing_.push_back(slot);
-    sizes_.push_back(step.program.slots[slot].size);
+    sizes_.push_back(step.sizes().slots[slot]);
   }
   const auto pin = [&] {
     if (step.spill == nullptr || claim.device.index() != 0) return;
@@ -175,7 +175,7 @@ Status MemoryManagerActor::Report(Request request) const {
   const Segment::Claim& claim = segment.requests[request.claim];
   Bytes needed;
   for (const SlotId slot : claim.slots) {
-    if (step.blocks[slot].data == nullptr) needed += program.slots[slot].size;
+    if (step.blocks[slot].data == nullptr) needed += step.sizes().slots[slot];
   }
 
   const MemoryStats stats = allocator_->stats();

@@ -33,7 +33,8 @@ void OutputActor::Receive(const Message& /*message*/) {
 
 Tensor OutputActor::Take(size_t i) {
   const Program& program = step_.program;
-  const auto& [name, type, address] = program.outputs[i];
+  const Address address = program.outputs[i].address;
+  const TensorType& type = step_.sizes().outputs[i];
   const Slot& slot = program.slots[address.slot];
   if (slot.kind == Slot::Kind::kInput) {
     const auto port = std::ranges::find(program.inputs, address.slot,

@@ -9,12 +9,13 @@
 
 namespace greenroom {
 
-// A segment's captured launches. A recording freezes addresses, so there is one for each recent
-// placement of the segment's slots; the pool usually gives the same one on every step.
+// A segment's captured launches. A recording freezes addresses and sizes, so there is one for each
+// recent placement of the segment's slots; the pool usually gives the same one on every step.
 class RecordingCache {
  public:
   struct Entry {
     std::vector<std::byte*> bases;
+    std::weak_ptr<const Sizes> sizes;
     std::unique_ptr<Recording> recording;
   };
 

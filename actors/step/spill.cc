@@ -16,7 +16,7 @@ Status Spill::Pin(std::span<const SlotId> slots, const Blocks& blocks) {
     entry.last_use = ++clock_;
     if (const std::shared_ptr<std::byte> copy = std::exchange(entry.copy, nullptr)) {
       GR_TRY(CopyAndWait(program_.devices[program_.spill_copier]->device(), blocks[slot].data,
-                         copy.get(), program_.slots[slot].size, CopyDirection::kHostToDevice));
+                         copy.get(), blocks[slot].size, CopyDirection::kHostToDevice));
     }
   }
   return {};
@@ -39,7 +39,7 @@ Result<bool> Spill::EvictOne(std::span<const SlotId> wanted, Blocks& blocks) {
     if (!victim.valid() || entry.last_use < entries_[victim].last_use) victim = slot;
   }
   if (!victim.valid()) return false;
-  const Bytes size = program_.slots[victim].size;
+  const Bytes size = blocks[victim].size;
   const std::shared_ptr<Allocator>& store = program_.devices[program_.spill_memory]->allocator();
   Block block;
   GR_TRY(store->Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));

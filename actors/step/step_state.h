@@ -80,6 +80,7 @@ struct StepState {
   IdVector<SlotId, std::uint32_t> releases_seen;
   IdVector<DeviceId, std::uint32_t> frees_left;
 
+  const Sizes& sizes() const { return run->sizes != nullptr ? *run->sizes : program.planned; }
   void Send(const ActorRef& to, Message::Kind kind, SegmentId segment = {}) {
     to.Send({kind, this, segment}, run->owner);
   }

@@ -86,6 +86,8 @@ class CpuDevice final : public Device {
       {kernel_op::kMatMuls, MatMulsKernel()},
       {kernel_op::kMaxPool, PoolKernel()},
       {kernel_op::kAveragePool, PoolKernel()},
+      {kernel_op::kSizes, SizesKernel()},
+      {kernel_op::kResizeFilter, ResizeFilterKernel()},
       {kernel_op::kGridSample, GridSampleKernel()},
       {kernel_op::kRoiAlign, RoiAlignKernel()},
       {kernel_op::kMaxRoiPool, MaxRoiPoolKernel()},

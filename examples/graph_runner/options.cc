@@ -79,7 +79,9 @@ CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* descripti
       ->type_name("DIR");
   command.add_flag("--random-inputs", options.random_inputs,
                    "Fill the other inputs with seeded noise");
-  command.add_option("--dim", options.dims, "The size of a named dimension")
+  command
+      .add_option("--dim", options.dims,
+                  "The size of a named dimension, or its range as LOWEST:HIGHEST")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
   command.add_flag("--map-weights", options.map_weights,

@@ -18,7 +18,7 @@ struct Options {
   std::vector<std::string> inputs;  // NAME=FILE
   std::string inputs_folder;
   bool random_inputs = false;
-  std::vector<std::string> dims;  // NAME=N
+  std::vector<std::string> dims;  // NAME=N or NAME=LOWEST:HIGHEST
 
   bool map_weights = false;
   EngineOptions engine;

@@ -36,15 +36,28 @@ Result<std::pair<std::string, std::string>> SplitInput(const Model& model,
                          Quoted(argument), names.empty() ? "none" : Join(names));
 }
 
-Status ParseDim(const std::string& argument, std::map<std::string, std::int64_t>& dims) {
-  const size_t equals = argument.rfind('=');
+std::optional<std::int64_t> ParseSize(std::string_view text) {
   std::int64_t size = -1;
-  const char* const end = argument.data() + argument.size();
-  if (equals == std::string::npos || std::from_chars(&argument[equals + 1], end, size).ptr != end ||
-      size < 0) {
-    return InvalidArgument("--dim {} is not NAME=N with a size of 0 or more", Quoted(argument));
+  const char* const end = text.data() + text.size();
+  const bool whole = std::from_chars(text.data(), end, size).ptr == end;
+  return whole && size >= 0 ? std::optional(size) : std::nullopt;
+}
+
+Status ParseDim(const std::string& argument, CompileOptions& options) {
+  const size_t equals = argument.rfind('=');
+  const std::string_view value = std::string_view(argument).substr(equals + 1);
+  const size_t colon = value.find(':');
+  const std::optional<std::int64_t> lowest = ParseSize(value.substr(0, colon));
+  const std::optional<std::int64_t> highest = ParseSize(value.substr(colon + 1));
+  if (equals == std::string::npos || !lowest || !highest) {
+    return InvalidArgument("--dim {} is not NAME=N or NAME=LOWEST:HIGHEST with sizes of 0 or more",
+                           Quoted(argument));
   }
-  dims[argument.substr(0, equals)] = size;
+  if (colon == std::string_view::npos) {
+    options.dims[argument.substr(0, equals)] = *lowest;
+  } else {
+    options.dim_ranges[argument.substr(0, equals)] = {*lowest, *highest};
+  }
   return {};
 }
 
@@ -144,7 +157,8 @@ Status RequireShapes(const Model& model, const CompileOptions& options, const Na
                              Quoted(spec.name));
     }
     for (const std::string& name : spec.dim_names) {
-      if (name.empty() || options.dims.contains(name) || std::ranges::count(known, name) > 0)
+      if (name.empty() || options.dims.contains(name) || options.dim_ranges.contains(name) ||
+          std::ranges::count(known, name) > 0)
         continue;
       return InvalidArgument(
           "input {} has shape {}; give it with --input, or its size with --dim {}=N",
@@ -165,6 +179,46 @@ Result<Tensor> Noise(const TensorType& type, std::mt19937& random) {
     });
   });
   return tensor;
+}
+
+void FixSizesWithoutRange(const InputSpec& spec, const Dims& given, CompileOptions& options) {
+  const auto has_range = [&](const std::string& name) { return options.dim_ranges.contains(name); };
+  if (std::ranges::none_of(spec.dim_names, has_range)) {
+    options.input_shapes[spec.name] = given;
+    return;
+  }
+  for (size_t axis = 0; axis < std::min(given.size(), spec.dim_names.size()); ++axis) {
+    const std::string& name = spec.dim_names[axis];
+    if (!name.empty() && !has_range(name)) options.dims.try_emplace(name, given[axis]);
+  }
+}
+
+// Random inputs have the sizes of the given ones, or else the upper ends of the ranges.
+Status DrawWithinRanges(const std::vector<InputSpec>& specs, const CompileOptions& options,
+                        NamedValues& given) {
+  std::map<std::string, std::int64_t> sizes = options.dims;
+  for (const InputSpec& spec : specs) {
+    const auto found = given.find(spec.name);
+    const Tensor* const tensor =
+        found == given.end() ? nullptr : std::get_if<Tensor>(&found->second);
+    for (size_t axis = 0;
+         tensor != nullptr && axis < std::min(tensor->dims().size(), spec.dim_names.size()); ++axis)
+      sizes.try_emplace(spec.dim_names[axis], tensor->dims()[axis]);
+  }
+  for (const auto& [name, range] : options.dim_ranges) sizes.try_emplace(name, range.highest);
+  std::mt19937 random(0);
+  for (const InputSpec& spec : specs) {
+    Dims dims = spec.dims;
+    for (size_t axis = 0; axis < spec.dim_names.size(); ++axis) {
+      const std::string& name = spec.dim_names[axis];
+      if (!name.empty() && sizes.contains(name)) dims[axis] = sizes[name];
+    }
+    if (dims == spec.dims || given.contains(spec.name) || spec.is_optional ||
+        std::ranges::count(dims, InputSpec::kUnknown) > 0)
+      continue;
+    GR_ASSIGN(given[spec.name], Noise({spec.dtype, dims}, random));
+  }
+  return {};
 }
 
 }  // namespace
@@ -190,7 +244,7 @@ Result<Session> CompileFor(const Engine& engine, Model model, CompileOptions opt
       options.constant_inputs[spec.name] = *tensor;
     } else {
       options.dynamic_shapes |= spec.decides_shapes;
-      if (tensor != nullptr) options.input_shapes[spec.name] = tensor->dims();
+      if (tensor != nullptr) FixSizesWithoutRange(spec, tensor->dims(), options);
     }
   }
   return engine.Compile(std::move(model), options);
@@ -198,7 +252,7 @@ Result<Session> CompileFor(const Engine& engine, Model model, CompileOptions opt
 
 Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   CompileOptions compile = options.compile;
-  for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile.dims));
+  for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile));
   LoadOptions loading{.threads = engine.threads(), .map_weights = options.map_weights};
   for (const std::string& argument : options.inputs) {
     if (const size_t end = argument.find('='); end != std::string::npos)
@@ -211,7 +265,9 @@ Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   Batches batches;
   GR_ASSIGN(NamedValues given, LoadGiven(model, files, compile, batches));
   const std::vector<InputSpec> inputs = model.inputs();
-  GR_ASSIGN(Session session, CompileFor(engine, std::move(model), std::move(compile), given));
+  GR_ASSIGN(Session session, CompileFor(engine, std::move(model), compile, given));
+  if (options.random_inputs && !compile.dim_ranges.empty())
+    GR_TRY(DrawWithinRanges(inputs, compile, given));
   for (const InputSpec& spec : inputs) {
     if (spec.is_optional) given.try_emplace(spec.name);
   }

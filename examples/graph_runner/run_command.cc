@@ -191,6 +191,7 @@ void ReportAsJson(const Engine& engine, const Session& session, const Options& o
                          {"transient_bytes", stats.transient_bytes.count()},
                          {"planned_bytes", stats.planned_bytes.count()},
                          {"planned_slowdown", stats.planned_slowdown},
+                         {"compilations", stats.compilations},
                          {"outputs", nlohmann::json::array()}};
   for (const auto& [name, file, type, tensor] : ListOutputs(session, outcome)) {
     json["outputs"].push_back(

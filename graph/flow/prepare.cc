@@ -32,7 +32,7 @@ void FoldConstantNodes(Graph& graph, const Evaluator& evaluator, Bytes& allowanc
   if (nodes.empty()) return;
   for (const Graph::Output& output : graph.outputs) wanted[output.value] = true;
   const Excerpt excerpt = TakeExcerpt(graph, nodes, wanted);
-  const Result<Graph> folded = SpecializeFor(excerpt.graph, {}, evaluator);
+  const Result<Graph> folded = Specialize(excerpt.graph, {}, evaluator);
   if (!folded.ok()) return;
   std::set<const void*> paid;
   for (const Value& value : excerpt.graph.values) {

@@ -10,7 +10,7 @@ Status Lower(const CustomOp& op, OpContext& context) {
   std::vector<TensorType> inputs;
   for (size_t i = 0; i < context.inputs().size(); ++i) {
     GR_REQUIRE(context.has(i), "input {} is left out, which a custom op does not allow", i);
-    inputs.push_back(context.type(i));
+    inputs.push_back(context.type(i).Fix());
   }
   GR_ASSIGN(CustomKernel kernel,
             CatchExceptions([&] { return op.prepare(inputs, context.ReadAllAttributes()); }));

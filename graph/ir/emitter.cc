@@ -8,8 +8,23 @@
 #include "graph/kernel_ops/storage_types.h"
 
 namespace greenroom {
+namespace {
 
 constexpr Bytes kAlwaysFolded = Bytes::KiB(64);  // Shapes are computed from these.
+
+Node KernelNode(std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
+                SizeAttributes sizes) {
+  Node node{
+      .op = std::string(op), .inputs = std::move(inputs), .attributes = std::move(attributes)};
+  for (auto& [name, list] : sizes) {
+    node.attributes[name] = list.hint();
+    list = Simplified(std::move(list));
+    if (!list.is_fixed()) node.open_attributes.emplace_back(name, std::move(list));
+  }
+  return node;
+}
+
+}  // namespace
 
 void Emitter::BeginNode(std::string name, std::vector<ValueId> after) {
   name_ = std::move(name);
@@ -22,8 +37,10 @@ ValueId Emitter::Fail(Status error) {
   return {};
 }
 
-TensorType Emitter::type(ValueId value) const {
-  return value.valid() ? graph_.type(value) : TensorType();
+bool Emitter::IsEmpty(const Shape& dims) const {
+  return std::ranges::any_of(dims, [&](Dim dim) {
+    return dim.hint() == 0 && (guards_empties_ ? dim == 0 : KnownEqual(dim, 0));
+  });
 }
 
 DType Emitter::dtype(ValueId value) const {
@@ -35,41 +52,50 @@ ValueId Emitter::Constant(Result<Tensor> tensor) {
   return graph_.AddConstant(name_, *std::move(tensor));
 }
 
-ValueId Emitter::Fill(double value, const TensorType& type) {
+ValueId Emitter::Fill(double value, const SymbolicType& type) {
   return Expand(Constant(Tensor::Scalar(value, type.dtype)), type.dims);
 }
 
-ValueId Emitter::Kernel(std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
-                        TensorType output) {
-  return Emit(
-      {.op = std::string(op), .inputs = std::move(inputs), .attributes = std::move(attributes)},
-      std::move(output));
+ValueId Emitter::Sizes(const Shape& values, const TensorType& type) {
+  if (Simplified(values).is_fixed()) return Constant(SizesAsTensor(values.hint(), type));
+  const ValueId result = Append(
+      KernelNode(kernel_op::kSizes, {Scalar(0, DType::kInt64)}, {}, {{"values", values}}), type);
+  SizeFolder::Numbers elements;
+  for (const Dim value : values) elements.push_back({value});
+  sizes_.Remember(result, std::move(elements));
+  return result;
 }
 
-ValueId Emitter::Reshape(ValueId value, Dims dims) {
-  if (dims == this->dims(value)) return value;
+ValueId Emitter::Kernel(std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
+                        const SymbolicType& output, SizeAttributes sizes) {
+  return Emit(KernelNode(op, std::move(inputs), std::move(attributes), std::move(sizes)), output);
+}
+
+ValueId Emitter::Reshape(ValueId value, Shape dims) {
+  if (KnownEqual(dims, this->dims(value))) return value;
   return Kernel(kernel_op::kReshape, {value}, {}, {dtype(value), std::move(dims)});
 }
 
-ValueId Emitter::Expand(ValueId value, Dims dims) {
-  if (dims == this->dims(value)) return value;
+ValueId Emitter::Expand(ValueId value, Shape dims) {
+  if (KnownEqual(dims, this->dims(value))) return value;
   return Kernel(kernel_op::kExpand, {value}, {}, {dtype(value), std::move(dims)});
 }
 
 ValueId Emitter::Transpose(ValueId value, const Dims& permutation) {
   if (!status_.ok() || std::ranges::is_sorted(permutation)) return value;
-  return Kernel(kernel_op::kTranspose, {value}, {{"perm", permutation}},
-                {dtype(value), Layout::Dense(dims(value)).Transposed(permutation).dims});
+  const Shape from = dims(value);
+  Shape to;
+  for (const std::int64_t axis : permutation) to.push_back(from[axis]);
+  return Kernel(kernel_op::kTranspose, {value}, {{"perm", permutation}}, {dtype(value), to});
 }
 
-ValueId Emitter::Slice(ValueId value, size_t axis, std::int64_t start, std::int64_t count,
-                       std::int64_t step) {
-  TensorType output = type(value);
-  if (!status_.ok() || (count == output.dims[axis] && step == 1)) return value;
+ValueId Emitter::Slice(ValueId value, size_t axis, Dim start, Dim count, std::int64_t step) {
+  SymbolicType output = type(value);
+  if (!status_.ok() || (step == 1 && KnownEqual(count, output.dims[axis]))) return value;
   output.dims[axis] = count;
   return Kernel(kernel_op::kSlice, {value},
-                {{"axis", static_cast<std::int64_t>(axis)}, {"start", start}, {"step", step}},
-                std::move(output));
+                {{"axis", static_cast<std::int64_t>(axis)}, {"step", step}}, output,
+                {{"start", Shape{start}}});
 }
 
 ValueId Emitter::Cast(ValueId value, DType to) {
@@ -87,9 +113,9 @@ ValueId Emitter::Elementwise(Instruction instruction, std::vector<ValueId> input
 
 ValueId Emitter::Formula(std::vector<Instruction> steps, std::vector<ValueId> inputs,
                          DType output) {
-  Dims shape;
+  Shape shape;
   for (const ValueId input : inputs) {
-    std::optional<Dims> joined = BroadcastDims(shape, dims(input));
+    std::optional<Shape> joined = BroadcastDims(shape, dims(input));
     if (!joined) {
       return Fail(InvalidArgument("the shapes {} and {} do not broadcast", ToString(shape),
                                   ToString(dims(input))));
@@ -116,7 +142,7 @@ std::vector<ValueId> Emitter::Update(std::string_view op, std::vector<ValueId> i
 }
 
 std::vector<ValueId> Emitter::EmitUpdate(Node node) {
-  std::vector<TensorType> types(node.in_place);
+  std::vector<SymbolicType> types(node.in_place);
   for (size_t i = 0; i < node.in_place && status_.ok(); ++i) {
     const ValueId variable = node.inputs[i];
     types[i] = type(variable);
@@ -134,15 +160,16 @@ std::vector<ValueId> Emitter::EmitUpdate(Node node) {
 
 std::vector<ValueId> Emitter::Kernels(std::string_view op, std::vector<ValueId> inputs,
                                       Attributes attributes,
-                                      const std::vector<TensorType>& outputs) {
-  return EmitUnfolded(
-      {.op = std::string(op), .inputs = std::move(inputs), .attributes = std::move(attributes)},
-      outputs);
+                                      const std::vector<SymbolicType>& outputs,
+                                      SizeAttributes sizes) {
+  return EmitUnfolded(KernelNode(op, std::move(inputs), std::move(attributes), std::move(sizes)),
+                      outputs);
 }
 
 std::vector<ValueId> Emitter::Custom(std::string_view name, std::vector<ValueId> inputs,
                                      std::shared_ptr<const BoundCustomKernel> kernel) {
-  const std::vector<TensorType> outputs = kernel->kernel.outputs;
+  const std::vector<SymbolicType> outputs(kernel->kernel.outputs.begin(),
+                                          kernel->kernel.outputs.end());
   // The prefix keeps it apart from the kernel ops.
   return EmitUnfolded({.op = Format("custom {}", Printable(name)),
                        .inputs = std::move(inputs),
@@ -150,35 +177,58 @@ std::vector<ValueId> Emitter::Custom(std::string_view name, std::vector<ValueId>
                       outputs);
 }
 
-// An empty output reaches its readers as a constant, as everywhere.
-std::vector<ValueId> Emitter::EmitUnfolded(Node node, const std::vector<TensorType>& outputs) {
-  for (const TensorType& output : outputs) CheckLimits(output);
-  Fail(CheckStorageTypes(graph_, node, outputs));
+// A view of a constant, or a constant, so that no kernel has to make it.
+ValueId Emitter::Empty(const SymbolicType& type) {
+  if (Simplified(type.dims).is_fixed()) return Constant(Tensor::Allocate(type.hint()));
+  return Append({.op = std::string(kernel_op::kExpand), .inputs = {Scalar(0, type.dtype)}}, type);
+}
+
+std::vector<ValueId> Emitter::EmitUnfolded(Node node, const std::vector<SymbolicType>& outputs) {
+  Check(node, outputs);
   if (!status_.ok()) return std::vector<ValueId>(outputs.size());
+  GuardEmptyOperands(node, outputs);
   std::vector<ValueId> results;
   bool computes = false;
-  for (const TensorType& output : outputs) {
-    node.outputs.push_back(graph_.AddComputed(name_, output));
-    const bool empty = ElementCount(output.dims) == 0;
-    results.push_back(empty ? Constant(Tensor::Allocate(output)) : node.outputs.back());
+  for (const SymbolicType& output : outputs) {
+    node.outputs.push_back(graph_.AddSymbolic(name_, output));
+    const bool empty = IsEmpty(output.dims);
+    results.push_back(empty ? Empty(output) : node.outputs.back());
     computes |= !empty;
   }
   node.name = name_;
-  node.after = after_;
   if (node.custom != nullptr && node.custom->has_side_effects) {
     if (last_side_effect_.valid()) node.after.push_back(last_side_effect_);
     last_side_effect_ = node.outputs[0];
     computes = true;
   }
-  if (computes && !(IsSmallAndConstant(node) && Fold(node))) graph_.nodes.Add(std::move(node));
+  if (computes && !(IsSmallAndConstant(node) && Fold(node))) Append(std::move(node));
   return results;
 }
 
-void Emitter::CheckLimits(const TensorType& output) {
-  if (Status checked = output.Check(); !checked.ok()) Fail(std::move(checked));
+void Emitter::Check(const Node& node, std::span<const SymbolicType> outputs) {
+  for (const SymbolicType& output : outputs) {
+    if (Status checked = output.Check(); !checked.ok()) Fail(std::move(checked));
+  }
   if (graph_.nodes.size() >= kMaxNodes || graph_.values.size() >= 4 * kMaxNodes) {
     Fail(InvalidArgument("the graph expands to more than the limit of {} nodes", kMaxNodes));
   }
+  Fail(CheckStorageTypes(graph_, node, outputs));
+}
+
+void Emitter::GuardEmptyOperands(const Node& node, std::span<const SymbolicType> outputs) const {
+  if (graph_.symbols == nullptr || IsView(node) || node.op == kernel_op::kElementwise ||
+      node.op == kernel_op::kConcat)
+    return;
+  const auto guard = [&](const Shape& operand) {
+    for (const Dim dim : operand) {
+      const auto has_it = [&](const SymbolicType& output) {
+        return std::ranges::any_of(output.dims, [&](Dim own) { return KnownEqual(own, dim); });
+      };
+      if (!dim.is_fixed() && !std::ranges::all_of(outputs, has_it)) std::ignore = dim == 0;
+    }
+  };
+  for (const ValueId input : node.inputs) guard(dims(input));
+  for (const SymbolicType& output : outputs) guard(output.dims);
 }
 
 bool Emitter::Folds(const Node& node, const TensorType& output) {
@@ -206,7 +256,7 @@ bool Emitter::Folds(const Node& node, const TensorType& output) {
 bool Emitter::IsSmallAndConstant(const Node& node) const {
   const auto small = [&](ValueId value) { return graph_.type(value).bytes() <= kAlwaysFolded; };
   return node.in_place == 0 && node.custom == nullptr && !node.inputs.empty() &&
-         std::ranges::all_of(node.outputs, small) &&
+         !graph_.IsOpen(node) && std::ranges::all_of(node.outputs, small) &&
          std::ranges::all_of(node.inputs, [&](ValueId input) {
            return !input.valid() || (constant(input) != nullptr && small(input));
          });
@@ -228,27 +278,65 @@ bool Emitter::Fold(const Node& node) {
   return folded.ok();
 }
 
-ValueId Emitter::Emit(Node node, TensorType output) {
-  CheckLimits(output);
-  Fail(CheckStorageTypes(graph_, node, {&output, 1}));
+ValueId Emitter::Emit(Node node, const SymbolicType& output) {
+  Check(node, {&output, 1});
   if (!status_.ok()) return {};
-  if (ElementCount(output.dims) == 0) return Constant(Tensor::Allocate(output));
+  if (IsEmpty(output.dims)) return Empty(output);
+  GuardEmptyOperands(node, {&output, 1});
+  if (graph_.symbols != nullptr &&
+      (!node.open_attributes.empty() || !Simplified(output.dims).is_fixed()))
+    return Append(std::move(node), output);
 
+  TensorType fixed = output.hint();
   if (const Tensor* const data = constant(node.inputs[0]); data != nullptr && IsView(node)) {
-    if (auto layout = ViewLayout(node, data->layout(), output.dims)) {
+    if (auto layout = ViewLayout(node, data->layout(), fixed.dims)) {
       return Constant(data->View(*std::move(layout)));
     }
-    if (Folds(node, output)) return Reshape(Constant(data->Clone()), output.dims);
+    if (Folds(node, fixed)) return Reshape(Constant(data->Clone()), output.dims);
   }
-  const bool folds = !IsView(node) && Folds(node, output);
-  const ValueId result = graph_.AddComputed(name_, std::move(output));
+  if (graph_.symbols != nullptr) {
+    if (std::optional<SizeFolder::Numbers> elements = sizes_.Fold(node, fixed))
+      return EmitOnSizes(std::move(node), fixed, *std::move(elements));
+  }
+  const bool folds = !IsView(node) && Folds(node, fixed);
+  const ValueId result = graph_.AddComputed(name_, std::move(fixed));
   node.name = name_;
   node.outputs = {result};
   if (folds && Fold(node)) return result;
   if (!status_.ok()) return {};
-  node.after = after_;
-  graph_.nodes.Add(std::move(node));
+  Append(std::move(node));
   return result;
+}
+
+// Floats that are open keep their node, for the kernels that may read them.
+ValueId Emitter::EmitOnSizes(Node node, const TensorType& output, SizeFolder::Numbers elements) {
+  Shape values;
+  for (const auto& [value, real] : elements)
+    values.push_back(IsFloat(output.dtype) && !real ? Real(RealOp::kFromInteger, value) : value);
+  if (!IsFloat(output.dtype)) return Sizes(values, output);
+  if (values.is_fixed()) {
+    const Dims bits = values.hint();
+    return Cast(
+        Constant(Tensor::FromBytes({DType::kFloat64, output.dims}, std::as_bytes(std::span(bits)))),
+        output.dtype);
+  }
+  const ValueId result = Append(std::move(node), output);
+  sizes_.Remember(result, std::move(elements));
+  return result;
+}
+
+ValueId Emitter::Append(Node node, const SymbolicType& output) {
+  const ValueId result = graph_.AddSymbolic(name_, output);
+  node.name = name_;
+  node.outputs = {result};
+  Append(std::move(node));
+  return result;
+}
+
+void Emitter::Append(Node node) {
+  node.after.insert(node.after.begin(), after_.begin(), after_.end());
+  const NodeId id = graph_.nodes.Add(std::move(node));
+  if (graph_.symbols != nullptr) sizes_.NoteOrigin(id);
 }
 
 }  // namespace greenroom

@@ -1,19 +1,20 @@
 #pragma once
 
-#include <functional>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "base/status.h"
+#include "graph/ir/evaluator.h"
 #include "graph/ir/graph.h"
+#include "graph/ir/size_folder.h"
 
 namespace greenroom {
 
-// Computes the outputs of `node`, a kernel op of `graph` whose inputs are all constants. It returns
-// kUnsupported to leave the node for run time.
-using Evaluator = std::function<Result<std::vector<Tensor>>(const Graph& graph, const Node& node)>;
-
-// Appends kernel ops to a graph, and folds those whose inputs are constant.
+// Appends kernel ops to a graph, and folds those whose inputs are constants or sizes.
+//
+// A result that is empty in some runs needs no guard, since its kernel is then left out. An operand
+// that can be empty while the results are not gets one, except in Concat.
 //
 // The first error is kept and turns every later call into one that returns an invalid id, so a
 // definition can chain calls and check once. An invalid id has the type of a scalar.
@@ -21,6 +22,12 @@ class Emitter {
  public:
   Emitter(Graph& graph, Evaluator evaluator, int ranks = 1)
       : graph_(graph), evaluator_(std::move(evaluator)), ranks_(ranks) {}
+  Emitter(const Emitter&) = delete;
+  Emitter& operator=(const Emitter&) = delete;
+
+  // From now on, a result that is empty at the hints is guarded to be so.
+  void GuardEmptyResults() { guards_empties_ = true; }
+  bool IsEmpty(const Shape& dims) const;
 
   // How many processes take part in the graph's collectives.
   int ranks() const { return ranks_; }
@@ -37,28 +44,31 @@ class Emitter {
   ValueId Fail(Status error);
 
   // By value, because emitting moves the graph's values.
-  TensorType type(ValueId value) const;
+  SymbolicType type(ValueId value) const { return {dtype(value), dims(value)}; }
   DType dtype(ValueId value) const;
-  Dims dims(ValueId value) const { return type(value).dims; }
+  Shape dims(ValueId value) const { return value.valid() ? graph_.shape(value) : Shape(); }
   const Tensor* constant(ValueId value) const { return graph_.constant(value); }
+  const SizeFolder& sizes() const { return sizes_; }
 
   ValueId Constant(Result<Tensor> tensor);
-  ValueId Fill(double value, const TensorType& type);
+  ValueId Fill(double value, const SymbolicType& type);
   ValueId Scalar(double value, DType dtype) { return Fill(value, {dtype, {}}); }
+  // A tensor of integers or bool, whose elements are `values`.
+  ValueId Sizes(const Shape& values, const TensorType& type);
 
-  // The caller has checked the arguments of these.
+  // The caller has checked the arguments of these. `sizes` are further attributes.
   ValueId Kernel(std::string_view op, std::vector<ValueId> inputs, Attributes attributes,
-                 TensorType output);
+                 const SymbolicType& output, SizeAttributes sizes = {});
   // A kernel op with several outputs. It is folded only if all its operands are small.
   std::vector<ValueId> Kernels(std::string_view op, std::vector<ValueId> inputs,
-                               Attributes attributes, const std::vector<TensorType>& outputs);
+                               Attributes attributes, const std::vector<SymbolicType>& outputs,
+                               SizeAttributes sizes = {});
   std::vector<ValueId> Custom(std::string_view name, std::vector<ValueId> inputs,
                               std::shared_ptr<const BoundCustomKernel> kernel);
-  ValueId Reshape(ValueId value, Dims dims);
-  ValueId Expand(ValueId value, Dims dims);
+  ValueId Reshape(ValueId value, Shape dims);
+  ValueId Expand(ValueId value, Shape dims);
   ValueId Transpose(ValueId value, const Dims& permutation);
-  ValueId Slice(ValueId value, size_t axis, std::int64_t start, std::int64_t count,
-                std::int64_t step = 1);
+  ValueId Slice(ValueId value, size_t axis, Dim start, Dim count, std::int64_t step = 1);
   ValueId Cast(ValueId value, DType to);
   // A 16-bit float as float32, for an op of several steps, between which it would round or
   // overflow.
@@ -75,10 +85,15 @@ class Emitter {
   std::vector<ValueId> Update(std::string_view op, std::vector<ValueId> inputs, size_t variables);
 
  private:
-  void CheckLimits(const TensorType& output);
-  std::vector<ValueId> EmitUnfolded(Node node, const std::vector<TensorType>& outputs);
+  void Check(const Node& node, std::span<const SymbolicType> outputs);
+  void GuardEmptyOperands(const Node& node, std::span<const SymbolicType> outputs) const;
+  ValueId Empty(const SymbolicType& type);
+  std::vector<ValueId> EmitUnfolded(Node node, const std::vector<SymbolicType>& outputs);
   std::vector<ValueId> EmitUpdate(Node node);
-  ValueId Emit(Node node, TensorType output);
+  ValueId Emit(Node node, const SymbolicType& output);
+  ValueId EmitOnSizes(Node node, const TensorType& output, SizeFolder::Numbers elements);
+  ValueId Append(Node node, const SymbolicType& output);
+  void Append(Node node);
   bool Folds(const Node& node, const TensorType& output);
   bool IsSmallAndConstant(const Node& node) const;
   // Turns the outputs into constants, unless the evaluator leaves the node for run time.
@@ -86,7 +101,9 @@ class Emitter {
 
   Graph& graph_;
   Evaluator evaluator_;
+  SizeFolder sizes_{graph_, evaluator_};
   int ranks_;
+  bool guards_empties_ = false;
   Status status_;
   Bytes fold_allowance_ = Bytes::MiB(256);
   std::string name_;

@@ -22,6 +22,49 @@ std::string Node::Describe() const {
   return Format("node {} ({})", Quoted(name), Printable(OpLabel()));
 }
 
+Shape Node::Sizes(std::string_view key) const {
+  for (const auto& [name, sizes] : open_attributes) {
+    if (name == key) return sizes;
+  }
+  return Ints(key);
+}
+
+void Value::SetType(const SymbolicType& symbolic) {
+  type = symbolic.hint();
+  open_dims = symbolic.dims.is_fixed() ? Shape() : symbolic.dims;
+}
+
+Shape Graph::shape(ValueId value) const {
+  return is_open(value) ? Simplified(values[value].open_dims) : Shape(type(value).dims);
+}
+
+bool Graph::SameShape(ValueId a, ValueId b) const {
+  return type(a).dims == type(b).dims &&
+         (!(is_open(a) || is_open(b)) || KnownEqual(shape(a), shape(b)));
+}
+
+bool Graph::IsOpen(const Node& node) const {
+  const auto open = [&](ValueId value) { return is_open(value); };
+  return symbols != nullptr &&
+         (!node.open_attributes.empty() || std::ranges::any_of(node.inputs, open) ||
+          std::ranges::any_of(node.outputs, open));
+}
+
+void Graph::Fix(const Node& node) const {
+  for (const auto* const operands : {&node.inputs, &node.outputs}) {
+    for (const ValueId value : *operands) {
+      if (is_open(value)) shape(value).Fix();
+    }
+  }
+  for (const auto& [name, sizes] : node.open_attributes) sizes.Fix();
+}
+
+ValueId Graph::AddSymbolic(std::string name, const SymbolicType& type) {
+  const ValueId id = AddComputed(std::move(name));
+  values[id].SetType(type);
+  return id;
+}
+
 const Tensor* Graph::constant(ValueId value) const {
   if (!value.valid()) return nullptr;
   const Value& found = values[value];

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +17,7 @@
 #include "graph/ir/attributes.h"
 #include "graph/ir/expression.h"
 #include "graph/ir/model.h"
+#include "graph/shape/dim.h"
 #include "graph/tensor/tensor.h"
 
 namespace greenroom {
@@ -23,6 +25,7 @@ namespace greenroom {
 struct BoundCustomKernel;
 struct Graph;
 struct OpDef;
+class Symbols;
 using ValueId = Id<struct ValueTag>;
 using NodeId = Id<struct NodeTag>;
 
@@ -33,9 +36,15 @@ enum class ValueKind : std::uint8_t { kComputed, kInput, kConstant, kVariable };
 struct Value {
   std::string name;
   ValueKind kind = ValueKind::kComputed;
-  TensorType type;
+  TensorType type;             // With the hints of the sizes that are open.
   std::optional<Tensor> data;  // A constant's value, or a variable's first.
+  Shape open_dims;             // Empty if none is.
+
+  void SetType(const SymbolicType& symbolic);
 };
+
+// Attributes that are lists of sizes.
+using SizeAttributes = std::vector<std::pair<std::string, Shape>>;
 
 // A branch of an If or the body of a loop. Its last `captures` inputs stand for values of the scope
 // around it, which are the node's inputs from `first_capture` on.
@@ -59,7 +68,8 @@ struct Node {
   std::vector<Subgraph> subgraphs;
 
   // In a kernel graph.
-  Expression expression;  // The work of an Elementwise node, or the epilogue of a product.
+  Expression expression;           // The work of an Elementwise node, or the epilogue of a product.
+  SizeAttributes open_attributes;  // `attributes` has their hints.
   // This many leading outputs each overwrite the input at their index: a variable's current value.
   size_t in_place = 0;
   std::shared_ptr<const BoundCustomKernel> custom;  // The host's kernel, if it is a custom op.
@@ -71,6 +81,7 @@ struct Node {
   std::int64_t Int(std::string_view key) const { return Get<std::int64_t>(key); }
   float Float(std::string_view key) const { return Get<float>(key); }
   const Dims& Ints(std::string_view key) const { return Get<Dims>(key); }
+  Shape Sizes(std::string_view key) const;
   const Tensor& Table(std::string_view key) const { return Get<Tensor>(key); }
 
   std::string OpLabel() const;   // Conv+Add+Relu
@@ -106,13 +117,28 @@ struct Graph {
   std::vector<Output> outputs;
   // Empty, or one for each of `outputs`, as far as a file declares them.
   std::vector<std::optional<InputSpec>> output_specs;
+  std::shared_ptr<Symbols> symbols;  // Of a kernel graph's open sizes, or null.
 
+  // Hints may choose among rewrites. Whether one is right must be asked of the shapes.
   const TensorType& type(ValueId value) const { return values[value].type; }
+  Shape shape(ValueId value) const;
+  SymbolicType symbolic_type(ValueId value) const { return {type(value).dtype, shape(value)}; }
+  bool is_open(ValueId value) const { return value.valid() && !values[value].open_dims.empty(); }
+  // Whether that is known.
+  bool SameShape(ValueId a, ValueId b) const;
+  bool SameType(ValueId a, ValueId b) const {
+    return type(a).dtype == type(b).dtype && SameShape(a, b);
+  }
+  // Whether a size of its operands or attributes is.
+  bool IsOpen(const Node& node) const;
+  // Guards every open size of the node to its hint.
+  void Fix(const Node& node) const;
   // Null unless `value` is a constant.
   const Tensor* constant(ValueId value) const;
 
   ValueId AddConstant(std::string name, Tensor data);
   ValueId AddComputed(std::string name, TensorType type = {});
+  ValueId AddSymbolic(std::string name, const SymbolicType& type);
 
   IdVector<ValueId, NodeId> Producers() const;
   // How many data edges, control edges and graph outputs name each value.

@@ -11,6 +11,15 @@ namespace greenroom {
 
 struct Graph;
 
+// The sizes that a dimension may have, with both ends.
+struct DimRange {
+  std::int64_t lowest = 0;
+  std::int64_t highest = static_cast<std::int64_t>(kMaxTensorBytes.count());
+
+  bool Holds(std::int64_t size) const { return size >= lowest && size <= highest; }
+  bool is_bounded() const { return highest < DimRange().highest; }
+};
+
 // An input as the model declares it.
 struct InputSpec {
   static constexpr std::int64_t kUnknown = -1;
@@ -27,6 +36,7 @@ struct InputSpec {
   bool is_optional = false;
   // Set for a map, or a sequence of maps. `dtype` is then that of the values.
   std::optional<DType> key_dtype;
+  std::vector<DimRange> ranges;  // Empty, or one for each dimension.
 
   std::string ShapeToString() const;  // "[batch, 3, ?]"
 };

@@ -49,8 +49,8 @@ Result<std::vector<ValueId>> OpContext::Lower(Emitter& emitter, const OpCall& ca
   return std::move(context.outputs_);
 }
 
-Status OpContext::RequireSameType(size_t first) const {
-  for (size_t i = first + 1; i < inputs().size(); ++i) {
+Status OpContext::RequireSameType(size_t first, size_t end) const {
+  for (size_t i = first + 1; i < std::min(end, inputs().size()); ++i) {
     GR_REQUIRE(!has(i) || dtype(i) == dtype(first), "input {} is {} and input {} is {}", first,
                NameOf(dtype(first)), i, NameOf(dtype(i)));
   }
@@ -64,13 +64,14 @@ Status OpContext::RequireFloat() const {
 
 Result<Tensor> OpContext::StaticInput(size_t i) const {
   GR_REQUIRE(has(i), "input {} is missing", i);
-  const Tensor* const data = emitter_.constant(in(i));
-  if (data == nullptr) {
-    return Unsupported("input {} decides a shape, and its value is not known at compile time", i);
-  }
+  const Tensor* const known = emitter_.constant(in(i));
+  Result<Tensor> data = known != nullptr ? *known : emitter_.sizes().Fix(in(i));
+  if (data.status().code() == StatusCode::kUnsupported)
+    return Unsupported("input {} decides a shape, and {}", i, data.status().message());
+  GR_TRY(data.status());
   GR_REQUIRE(data->size() <= std::int64_t{kMaxNodes}, "input {} is far too long: {}", i,
              data->type().ToString());
-  return *data;
+  return data;
 }
 
 Result<Dims> OpContext::StaticInts(size_t i) const {
@@ -83,6 +84,19 @@ Result<Dims> OpContext::StaticInts(size_t i) const {
 Result<std::optional<Dims>> OpContext::InputOrAttribute(size_t i, std::string_view name) {
   if (!has(i)) return Find<Dims>(name);
   GR_ASSIGN(Dims values, StaticInts(i));
+  return std::optional(std::move(values));
+}
+
+Result<Shape> OpContext::StaticSizes(size_t i) const {
+  std::optional<Shape> sizes = emitter_.sizes().Find(in(i));
+  if (sizes && dims(i).size() <= 1) return *std::move(sizes);
+  GR_ASSIGN(const Dims fixed, StaticInts(i));
+  return Shape(fixed);
+}
+
+Result<std::optional<Shape>> OpContext::SizesOrAttribute(size_t i, std::string_view name) {
+  if (!has(i)) return std::optional<Shape>(Find<Dims>(name));
+  GR_ASSIGN(Shape values, StaticSizes(i));
   return std::optional(std::move(values));
 }
 

@@ -43,19 +43,21 @@ class OpContext {
 
   ValueId in(size_t i) const { return i < call_.inputs.size() ? call_.inputs[i] : ValueId(); }
   bool has(size_t i) const { return in(i).valid(); }
-  TensorType type(size_t i) const { return emitter_.type(in(i)); }
+  SymbolicType type(size_t i) const { return emitter_.type(in(i)); }
   DType dtype(size_t i) const { return emitter_.dtype(in(i)); }
-  Dims dims(size_t i) const { return emitter_.dims(in(i)); }
+  Shape dims(size_t i) const { return emitter_.dims(in(i)); }
 
-  // Checks that the inputs from `first` on, where present, have one element type.
-  Status RequireSameType(size_t first = 0) const;
+  // Checks that the inputs from `first` up to `end`, where present, have one element type.
+  Status RequireSameType(size_t first = 0, size_t end = OpDef::kMany) const;
   Status RequireFloat() const;
 
-  // A short input whose values must be known at compile time.
+  // A short input whose values must be known at compile time. The first two fix what is open.
   Result<Tensor> StaticInput(size_t i) const;
   Result<Dims> StaticInts(size_t i) const;
+  Result<Shape> StaticSizes(size_t i) const;
   // A list that newer opsets take as input `i` and older ones as an attribute.
   Result<std::optional<Dims>> InputOrAttribute(size_t i, std::string_view name);
+  Result<std::optional<Shape>> SizesOrAttribute(size_t i, std::string_view name);
 
   // A node with an attribute that its definition never reads is refused, so that none is ignored
   // by accident.

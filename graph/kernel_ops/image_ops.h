@@ -31,7 +31,26 @@ inline constexpr std::string_view kNumberRows = "NumberRows";
 // from each image and class.
 inline constexpr std::string_view kNonMaxSuppression = "NonMaxSuppression";
 
+// (an unused constant) -> int64 indices and float64 weights, both [taps, to], and bool [to], which
+// marks what a crop leaves outside: each output element of a resized axis is a weighted sum of
+// input elements. from (a list of one); scale, or 0 for to / from; crop (start and end);
+// interpolation, coordinates, rounding, antialias, excludes_outside, cubic_coefficient; and
+// precise, for positions in float64.
+inline constexpr std::string_view kResizeFilter = "ResizeFilter";
+
 }  // namespace kernel_op
+
+enum class Coordinates : std::uint8_t {
+  kHalfPixel,
+  kHalfPixelSymmetric,
+  kPytorchHalfPixel,
+  kHalfPixelForNearest,
+  kAlignCorners,
+  kAsymmetric,
+  kCrop,
+};
+// Before opset 11 the rounding follows the direction: down when growing, up when shrinking.
+enum class NearestRounding : std::uint8_t { kHalfDown, kHalfUp, kDown, kUp, kByDirection };
 
 inline constexpr size_t kMostSampledAxes = 6;
 inline constexpr std::int64_t kMostSamplesPerBin = 1024;

@@ -1,6 +1,21 @@
 #include "graph/kernel_ops/kernel_ops.h"
 
+#include "graph/tensor/element.h"
+
 namespace greenroom {
+namespace {
+
+template <class List, class Start>
+std::optional<BasicLayout<List>> Viewed(const Node& node, const BasicLayout<List>& input,
+                                        const List& dims, const Start& start) {
+  if (node.op == kernel_op::kReshape) return input.Reshaped(dims);
+  if (node.op == kernel_op::kExpand) return input.BroadcastTo(dims);
+  if (node.op == kernel_op::kTranspose) return input.Transposed(node.Ints("perm"));
+  const auto axis = static_cast<size_t>(node.Int("axis"));
+  return input.Sliced(axis, start(), dims[axis], node.Int("step"));
+}
+
+}  // namespace
 
 bool IsView(const Node& node) {
   return node.op == kernel_op::kReshape || node.op == kernel_op::kExpand ||
@@ -13,11 +28,20 @@ bool IsMatMulOrConv(const Node& node) {
 }
 
 std::optional<Layout> ViewLayout(const Node& node, const Layout& input, const Dims& dims) {
-  if (node.op == kernel_op::kReshape) return input.Reshaped(dims);
-  if (node.op == kernel_op::kExpand) return input.BroadcastTo(dims);
-  if (node.op == kernel_op::kTranspose) return input.Transposed(node.Ints("perm"));
-  const auto axis = static_cast<size_t>(node.Int("axis"));
-  return input.Sliced(axis, node.Int("start"), dims[axis], node.Int("step"));
+  return Viewed(node, input, dims, [&] { return node.Ints("start")[0]; });
+}
+
+std::optional<SymbolicLayout> ViewLayout(const Node& node, const SymbolicLayout& input,
+                                         const Shape& dims) {
+  return Viewed(node, input, dims, [&] { return node.Sizes("start")[0]; });
+}
+
+Result<Tensor> SizesAsTensor(const Dims& values, const TensorType& type) {
+  GR_ASSIGN(Tensor tensor, Tensor::Allocate(type));
+  VisitElementType(type.dtype, [&]<class T>(T) {
+    for (T* next = tensor.data<T>(); const std::int64_t value : values) *next++ = Convert<T>(value);
+  });
+  return tensor;
 }
 
 Node CopyNode(std::string name, ValueId input, ValueId output, Dims order) {

@@ -17,10 +17,12 @@ namespace kernel_op {
 inline constexpr std::string_view kReshape = "Reshape";
 inline constexpr std::string_view kExpand = "Expand";
 inline constexpr std::string_view kTranspose = "Transpose";  // perm
-inline constexpr std::string_view kSlice = "Slice";          // axis, start, step
+inline constexpr std::string_view kSlice = "Slice";          // axis, start (a list of one), step
 
 // (x): the same elements in a buffer of their own, dense with the axes nested as in `order`.
 inline constexpr std::string_view kCopy = "Copy";
+// (an unused constant): `values`, a list of sizes, as integers or bool.
+inline constexpr std::string_view kSizes = "Sizes";
 // (inputs...): Node::expression, with the inputs broadcast to the output's shape.
 inline constexpr std::string_view kElementwise = "Elementwise";
 
@@ -68,6 +70,11 @@ bool IsMatMulOrConv(const Node& node);
 // The layout of the view `node`, whose output has `dims`, over an input in `input`. Nothing if the
 // input has to be made dense first.
 std::optional<Layout> ViewLayout(const Node& node, const Layout& input, const Dims& dims);
+std::optional<SymbolicLayout> ViewLayout(const Node& node, const SymbolicLayout& input,
+                                         const Shape& dims);
+
+// The result of a Sizes node that has `values`.
+Result<Tensor> SizesAsTensor(const Dims& values, const TensorType& type);
 
 // A Copy node from `input` to `output` that nests the axes in `order`.
 Node CopyNode(std::string name, ValueId input, ValueId output, Dims order);

@@ -119,7 +119,7 @@ std::uint8_t Encode(double value, DType dtype, Encoding encoding) {
 }
 
 Status CheckStorageTypes(const Graph& graph, const Node& node,
-                         std::span<const TensorType> outputs) {
+                         std::span<const SymbolicType> outputs) {
   const auto check = [&](DType dtype) {
     if (dtype == DType::kString && !OnlyMoves(node) && !ReadsStrings(node))
       return Unsupported("it does not take strings");
@@ -129,7 +129,7 @@ Status CheckStorageTypes(const Graph& graph, const Node& node,
   for (const ValueId input : node.inputs) {
     if (input.valid()) GR_TRY(check(graph.type(input).dtype));
   }
-  for (const TensorType& output : outputs) GR_TRY(check(output.dtype));
+  for (const SymbolicType& output : outputs) GR_TRY(check(output.dtype));
   return {};
 }
 

@@ -45,7 +45,8 @@ std::uint8_t Encode(double value, DType dtype, Encoding encoding = {});
 
 // Refuses a kernel op that would take strings, or the codes of a storage type, for numbers. Every
 // node that is emitted passes this check, so kernels need none of their own.
-Status CheckStorageTypes(const Graph& graph, const Node& node, std::span<const TensorType> outputs);
+Status CheckStorageTypes(const Graph& graph, const Node& node,
+                         std::span<const SymbolicType> outputs);
 
 // The size of a constant, with quantised elements counted as the float32 that they stand for.
 Bytes DequantizedSize(const TensorType& type);

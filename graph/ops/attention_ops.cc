@@ -19,7 +19,7 @@ enum Input : std::uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, k
 
 // Input `i` as [batch, heads, tokens, depth].
 Result<ValueId> AsHeads(OpContext& op, Input i, std::string_view attribute) {
-  const Dims dims = op.dims(i);
+  const Shape dims = op.dims(i);
   const std::int64_t heads = op.Int(attribute, 0);
   if (dims.size() == 4) return op.in(i);
   GR_REQUIRE(heads > 0 && dims[2] % heads == 0, "{} is {}, and does not divide the last axis of {}",
@@ -34,8 +34,8 @@ ValueId AfterPast(OpContext& op, Input past, ValueId present) {
 }
 
 // Each head of keys or values serves a run of the `heads` of the queries.
-ValueId ForEachQueryHead(Emitter& emit, ValueId x, std::int64_t heads) {
-  const Dims dims = emit.dims(x);
+ValueId ForEachQueryHead(Emitter& emit, ValueId x, Dim heads) {
+  const Shape dims = emit.dims(x);
   if (dims.size() != 4 || dims[1] == heads) return x;
   const ValueId apart = emit.Reshape(x, {dims[0], dims[1], 1, dims[2], dims[3]});
   return emit.Reshape(emit.Expand(apart, {dims[0], dims[1], heads / dims[1], dims[2], dims[3]}),
@@ -49,14 +49,14 @@ ValueId AsBias(OpContext& op, ValueId visible) {
                {visible, emit.Scalar(0, op.dtype(0)), emit.Scalar(-HUGE_VAL, op.dtype(0))});
 }
 
-Result<ValueId> MaskBias(OpContext& op, const Dims& scores) {
+Result<ValueId> MaskBias(OpContext& op, const Shape& scores) {
   Emitter& emit = op.emit();
-  Dims dims = op.dims(kMask);
+  Shape dims = op.dims(kMask);
   GR_REQUIRE(!dims.empty(), "the mask is a scalar");
   ValueId bias = op.dtype(kMask) == DType::kBool ? AsBias(op, op.in(kMask))
                                                  : emit.Cast(op.in(kMask), op.dtype(0));
   if (dims.back() < scores[3]) {
-    Dims missing = dims;
+    Shape missing = dims;
     missing.back() = scores[3] - std::exchange(dims.back(), scores[3]);
     bias = op.Op("Concat", {bias, emit.Fill(-HUGE_VAL, {op.dtype(0), missing})}, {{"axis", -1}});
   }
@@ -66,7 +66,7 @@ Result<ValueId> MaskBias(OpContext& op, const Dims& scores) {
 }
 
 // Which keys a query may see by their positions alone. It is invalid if that is all of them.
-Result<ValueId> VisibleByPosition(OpContext& op, const Dims& scores) {
+Result<ValueId> VisibleByPosition(OpContext& op, const Shape& scores) {
   const std::int64_t behind = op.Int("left_window_size", -1);
   std::int64_t ahead = op.Int("right_window_size", -1);
   GR_REQUIRE(behind >= -1 && ahead >= -1, "a window's size must be at least 0, or -1 for none");
@@ -77,10 +77,10 @@ Result<ValueId> VisibleByPosition(OpContext& op, const Dims& scores) {
   };
   const ValueId keys = PositionsAlong(op, scores[3]);
   // How many keys come before the first query.
-  ValueId offset = IntegerScalar(op, op.has(kPastKey) ? op.dims(kPastKey)[2] : 0);
+  ValueId offset = IntegerScalar(op, op.has(kPastKey) ? op.dims(kPastKey)[2] : Dim(0));
   if (op.has(kLengths)) {
     GR_REQUIRE(
-        op.type(kLengths) == (TensorType{DType::kInt64, {scores[0]}}) && !op.has(kPastKey),
+        op.type(kLengths) == (SymbolicType{DType::kInt64, {scores[0]}}) && !op.has(kPastKey),
         "nonpad_kv_seqlen is {}; it must be an int64 for each of {} samples, with no past_key",
         op.type(kLengths).ToString(), scores[0]);
     const ValueId lengths = op.emit().Reshape(op.in(kLengths), {scores[0], 1, 1, 1});
@@ -88,9 +88,8 @@ Result<ValueId> VisibleByPosition(OpContext& op, const Dims& scores) {
     offset = op.Op("Sub", {lengths, IntegerScalar(op, scores[2])});
   }
   const auto reach = [&](std::int64_t distance) {
-    const std::int64_t all = scores[2] + scores[3];
-    const ValueId first =
-        op.Op("Add", {offset, IntegerScalar(op, std::clamp(distance, -all, all))});
+    const Dim all = scores[2] + scores[3];
+    const ValueId first = op.Op("Add", {offset, IntegerScalar(op, Clamp(distance, -all, all))});
     return op.Op("Add", {PositionsAlong(op, scores[2], 0, 2), first});
   };
   if (ahead >= 0) require(op.Op("LessOrEqual", {keys, reach(ahead)}));
@@ -99,7 +98,7 @@ Result<ValueId> VisibleByPosition(OpContext& op, const Dims& scores) {
 }
 
 // What is added to the scores. It is invalid if that is nothing.
-Result<ValueId> Bias(OpContext& op, const Dims& scores) {
+Result<ValueId> Bias(OpContext& op, const Shape& scores) {
   GR_ASSIGN(const ValueId visible, VisibleByPosition(op, scores));
   const ValueId by_position = visible.valid() ? AsBias(op, visible) : ValueId();
   if (!op.has(kMask)) return by_position;
@@ -133,17 +132,17 @@ Status Attention(OpContext& op) {
   const ValueId k = AfterPast(op, kPastKey, new_keys);
   const ValueId v = AfterPast(op, kPastValue, new_values);
   GR_TRY(emit.status());
-  const Dims queries = emit.dims(q);
-  const Dims keys = emit.dims(k);
+  const Shape queries = emit.dims(q);
+  const Shape keys = emit.dims(k);
   GR_REQUIRE(keys[0] == queries[0] && keys[3] == queries[3] && keys[1] > 0 &&
                  queries[1] % keys[1] == 0 &&
                  DimsBetween(emit.dims(v), 0, 3) == DimsBetween(keys, 0, 3),
              "as heads, Q is {}, K is {} and V is {}, which do not fit together", ToString(queries),
              ToString(keys), ToString(emit.dims(v)));
-  const Dims shape = {queries[0], queries[1], queries[2], keys[2]};
+  const Shape shape = {queries[0], queries[1], queries[2], keys[2]};
 
   // Each side takes a part of the scale, so that a product of 16-bit floats does not overflow.
-  const double scale = op.Find<float>("scale").value_or(1 / std::sqrt(queries[3]));
+  const double scale = op.Find<float>("scale").value_or(1 / std::sqrt(queries[3].Fix()));
   const double root = std::sqrt(std::abs(scale));
   const auto times = [&](ValueId x, double factor) {
     return op.Op("Mul", {x, emit.Scalar(factor, dtype)});

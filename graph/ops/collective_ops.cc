@@ -27,7 +27,8 @@ Result<Reduction> ReadReduction(OpContext& op) {
 Result<ValueId> Exchange(Emitter& emit, std::string_view kernel, ValueId input, Dims output,
                          Reduction reduction = Reduction::kSum, std::int64_t root = 0) {
   // It would be dropped, and perhaps on this rank alone.
-  GR_REQUIRE(ElementCount(emit.type(input).dims) > 0, "ranks cannot exchange an empty tensor");
+  GR_REQUIRE(ElementCount(emit.type(input).Fix().dims) > 0,
+             "ranks cannot exchange an empty tensor");
   return emit.Kernel(kernel, {input},
                      {{"reduction", static_cast<std::int64_t>(reduction)}, {"root", root}},
                      {emit.dtype(input), std::move(output)});
@@ -37,13 +38,13 @@ Status AllReduce(OpContext& op) {
   GR_ASSIGN(const Reduction reduction, ReadReduction(op));
   if (op.emit().ranks() == 1) return op.Return(op.in(0));
   GR_ASSIGN(const ValueId reduced,
-            Exchange(op.emit(), kernel_op::kAllReduce, op.in(0), op.dims(0), reduction));
+            Exchange(op.emit(), kernel_op::kAllReduce, op.in(0), op.dims(0).Fix(), reduction));
   return op.Return(reduced);
 }
 
 Status AllGather(OpContext& op) {
   Emitter& emit = op.emit();
-  Dims dims = op.dims(0);
+  Dims dims = op.dims(0).Fix();
   GR_REQUIRE(!dims.empty(), "the input is a scalar, and has no axis to join along");
   if (emit.ranks() == 1) return op.Return(op.in(0));
   GR_ASSIGN(const ValueId stacked,
@@ -56,7 +57,7 @@ Status AllGather(OpContext& op) {
 Status ReduceScatter(OpContext& op) {
   Emitter& emit = op.emit();
   GR_ASSIGN(const Reduction reduction, ReadReduction(op));
-  Dims dims = op.dims(0);
+  Dims dims = op.dims(0).Fix();
   GR_REQUIRE(!dims.empty() && dims[0] % emit.ranks() == 0,
              "the first axis of {} does not split evenly among {} ranks", ToString(dims),
              emit.ranks());
@@ -75,8 +76,8 @@ Status Broadcast(OpContext& op) {
   GR_REQUIRE(root >= 0 && root < emit.ranks(), "root is {}, and the ranks are 0 to {}", root,
              emit.ranks() - 1);
   if (emit.ranks() == 1) return op.Return(op.in(0));
-  GR_ASSIGN(const ValueId taken,
-            Exchange(emit, kernel_op::kBroadcast, op.in(0), op.dims(0), Reduction::kSum, root));
+  GR_ASSIGN(const ValueId taken, Exchange(emit, kernel_op::kBroadcast, op.in(0), op.dims(0).Fix(),
+                                          Reduction::kSum, root));
   return op.Return(taken);
 }
 

@@ -48,7 +48,7 @@ Result<Labels> ParseTerm(std::string_view term, std::int64_t spanned) {
 struct Equation {
   std::vector<Labels> inputs;
   Labels output;
-  PerLabel sizes;
+  std::array<Dim, std::tuple_size_v<PerLabel>> sizes;
 };
 
 Result<Equation> ReadEquation(OpContext& op) {
@@ -67,18 +67,20 @@ Result<Equation> ReadEquation(OpContext& op) {
   for (size_t i = 0, start = 0; i < terms; ++i) {
     const std::string term = left.substr(start, left.find(',', start) - start);
     start += term.size() + 1;
-    const Dims dims = op.dims(i);
+    const Shape dims = op.dims(i);
     GR_ASSIGN(Labels labels, ParseTerm(term, std::ssize(dims) + 3 - std::ssize(term)));
     GR_REQUIRE(labels.size() == dims.size(), "the term {} does not fit input {}, which is {}",
                Quoted(term), i, ToString(dims));
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       const std::int64_t label = labels[axis];
-      std::int64_t& size = equation.sizes[label];
-      if (size == 1) size = dims[axis];
+      Dim& size = equation.sizes[label];
+      if (KnownEqual(size, 1)) size = dims[axis];
       // Only different operands broadcast.
-      const std::int64_t own = dims[std::ranges::find(labels, label) - labels.begin()];
-      GR_REQUIRE(dims[axis] == own && (own == size || own == 1), "{} has the sizes {} and {}",
-                 Spelt(label), dims[axis] == own ? size : own, dims[axis]);
+      const Dim own = dims[std::ranges::find(labels, label) - labels.begin()];
+      GR_REQUIRE(dims[axis] == own, "{} has the sizes {} and {}", Spelt(label), own, dims[axis]);
+      if (!KnownEqual(own, 1) && own != size && size == 1) size = own;
+      GR_REQUIRE(KnownEqual(own, 1) || own == size || own == 1, "{} has the sizes {} and {}",
+                 Spelt(label), size, own);
       ++uses[label];
     }
     equation.inputs.push_back(std::move(labels));
@@ -109,8 +111,8 @@ class Contraction {
   Contraction(OpContext& op, const Equation& equation) : op_(op), equation_(equation) {
     for (size_t i = 0; i < equation.inputs.size(); ++i) {
       const bool rounds_between = equation.inputs.size() > 2;
-      Add(Simplified(rounds_between ? op.emit().Unrounded(op.in(i)) : op.in(i),
-                     equation.inputs[i]));
+      Add(WithDistinctAxes(rounds_between ? op.emit().Unrounded(op.in(i)) : op.in(i),
+                           equation.inputs[i]));
     }
     for (const std::int64_t label : equation.output) ++uses_[label];
   }
@@ -139,18 +141,19 @@ class Contraction {
     return operand;
   }
 
-  Dims SizesOf(Labels labels) const {
-    for (std::int64_t& label : labels) label = equation_.sizes[label];
-    return labels;
+  Shape SizesOf(const Labels& labels) const {
+    Shape sizes;
+    for (const std::int64_t label : labels) sizes.push_back(equation_.sizes[label]);
+    return sizes;
   }
 
   // Without its axes of size 1, and along the diagonal of those that share a label.
-  Operand Simplified(ValueId value, const Labels& labels) const {
+  Operand WithDistinctAxes(ValueId value, const Labels& labels) const {
     Emitter& emit = op_.emit();
-    const Dims dims = emit.dims(value);
+    const Shape dims = emit.dims(value);
     Operand x;
     for (size_t axis = 0; axis < dims.size(); ++axis) {
-      if (dims[axis] != 1) x.labels.push_back(labels[axis]);
+      if (!KnownEqual(dims[axis], 1)) x.labels.push_back(labels[axis]);
     }
     x.value = emit.Reshape(value, SizesOf(x.labels));
     for (const std::int64_t label : Labels(x.labels)) {
@@ -158,7 +161,7 @@ class Contraction {
       if (count == 1) continue;
       Dims order = AllAxes(x.labels.size());
       std::ranges::stable_partition(order, [&](std::int64_t i) { return x.labels[i] != label; });
-      const std::int64_t size = equation_.sizes[label];
+      const std::int64_t size = equation_.sizes[label].Fix();
       std::int64_t merged = 1;
       std::int64_t step = 0;
       for (std::int64_t i = 0; i < count; ++i, merged *= size) step += merged;
@@ -184,7 +187,7 @@ class Contraction {
   }
 
   // `x` with its axes as `order` lists their labels, reshaped to `dims`.
-  ValueId Arranged(const Operand& x, const Labels& order, Dims dims) const {
+  ValueId Arranged(const Operand& x, const Labels& order, Shape dims) const {
     Dims permutation;
     for (const std::int64_t label : order) {
       const auto found = std::ranges::find(x.labels, label);
@@ -192,6 +195,9 @@ class Contraction {
     }
     return op_.emit().Reshape(op_.emit().Transpose(x.value, permutation), std::move(dims));
   }
+
+  // It must not depend on a hint, or the order of the sums would.
+  static double Weight(Dim size) { return size.is_fixed() ? static_cast<double>(size.hint()) : 64; }
 
   // The two operands whose product is smallest, among the first few.
   std::pair<size_t, size_t> CheapestPair() const {
@@ -204,11 +210,10 @@ class Contraction {
         const Labels& b = operands_[j].labels;
         double size = 1;
         for (const std::int64_t label : a) {
-          if (!Has(b, label) || uses_[label] > 2)
-            size *= static_cast<double>(equation_.sizes[label]);
+          if (!Has(b, label) || uses_[label] > 2) size *= Weight(equation_.sizes[label]);
         }
         for (const std::int64_t label : b) {
-          if (!Has(a, label)) size *= static_cast<double>(equation_.sizes[label]);
+          if (!Has(a, label)) size *= Weight(equation_.sizes[label]);
         }
         if (least >= 0 && size >= least) continue;
         least = size;

@@ -1,4 +1,4 @@
-// Ops whose result is known at compile time.
+// Ops whose result is known at compile time, or follows from sizes.
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +6,7 @@
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/storage_types.h"
 #include "graph/ops/families.h"
+#include "graph/ops/operands.h"
 
 namespace greenroom {
 namespace {
@@ -33,27 +34,35 @@ Status Constant(OpContext& op) {
 }
 
 Status ConstantOfShape(OpContext& op) {
-  GR_ASSIGN(const Dims dims, op.StaticInts(0));
+  GR_ASSIGN(const Shape dims, op.StaticSizes(0));
   const Tensor value = op.Find<Tensor>("value").value_or(Tensor::Scalar(0));
   GR_REQUIRE(value.size() == 1, "value is {}, not one element", value.type().ToString());
   Emitter& emit = op.emit();
   return op.Return(emit.Expand(emit.Reshape(emit.Constant(value), {}), dims));
 }
 
-Status Shape(OpContext& op) {
-  const Dims dims = op.dims(0);
+Status ShapeOf(OpContext& op) {
+  const Shape dims = op.dims(0);
   const std::int64_t rank = std::ssize(dims);
   const auto position = [&](std::int64_t axis) {
     return std::clamp<std::int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
-  return ReturnList(op,
-                    DimsBetween(dims, position(op.Int("start", 0)), position(op.Int("end", rank))));
+  return op.Return(IntegerList(
+      op, DimsBetween(dims, position(op.Int("start", 0)), position(op.Int("end", rank)))));
 }
 
-Status Size(OpContext& op) { return ReturnList(op, Dims{ElementCount(op.dims(0))}, true); }
+Status Size(OpContext& op) { return op.Return(IntegerScalar(op, ElementCount(op.dims(0)))); }
 
-Status Range(OpContext& op) {
-  GR_TRY(op.RequireSameType());
+// How many elements a Range has.
+Result<Dim> RangeLength(OpContext& op) {
+  const SizeFolder& sizes = op.emit().sizes();
+  const std::optional<Dim> first = sizes.WholeNumber(op.in(0));
+  const std::optional<Dim> end = sizes.WholeNumber(op.in(1));
+  const std::optional<Dim> step = sizes.WholeNumber(op.in(2));
+  if (first && end && step && !Shape{*first, *end, *step}.is_fixed() && *step != 0) {
+    const Dim span = Max(*step > 0 ? *end - *first : *first - *end, 0);
+    return (span - 1) / (*step > 0 ? *step : -*step) + 1;
+  }
   std::array<long double, 3> scalars{};  // It holds any int64 exactly.
   for (size_t i = 0; i < scalars.size(); ++i) {
     GR_ASSIGN(const Tensor value, op.StaticInput(i));
@@ -65,10 +74,14 @@ Status Range(OpContext& op) {
   long double steps = (limit - start) / delta;
   if (IsFloat(op.dtype(0))) steps = static_cast<double>(limit - start) / static_cast<double>(delta);
   GR_REQUIRE(delta != 0 && steps <= 0x1p62L, "the range has no end");
+  return Dim(static_cast<std::int64_t>(std::ceil(std::max(steps, 0.0L))));
+}
 
+Status Range(OpContext& op) {
+  GR_TRY(op.RequireSameType());
+  GR_ASSIGN(const Dim count, RangeLength(op));
   // 0, 1, 2, ... as a running sum, which is left for run time if it is too large to fold.
   Emitter& emit = op.emit();
-  const auto count = static_cast<std::int64_t>(std::ceil(std::max(steps, 0.0L)));
   const ValueId ones = emit.Fill(1, {DType::kInt64, {count}});
   const ValueId index = op.Op("CumSum", {ones, emit.Scalar(0, DType::kInt64)}, {{"exclusive", 1}});
   const ValueId first = emit.Unrounded(emit.Reshape(op.in(0), {}));
@@ -84,7 +97,7 @@ std::vector<OpDef> GeneratorOps() {
       {"Constant", 0, 0, Constant},
       {"ConstantOfShape", 1, 1, ConstantOfShape, 0},
       {"Range", 3, 3, Range, 0},
-      {.name = "Shape", .lower = Shape, .reads_only_shapes = true},
+      {.name = "Shape", .lower = ShapeOf, .reads_only_shapes = true},
       {.name = "Size", .lower = Size, .reads_only_shapes = true},
   };
 }

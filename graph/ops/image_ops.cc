@@ -19,14 +19,15 @@ ValueId Pad(OpContext& op, ValueId x, const Dims& pads, const Dims& axes) {
 
 // Adds each column to the pixel that it came from, with the batch and the channels innermost.
 Status Col2Im(OpContext& op) {
-  const Dims x = op.dims(0);
+  const Dims x = op.dims(0).Fix();
   GR_ASSIGN(const Dims image, op.StaticInts(1));
   GR_ASSIGN(const Dims block, op.StaticInts(2));
   GR_ASSIGN(Window window, ReadWindow(op, Concatenated({1, 1}, image), block));
-  GR_ASSIGN(const Dims counts, Slide(window, /*round_up=*/false));
+  GR_ASSIGN(const Shape positions, Slide(window, /*round_up=*/false));
+  const Dims counts = positions.Fix();
   const size_t rank = image.size();
   Dims padded = image;
-  for (size_t i = 0; i < rank; ++i) padded[i] += window.before[i] + window.after[i];
+  for (size_t i = 0; i < rank; ++i) padded[i] += (window.before[i] + window.after[i]).Fix();
   GR_TRY((TensorType{DType::kInt64, padded}.Check()));
   GR_TRY((TensorType{DType::kInt64, Concatenated(block, counts)}.Check()));
   const std::int64_t taps = ElementCount(block);
@@ -52,17 +53,17 @@ Status Col2Im(OpContext& op) {
 }
 
 Status MaxUnpool(OpContext& op) {
-  const Dims x = op.dims(0);
+  const Shape x = op.dims(0);
   GR_ASSIGN(const Window window, ReadWindow(op, x, op.Ints("kernel_shape", {})));
   GR_REQUIRE(op.dims(1) == x, "indices of {} do not fit an input of {}", ToString(op.dims(1)),
              ToString(x));
-  TensorType output = op.type(0);
+  SymbolicType output = op.type(0);
   for (size_t i = 0; i < window.input.size(); ++i) {
     output.dims[i + 2] = (window.input[i] - 1) * window.strides[i] + window.Reach(i) -
                          window.before[i] - window.after[i];
   }
   if (op.has(2)) {
-    GR_ASSIGN(const Dims asked, op.StaticInts(2));
+    GR_ASSIGN(const Shape asked, op.StaticSizes(2));
     GR_REQUIRE(asked.size() == x.size() && asked[0] == x[0] && asked[1] == x[1],
                "output_shape {} does not fit an input of {}", ToString(asked), ToString(x));
     // The indices count in this shape, even if it is larger than what the windows cover.
@@ -77,15 +78,15 @@ Status MaxUnpool(OpContext& op) {
 
 Status Lrn(OpContext& op) {
   GR_TRY(op.RequireFloat());
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   const std::int64_t size = op.Int("size", 0);
   GR_REQUIRE(dims.size() >= 2, "the input {} has no channels", ToString(dims));
   GR_REQUIRE(size >= 1, "size is {}", size);
   Emitter& emit = op.emit();
   const ValueId x = emit.Unrounded(op.in(0));
   const auto number = [&](double value) { return emit.Scalar(value, emit.dtype(x)); };
-  const std::int64_t before = std::min((size - 1) / 2, dims[1]);
-  const std::int64_t after = std::min(size / 2, dims[1]);
+  const std::int64_t before = std::min((size - 1) / 2, dims[1].Fix());
+  const std::int64_t after = std::min(size / 2, dims[1].Fix());
   constexpr std::int64_t kWidest = 4096;  // Each channel of the window is a node.
   GR_REQUIRE(before + after < kWidest, "size is {}, and the limit is {}", size, kWidest);
   const ValueId squares = Pad(op, op.Op("Mul", {x, x}), {before, after}, {1});
@@ -100,7 +101,7 @@ Status Lrn(OpContext& op) {
 }
 
 Status CenterCropPad(OpContext& op) {
-  const Dims dims = op.dims(0);
+  const Dims dims = op.dims(0).Fix();
   GR_ASSIGN(const Dims sizes, op.StaticInts(1));
   GR_ASSIGN(const Dims axes, NormalizeAxes(op.Ints("axes", AllAxes(dims.size())), dims.size()));
   GR_REQUIRE(sizes.size() == axes.size(), "it has {} sizes for {} axes", sizes.size(), axes.size());

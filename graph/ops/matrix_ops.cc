@@ -10,8 +10,8 @@ namespace {
 
 Status MatMul(OpContext& op) {
   GR_TRY(op.RequireSameType());
-  Dims a = op.dims(0);
-  Dims b = op.dims(1);
+  Shape a = op.dims(0);
+  Shape b = op.dims(1);
   const auto mismatch = [&] {
     return InvalidArgument("{} cannot be multiplied by {}", op.type(0).ToString(),
                            op.type(1).ToString());
@@ -21,14 +21,14 @@ Status MatMul(OpContext& op) {
   const bool b_is_vector = b.size() == 1;
   if (a_is_vector) a.insert(a.begin(), 1);
   if (b_is_vector) b.push_back(1);
-  const std::int64_t rows = a[a.size() - 2];
-  const std::int64_t depth = a.back();
-  const std::int64_t columns = b.back();
-  const Dims b_batch = DimsBetween(b, 0, b.size() - 2);
-  const std::optional<Dims> batch = BroadcastDims(DimsBetween(a, 0, a.size() - 2), b_batch);
+  const Dim rows = a[a.size() - 2];
+  const Dim depth = a.back();
+  const Dim columns = b.back();
+  const Shape b_batch = DimsBetween(b, 0, b.size() - 2);
+  const std::optional<Shape> batch = BroadcastDims(DimsBetween(a, 0, a.size() - 2), b_batch);
   if (!batch || b[b.size() - 2] != depth) return mismatch();
 
-  Dims dims = *batch;
+  Shape dims = *batch;
   if (!a_is_vector) dims.push_back(rows);
   if (!b_is_vector) dims.push_back(columns);
   Emitter& emit = op.emit();
@@ -37,7 +37,7 @@ Status MatMul(OpContext& op) {
   const size_t rank = batch->size() + 2;
   a.insert(a.begin(), rank - a.size(), 1);
   b.insert(b.begin(), rank - b.size(), 1);
-  if (ElementCount(b_batch) == 1) b = {depth, columns};
+  if (KnownEqual(ElementCount(b_batch), 1)) b = {depth, columns};
   const ValueId product =
       emit.Kernel(kernel_op::kMatMul, {emit.Reshape(op.in(0), a), emit.Reshape(op.in(1), b), {}},
                   {}, {op.dtype(0), Concatenated(*batch, {rows, columns})});
@@ -63,7 +63,7 @@ Status Gemm(OpContext& op) {
   };
   ValueId result = scaled(op.Op("MatMul", {operand(0, "transA"), operand(1, "transB")}), alpha);
   if (op.has(2) && beta != 0) {
-    const Dims dims = emit.dims(result);
+    const Shape dims = emit.dims(result);
     GR_REQUIRE(BroadcastDims(dims, op.dims(2)) == dims, "C is {}, which does not broadcast to {}",
                ToString(op.dims(2)), ToString(dims));
     result = op.Op("Add", {result, scaled(in(2), beta)});
@@ -73,11 +73,11 @@ Status Gemm(OpContext& op) {
 
 Status Det(OpContext& op) {
   GR_TRY(op.RequireFloat());
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_REQUIRE(dims.size() >= 2 && dims.back() == dims[dims.size() - 2],
              "{} is not a stack of square matrices", ToString(dims));
   Emitter& emit = op.emit();
-  const Dims stack = DimsBetween(dims, 0, dims.size() - 2);
+  const Shape stack = DimsBetween(dims, 0, dims.size() - 2);
   if (dims.back() == 0) return op.Return(emit.Fill(1, {op.dtype(0), stack}));
   const ValueId y = emit.Kernel(kernel_op::kDeterminant, {emit.Cast(op.in(0), DType::kFloat64)}, {},
                                 {DType::kFloat64, stack});

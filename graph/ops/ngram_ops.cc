@@ -66,7 +66,7 @@ Result<Attributes> ReadPool(OpContext& op, const Dims& all_columns, const std::s
 Status TfIdfVectorizer(OpContext& op) {
   const std::optional<Tensor> words = op.Find<Tensor>("pool_strings");
   const ValueId tokens = words ? PositionsIn(op, *words, op.in(0)) : op.in(0);
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_REQUIRE(IsInteger(op.emit().dtype(tokens)) && (dims.size() == 1 || dims.size() == 2),
              "the input is {}, not a row or a matrix of tokens", op.type(0).ToString());
   const std::string mode = op.String("mode", "");
@@ -79,7 +79,7 @@ Status TfIdfVectorizer(OpContext& op) {
 
   Emitter& emit = op.emit();
   const std::int64_t width = std::ranges::max(columns) + 1;
-  const TensorType type{DType::kFloat32, {dims.size() == 2 ? dims[0] : 1, width}};
+  const SymbolicType type{DType::kFloat32, {dims.size() == 2 ? dims[0] : Dim(1), width}};
   const ValueId rows = emit.Reshape(emit.Cast(tokens, DType::kInt64), {type.dims[0], dims.back()});
   const ValueId y = dims.back() == 0
                         ? emit.Fill(0, type)

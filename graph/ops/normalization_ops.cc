@@ -10,14 +10,14 @@ namespace greenroom {
 namespace {
 
 // `dims` with the axes from `axis` on merged into one.
-Dims MergedFrom(const Dims& dims, size_t axis) {
+Shape MergedFrom(const Shape& dims, size_t axis) {
   return Concatenated(DimsBetween(dims, 0, axis), {ElementCount(DimsBetween(dims, axis))});
 }
 
 Status Softmax(OpContext& op, bool log) {
   GR_TRY(op.RequireFloat());
   Emitter& emit = op.emit();
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   const bool flattens = op.opset() < 13;
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", flattens ? 1 : -1), dims.size()));
   const ValueId x = flattens ? emit.Reshape(op.in(0), MergedFrom(dims, axis)) : op.in(0);
@@ -55,17 +55,17 @@ Status LayerNormalization(OpContext& op) {
   GR_ASSIGN(const DType stash, TypeAttribute(op, "stash_type", DType::kFloat32));
   GR_REQUIRE(IsFloat(stash), "stash_type is {}", NameOf(stash));
   Emitter& emit = op.emit();
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", -1), dims.size()));
-  const Dims row = DimsBetween(dims, axis);
+  const Shape row = DimsBetween(dims, axis);
   const ValueId bias = op.has(2) ? op.in(2) : emit.Fill(0, op.type(1));
-  for (const Dims& shape : {op.dims(1), emit.dims(bias)}) {
+  for (const Shape& shape : {op.dims(1), emit.dims(bias)}) {
     GR_REQUIRE(BroadcastDims(dims, shape) == dims, "a scale or bias of {} does not fit {}",
                ToString(shape), ToString(dims));
   }
   std::vector<ValueId> outputs;
   if (op.dims(1) == row && emit.dims(bias) == row) {
-    const Dims flat = {ElementCount(row)};
+    const Shape flat = {ElementCount(row)};
     outputs.push_back(Normalize(op, axis, emit.Reshape(op.in(1), flat), emit.Reshape(bias, flat)));
   } else {
     outputs.push_back(op.Op("Add", {op.Op("Mul", {Normalize(op, axis), op.in(1)}), bias}));
@@ -77,7 +77,7 @@ Status LayerNormalization(OpContext& op) {
 }
 
 // Checks that every input after the first has the shape `channels`.
-Status RequireForEachChannel(const OpContext& op, const Dims& channels) {
+Status RequireForEachChannel(const OpContext& op, const Shape& channels) {
   GR_TRY(op.RequireFloat());
   for (size_t i = 1; i < op.inputs().size(); ++i) {
     GR_REQUIRE(op.dims(i) == channels && IsFloat(op.dtype(i)), "input {} is {} for {} channels", i,
@@ -90,8 +90,8 @@ Status RequireForEachChannel(const OpContext& op, const Dims& channels) {
 ValueId Scaled(OpContext& op, ValueId x, ValueId scale, ValueId shift) {
   Emitter& emit = op.emit();
   if (!emit.status().ok()) return {};
-  const Dims dims = emit.dims(x);
-  const Dims shape = Concatenated({dims[1]}, Dims(dims.size() - 2, 1));
+  const Shape dims = emit.dims(x);
+  const Shape shape = Concatenated({dims[1]}, Shape(dims.size() - 2, 1));
   const auto spread = [&](ValueId vector) {
     return emit.Reshape(emit.Cast(vector, ComputeTypeFor(op.dtype(0))), shape);
   };
@@ -129,7 +129,7 @@ Status NormalizeByBatch(OpContext& op, ValueId x, float epsilon, double momentum
 
 Status BatchNormalization(OpContext& op) {
   Emitter& emit = op.emit();
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   GR_REQUIRE(!dims.empty(), "the input is a scalar");
   if (dims.size() == 1) dims.push_back(1);
   const bool spatial = op.Int("spatial", 1) != 0;
@@ -148,7 +148,7 @@ Status BatchNormalization(OpContext& op) {
 }
 
 Status InstanceNormalization(OpContext& op) {
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_REQUIRE(dims.size() >= 2, "the input {} has no channel axis", ToString(dims));
   GR_TRY(RequireForEachChannel(op, {dims[1]}));
   return op.Return(Scaled(op, Normalize(op, 2), op.in(1), op.in(2)));
@@ -158,13 +158,13 @@ Status InstanceNormalization(OpContext& op) {
 // loses a small variance beside a large mean.
 Status GroupNormalization(OpContext& op) {
   Emitter& emit = op.emit();
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   const std::int64_t groups = op.Int("num_groups", 0);
   GR_REQUIRE(dims.size() >= 2 && groups > 0 && dims[1] % groups == 0,
              "the channels of {} do not make {} groups", ToString(dims), groups);
   // Before opset 21 there is a scale for each group, though some exporters wrote one a channel.
   const bool by_group = op.opset() < 21 && op.dims(1) == Dims{groups};
-  GR_TRY(RequireForEachChannel(op, {by_group ? groups : dims[1]}));
+  GR_TRY(RequireForEachChannel(op, {by_group ? Dim(groups) : dims[1]}));
   op.Ignore("stash_type");  // The statistics have at least float32's precision.
   const ValueId rows = emit.Reshape(emit.Unrounded(op.in(0)),
                                     {dims[0], groups, ElementCount(DimsBetween(dims, 1)) / groups});

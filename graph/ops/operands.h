@@ -10,15 +10,19 @@
 
 namespace greenroom {
 
-inline ValueId IntegerScalar(OpContext& op, std::int64_t value) {
-  return op.emit().Constant(Tensor::From({}, Dims{value}));
+inline ValueId IntegerScalar(OpContext& op, Dim value) {
+  return op.emit().Sizes({value}, {DType::kInt64, {}});
+}
+
+inline ValueId IntegerList(OpContext& op, const Shape& values) {
+  return op.emit().Sizes(values, {DType::kInt64, {std::ssize(values)}});
 }
 
 // 0, 1, ..., count - 1, shaped to broadcast along `axis` of a tensor of `rank`.
-inline ValueId PositionsAlong(OpContext& op, std::int64_t count, size_t axis = 0, size_t rank = 1) {
+inline ValueId PositionsAlong(OpContext& op, Dim count, size_t axis = 0, size_t rank = 1) {
   const ValueId range =
       op.Op("Range", {IntegerScalar(op, 0), IntegerScalar(op, count), IntegerScalar(op, 1)});
-  return op.emit().Reshape(range, Concatenated({count}, Dims(rank - axis - 1, 1)));
+  return op.emit().Reshape(range, Concatenated({count}, Shape(rank - axis - 1, 1)));
 }
 
 // Input `i`, one number that is known at compile time and at least `lowest`, without its fraction.
@@ -31,6 +35,15 @@ inline Result<std::int64_t> StaticCount(const OpContext& op, size_t i, std::stri
   GR_REQUIRE(count >= lowest && count <= kHighest, "{} is {}, and must be from {} to {}", name,
              count, lowest, kHighest);
   return count;
+}
+
+// The same, but it stays open if it is an open size.
+inline Result<Dim> StaticSize(const OpContext& op, size_t i, std::string_view name,
+                              std::int64_t lowest) {
+  const std::optional<Shape> sizes = op.emit().sizes().Find(op.in(i));
+  if (sizes && sizes->size() == 1 && sizes->front() >= lowest) return sizes->front();
+  GR_ASSIGN(const std::int64_t count, StaticCount(op, i, name, lowest));
+  return Dim(count);
 }
 
 // The element type that the attribute `name` numbers.

@@ -11,7 +11,7 @@ namespace greenroom {
 namespace {
 
 Status EyeLike(OpContext& op) {
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_REQUIRE(dims.size() == 2, "{} is not a matrix", ToString(dims));
   GR_ASSIGN(const DType dtype, TypeAttribute(op, "dtype", op.dtype(0)));
   const ValueId marked =
@@ -22,9 +22,9 @@ Status EyeLike(OpContext& op) {
 
 Status OneHot(OpContext& op) {
   Emitter& emit = op.emit();
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", -1), dims.size() + 1));
-  GR_ASSIGN(const std::int64_t depth, StaticCount(op, 1, "depth", 0));
+  GR_ASSIGN(const Dim depth, StaticSize(op, 1, "depth", 0));
   GR_REQUIRE(op.dims(2) == Dims{2}, "values is {}, not an off and an on value",
              op.type(2).ToString());
   dims.insert(dims.begin() + axis, 1);
@@ -39,10 +39,10 @@ Status OneHot(OpContext& op) {
 Status Hardmax(OpContext& op) {
   GR_TRY(op.RequireFloat());
   Emitter& emit = op.emit();
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   const bool flattens = op.opset() < 13;
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", flattens ? 1 : -1), dims.size()));
-  if (ElementCount(dims) == 0) return op.Return(op.in(0));
+  if (ElementCount(DimsBetween(dims, axis)) == 0) return op.Return(op.in(0));
   if (flattens)
     dims = Concatenated(DimsBetween(dims, 0, axis), {ElementCount(DimsBetween(dims, axis))});
   const ValueId best = op.Op("ArgMax", {emit.Reshape(op.in(0), dims)}, {{"axis", axis}});
@@ -52,24 +52,25 @@ Status Hardmax(OpContext& op) {
 
 // Input `i`, an integer for each of `batch` items, shaped to broadcast along the first of `rank`
 // axes.
-Result<ValueId> PerItem(OpContext& op, size_t i, std::int64_t batch, size_t rank) {
-  GR_REQUIRE(IsInteger(op.dtype(i)) && op.dims(i) == Dims{batch},
+Result<ValueId> PerItem(OpContext& op, size_t i, Dim batch, size_t rank) {
+  GR_REQUIRE(IsInteger(op.dtype(i)) && op.dims(i) == Shape{batch},
              "input {} is {}, and must be an integer for each of {} items", i,
              op.type(i).ToString(), batch);
   Emitter& emit = op.emit();
-  return emit.Reshape(emit.Cast(op.in(i), DType::kInt64), Concatenated({batch}, Dims(rank - 1, 1)));
+  return emit.Reshape(emit.Cast(op.in(i), DType::kInt64),
+                      Concatenated({batch}, Shape(rank - 1, 1)));
 }
 
 // `indices` for an axis of `size`, but out of range where `given` is negative, so that the kernel
 // which reads them fails instead of counting from the end.
-ValueId RefusingNegative(OpContext& op, ValueId given, ValueId indices, std::int64_t size) {
+ValueId RefusingNegative(OpContext& op, ValueId given, ValueId indices, Dim size) {
   return op.Op("Where", {op.Op("Less", {given, IntegerScalar(op, 0)}), IntegerScalar(op, -size - 1),
                          indices});
 }
 
 Status ReverseSequence(OpContext& op) {
   Emitter& emit = op.emit();
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   const std::int64_t batch_axis = op.Int("batch_axis", 1);
   const std::int64_t time_axis = op.Int("time_axis", 0);
   GR_REQUIRE(
@@ -92,8 +93,8 @@ Status ReverseSequence(OpContext& op) {
 
 Status TensorScatter(OpContext& op) {
   Emitter& emit = op.emit();
-  const Dims cache = op.dims(0);
-  const Dims update = op.dims(1);
+  const Shape cache = op.dims(0);
+  const Shape update = op.dims(1);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", -2), cache.size()));
   GR_REQUIRE(axis > 0, "axis 0 is the batch");
   const std::string mode = op.String("mode", "linear");
@@ -104,7 +105,7 @@ Status TensorScatter(OpContext& op) {
              "an update of {} does not fit a cache of {} along axis {}", ToString(update),
              ToString(cache), axis);
 
-  const Dims places = Concatenated(DimsBetween(update, 0, axis + 1), {1});
+  const Shape places = Concatenated(DimsBetween(update, 0, axis + 1), {1});
   std::vector<ValueId> coordinates(places.size() - 1);
   for (size_t i = 0; i < coordinates.size(); ++i)
     coordinates[i] = PositionsAlong(op, places[i], i, places.size());

@@ -18,10 +18,10 @@ struct Operands {
 };
 
 Result<Operands> InBlocks(OpContext& op, size_t axis, std::int64_t block) {
-  const Dims dims = op.dims(0);
-  const std::int64_t length = dims[axis];
+  const Shape dims = op.dims(0);
+  const std::int64_t length = dims[axis].Fix();
   const std::int64_t blocks = length / block + (length % block != 0 ? 1 : 0);
-  const auto with = [&](const Dims& middle) {
+  const auto with = [&](const Shape& middle) {
     return Concatenated(Concatenated(DimsBetween(dims, 0, axis), middle),
                         DimsBetween(dims, axis + 1));
   };
@@ -46,16 +46,16 @@ Result<Operands> ReadOperands(OpContext& op) {
   const std::int64_t written_axis = op.Int("axis", 1);
   const std::int64_t block = op.Int("block_size", 0);
   GR_REQUIRE(block >= 0, "block_size is {}", block);
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   const bool per_tensor = ElementCount(op.dims(1)) == 1;
   GR_REQUIRE(!op.has(2) || (per_tensor ? ElementCount(op.dims(2)) == 1 : op.dims(2) == op.dims(1)),
              "the scale is {} and the zero point is {}", ToString(op.dims(1)),
              ToString(op.dims(2)));
-  Dims shape;
+  Shape shape;
   if (!per_tensor) {
     GR_ASSIGN(const std::int64_t axis, NormalizeAxis(written_axis, dims.size()));
     if (block > 0) return InBlocks(op, axis, block);
-    GR_REQUIRE(op.dims(1) == Dims{dims[axis]}, "the scale is {} for axis {} of {}",
+    GR_REQUIRE(op.dims(1) == Shape{dims[axis]}, "the scale is {} for axis {} of {}",
                ToString(op.dims(1)), axis, ToString(dims));
     shape.assign(dims.size() - axis, 1);
     shape[0] = dims[axis];

@@ -55,7 +55,7 @@ float HeaviestPart(const Tensor& dense, const Weights& weights, std::int64_t len
 // How much of the depth one exact float32 product can take, or nothing if too little.
 std::optional<std::int64_t> ExactLength(const Emitter& emit, const Weights& weights) {
   const auto length_of = [&](std::int64_t parts) { return (weights.depth + parts - 1) / parts; };
-  if (ElementCount(emit.dims(weights.value)) == 0) return weights.depth;
+  if (emit.IsEmpty(emit.dims(weights.value))) return weights.depth;
   const std::int64_t safe = static_cast<std::int64_t>(kMostWeight / kLargestFactor) /
                             (weights.sums_inner ? weights.inner : 1);
   if (weights.depth <= safe) return weights.depth;
@@ -98,13 +98,13 @@ Status CheckFactor(const OpContext& op, size_t factor, size_t zero_point, bool a
 
 // Input `i`, a scale or a zero point, in a shape that broadcasts to `target`. A vector lies along
 // `axis`, and it may not vary along `fixed_axis`. With no `axis` it must be one number.
-Result<ValueId> Parameter(OpContext& op, size_t i, const Dims& target,
+Result<ValueId> Parameter(OpContext& op, size_t i, const Shape& target,
                           std::optional<size_t> axis = {}, std::optional<size_t> fixed_axis = {}) {
   if (!op.has(i)) return ValueId();
-  Dims dims = op.dims(i);
+  Shape dims = op.dims(i);
   if (ElementCount(dims) == 1) return op.emit().Reshape(op.in(i), {});
   if (axis && dims.size() == 1) dims.resize(target.size() - *axis, 1);
-  Dims allowed(target.size(), 1);
+  Shape allowed(target.size(), 1);
   if (axis) allowed[*axis] = target[*axis];
   if (fixed_axis) (allowed = target)[*fixed_axis] = 1;
   GR_REQUIRE(BroadcastDims(allowed, dims) == allowed, "input {} is {}, which does not suit {}", i,
@@ -159,10 +159,10 @@ class Matrices {
       return op_.Op("MatMul", {emit.Cast(emit.Slice(a, a_dims_.size() - 1, start, count), dtype),
                                emit.Cast(emit.Slice(b, b_dims_.size() - 2, start, count), dtype)});
     };
-    const std::int64_t depth = a_dims_.back();
+    const std::int64_t depth = a_dims_.back().Fix();
     const bool whole = IsInteger(op_.dtype(a_)) && IsInteger(op_.dtype(b_));
-    const ValueId sums =
-        AddParts(emit, depth, whole ? ExactLength(emit, {b, depth, b_dims_.back()}) : depth, part);
+    const ValueId sums = AddParts(
+        emit, depth, whole ? ExactLength(emit, {b, depth, b_dims_.back().hint()}) : depth, part);
     GR_TRY(emit.status());
     return sums;
   }
@@ -178,7 +178,7 @@ class Matrices {
   Status Return(ValueId product) const {
     Emitter& emit = op_.emit();
     GR_TRY(emit.status());
-    Dims dims = emit.dims(product);
+    Shape dims = emit.dims(product);
     if (op_.dims(a_).size() == 1) dims.erase(dims.end() - 2);
     if (op_.dims(b_).size() == 1) dims.pop_back();
     return op_.Return(emit.Reshape(product, dims));
@@ -188,8 +188,8 @@ class Matrices {
   OpContext& op_;
   size_t a_;
   size_t b_;
-  Dims a_dims_;
-  Dims b_dims_;
+  Shape a_dims_;
+  Shape b_dims_;
 };
 
 Status MatMulInteger(OpContext& op) {
@@ -203,7 +203,7 @@ Status QLinearMatMul(OpContext& op) {
   GR_ASSIGN(const ValueId sums, matrices.Multiply(kAZero, kBZero, /*allow_floats=*/true));
   GR_ASSIGN(const ValueId a_scale, matrices.PerRow(kAScale));
   GR_ASSIGN(const ValueId b_scale, matrices.PerColumn(kBScale));
-  const Dims dims = op.emit().dims(sums);
+  const Shape dims = op.emit().dims(sums);
   GR_ASSIGN(const ValueId y_scale, Parameter(op, kYScale, dims));
   GR_ASSIGN(const ValueId y_zero, Parameter(op, kYZero, dims));
   GR_ASSIGN(const ValueId y, Requantized(op, sums, {}, a_scale, b_scale, y_scale, y_zero));
@@ -214,8 +214,8 @@ Status QLinearMatMul(OpContext& op) {
 Result<ValueId> Convolve(OpContext& op, size_t x, size_t x_zero, size_t w, size_t w_zero) {
   GR_TRY(CheckFactor(op, x, x_zero, /*allow_floats=*/false));
   GR_TRY(CheckFactor(op, w, w_zero, /*allow_floats=*/false));
-  const Dims x_dims = op.dims(x);
-  const Dims w_dims = op.dims(w);
+  const Shape x_dims = op.dims(x);
+  const Dims w_dims = op.dims(w).Fix();
   const std::int64_t group = op.Int("group", 1);
   GR_REQUIRE(x_dims.size() >= 3 && w_dims.size() == x_dims.size() && group >= 1 &&
                  x_dims[1] % group == 0 && x_dims[1] / group == w_dims[1],
@@ -230,8 +230,8 @@ Result<ValueId> Convolve(OpContext& op, size_t x, size_t x_zero, size_t w, size_
   Attributes attributes = op.ReadAllAttributes();
   attributes["direct"] = std::int64_t{1};
   const std::int64_t depth = w_dims[1];
-  const auto image_with = [&](const Dims& channels) {
-    return Concatenated(Concatenated({x_dims[0]}, channels), DimsBetween(x_dims, 2));
+  const auto image_with = [&](const Shape& channels) {
+    return Concatenated(Concatenated(Shape{x_dims[0]}, channels), DimsBetween(x_dims, 2));
   };
   const auto part = [&](std::int64_t start, std::int64_t count, DType dtype) {
     ValueId channels = image;
@@ -257,8 +257,8 @@ Status ConvInteger(OpContext& op) {
 
 Status QLinearConv(OpContext& op) {
   GR_ASSIGN(const ValueId sums, Convolve(op, kA, kAZero, kB, kBZero));
-  const Dims dims = op.emit().dims(sums);
-  GR_REQUIRE(!op.has(kBias) || op.type(kBias) == (TensorType{DType::kInt32, {dims[1]}}),
+  const Shape dims = op.emit().dims(sums);
+  GR_REQUIRE(!op.has(kBias) || op.type(kBias) == (SymbolicType{DType::kInt32, {dims[1]}}),
              "the bias is {}, not int32[{}]", op.type(kBias).ToString(), dims[1]);
   GR_ASSIGN(const ValueId bias, Parameter(op, kBias, dims, 1));
   GR_ASSIGN(const ValueId x_scale, Parameter(op, kAScale, dims));

@@ -47,7 +47,7 @@ ValueId NewKey(OpContext& op) {
 }
 
 // The `index`-th draws from [0, 1) of `key`: 24 bits each, or 48 for float64.
-ValueId Draws(OpContext& op, ValueId key, std::int64_t index, const TensorType& type) {
+ValueId Draws(OpContext& op, ValueId key, std::int64_t index, const SymbolicType& type) {
   Emitter& emit = op.emit();
   const auto bits = [&](std::int64_t stream) {
     return emit.Kernel(kernel_op::kRandomUniform, {key}, {{"stream", stream}},
@@ -66,7 +66,7 @@ ValueId Scaled(OpContext& op, ValueId x, double factor, double shift) {
   return shift == 0 ? x : op.Op("Add", {x, emit.Scalar(shift, emit.dtype(x))});
 }
 
-ValueId Uniform(OpContext& op, const TensorType& type) {
+ValueId Uniform(OpContext& op, const SymbolicType& type) {
   const double low = op.Float("low", 0);
   ValueId draws = Draws(op, NewKey(op), 0, type);
   // Only as many bits as a 16-bit type holds, or the last ones would round up to 1.
@@ -78,7 +78,7 @@ ValueId Uniform(OpContext& op, const TensorType& type) {
 }
 
 // By Box and Muller's transform.
-ValueId Normal(OpContext& op, const TensorType& type) {
+ValueId Normal(OpContext& op, const SymbolicType& type) {
   const ValueId key = NewKey(op);
   const ValueId log = op.Op("Log", {Scaled(op, Draws(op, key, 0, type), -1, 1)});
   const ValueId radius = op.Op("Sqrt", {Scaled(op, log, -2, 0)});
@@ -87,10 +87,11 @@ ValueId Normal(OpContext& op, const TensorType& type) {
                 op.Float("mean", 0));
 }
 
-using Distribution = ValueId (*)(OpContext& op, const TensorType& type);
+using Distribution = ValueId (*)(OpContext& op, const SymbolicType& type);
 
 Status Sample(OpContext& op, Distribution distribution) {
-  const std::optional<Dims> dims = op.has(0) ? op.dims(0) : op.Find<Dims>("shape");
+  const std::optional<Shape> dims =
+      op.has(0) ? std::optional(op.dims(0)) : std::optional<Shape>(op.Find<Dims>("shape"));
   GR_REQUIRE(dims, "it needs a shape");
   GR_ASSIGN(const DType dtype, TypeAttribute(op, "dtype", op.dtype(0)));
   GR_REQUIRE(IsFloat(dtype), "it gives floating-point numbers, not {}", NameOf(dtype));
@@ -139,15 +140,15 @@ Status Dropout(OpContext& op) {
 
 Status Multinomial(OpContext& op) {
   GR_TRY(op.RequireFloat());
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_REQUIRE(dims.size() == 2 && dims[1] > 0, "the input is {}, not [batch, classes]",
              ToString(dims));
   GR_ASSIGN(const DType dtype, TypeAttribute(op, "dtype", DType::kInt32));
   GR_REQUIRE(dtype == DType::kInt32 || dtype == DType::kInt64, "it gives int32 or int64, not {}",
              NameOf(dtype));
   Emitter& emit = op.emit();
-  const std::int64_t classes = dims[1];
-  const Dims shape = {dims[0], op.Int("sample_size", 1)};
+  const std::int64_t classes = dims[1].Fix();
+  const Shape shape = {dims[0], op.Int("sample_size", 1)};
   const ValueId chances = op.Op("Softmax", {emit.Cast(op.in(0), DType::kFloat64)});
   const ValueId sums = op.Op("CumSum", {chances, IntegerScalar(op, 1)});
   const ValueId targets = op.Op("Mul", {Draws(op, NewKey(op), 0, {DType::kFloat64, shape}),

@@ -73,8 +73,8 @@ Result<Attributes> ReadActivations(OpContext& op, const std::string& usual, size
 
 struct Sizes {
   bool batch_first = false;
-  std::int64_t steps = 0;
-  std::int64_t batch = 0;
+  Dim steps;
+  Dim batch;
   std::int64_t directions = 1;
   std::int64_t hidden = 0;
   std::int64_t width = 0;  // Of all the gates.
@@ -82,29 +82,29 @@ struct Sizes {
 
 Result<Sizes> CheckOperands(OpContext& op, std::int64_t gates, std::int64_t directions) {
   GR_TRY(op.RequireFloat());
-  const Dims x = op.dims(kX);
+  const Shape x = op.dims(kX);
   GR_REQUIRE(x.size() == 3 && op.dims(kR).size() == 3, "X is {} and R is {}, and both need rank 3",
              ToString(x), ToString(op.dims(kR)));
   const std::int64_t layout = op.Int("layout", 0);
   GR_REQUIRE(layout == 0 || layout == 1, "layout is {}", layout);
-  const std::int64_t hidden = op.dims(kR)[2];
+  const std::int64_t hidden = op.dims(kR)[2].Fix();
   GR_REQUIRE(op.Int("hidden_size", hidden) == hidden, "hidden_size is {} and R is {}",
              op.Int("hidden_size", hidden), ToString(op.dims(kR)));
   const Sizes sizes{layout == 1, x[layout], x[1 - layout], directions, hidden, gates * hidden};
-  const Dims state = sizes.batch_first ? Dims{sizes.batch, directions, hidden}
-                                       : Dims{directions, sizes.batch, hidden};
-  const std::pair<const char*, Dims> expected[] = {{"X", x},
-                                                   {"W", {directions, sizes.width, x[2]}},
-                                                   {"R", {directions, sizes.width, hidden}},
-                                                   {"B", {directions, 2 * sizes.width}},
-                                                   {"sequence_lens", {sizes.batch}},
-                                                   {"initial_h", state},
-                                                   {"initial_c", state},
-                                                   {"P", {directions, 3 * hidden}}};
+  const Shape state = sizes.batch_first ? Shape{sizes.batch, directions, hidden}
+                                        : Shape{directions, sizes.batch, hidden};
+  const std::pair<const char*, Shape> expected[] = {{"X", x},
+                                                    {"W", {directions, sizes.width, x[2]}},
+                                                    {"R", {directions, sizes.width, hidden}},
+                                                    {"B", {directions, 2 * sizes.width}},
+                                                    {"sequence_lens", {sizes.batch}},
+                                                    {"initial_h", state},
+                                                    {"initial_c", state},
+                                                    {"P", {directions, 3 * hidden}}};
   for (size_t i = 0; i < op.inputs().size(); ++i) {
     const bool integers = i == kLengths && IsInteger(op.dtype(i));
-    const TensorType type{integers ? op.dtype(i) : (i == kLengths ? DType::kInt32 : op.dtype(kX)),
-                          expected[i].second};
+    const SymbolicType type{integers ? op.dtype(i) : (i == kLengths ? DType::kInt32 : op.dtype(kX)),
+                            expected[i].second};
     GR_REQUIRE(!op.has(i) || op.type(i) == type, "{} is {}, and must be {}", expected[i].first,
                op.type(i).ToString(), type.ToString());
   }
@@ -151,7 +151,7 @@ Status Recur(OpContext& op, Cell cell, std::int64_t gates, const std::string& us
 
   Emitter& emit = op.emit();
   const auto [projected, extra] = ProjectInputs(op, sizes, cell);
-  const TensorType state{emit.dtype(projected), {sizes.directions, sizes.batch, sizes.hidden}};
+  const SymbolicType state{emit.dtype(projected), {sizes.directions, sizes.batch, sizes.hidden}};
   const auto swapped = [&](ValueId x) {
     return sizes.batch_first ? emit.Transpose(x, {1, 0, 2}) : x;
   };
@@ -159,7 +159,7 @@ Status Recur(OpContext& op, Cell cell, std::int64_t gates, const std::string& us
     return op.has(i) ? swapped(emit.Unrounded(op.in(i))) : emit.Fill(0, state);
   };
   const bool is_lstm = cell == Cell::kLstm || cell == Cell::kLstmCoupled;
-  std::vector<TensorType> types(is_lstm ? 3 : 2, state);
+  std::vector<SymbolicType> types(is_lstm ? 3 : 2, state);
   types[0].dims = {sizes.steps, sizes.batch, sizes.directions, sizes.hidden};
   std::vector<ValueId> outputs(types.size());
   if (sizes.steps == 0) {

@@ -32,11 +32,11 @@ Tensor IdentityOf(Reduction reduction, DType dtype) {
 // Reduces `x` over `axes`, which stay with size 1.
 ValueId Reduce(Emitter& emit, Reduction reduction, ValueId x, const Dims& axes) {
   if (!emit.status().ok()) return {};
-  const TensorType input = emit.type(x);
-  TensorType output = input;
+  const SymbolicType input = emit.type(x);
+  SymbolicType output = input;
   for (const std::int64_t axis : axes) output.dims[axis] = 1;
-  if (output == input) return x;
-  if (ElementCount(input.dims) == 0) {
+  if (KnownEqual(output.dims, input.dims)) return x;
+  if (std::ranges::any_of(axes, [&](std::int64_t axis) { return input.dims[axis] == 0; })) {
     return emit.Expand(emit.Constant(IdentityOf(reduction, input.dtype)), output.dims);
   }
   return emit.Kernel(kernel_op::kReduce, {x},
@@ -45,7 +45,7 @@ ValueId Reduce(Emitter& emit, Reduction reduction, ValueId x, const Dims& axes) 
 
 Status ReturnReduced(OpContext& op, ValueId reduced, const Dims& axes) {
   if (op.Int("keepdims", 1) != 0) return op.Return(reduced);
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   for (size_t i = axes.size(); i-- > 0;) dims.erase(dims.begin() + axes[i]);
   return op.Return(op.emit().Reshape(reduced, dims));
 }
@@ -111,7 +111,7 @@ OpDef GlobalPool(std::string name, Reduction reduction) {
 
 OpDef ArgReduce(std::string name, Reduction reduction) {
   return {std::move(name), 1, 1, [=](OpContext& op) {
-            Dims dims = op.dims(0);
+            Shape dims = op.dims(0);
             GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", 0), dims.size()));
             GR_REQUIRE(dims[axis] > 0, "axis {} is empty", axis);
             dims[axis] = 1;
@@ -127,7 +127,7 @@ OpDef ArgReduce(std::string name, Reduction reduction) {
 
 Status Accumulate(OpContext& op, std::string_view kernel) {
   Emitter& emit = op.emit();
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_ASSIGN(const Dims asked, op.StaticInts(1));
   GR_REQUIRE(asked.size() == 1, "it takes one axis");
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(asked[0], dims.size()));

@@ -19,8 +19,8 @@ Result<ValueId> Sample(OpContext& op, ValueId x, ValueId grid, Interpolation int
                        Border border, GridUnits units) {
   Emitter& emit = op.emit();
   GR_TRY(emit.status());
-  const Dims image = emit.dims(x);
-  const Dims points = emit.dims(grid);
+  const Shape image = emit.dims(x);
+  const Shape points = emit.dims(grid);
   GR_REQUIRE(image.size() >= 3 && points.size() >= 3 && points[0] == image[0] &&
                  points.back() == std::ssize(image) - 2,
              "a grid of {} does not fit an input of {}", ToString(points), ToString(image));
@@ -28,7 +28,7 @@ Result<ValueId> Sample(OpContext& op, ValueId x, ValueId grid, Interpolation int
     return Unsupported("the input has more than the limit of {} spatial axes", kMostSampledAxes);
   }
   GR_TRY(CheckExtents("the input's spatial shape", DimsBetween(image, 2), image.size() - 2, 1));
-  const Dims output =
+  const Shape output =
       Concatenated(DimsBetween(image, 0, 2), DimsBetween(points, 1, points.size() - 1));
   return emit.Kernel(kernel_op::kGridSample, {x, emit.Cast(grid, emit.dtype(x))},
                      {{"interpolation", static_cast<std::int64_t>(interpolation)},
@@ -63,7 +63,7 @@ Status AffineGrid(OpContext& op) {
   GR_TRY(op.RequireFloat());
   GR_ASSIGN(const Dims size, op.StaticInts(1));
   const std::int64_t rank = std::ssize(size) - 2;
-  GR_REQUIRE((rank == 2 || rank == 3) && op.dims(0) == (Dims{size[0], rank, rank + 1}),
+  GR_REQUIRE((rank == 2 || rank == 3) && op.dims(0).Fix() == (Dims{size[0], rank, rank + 1}),
              "theta of {} does not fit a size of {}", ToString(op.dims(0)), ToString(size));
   GR_TRY(CheckExtents("the spatial size", DimsBetween(size, 2), rank, 0));
   const bool aligns = op.Int("align_corners", 0) != 0;
@@ -92,8 +92,8 @@ Status AffineGrid(OpContext& op) {
 Status PoolRegions(OpContext& op, std::string_view kernel, std::int64_t width, const Dims& bins,
                    Attributes attributes) {
   GR_TRY(op.RequireFloat());
-  const Dims image = op.dims(0);
-  const Dims regions = op.dims(1);
+  const Shape image = op.dims(0);
+  const Shape regions = op.dims(1);
   GR_REQUIRE(image.size() == 4, "the input is {}, not a batch of images", ToString(image));
   GR_REQUIRE(op.dtype(1) == op.dtype(0) && regions.size() == 2 && regions[1] == width,
              "the regions are {}, and must be {}[count, {}]", op.type(1).ToString(),
@@ -105,7 +105,7 @@ Status PoolRegions(OpContext& op, std::string_view kernel, std::int64_t width, c
   Emitter& emit = op.emit();
   std::vector<ValueId> inputs = {emit.Unrounded(op.in(0)), emit.Unrounded(op.in(1))};
   if (op.has(2)) inputs.push_back(emit.Cast(op.in(2), DType::kInt64));
-  const TensorType output{emit.dtype(inputs[0]), {regions[0], image[1], bins[0], bins[1]}};
+  const SymbolicType output{emit.dtype(inputs[0]), {regions[0], image[1], bins[0], bins[1]}};
   return op.Return(
       emit.Cast(emit.Kernel(kernel, inputs, std::move(attributes), output), op.dtype(0)));
 }
@@ -137,8 +137,8 @@ Status MaxRoiPool(OpContext& op) {
 Status DeformConv(OpContext& op) {
   GR_TRY(op.RequireFloat());
   GR_TRY(op.RequireSameType());
-  const Dims x = op.dims(0);
-  const Dims w = op.dims(1);
+  const Shape x = op.dims(0);
+  const Dims w = op.dims(1).Fix();
   const Dims kernel = DimsBetween(w, 2);
   const std::int64_t groups = op.Int("group", 1);
   const std::int64_t offset_groups = op.Int("offset_group", 1);
@@ -149,24 +149,24 @@ Status DeformConv(OpContext& op) {
                  offset_groups >= 1 && x[1] % offset_groups == 0,
              "weights of {} in {} groups and {} offset groups do not fit an input of {}",
              ToString(w), groups, offset_groups, ToString(x));
-  GR_ASSIGN(const Dims spatial, Slide(window, /*round_up=*/false));
+  GR_ASSIGN(const Shape spatial, Slide(window, /*round_up=*/false));
   const std::int64_t rank = std::ssize(spatial);
   const std::int64_t taps = ElementCount(kernel);
-  const Dims offsets = Concatenated({x[0], offset_groups * taps * rank}, spatial);
-  const Dims mask = Concatenated({x[0], offset_groups * taps}, spatial);
+  const Shape offsets = Concatenated({x[0], offset_groups * taps * rank}, spatial);
+  const Shape mask = Concatenated({x[0], offset_groups * taps}, spatial);
   GR_REQUIRE(op.dims(2) == offsets, "the offsets are {}, not {}", ToString(op.dims(2)),
              ToString(offsets));
-  GR_REQUIRE(!op.has(3) || op.dims(3) == Dims{w[0]}, "the bias is {} for {} channels",
+  GR_REQUIRE(!op.has(3) || op.dims(3).Fix() == Dims{w[0]}, "the bias is {} for {} channels",
              ToString(op.dims(3)), w[0]);
   GR_REQUIRE(!op.has(4) || op.dims(4) == mask, "the mask is {}, not {}", ToString(op.dims(4)),
              ToString(mask));
 
   Emitter& emit = op.emit();
-  const auto in = [&](size_t i, const Dims& dims) {
+  const auto in = [&](size_t i, const Shape& dims) {
     return emit.Reshape(emit.Unrounded(op.in(i)), dims);
   };
-  const std::int64_t images = x[0] * offset_groups;
-  const std::int64_t places = ElementCount(spatial);
+  const Dim images = x[0] * offset_groups;
+  const Dim places = ElementCount(spatial);
   const ValueId image = in(0, Concatenated({images, x[1] / offset_groups}, window.input));
   std::vector<ValueId> coordinates(rank);
   for (std::int64_t axis = 0; axis < rank; ++axis) {
@@ -174,7 +174,7 @@ Status DeformConv(OpContext& op) {
         emit.Reshape(PaddedCoordinates(op, window, spatial, axis), {taps, 1, places});
   }
   const ValueId undeformed = op.Op("Sub", {op.Op("Concat", coordinates, {{"axis", 1}}),
-                                           emit.Constant(Tensor::From({rank, 1}, window.before))});
+                                           emit.Sizes(window.before, {DType::kInt64, {rank, 1}})});
   const ValueId deformed =
       op.Op("Add", {in(2, {images, taps, rank, places}), emit.Cast(undeformed, emit.dtype(image))});
   // A grid lists the innermost axis first.

@@ -34,8 +34,8 @@ Status EmitScatter(OpContext& op, std::string_view kernel, Attributes attributes
 }
 
 Status ScatterElements(OpContext& op) {
-  const Dims data = op.dims(0);
-  const Dims indices = op.dims(1);
+  const Shape data = op.dims(0);
+  const Shape indices = op.dims(1);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", 0), data.size()));
   bool fits = indices.size() == data.size() && indices == op.dims(2);
   for (std::int64_t i = 0; fits && i < std::ssize(data); ++i) {
@@ -47,11 +47,11 @@ Status ScatterElements(OpContext& op) {
 }
 
 Status ScatterNd(OpContext& op) {
-  const Dims data = op.dims(0);
-  const Dims indices = op.dims(1);
+  const Shape data = op.dims(0);
+  const Shape indices = op.dims(1);
   GR_REQUIRE(!indices.empty() && indices.back() >= 1 && indices.back() <= std::ssize(data) &&
                  op.dims(2) == Concatenated(DimsBetween(indices, 0, indices.size() - 1),
-                                            DimsBetween(data, indices.back())),
+                                            DimsBetween(data, indices.back().Fix())),
              "indices of {} and updates of {} do not fit data of {}", ToString(indices),
              ToString(op.dims(2)), ToString(data));
   return EmitScatter(op, kernel_op::kScatterNd, {});
@@ -59,11 +59,11 @@ Status ScatterNd(OpContext& op) {
 
 Status TopK(OpContext& op) {
   GR_REQUIRE(op.dtype(0) != DType::kBool, "it takes numbers");
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", -1), dims.size()));
-  Dims k = {op.Int("k", -1)};
+  Shape k = {op.Int("k", -1)};
   if (op.has(1)) {
-    GR_ASSIGN(k, op.StaticInts(1));
+    GR_ASSIGN(k, op.StaticSizes(1));
   }
   GR_REQUIRE(k.size() == 1 && k[0] >= 0 && k[0] <= dims[axis], "k is {} for an axis of size {}",
              ToString(k), dims[axis]);

@@ -1,5 +1,5 @@
 // Ops that select elements by their values, so that the data decides the size of the result. Each
-// is a `measure`, which counts, and a `lower`, which has the count at compile time.
+// is a `measure`, which counts, and a `lower`, to which the count is a size.
 
 #include <algorithm>
 #include <cstdint>
@@ -17,8 +17,8 @@ namespace greenroom {
 namespace {
 
 // The count that `measure` found, which is input `i`.
-Result<std::int64_t> MeasuredCount(const OpContext& op, size_t i, std::int64_t most) {
-  GR_ASSIGN(const Dims count, op.StaticInts(i));
+Result<Dim> MeasuredCount(const OpContext& op, size_t i, Dim most) {
+  GR_ASSIGN(const Shape count, op.StaticSizes(i));
   GR_REQUIRE(count.size() == 1 && count[0] >= 0 && count[0] <= most,
              "it selected {} of {} elements", ToString(count), most);
   return count[0];
@@ -34,7 +34,7 @@ Status MeasureNonZero(OpContext& op) {
 }
 
 Status NonZero(OpContext& op) {
-  GR_ASSIGN(const std::int64_t count, MeasuredCount(op, 1, ElementCount(op.dims(0))));
+  GR_ASSIGN(const Dim count, MeasuredCount(op, 1, ElementCount(op.dims(0))));
   Emitter& emit = op.emit();
   return op.Return(emit.Kernel(kernel_op::kNonZero, {emit.Cast(op.in(0), DType::kBool)}, {},
                                {DType::kInt64, {std::ssize(op.dims(0)), count}}));
@@ -44,11 +44,11 @@ Status NonZero(OpContext& op) {
 struct Slices {
   ValueId data;
   std::int64_t axis = 0;
-  std::int64_t count = 0;
+  Dim count;
 };
 
 Result<Slices> ReadSlices(OpContext& op) {
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   if (const std::optional<std::int64_t> asked = op.Find<std::int64_t>("axis")) {
     GR_ASSIGN(const std::int64_t axis, NormalizeAxis(*asked, dims.size()));
     return Slices{op.in(0), axis, dims[axis]};
@@ -58,7 +58,7 @@ Result<Slices> ReadSlices(OpContext& op) {
 
 // Compress's condition may be shorter or longer than the axis.
 ValueId Condition(OpContext& op, const Slices& slices) {
-  return op.emit().Slice(op.in(1), 0, 0, std::min(op.dims(1)[0], slices.count));
+  return op.emit().Slice(op.in(1), 0, 0, Min(op.dims(1)[0], slices.count));
 }
 
 Status MeasureCompress(OpContext& op) {
@@ -70,7 +70,7 @@ Status MeasureCompress(OpContext& op) {
 
 Status Compress(OpContext& op) {
   GR_ASSIGN(const Slices slices, ReadSlices(op));
-  GR_ASSIGN(const std::int64_t count, MeasuredCount(op, 2, slices.count));
+  GR_ASSIGN(const Dim count, MeasuredCount(op, 2, slices.count));
   Emitter& emit = op.emit();
   const ValueId kept =
       emit.Kernel(kernel_op::kNonZero, {Condition(op, slices)}, {}, {DType::kInt64, {1, count}});
@@ -83,11 +83,10 @@ Status MeasureUnique(OpContext& op) {
   GR_ASSIGN(const Slices slices, ReadSlices(op));
   const auto sorted = static_cast<std::int64_t>(op.Int("sorted", 1) != 0);
   Emitter& emit = op.emit();
-  const TensorType inverse{DType::kInt64, {slices.count}};
-  const std::int64_t elements = ElementCount(op.dims(0));
+  const SymbolicType inverse{DType::kInt64, {slices.count}};
+  const Dim elements = ElementCount(op.dims(0));
   if (elements == 0) {
-    return op.Return(
-        {IntegerScalar(op, std::min<std::int64_t>(slices.count, 1)), emit.Fill(0, inverse)});
+    return op.Return({IntegerScalar(op, Min(slices.count, 1)), emit.Fill(0, inverse)});
   }
   GR_TRY(emit.status());
   Dims order = AllAxes(emit.dims(slices.data).size());
@@ -101,10 +100,10 @@ Status MeasureUnique(OpContext& op) {
 
 Status Unique(OpContext& op) {
   GR_ASSIGN(const Slices slices, ReadSlices(op));
-  GR_ASSIGN(const std::int64_t count, MeasuredCount(op, 1, slices.count));
+  GR_ASSIGN(const Dim count, MeasuredCount(op, 1, slices.count));
   Emitter& emit = op.emit();
   const ValueId inverse = op.in(2);
-  const auto tally = [&](std::int64_t initial, ValueId values, const std::string& reduction) {
+  const auto tally = [&](Dim initial, ValueId values, const std::string& reduction) {
     return op.Op("ScatterElements",
                  {emit.Expand(IntegerScalar(op, initial), {count}), inverse, values},
                  {{"reduction", reduction}});
@@ -125,9 +124,9 @@ Result<ValueId> OptionalScalar(OpContext& op, size_t i, DType dtype) {
 
 // Also gives the positions of the kept boxes among the scores.
 Status MeasureSuppression(OpContext& op) {
-  const Dims scores = op.dims(1);
+  const Shape scores = op.dims(1);
   GR_REQUIRE(IsFloat(op.dtype(0)) && IsFloat(op.dtype(1)) && scores.size() == 3 &&
-                 op.dims(0) == (Dims{scores[0], scores[2], 4}),
+                 op.dims(0) == (Shape{scores[0], scores[2], 4}),
              "boxes of {} do not fit scores of {}", op.type(0).ToString(), op.type(1).ToString());
   const std::int64_t centres = op.Int("center_point_box", 0);
   GR_REQUIRE(centres == 0 || centres == 1, "center_point_box is {}", centres);
@@ -136,11 +135,11 @@ Status MeasureSuppression(OpContext& op) {
   GR_ASSIGN(const ValueId least_score, OptionalScalar(op, 4, DType::kFloat32));
 
   Emitter& emit = op.emit();
-  std::int64_t most = limit.valid() ? scores[2] : 0;
+  Dim most = limit.valid() ? scores[2] : Dim(0);
   if (const Tensor* const known = emit.constant(limit)) {
-    most = std::clamp<std::int64_t>(known->ToIntegers()[0], 0, most);
+    most = Clamp(known->ToIntegers()[0], 0, most);
   }
-  const std::int64_t kept = scores[0] * scores[1] * most;
+  const Dim kept = scores[0] * scores[1] * most;
   if (kept == 0) return op.Return({IntegerScalar(op, 0), emit.Fill(0, {DType::kInt64, {0}})});
   return op.Return(emit.Kernels(kernel_op::kNonMaxSuppression,
                                 {emit.Cast(op.in(0), DType::kFloat32),
@@ -150,13 +149,12 @@ Status MeasureSuppression(OpContext& op) {
 }
 
 Status NonMaxSuppression(OpContext& op) {
-  const Dims scores = op.dims(1);
-  GR_ASSIGN(const std::int64_t count, MeasuredCount(op, 5, ElementCount(op.dims(6))));
+  const Shape scores = op.dims(1);
+  GR_ASSIGN(const Dim count, MeasuredCount(op, 5, ElementCount(op.dims(6))));
   Emitter& emit = op.emit();
   const ValueId positions = emit.Reshape(emit.Slice(op.in(6), 0, 0, count), {count, 1});
-  const ValueId strides = emit.Constant(Tensor::From({3}, Layout::Dense(scores).strides));
-  return op.Return(
-      op.Op("Mod", {op.Op("Div", {positions, strides}), emit.Constant(Tensor::From({3}, scores))}));
+  const ValueId strides = IntegerList(op, SymbolicLayout::Dense(scores).strides);
+  return op.Return(op.Op("Mod", {op.Op("Div", {positions, strides}), IntegerList(op, scores)}));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ namespace {
 // The kernel's tables, like the filter bank, lie on the host outside any budget.
 constexpr std::int64_t kLargestTable = std::int64_t{1} << 22;
 
-Status CheckSignal(const OpContext& op, const Dims& dims, std::int64_t length) {
+Status CheckSignal(const OpContext& op, const Shape& dims, std::int64_t length) {
   GR_TRY(op.RequireFloat());
   GR_REQUIRE(dims.back() == 1 || dims.back() == 2,
              "the input is {}, and its last axis must be 1 for real or 2 for complex numbers",
@@ -34,7 +34,7 @@ Result<std::int64_t> DftAxis(OpContext& op) {
     GR_ASSIGN(asked, op.StaticInts(2));
   }
   GR_REQUIRE(asked.size() == 1, "it takes one axis");
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(asked[0], dims.size()));
   GR_REQUIRE(axis + 1 < std::ssize(dims), "the last axis of {} holds the parts of its numbers",
              ToString(dims));
@@ -43,24 +43,23 @@ Result<std::int64_t> DftAxis(OpContext& op) {
 
 Status Dft(OpContext& op) {
   Emitter& emit = op.emit();
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_ASSIGN(const std::int64_t axis, DftAxis(op));
   const bool inverse = op.Int("inverse", 0) != 0;
   const bool onesided = op.Int("onesided", 0) != 0;
-  std::int64_t length = inverse && onesided ? 2 * (dims[axis] - 1) : dims[axis];
-  if (op.has(1)) {
-    GR_ASSIGN(length, StaticCount(op, 1, "dft_length", 1));
-  }
+  GR_ASSIGN(const std::int64_t length,
+            op.has(1) ? StaticCount(op, 1, "dft_length", 1)
+                      : (inverse && onesided ? 2 * (dims[axis] - 1) : dims[axis]).Fix());
   GR_TRY(CheckSignal(op, dims, length));
-  const Dims line = {onesided && !inverse ? length / 2 + 1 : length, onesided && inverse ? 1 : 2};
+  const Shape line = {onesided && !inverse ? length / 2 + 1 : length, onesided && inverse ? 1 : 2};
 
   Dims order = AllAxes(dims.size());  // With `axis` next to last.
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end() - 1);
   Dims back = AllAxes(dims.size());
   std::rotate(back.begin() + axis, back.end() - 2, back.end() - 1);
   const ValueId moved = emit.Transpose(emit.Unrounded(op.in(0)), order);
-  const Dims others = DimsBetween(emit.dims(moved), 0, dims.size() - 2);
-  const TensorType type{emit.dtype(moved), Concatenated({ElementCount(others), 1}, line)};
+  const Shape others = DimsBetween(emit.dims(moved), 0, dims.size() - 2);
+  const SymbolicType type{emit.dtype(moved), Concatenated({ElementCount(others), 1}, line)};
   const ValueId lines = emit.Reshape(moved, {type.dims[0], dims[axis], dims.back()});
   const Attributes attributes = {
       {"length", length}, {"step", length}, {"inverse", static_cast<std::int64_t>(inverse)}};
@@ -73,16 +72,15 @@ Status Dft(OpContext& op) {
 
 Status Stft(OpContext& op) {
   Emitter& emit = op.emit();
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   if (dims.size() == 2) dims.push_back(1);  // As PyTorch exports a real signal.
   GR_REQUIRE(dims.size() == 3, "the signal is {}, not [batch, samples, 1 or 2]", ToString(dims));
   GR_ASSIGN(const std::int64_t step, StaticCount(op, 1, "frame_step", 1));
-  std::int64_t length = op.has(2) ? ElementCount(op.dims(2)) : dims[1];
-  if (op.has(3)) {
-    GR_ASSIGN(length, StaticCount(op, 3, "frame_length", 1));
-  }
+  GR_ASSIGN(const std::int64_t length,
+            op.has(3) ? StaticCount(op, 3, "frame_length", 1)
+                      : (op.has(2) ? ElementCount(op.dims(2)) : dims[1]).Fix());
   GR_TRY(CheckSignal(op, dims, length));
-  const TensorType window{op.dtype(0), {length}};
+  const SymbolicType window{op.dtype(0), {length}};
   GR_REQUIRE(!op.has(2) || op.type(2) == window, "the window is {}, and must be {}",
              op.type(2).ToString(), window.ToString());
   GR_REQUIRE(length <= dims[1], "a frame of {} does not fit a signal of {}", length, dims[1]);

@@ -13,8 +13,8 @@ namespace {
 
 Status CausalConvWithState(OpContext& op) {
   Emitter& emit = op.emit();
-  const Dims x = op.dims(0);
-  const Dims w = op.dims(1);
+  const Dims x = op.dims(0).Fix();
+  const Dims w = op.dims(1).Fix();
   const std::int64_t dilation = op.Int("dilation", 1);
   const std::string activation = op.String("activation", "none");
   GR_TRY(op.RequireFloat());
@@ -24,8 +24,8 @@ Status CausalConvWithState(OpContext& op) {
   GR_REQUIRE(activation == "none" || activation == "silu" || activation == "swish",
              "activation is {}, not none, silu or swish", Quoted(activation));
   const TensorType state{op.dtype(0), {x[0], x[1], (w[2] - 1) * dilation}};
-  GR_REQUIRE(!op.has(3) || op.type(3) == state, "past_state is {}, not {}", op.type(3).ToString(),
-             state.ToString());
+  GR_REQUIRE(!op.has(3) || op.type(3).Fix() == state, "past_state is {}, not {}",
+             op.type(3).ToString(), state.ToString());
   const ValueId joined =
       op.Op("Concat", {op.has(3) ? op.in(3) : emit.Fill(0, state), op.in(0)}, {{"axis", 2}});
   ValueId y = op.in(0);
@@ -49,10 +49,10 @@ Status LinearAttention(OpContext& op) {
   GR_REQUIRE(gated || delta || rule == "linear", "update_rule is {}", Quoted(rule));
   GR_REQUIRE((!gated || op.has(kDecay)) && (!delta || op.has(kBeta)), "{} lacks its decay or beta",
              rule);
-  const Dims query = op.dims(kQuery);
+  const Dims query = op.dims(kQuery).Fix();
   for (const Input i : {kQuery, kKey, kValue, kDecay, kBeta}) {
     GR_REQUIRE(!op.has(i) || (op.dims(i).size() == 3 &&
-                              DimsBetween(op.dims(i), 0, 2) == DimsBetween(query, 0, 2)),
+                              DimsBetween(op.dims(i).Fix(), 0, 2) == DimsBetween(query, 0, 2)),
                "{} is not [batch, tokens, width] as the query is", ToString(op.dims(i)));
   }
   const std::int64_t batch = query[0];
@@ -64,11 +64,11 @@ Status LinearAttention(OpContext& op) {
   const auto divides = [](std::int64_t a, std::int64_t b) { return a > 0 && b > 0 && b % a == 0; };
   GR_REQUIRE(divides(key_heads, query_heads) && divides(key_heads, heads) &&
                  (heads == key_heads || query_heads == key_heads) &&
-                 divides(query_heads, query[2]) && divides(heads, op.dims(kValue)[2]) &&
-                 op.dims(kKey)[2] == query[2] / query_heads * key_heads,
+                 divides(query_heads, query[2]) && divides(heads, op.dims(kValue).Fix()[2]) &&
+                 op.dims(kKey).Fix()[2] == query[2] / query_heads * key_heads,
              "the numbers of heads do not fit each other and the inputs");
   const std::int64_t depth = query[2] / query_heads;
-  const std::int64_t width = op.dims(kValue)[2] / heads;
+  const std::int64_t width = op.dims(kValue).Fix()[2] / heads;
   const std::int64_t readers = query_heads / key_heads;  // Of each state.
 
   // Input `i`, which has `given` heads, with a head for each state.
@@ -86,12 +86,14 @@ Status LinearAttention(OpContext& op) {
   const ValueId k = spread(kKey, key_heads, 1, depth);
   const ValueId v = spread(kValue, heads, 1, width);
   const ValueId decay =
-      gated ? op.Op("Exp", {spread(kDecay, heads, op.dims(kDecay)[2] == heads ? 1 : depth, 1)})
-            : ValueId();
-  const ValueId beta = delta ? spread(kBeta, op.dims(kBeta)[2] == 1 ? 1 : heads, 1, 1) : ValueId();
+      gated
+          ? op.Op("Exp", {spread(kDecay, heads, op.dims(kDecay).Fix()[2] == heads ? 1 : depth, 1)})
+          : ValueId();
+  const ValueId beta =
+      delta ? spread(kBeta, op.dims(kBeta).Fix()[2] == 1 ? 1 : heads, 1, 1) : ValueId();
 
   const Dims kept = {batch, heads, depth, width};
-  GR_REQUIRE(!op.has(kPast) || op.dims(kPast) == kept, "past_state is {}, not {}",
+  GR_REQUIRE(!op.has(kPast) || op.dims(kPast).Fix() == kept, "past_state is {}, not {}",
              ToString(op.dims(kPast)), ToString(kept));
   ValueId state = op.has(kPast) ? emit.Cast(op.in(kPast), DType::kFloat32)
                                 : emit.Fill(0, {DType::kFloat32, kept});

@@ -15,14 +15,14 @@ namespace {
 
 DType StatType(const OpContext& op) { return ComputeTypeFor(op.dtype(0)); }
 
-Status RequireType(const OpContext& op, size_t i, const TensorType& type) {
+Status RequireType(const OpContext& op, size_t i, const SymbolicType& type) {
   GR_REQUIRE(op.type(i) == type, "input {} is {}, and must be {}", i, op.type(i).ToString(),
              type.ToString());
   return {};
 }
 
 // Input `i`, which has `dims`, in the stat type. With `otherwise` it is optional.
-Result<ValueId> Stat(OpContext& op, size_t i, const Dims& dims,
+Result<ValueId> Stat(OpContext& op, size_t i, const Shape& dims,
                      std::optional<double> otherwise = std::nullopt) {
   if (!op.has(i) && otherwise) return op.emit().Fill(*otherwise, {StatType(op), dims});
   GR_REQUIRE(op.has(i), "input {} is missing", i);
@@ -32,7 +32,7 @@ Result<ValueId> Stat(OpContext& op, size_t i, const Dims& dims,
   return op.emit().Cast(op.in(i), StatType(op));
 }
 
-Result<ValueId> Indices(OpContext& op, size_t i, const Dims& dims) {
+Result<ValueId> Indices(OpContext& op, size_t i, const Shape& dims) {
   GR_REQUIRE(IsInteger(op.dtype(i)) && op.dims(i) == dims,
              "input {} is {}, and must be integers with the shape {}", i, op.type(i).ToString(),
              ToString(dims));
@@ -42,28 +42,28 @@ Result<ValueId> Indices(OpContext& op, size_t i, const Dims& dims) {
 // A kernel op, or zeros if one of its inputs is empty and so every sum is.
 std::vector<ValueId> KernelOrZeros(Emitter& emit, std::string_view kernel,
                                    std::vector<ValueId> inputs, Attributes attributes,
-                                   const std::vector<TensorType>& outputs) {
+                                   const std::vector<SymbolicType>& outputs) {
   if (std::ranges::none_of(inputs, [&](ValueId v) { return ElementCount(emit.dims(v)) == 0; })) {
     return emit.Kernels(kernel, std::move(inputs), std::move(attributes), outputs);
   }
   std::vector<ValueId> zeros;
-  for (const TensorType& output : outputs) zeros.push_back(emit.Fill(0, output));
+  for (const SymbolicType& output : outputs) zeros.push_back(emit.Fill(0, output));
   return zeros;
 }
 
 // The shapes of a normalisation's scale and bias, and of its mean and rstd.
 struct NormShapes {
-  Dims parameters;
-  Dims statistics;
+  Shape parameters;
+  Shape statistics;
 };
 
 Result<NormShapes> ReadNormShapes(const OpContext& op, bool over_batch) {
   GR_TRY(op.RequireFloat());
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   GR_REQUIRE(dims.size() >= (over_batch ? 2U : 1U), "the input {} has no {} axis", ToString(dims),
              over_batch ? "channel" : "last");
   if (over_batch) return NormShapes{{dims[1]}, {dims[1]}};
-  const std::int64_t length = std::exchange(dims.back(), 1);
+  const Dim length = std::exchange(dims.back(), 1);
   return NormShapes{{length}, dims};
 }
 
@@ -72,7 +72,7 @@ Status NormTraining(OpContext& op, std::string_view kernel) {
   GR_ASSIGN(const NormShapes shapes, ReadNormShapes(op, over_batch));
   GR_ASSIGN(const ValueId scale, Stat(op, 1, shapes.parameters, 1));
   GR_ASSIGN(const ValueId bias, Stat(op, 2, shapes.parameters, 0));
-  std::vector<TensorType> outputs(over_batch ? 4 : 3, {StatType(op), shapes.statistics});
+  std::vector<SymbolicType> outputs(over_batch ? 4 : 3, {StatType(op), shapes.statistics});
   outputs[0] = op.type(0);
   return op.Return(KernelOrZeros(op.emit(), kernel, {op.in(0), scale, bias},
                                  {{"epsilon", op.Float("epsilon", 1e-5F)}}, outputs));
@@ -84,7 +84,7 @@ Status NormGrad(OpContext& op, std::string_view kernel) {
   GR_ASSIGN(const ValueId scale, Stat(op, 2, shapes.parameters, 1));
   GR_ASSIGN(const ValueId mean, Stat(op, 3, shapes.statistics));
   GR_ASSIGN(const ValueId rstd, Stat(op, 4, shapes.statistics));
-  const TensorType vector = {StatType(op), shapes.parameters};
+  const SymbolicType vector = {StatType(op), shapes.parameters};
   return op.Return(KernelOrZeros(op.emit(), kernel, {op.in(0), op.in(1), scale, mean, rstd}, {},
                                  {op.type(0), vector, vector}));
 }
@@ -112,8 +112,8 @@ struct AttentionArguments {
   ValueId mask;
   ValueId key;
   Attributes attributes;
-  TensorType y;
-  TensorType lse;
+  SymbolicType y;
+  SymbolicType lse;
 };
 
 // q, k and v are the inputs from `first` on. The mask is input `mask`, and the key follows it.
@@ -121,9 +121,9 @@ Result<AttentionArguments> ReadAttention(OpContext& op, size_t first, size_t mas
   GR_TRY(op.RequireFloat());
   Emitter& emit = op.emit();
   const DType dtype = op.dtype(0);
-  const Dims q = op.dims(first);
-  const Dims k = op.dims(first + 1);
-  const Dims v = op.dims(first + 2);
+  const Shape q = op.dims(first);
+  const Shape k = op.dims(first + 1);
+  const Shape v = op.dims(first + 2);
   GR_REQUIRE(q.size() == 4 && k.size() == 4 && v.size() == 4 && q[3] == k[3] &&
                  DimsBetween(q, 0, 2) == DimsBetween(k, 0, 2) &&
                  DimsBetween(k, 0, 3) == DimsBetween(v, 0, 3),
@@ -137,8 +137,8 @@ Result<AttentionArguments> ReadAttention(OpContext& op, size_t first, size_t mas
     arguments.qkv.push_back(op.in(i));
   }
   if (op.has(mask)) {
-    const Dims scores = {q[0], q[1], q[2], k[2]};
-    const Dims dims = op.dims(mask);
+    const Shape scores = {q[0], q[1], q[2], k[2]};
+    const Shape dims = op.dims(mask);
     GR_REQUIRE(BroadcastDims(scores, dims) == scores, "a mask of {} does not fit scores of {}",
                ToString(dims), ToString(scores));
     ValueId added = op.in(mask);
@@ -147,7 +147,7 @@ Result<AttentionArguments> ReadAttention(OpContext& op, size_t first, size_t mas
     }
     GR_REQUIRE(IsFloat(emit.dtype(added)), "the mask is {}", NameOf(op.dtype(mask)));
     arguments.mask =
-        emit.Reshape(emit.Cast(added, dtype), Concatenated(Dims(4 - dims.size(), 1), dims));
+        emit.Reshape(emit.Cast(added, dtype), Concatenated(Shape(4 - dims.size(), 1), dims));
   }
   GR_ASSIGN(const float ratio, ReadRatio(op, 0));
   GR_ASSIGN(const std::int64_t stream, ReadStream(op));
@@ -155,7 +155,8 @@ Result<AttentionArguments> ReadAttention(OpContext& op, size_t first, size_t mas
   if (op.has(mask + 1)) GR_TRY(RequireKey(op, mask + 1));
   if (ratio > 0) arguments.key = op.in(mask + 1);
   arguments.attributes = {
-      {"scale", op.Float("scale", static_cast<float>(1 / std::sqrt(static_cast<double>(q[3]))))},
+      {"scale",
+       op.Float("scale", static_cast<float>(1 / std::sqrt(static_cast<double>(q[3].Fix()))))},
       {"causal", static_cast<std::int64_t>(op.Int("causal", 0) != 0)},
       {"ratio", ratio},
       {"stream", stream}};
@@ -182,10 +183,10 @@ Status AttentionGrad(OpContext& op) {
 
 Status CrossEntropy(OpContext& op, std::string_view kernel) {
   GR_TRY(op.RequireFloat());
-  const Dims logits = op.dims(0);
+  const Shape logits = op.dims(0);
   GR_REQUIRE(logits.size() == 2 && (logits[1] > 0 || logits[0] == 0),
              "the logits are {}, and must be a matrix with at least one class", ToString(logits));
-  const TensorType rows = {StatType(op), {logits[0]}};
+  const SymbolicType rows = {StatType(op), {logits[0]}};
   GR_ASSIGN(const ValueId target, Indices(op, 1, rows.dims));
   const Attributes attributes = {{"ignore_index", op.Int("ignore_index", -100)}};
   if (kernel == kernel_op::kCrossEntropy) {
@@ -201,14 +202,14 @@ Status CrossEntropy(OpContext& op, std::string_view kernel) {
 Status EmbeddingGrad(OpContext& op) {
   GR_TRY(op.RequireFloat());
   Emitter& emit = op.emit();
-  const Dims dy = op.dims(0);
+  const Shape dy = op.dims(0);
   GR_REQUIRE(!dy.empty(), "the gradient is a scalar");
   GR_ASSIGN(const ValueId indices, Indices(op, 1, DimsBetween(dy, 0, dy.size() - 1)));
   const std::int64_t rows = op.Int("rows", 0);
   const std::int64_t padding = op.Int("padding_index", -1);
   GR_REQUIRE(rows > 0, "rows is {}, and must be positive", rows);
   GR_REQUIRE(padding >= -1 && padding < rows, "padding_index is {} for {} rows", padding, rows);
-  const std::int64_t count = ElementCount(op.dims(1));
+  const Dim count = ElementCount(op.dims(1));
   return op.Return(
       KernelOrZeros(emit, kernel_op::kEmbeddingGrad,
                     {emit.Reshape(op.in(0), {count, dy.back()}), emit.Reshape(indices, {count})},
@@ -218,8 +219,9 @@ Status EmbeddingGrad(OpContext& op) {
 Status RandomUniform(OpContext& op) {
   GR_TRY(RequireKey(op, 0));
   GR_ASSIGN(const std::int64_t stream, ReadStream(op));
+  GR_ASSIGN(const std::optional<Shape> shape, op.SizesOrAttribute(1, "shape"));
   return op.Return(op.emit().Kernel(kernel_op::kRandomUniform, {op.in(0)}, {{"stream", stream}},
-                                    {DType::kFloat32, op.Ints("shape", {})}));
+                                    {DType::kFloat32, shape.value_or(Shape())}));
 }
 
 Status Dropout(OpContext& op) {
@@ -264,7 +266,7 @@ std::vector<OpDef> TrainingOps() {
       {OwnOpName(kernel_op::kAttention), 3, 5, Attention},
       {OwnOpName(kernel_op::kAttentionGrad), 6, 8, AttentionGrad},
       {OwnOpName(kernel_op::kEmbeddingGrad), 2, 2, EmbeddingGrad},
-      {OwnOpName(kernel_op::kRandomUniform), 1, 1, RandomUniform},
+      {OwnOpName(kernel_op::kRandomUniform), 1, 2, RandomUniform, 1},
       {OwnOpName(kernel_op::kDropout), 2, 2, Dropout},
       Update<kernel_op::AdamRate>(kernel_op::kAdamUpdate, 3),
       Update<kernel_op::MomentumRate>(kernel_op::kMomentumUpdate, 2),

@@ -9,19 +9,20 @@ namespace greenroom {
 namespace {
 
 Status Reshape(OpContext& op) {
-  const Dims input = op.dims(0);
-  GR_ASSIGN(const Dims asked, op.StaticInts(1));
+  const Shape input = op.dims(0);
+  GR_ASSIGN(const Shape asked, op.StaticSizes(1));
   const bool zero_copies = op.Int("allowzero", 0) == 0;
   const auto mismatch = [&] {
     return InvalidArgument("{} cannot be reshaped to {}", ToString(input), ToString(asked));
   };
-  Dims dims = asked;
+  Shape dims = asked;
   // An axis that is copied counts as 1 on both sides, so that an empty one hides no other's size.
-  Dims from = input;
-  Dims to = asked;
+  Shape from = input;
+  Shape to = asked;
   std::optional<size_t> inferred;
   for (size_t i = 0; i < dims.size(); ++i) {
-    if (dims[i] == 0 && zero_copies) {
+    const bool is_same = i < input.size() && KnownEqual(dims[i], input[i]);
+    if (zero_copies && (is_same || dims[i] == 0)) {
       if (i >= input.size()) return mismatch();
       dims[i] = input[i];
       from[i] = to[i] = 1;
@@ -30,17 +31,20 @@ Status Reshape(OpContext& op) {
       dims[i] = to[i] = 1;
     }
   }
-  GR_TRY((TensorType{op.dtype(0), dims}.Check()));
+  GR_TRY((SymbolicType{op.dtype(0), dims}.Check()));
   if (inferred) {
     if (ElementCount(to) == 0 || ElementCount(from) % ElementCount(to) != 0) return mismatch();
     dims[*inferred] = ElementCount(from) / ElementCount(to);
   }
+  // What only restates a shape ties each axis to its formula, which says more than their product.
+  if (!KnownEqual(ElementCount(dims), ElementCount(input)) && dims.hint() == input.hint())
+    std::ignore = dims == input;
   if (ElementCount(dims) != ElementCount(input)) return mismatch();
   return op.Return(op.emit().Reshape(op.in(0), dims));
 }
 
 Status Flatten(OpContext& op) {
-  const Dims input = op.dims(0);
+  const Shape input = op.dims(0);
   std::int64_t axis = op.Int("axis", 1);
   if (axis != std::ssize(input)) {
     GR_ASSIGN(axis, NormalizeAxis(axis, input.size()));
@@ -50,10 +54,10 @@ Status Flatten(OpContext& op) {
 }
 
 Status Squeeze(OpContext& op) {
-  const Dims input = op.dims(0);
+  const Shape input = op.dims(0);
   GR_ASSIGN(const std::optional<Dims> asked, op.InputOrAttribute(1, "axes"));
   GR_ASSIGN(const Dims axes, NormalizeAxes(asked.value_or(Dims()), input.size()));
-  Dims dims;
+  Shape dims;
   for (std::int64_t i = 0; i < std::ssize(input); ++i) {
     const bool dropped = axes.empty() ? input[i] == 1 : std::ranges::count(axes, i) > 0;
     GR_REQUIRE(!dropped || input[i] == 1, "axis {} of {} is not of size 1", i, ToString(input));
@@ -63,7 +67,7 @@ Status Squeeze(OpContext& op) {
 }
 
 Status Unsqueeze(OpContext& op) {
-  Dims dims = op.dims(0);
+  Shape dims = op.dims(0);
   GR_ASSIGN(const std::optional<Dims> asked, op.InputOrAttribute(1, "axes"));
   GR_REQUIRE(asked && asked->size() <= kMaxRank, "it needs a list of at most {} axes", kMaxRank);
   GR_ASSIGN(Dims axes, NormalizeAxes(*asked, dims.size() + asked->size()));
@@ -82,16 +86,16 @@ Status Transpose(OpContext& op) {
 }
 
 Status Expand(OpContext& op) {
-  GR_ASSIGN(const Dims asked, op.StaticInts(1));
-  const std::optional<Dims> dims = BroadcastDims(op.dims(0), asked);
+  GR_ASSIGN(const Shape asked, op.StaticSizes(1));
+  const std::optional<Shape> dims = BroadcastDims(op.dims(0), asked);
   GR_REQUIRE(dims, "{} does not broadcast to {}", ToString(op.dims(0)), ToString(asked));
   return op.Return(op.emit().Expand(op.in(0), *dims));
 }
 
 Status Slice(OpContext& op) {
-  const Dims input = op.dims(0);
-  GR_ASSIGN(const std::optional<Dims> starts, op.InputOrAttribute(1, "starts"));
-  GR_ASSIGN(const std::optional<Dims> ends, op.InputOrAttribute(2, "ends"));
+  const Shape input = op.dims(0);
+  GR_ASSIGN(const std::optional<Shape> starts, op.SizesOrAttribute(1, "starts"));
+  GR_ASSIGN(const std::optional<Shape> ends, op.SizesOrAttribute(2, "ends"));
   GR_ASSIGN(const std::optional<Dims> asked_axes, op.InputOrAttribute(3, "axes"));
   GR_ASSIGN(const std::optional<Dims> asked_steps, op.InputOrAttribute(4, "steps"));
   GR_REQUIRE(starts && ends, "it needs starts and ends");
@@ -104,34 +108,35 @@ Status Slice(OpContext& op) {
   ValueId result = op.in(0);
   for (size_t i = 0; i < count; ++i) {
     GR_REQUIRE(steps[i] != 0, "a step is 0");
-    const std::int64_t size = input[axes[i]];
-    if (size == 0) continue;
-    const std::int64_t step = std::clamp(steps[i], -size, size);
-    const auto position = [&](std::int64_t index, std::int64_t lowest) {
-      return std::clamp(index < 0 ? index + size : index, lowest, step > 0 ? size : size - 1);
+    const Dim size = input[axes[i]];
+    if (KnownEqual(size, 0)) continue;
+    const std::int64_t longest = size.is_fixed() ? size.hint() : DimRange().highest;
+    const std::int64_t step = std::clamp(steps[i], -longest, longest);
+    const auto position = [&](Dim index, std::int64_t lowest) {
+      index = Max(index, -longest - 1);
+      return Clamp(index < 0 ? index + size : index, lowest, step > 0 ? size : size - 1);
     };
-    const std::int64_t start = position((*starts)[i], 0);
-    const std::int64_t span = position((*ends)[i], step > 0 ? 0 : -1) - start;
-    const std::int64_t taken = (span + step + (step > 0 ? -1 : 1)) / step;
-    result = op.emit().Slice(result, axes[i], start, std::max<std::int64_t>(taken, 0), step);
+    const Dim start = position((*starts)[i], 0);
+    const Dim end = position((*ends)[i], step > 0 ? 0 : -1);
+    const Dim span = Max(step > 0 ? end - start : start - end, 0);
+    result = op.emit().Slice(result, axes[i], start, (span - 1) / std::abs(step) + 1, step);
   }
   return op.Return(result);
 }
 
 Status Split(OpContext& op) {
-  const Dims input = op.dims(0);
+  const Shape input = op.dims(0);
   GR_ASSIGN(const std::int64_t axis, NormalizeAxis(op.Int("axis", 0), input.size()));
-  GR_ASSIGN(const std::optional<Dims> asked, op.InputOrAttribute(1, "split"));
+  GR_ASSIGN(const std::optional<Shape> asked, op.SizesOrAttribute(1, "split"));
   const auto parts = static_cast<std::int64_t>(op.output_count());
   GR_REQUIRE(
       parts > 0 && op.Int("num_outputs", parts) == parts && (!asked || std::ssize(*asked) == parts),
       "the number of parts differs from its {} outputs", parts);
   std::vector<ValueId> outputs;
-  std::int64_t left = input[axis];
+  Dim left = input[axis];
   for (std::int64_t i = 0; i < parts; ++i) {
-    const std::int64_t size =
-        asked ? (*asked)[i] : std::min(left, (input[axis] + parts - 1) / parts);
-    GR_REQUIRE(size >= 0 && size <= left && (size == left || i + 1 < parts),
+    const Dim size = asked ? (*asked)[i] : Min(left, (input[axis] + parts - 1) / parts);
+    GR_REQUIRE(size >= 0 && size <= left && (i + 1 < parts || size == left),
                "the parts do not add up to {}", input[axis]);
     outputs.push_back(op.emit().Slice(op.in(0), axis, input[axis] - left, size));
     left -= size;
@@ -141,14 +146,14 @@ Status Split(OpContext& op) {
 
 Status Tile(OpContext& op) {
   Emitter& emit = op.emit();
-  Dims dims = op.dims(0);
-  GR_ASSIGN(const Dims repeats, op.StaticInts(1));
+  Shape dims = op.dims(0);
+  GR_ASSIGN(const Shape repeats, op.StaticSizes(1));
   GR_REQUIRE(repeats.size() == dims.size(), "repeats is {} for {}", ToString(repeats),
              ToString(dims));
   ValueId result = op.in(0);
   for (size_t axis = 0; axis < dims.size(); ++axis) {
-    if (repeats[axis] == 1) continue;
-    Dims split =
+    if (KnownEqual(repeats[axis], 1)) continue;
+    Shape split =
         Concatenated(Concatenated(DimsBetween(dims, 0, axis), {1}), DimsBetween(dims, axis));
     result = emit.Reshape(result, split);
     split[axis] = repeats[axis];
@@ -160,32 +165,32 @@ Status Tile(OpContext& op) {
   return op.Return(result);
 }
 
-Status Rearrange(OpContext& op, const Dims& split, const Dims& permutation, const Dims& joined) {
+Status Rearrange(OpContext& op, const Shape& split, const Dims& permutation, const Shape& joined) {
   Emitter& emit = op.emit();
   return op.Return(
       emit.Reshape(emit.Transpose(emit.Reshape(op.in(0), split), permutation), joined));
 }
 
 // A block may exceed an empty axis, as long as no size overflows.
-bool FitsBlocks(std::int64_t size, std::int64_t block) {
-  return block > 0 && size % block == 0 && (size > 0 || block <= 256);
+bool FitsBlocks(Dim size, std::int64_t block) {
+  return block > 0 && size % block == 0 && (block <= 256 || size > 0);
 }
 
 Status DepthToSpace(OpContext& op) {
-  const Dims x = op.dims(0);
+  const Shape x = op.dims(0);
   const std::int64_t b = op.Int("blocksize", 0);
   const std::string mode = op.String("mode", "DCR");
   GR_REQUIRE(x.size() == 4 && FitsBlocks(x[1], b) && x[1] / b % b == 0,
              "{} cannot be cut into blocks of {}", ToString(x), b);
   GR_REQUIRE(mode == "DCR" || mode == "CRD", "mode is {}", Quoted(mode));
-  const std::int64_t c = x[1] / b / b;
-  const Dims joined = {x[0], c, x[2] * b, x[3] * b};
+  const Dim c = x[1] / b / b;
+  const Shape joined = {x[0], c, x[2] * b, x[3] * b};
   return mode == "DCR" ? Rearrange(op, {x[0], b, b, c, x[2], x[3]}, {0, 3, 4, 1, 5, 2}, joined)
                        : Rearrange(op, {x[0], c, b, b, x[2], x[3]}, {0, 1, 4, 2, 5, 3}, joined);
 }
 
 Status SpaceToDepth(OpContext& op) {
-  const Dims x = op.dims(0);
+  const Shape x = op.dims(0);
   const std::int64_t b = op.Int("blocksize", 0);
   GR_REQUIRE(x.size() == 4 && FitsBlocks(x[2], b) && FitsBlocks(x[3], b),
              "{} cannot be cut into blocks of {}", ToString(x), b);

@@ -2,17 +2,19 @@
 
 #include <algorithm>
 
+#include "graph/ops/operands.h"
+
 namespace greenroom {
 
-Status CheckExtents(std::string_view name, const Dims& values, size_t count, std::int64_t lowest) {
-  const auto fits = [&](std::int64_t value) { return value >= lowest && value <= kLargestExtent; };
+Status CheckExtents(std::string_view name, const Shape& values, size_t count, std::int64_t lowest) {
+  const auto fits = [&](Dim value) { return value >= lowest && value <= kLargestExtent; };
   GR_REQUIRE(values.size() == count && std::ranges::all_of(values, fits),
              "{} is {}, and must be {} values from {} to {}", name, ToString(values), count, lowest,
              kLargestExtent);
   return {};
 }
 
-Result<Window> ReadWindow(OpContext& op, const Dims& input, const Dims& kernel) {
+Result<Window> ReadWindow(OpContext& op, const Shape& input, const Dims& kernel) {
   GR_REQUIRE(input.size() >= 3, "the input {} has no spatial axis", ToString(input));
   const size_t rank = input.size() - 2;
   const Dims pads = op.Ints("pads", Dims(2 * rank, 0));
@@ -35,44 +37,42 @@ Result<Window> ReadWindow(OpContext& op, const Dims& input, const Dims& kernel) 
   return window;
 }
 
-Result<Dims> Slide(Window& window, bool round_up) {
-  Dims output;
+Result<Shape> Slide(Window& window, bool round_up) {
+  Shape output;
   for (size_t i = 0; i < window.input.size(); ++i) {
-    const std::int64_t size = window.input[i];
+    const Dim size = window.input[i];
     const std::int64_t stride = window.strides[i];
     if (window.PadsToSame()) {
-      const std::int64_t covered = (size - 1) / stride * stride + window.Reach(i);
-      window.SplitPadding(i, std::max<std::int64_t>(covered - size, 0));
+      const Dim covered = (size - 1) / stride * stride + window.Reach(i);
+      window.SplitPadding(i, Max(covered - size, 0));
     }
     const bool rounds = round_up && window.auto_pad == "NOTSET";
-    const std::int64_t room =
+    const Dim room =
         size + window.before[i] + window.after[i] - window.Reach(i) + (rounds ? stride - 1 : 0);
     GR_REQUIRE(room >= 0, "a window of {} does not fit an input of {}", ToString(window.kernel),
                ToString(window.input));
-    std::int64_t count = room / stride + 1;
-    if (rounds && (count - 1) * stride >= size + window.before[i]) --count;
-    GR_REQUIRE(std::max(window.before[i], window.after[i]) <= size + kMostPaddingBeyondInput,
+    Dim count = room / stride + 1;
+    if (rounds) count = Min(count, (size + window.before[i] - 1) / stride + 1);
+    GR_REQUIRE(Max(window.before[i], window.after[i]) <= size + kMostPaddingBeyondInput,
                "the padding exceeds the input by more than the limit of {}",
                kMostPaddingBeyondInput);
     // Any stride that leaves one position means the same, and the least is the easiest on kernels.
-    if (count == 1) {
-      window.strides[i] = std::clamp<std::int64_t>(
-          size + window.before[i] + window.after[i] - window.Reach(i) + 1, 1, stride);
+    if (size.is_fixed() && count == 1) {
+      window.strides[i] =
+          Clamp(size + window.before[i] + window.after[i] - window.Reach(i) + 1, 1, stride).Fix();
     }
     output.push_back(count);
   }
   return output;
 }
 
-ValueId PaddedCoordinates(OpContext& op, const Window& window, const Dims& counts, size_t axis) {
+ValueId PaddedCoordinates(OpContext& op, const Window& window, const Shape& counts, size_t axis) {
   Emitter& emit = op.emit();
-  const Dims dims = Concatenated(window.kernel, counts);
-  const auto integer = [&](std::int64_t value) {
-    return emit.Constant(Tensor::From({}, Dims{value}));
-  };
+  const Shape dims = Concatenated(window.kernel, counts);
+  const auto integer = [&](Dim value) { return IntegerScalar(op, value); };
   const auto steps = [&](size_t along, std::int64_t step) {
     return emit.Reshape(op.Op("Range", {integer(0), integer(dims[along] * step), integer(step)}),
-                        Concatenated({dims[along]}, Dims(dims.size() - along - 1, 1)));
+                        Concatenated({dims[along]}, Shape(dims.size() - along - 1, 1)));
   };
   return emit.Expand(op.Op("Add", {steps(axis, window.dilations[axis]),
                                    steps(counts.size() + axis, window.strides[axis])}),

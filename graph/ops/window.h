@@ -17,42 +17,39 @@ inline constexpr std::int64_t kMostPaddingBeyondInput = 1 << 14;
 
 // Each member has one entry for each spatial axis.
 struct Window {
-  Dims input;
+  Shape input;
   Dims kernel;
   Dims strides;
   Dims dilations;
-  Dims before;
-  Dims after;
+  Shape before;
+  Shape after;
   std::string auto_pad;
 
   std::int64_t Reach(size_t i) const { return (kernel[i] - 1) * dilations[i] + 1; }
   bool PadsToSame() const { return auto_pad.starts_with("SAME"); }
 
-  void SplitPadding(size_t i, std::int64_t total) {
+  void SplitPadding(size_t i, Dim total) {
     before[i] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
     after[i] = total - before[i];
   }
 
   Attributes ToAttributes() const {
-    return {{"kernel_shape", kernel},
-            {"strides", strides},
-            {"dilations", dilations},
-            {"pads_begin", before},
-            {"pads_end", after}};
+    return {{"kernel_shape", kernel}, {"strides", strides}, {"dilations", dilations}};
   }
+  SizeAttributes Pads() const { return {{"pads_begin", before}, {"pads_end", after}}; }
 };
 
 // Checks that there are `count` values, from `lowest` to kLargestExtent.
-Status CheckExtents(std::string_view name, const Dims& values, size_t count, std::int64_t lowest);
+Status CheckExtents(std::string_view name, const Shape& values, size_t count, std::int64_t lowest);
 
 // `input` includes the batch and channel axes.
-Result<Window> ReadWindow(OpContext& op, const Dims& input, const Dims& kernel);
+Result<Window> ReadWindow(OpContext& op, const Shape& input, const Dims& kernel);
 
 // Settles automatic padding and returns the number of window positions on each axis.
-Result<Dims> Slide(Window& window, bool round_up);
+Result<Shape> Slide(Window& window, bool round_up);
 
 // Where each tap of each window falls along spatial `axis` of the padded input, as int64. The shape
 // is the kernel's followed by `counts`, which Slide gave.
-ValueId PaddedCoordinates(OpContext& op, const Window& window, const Dims& counts, size_t axis);
+ValueId PaddedCoordinates(OpContext& op, const Window& window, const Shape& counts, size_t axis);
 
 }  // namespace greenroom

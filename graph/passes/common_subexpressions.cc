@@ -23,8 +23,12 @@ const std::string& Describe(const Graph& graph, const Node& node, Key& key) {
   key.Add(node.op);
   key.Add(node.inputs);
   key.Add(node.after);
-  for (const ValueId output : node.outputs) key.Add(graph.type(output));
+  for (const ValueId output : node.outputs) {
+    key.Add(graph.type(output));
+    key.Add(graph.values[output].open_dims);
+  }
   key.Add(node.attributes);
+  for (const auto& [name, sizes] : node.open_attributes) key.Add(sizes);
   for (const Instruction& instruction : node.expression.code) key.Add(instruction);
   return key.bytes();
 }

@@ -18,7 +18,7 @@ constexpr size_t kRank = 4;
 
 struct Attention {
   NodeId last;  // The product with the values.
-  Dims scores;
+  Shape scores;
   ValueId q;
   ValueId k;
   ValueId v;
@@ -42,10 +42,11 @@ class Matcher {
     const Node* const softmax = Softmax(last->inputs[0], found);
     if (softmax == nullptr) return std::nullopt;
     found.scores = dims(softmax->inputs[0]);
-    const Dims& result = dims(last->outputs[0]);
+    const Shape result = dims(last->outputs[0]);
     if (softmax->Int("log") != 0 || softmax->Int("axis") + 1 != std::ssize(found.scores) ||
         result.size() > kRank ||
-        !std::equal(result.begin(), result.end() - 1, found.scores.begin())) {
+        !KnownEqual(DimsBetween(result, 0, result.size() - 1),
+                    DimsBetween(found.scores, 0, result.size() - 1))) {
       return std::nullopt;
     }
     const ValueId scores = softmax->inputs[0];
@@ -59,7 +60,7 @@ class Matcher {
   }
 
  private:
-  const Dims& dims(ValueId value) const { return graph_.type(value).dims; }
+  Shape dims(ValueId value) const { return graph_.shape(value); }
 
   // A product with constant weights is better packed once.
   const Node* PlainProduct(ValueId value) const {
@@ -77,7 +78,8 @@ class Matcher {
     const ValueId raw = guard->inputs[2];
     const Node* const test = patterns_.SoleProducer(guard->inputs[0], Opcode::kIsNaN);
     found.zeroes_nan = test != nullptr && test->inputs[0] == raw && patterns_.uses(raw) == 2 &&
-                       patterns_.Scalar(guard->inputs[1]) == 0 && dims(raw) == dims(probabilities);
+                       patterns_.Scalar(guard->inputs[1]) == 0 &&
+                       graph_.SameShape(raw, probabilities);
     return found.zeroes_nan ? patterns_.Producer(raw, kernel_op::kSoftmax) : nullptr;
   }
 
@@ -104,7 +106,8 @@ class Matcher {
     }
     scores = Unscaled(scores, found, /*must_be_private=*/true);
     const Node* const product = PlainProduct(scores);
-    if (product == nullptr || patterns_.uses(scores) != 1 || dims(scores) != found.scores) {
+    if (product == nullptr || patterns_.uses(scores) != 1 ||
+        !KnownEqual(dims(scores), found.scores)) {
       return false;
     }
     found.q = Unscaled(product->inputs[0], found, /*must_be_private=*/false);
@@ -126,9 +129,9 @@ class Matcher {
     const Node* const turn = patterns_.Producer(split->inputs[0], kernel_op::kTranspose);
     if (turn == nullptr || turn->Ints("perm") != Dims{0, 2, 1}) return {};
     const Node* const merge = patterns_.Producer(turn->inputs[0], kernel_op::kReshape);
-    const Dims& d = dims(value);
-    return merge != nullptr && dims(merge->inputs[0]) == Dims{d[0], d[1], d[3], d[2]} &&
-                   dims(merge->outputs[0]) == Dims{d[0] * d[1], d[3], d[2]}
+    const Shape d = dims(value);
+    return merge != nullptr && KnownEqual(dims(merge->inputs[0]), {d[0], d[1], d[3], d[2]}) &&
+                   KnownEqual(dims(merge->outputs[0]), {d[0] * d[1], d[3], d[2]})
                ? merge->inputs[0]
                : ValueId();
   }
@@ -137,21 +140,21 @@ class Matcher {
   const Patterns patterns_;
 };
 
-Dims WithLeadingOnes(Dims dims) {
+Shape WithLeadingOnes(Shape dims) {
   dims.insert(dims.begin(), kRank - dims.size(), 1);
   return dims;
 }
 
 // Appends the kernel and its views. Its output has four axes.
 ValueId Emit(Emitter& emit, const Attention& a) {
-  const Dims scores = WithLeadingOnes(a.scores);
+  const Shape scores = WithLeadingOnes(a.scores);
   const auto heads = [&](ValueId value) {
-    const Dims dims = WithLeadingOnes(emit.dims(value));
+    const Shape dims = WithLeadingOnes(emit.dims(value));
     return emit.Expand(emit.Reshape(value, dims), {scores[0], scores[1], dims[2], dims[3]});
   };
   const auto for_each_key = [&](ValueId value) {
     if (!value.valid()) return value;
-    Dims dims = emit.dims(value);
+    Shape dims = emit.dims(value);
     if (dims.empty()) dims.push_back(1);
     dims.back() = scores[3];
     return emit.Expand(value, dims);

@@ -60,7 +60,7 @@ class Fuser {
       // A register rounds as float32 does. A producer that is broadcast would run many times over.
       if (!ComputesInFloat32(producer) || producer.in_place > 0 ||
           (type.dtype != DType::kFloat32 && type.dtype != DType::kBool) ||
-          ElementCount(type.dims) != ElementCount(graph_.type(consumer.outputs[0]).dims) ||
+          !HasAsManyElements(input, consumer.outputs[0]) ||
           uses_[input] != std::ranges::count(consumer.inputs, input)) {
         continue;
       }
@@ -78,6 +78,11 @@ class Fuser {
   }
 
  private:
+  bool HasAsManyElements(ValueId a, ValueId b) const {
+    return graph_.SameShape(a, b) ||
+           KnownEqual(ElementCount(graph_.shape(a)), ElementCount(graph_.shape(b)));
+  }
+
   Graph& graph_;
   const Supports supports_;
   const IdVector<ValueId, NodeId> producers_;

@@ -23,7 +23,7 @@ struct Follower {
 // Whether the view `node` keeps the row-major order of the elements.
 bool KeepsOrder(const Graph& graph, const Node& node) {
   if (node.op != kernel_op::kTranspose) return node.op == kernel_op::kReshape;
-  return Layout::Dense(graph.type(node.inputs[0]).dims).Transposed(node.Ints("perm")).IsDense();
+  return SymbolicLayout::Dense(graph.shape(node.inputs[0])).Transposed(node.Ints("perm")).IsDense();
 }
 
 // If `value` only regroups the rows of a matmul with one matrix, regroups those of its left
@@ -43,18 +43,19 @@ void HoistRegrouping(Graph& graph, const IdVector<ValueId, NodeId>& producers,
   if (product.op != kernel_op::kMatMul || product.inputs.size() > kernel_op::kFirstEpilogueInput) {
     return;
   }
-  const Dims& weights = graph.type(product.inputs[1]).dims;
-  Dims rows = graph.type(value).dims;
+  const Shape weights = graph.shape(product.inputs[1]);
+  Shape rows = graph.shape(value);
   if (graph.constant(product.inputs[0]) != nullptr || weights.size() != 2 || rows.size() < 2 ||
-      rows.back() != weights[1])
+      !KnownEqual(rows.back(), weights[1]))
     return;
   rows.back() = weights[0];
   // `source` becomes the regrouped operand, and the views between are dead.
-  graph.values[source].type.dims.swap(rows);
+  const SymbolicType before = graph.symbolic_type(source);
+  graph.values[source].SetType({before.dtype, rows});
   Node moved = product;
   moved.inputs[0] = source;
   moved.outputs = {value};
-  if (!supports(graph, moved)) return graph.values[source].type.dims.swap(rows);
+  if (!supports(graph, moved)) return graph.values[source].SetType(before);
   product = {.name = product.name,
              .op = std::string(kernel_op::kReshape),
              .inputs = {product.inputs[0]},
@@ -80,7 +81,7 @@ size_t AbsorbFollowers(Graph& graph, Supports regroups,
       if (!producers[input].valid() || uses[input] != 1) continue;
       HoistRegrouping(graph, producers, uses, input, regroups);
       Node& product = graph.nodes[producers[input]];
-      if (!IsMatMulOrConv(product) || graph.type(input) != graph.type(node.outputs[0])) continue;
+      if (!IsMatMulOrConv(product) || !graph.SameType(input, node.outputs[0])) continue;
       const ValueId other = node.inputs.size() == 2 ? node.inputs[1 - position] : ValueId();
       std::optional<Node> merged = absorb({product, node.expression.code[0], position, other});
       if (!merged) continue;
@@ -99,12 +100,15 @@ size_t AbsorbFollowers(Graph& graph, Supports regroups,
 // Whether `operand` has one value for each of the matmul's channels or columns; or, if
 // `allow_scalar`, one in all.
 bool IsPerChannel(const Graph& graph, const Node& product, ValueId operand, bool allow_scalar) {
-  const Dims& output = graph.type(product.outputs[0]).dims;
-  const Dims& dims = graph.type(operand).dims;
+  const Shape output = graph.shape(product.outputs[0]);
+  const Shape dims = graph.shape(operand);
   const size_t axis = product.op == kernel_op::kMatMul ? output.size() - 1 : 1;
   const size_t from_end = output.size() - axis;
-  if (ElementCount(dims) == 1) return allow_scalar || output[axis] == 1;
-  return dims.size() >= from_end && dims[dims.size() - from_end] == ElementCount(dims);
+  const Dim count = ElementCount(dims);
+  if (KnownEqual(count, 1) && allow_scalar) return true;
+  return KnownEqual(count, output[axis]) &&
+         (KnownEqual(count, 1) ||
+          (dims.size() >= from_end && KnownEqual(dims[dims.size() - from_end], count)));
 }
 
 Result<std::optional<Node>> FoldIntoConv(Graph& graph, const Follower& follower) {
@@ -140,7 +144,7 @@ Result<std::optional<Node>> FoldIntoConv(Graph& graph, const Follower& follower)
     for (const double factor : factors) {
       for (std::int64_t i = 0; i < per_channel; ++i) *element++ *= static_cast<float>(factor);
     }
-    // The matmul of a weight and a scale may overflow where the result would not.
+    // The product of a weight and a scale may overflow where the result would not.
     if (!std::all_of(scaled.data<float>(), element, [](float x) { return std::isfinite(x); }))
       return std::nullopt;
     folded.inputs[1] = graph.AddConstant(graph.values[conv.inputs[1]].name, scaled);
@@ -162,7 +166,7 @@ std::optional<Node> WithEpilogue(const Graph& graph, const Follower& follower) {
       fused.inputs[kBiasInput] = follower.other;
       return fused;
     }
-    if (graph.type(follower.other).dims != output.dims) return std::nullopt;
+    if (!graph.SameShape(follower.other, fused.outputs[0])) return std::nullopt;
   }
   if (epilogue.code.empty()) epilogue = {ComputeTypeFor(output.dtype), 1};
   if (epilogue.registers() + 2 > Expression::kMaxRegisters) return std::nullopt;

@@ -13,13 +13,13 @@ bool IsPointwise(const Node& conv) {
   const auto all = [&](std::string_view attribute, std::int64_t value) {
     return std::ranges::all_of(conv.Ints(attribute), [&](std::int64_t i) { return i == value; });
   };
-  return conv.Int("group") == 1 && all("kernel_shape", 1) && all("strides", 1) &&
-         all("pads_begin", 0) && all("pads_end", 0);
+  return conv.open_attributes.empty() && conv.Int("group") == 1 && all("kernel_shape", 1) &&
+         all("strides", 1) && all("pads_begin", 0) && all("pads_end", 0);
 }
 
 bool IsDepthwise(const Graph& graph, const Node& conv) {
   const Dims& weights = graph.type(conv.inputs[1]).dims;
-  return conv.Int("group") == weights[0] && weights[1] == 1;
+  return !graph.is_open(conv.inputs[1]) && conv.Int("group") == weights[0] && weights[1] == 1;
 }
 
 // An epilogue as a Clip, if it is one.
@@ -51,6 +51,7 @@ size_t FuseSeparableConvolutions(Graph& graph, Supports supports) {
     both.inputs[0] = first->inputs[0];
     both.inputs.insert(both.inputs.end(), {first->inputs[1], first->inputs[2]});
     both.attributes = first->attributes;
+    both.open_attributes = first->open_attributes;
     both.attributes.insert({{"low", clip->alpha}, {"high", clip->beta}});
     if (!supports(graph, both)) continue;
     node = std::move(both);

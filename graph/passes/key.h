@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/ir/attributes.h"
+#include "graph/shape/dim.h"
 #include "graph/tensor/tensor.h"
 
 namespace greenroom {
@@ -45,6 +46,7 @@ class Key {
       AddList(tensor.layout().strides);
     }
   }
+  void Add(const Shape& shape) { AddList(shape); }
   void Add(const std::string& text) { AddList(text); }
   template <class T>
   void Add(const std::vector<T>& list) {

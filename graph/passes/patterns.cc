@@ -38,7 +38,7 @@ std::optional<Patterns::WithScalar> Patterns::SplitScalar(ValueId value, Opcode 
   const Node* const node = Producer(value, opcode);
   for (size_t i = 0; node != nullptr && i < (opcode == Opcode::kDiv ? 1 : 2); ++i) {
     const std::optional<double> scalar = Scalar(node->inputs[1 - i]);
-    if (scalar && graph_.type(node->inputs[i]) == graph_.type(value)) {
+    if (scalar && graph_.SameType(node->inputs[i], value)) {
       return WithScalar{node->inputs[i], *scalar};
     }
   }

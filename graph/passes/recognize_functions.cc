@@ -175,7 +175,8 @@ std::optional<Node> ScaledNormalization(const Patterns& patterns, const Node& su
   const TensorType& type = graph.type(sum.outputs[0]);
   const auto is_row = [&](ValueId value) {
     const TensorType& row = graph.type(value);
-    return row.dtype == type.dtype && row.dims.size() == 1 && row.dims[0] == type.dims.back();
+    return row.dtype == type.dtype && row.dims.size() == 1 &&
+           KnownEqual(graph.shape(value)[0], graph.shape(sum.outputs[0]).back());
   };
   for (size_t i = 0; i < 2; ++i) {
     const Node* const product = patterns.SoleProducer(sum.inputs[i], Opcode::kMul);
@@ -213,7 +214,7 @@ size_t RecognizeFunctions(Graph& graph, Supports supports) {
       continue;
     }
     std::optional<Node> function = Recognize(patterns, node.outputs[0]);
-    if (!function || graph.type(function->inputs[0]) != graph.type(node.outputs[0])) continue;
+    if (!function || !graph.SameType(function->inputs[0], node.outputs[0])) continue;
     function->name = node.name;
     function->outputs = node.outputs;
     if (!supports(graph, *function)) continue;

@@ -60,7 +60,7 @@ class Equalizer {
   ValueId Equalized(ValueId value, const std::string& subject, std::int64_t ready) {
     const bool averages = IsFloat(graph_.type(value).dtype);
     const std::string name = "exchange for " + subject;
-    const ValueId output = graph_.AddComputed(name, graph_.type(value));
+    const ValueId output = graph_.AddSymbolic(name, graph_.symbolic_type(value));
     differs_.resize(graph_.values.size());
     graph_.nodes.Add({.name = name,
                       .op = std::string(averages ? kernel_op::kAllReduce : kernel_op::kBroadcast),

@@ -55,7 +55,7 @@ class Sharder {
       return emit_.Slice(value, shard.axis, shard.start, shard.count);
     };
     const ValueId slice = part_of(weight);
-    const TensorType part = emit_.type(slice);
+    const TensorType part = emit_.type(slice).Fix();
     update.inputs[0] =
         emit_.Kernel(kernel_op::kCopy, {slice}, {{"order", initial->layout().MemoryOrder()}}, part);
     update.inputs[update.in_place] = part_of(update.inputs[update.in_place]);

@@ -55,7 +55,7 @@ class Snapshotter {
     const auto [entry, first] = snapshots_.try_emplace(value);
     if (first) {
       const std::string name = graph_.values[value].name + ".before_update";
-      entry->second = graph_.AddComputed(name, graph_.type(value));
+      entry->second = graph_.AddSymbolic(name, graph_.symbolic_type(value));
       copies_before_[destroyer->second].push_back(
           CopyNode(name, value, entry->second, AllAxes(graph_.type(value).dims.size())));
     }

@@ -8,6 +8,7 @@
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/storage_types.h"
 #include "graph/passes/data_parallel.h"
+#include "graph/passes/generalize.h"
 
 namespace greenroom {
 namespace {
@@ -29,13 +30,23 @@ Status CheckBindingNames(const std::vector<InputSpec>& specs, const InputBinding
   };
   for (const auto& [name, shape] : bindings.shapes) GR_TRY(require_input(name));
   for (const auto& [name, value] : bindings.values) GR_TRY(require_input(name));
-  for (const auto& [name, size] : bindings.dims) {
+  const auto require_dim = [&](const std::string& name) -> Status {
     const auto has_it = [&](const InputSpec& s) {
       return std::ranges::count(s.dim_names, name) > 0;
     };
     GR_REQUIRE(std::ranges::any_of(specs, has_it),
                "no input has a dimension called {}; the inputs are {}", Quoted(name),
                Join(declared));
+    return {};
+  };
+  for (const auto& [name, size] : bindings.dims) GR_TRY(require_dim(name));
+  for (const auto& [name, range] : bindings.ranges) {
+    GR_TRY(require_dim(name));
+    GR_REQUIRE(!bindings.dims.contains(name), "the dimension {} has both a size and a range",
+               Quoted(name));
+    GR_REQUIRE(range.lowest >= 0 && range.lowest <= range.highest && range.is_bounded(),
+               "the dimension {} cannot go from {} to {}", Quoted(name), range.lowest,
+               range.highest);
   }
   return {};
 }
@@ -78,10 +89,6 @@ Status RequireShape(const InputSpec& spec) {
       name.empty() ? "" : Format(", or a size for the dimension {}", Quoted(name)));
 }
 
-size_t Digest(const void* data, size_t size) {
-  return std::hash<std::string_view>()({static_cast<const char*>(data), size});
-}
-
 class Specializer {
  public:
   Specializer(const Graph& model, Evaluator evaluator, int ranks)
@@ -95,14 +102,28 @@ class Specializer {
         graph_.AddConstant(model_.input_specs[input].name, std::move(value));
   }
 
-  void BindType(size_t input, const TensorType& type) {
+  void BindType(size_t input, const SymbolicType& type) {
     const std::string& name = model_.input_specs[input].name;
-    graph_.inputs.push_back(mapped_[model_.inputs[input]] =
-                                graph_.values.Add({name, ValueKind::kInput, type}));
-    graph_.input_specs.push_back({.name = name, .dtype = type.dtype, .dims = type.dims});
+    emitter_.IsEmpty(type.dims);
+    const ValueId id = mapped_[model_.inputs[input]] = graph_.AddSymbolic(name, type);
+    graph_.values[id].kind = ValueKind::kInput;
+    graph_.inputs.push_back(id);
+    graph_.input_specs.push_back({.name = name, .dtype = type.dtype, .dims = type.dims.hint()});
   }
 
-  Result<Graph> Run(IdVector<ValueId, ValueFacts>* facts = nullptr) {
+  void Bind(const Signature& signature, bool guards_empty_results) {
+    if (!signature.symbols()->symbols().empty()) graph_.symbols = signature.symbols();
+    if (guards_empty_results) emitter_.GuardEmptyResults();
+    for (size_t i = 0; const auto& [type, sizes, constant] : signature.inputs()) {
+      emitter_.BeginNode(model_.input_specs[i].name, {});
+      if (sizes) mapped_[model_.inputs[i]] = emitter_.Sizes(*sizes, type.hint());
+      if (constant) BindConstant(i, *constant);
+      if (!sizes && !constant) BindType(i, type);
+      ++i;
+    }
+  }
+
+  Result<Graph> Run() {
     for (const ValueId id : model_.values.ids()) {
       if (!model_.values[id].data) continue;
       mapped_[id] = graph_.values.Add(model_.values[id]);
@@ -119,27 +140,10 @@ class Specializer {
     for (const Graph::Output& output : model_.outputs) {
       graph_.outputs.push_back({output.name, mapped_[output.value]});
     }
-    if (facts != nullptr) {
-      facts->clear();
-      for (const ValueId value : mapped_) facts->Add(value.valid() ? FactsOf(value) : ValueFacts());
-    }
     return std::move(graph_);
   }
 
  private:
-  ValueFacts FactsOf(ValueId value) const {
-    const auto& [dtype, dims] = graph_.type(value);
-    ValueFacts facts{Digest(dims.data(), dims.size() * sizeof(dims[0])) +
-                     static_cast<size_t>(dtype)};
-    const Tensor* const data = graph_.constant(value);
-    facts.is_constant = data != nullptr;
-    if (data != nullptr && data->size() <= std::int64_t{2 * kMaxRank}) {
-      const std::vector<double> numbers = data->ToDoubles();
-      facts.contents = Digest(numbers.data(), numbers.size() * sizeof(double));
-    }
-    return facts;
-  }
-
   std::vector<ValueId> Mapped(std::vector<ValueId> values) const {
     for (ValueId& value : values) value = value.valid() ? mapped_[value] : value;
     return values;
@@ -216,19 +220,22 @@ Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Eval
   return specializer.Run();
 }
 
-Result<Graph> SpecializeFor(const Graph& model, std::span<const Tensor> inputs, Evaluator evaluator,
-                            IdVector<ValueId, ValueFacts>* facts, int ranks) {
-  Specializer specializer(model, std::move(evaluator), ranks);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    GR_TRY(inputs[i].type().Check().In("input " + Quoted(model.input_specs[i].name)));
-    if (model.input_specs[i].decides_shapes) {
-      GR_ASSIGN(Tensor copy, inputs[i].Clone());
-      specializer.BindConstant(i, std::move(copy));
-    } else {
-      specializer.BindType(i, inputs[i].type());
-    }
-  }
-  return specializer.Run(facts);
+Result<Graph> SpecializeFor(const Graph& model, const Signature& signature,
+                            const Evaluator& evaluator, int ranks, bool generalizes) {
+  const auto specialize = [&](bool guards_empty_results) {
+    Specializer specializer(model, evaluator, ranks);
+    specializer.Bind(signature, guards_empty_results);
+    return specializer.Run();
+  };
+  GR_ASSIGN(Graph graph, specialize(false));
+  if (graph.symbols == nullptr) return graph;
+  if (generalizes) MoveToTypicalSizes(graph);
+  SettleSizes(graph);
+  if (!HasEmptyResults(graph)) return graph;
+  // No kernel can be chosen for an empty result, so this compilation is for runs in which it is.
+  GR_ASSIGN(graph, specialize(true));
+  SettleSizes(graph);
+  return graph;
 }
 
 Result<std::vector<InputSpec>> NarrowInputs(const std::vector<InputSpec>& specs,
@@ -254,6 +261,12 @@ Result<std::vector<InputSpec>> NarrowInputs(const std::vector<InputSpec>& specs,
       spec.dim_names.clear();
     }
     for (size_t axis = 0; axis < spec.dims.size(); ++axis) {
+      if (const auto range = bindings.ranges.find(std::string(DimName(spec, axis)));
+          range != bindings.ranges.end() && spec.dims[axis] == InputSpec::kUnknown) {
+        spec.ranges.resize(spec.dims.size());
+        spec.ranges[axis] = range->second;
+        continue;
+      }
       const auto size = sizes.find(std::string(DimName(spec, axis)));
       if (spec.dims[axis] != InputSpec::kUnknown || size == sizes.end()) continue;
       GR_REQUIRE(size->second >= 0, "input {}: the dimension {} is negative", Quoted(spec.name),

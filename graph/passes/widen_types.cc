@@ -28,7 +28,7 @@ bool AppendWidened(Graph& graph, Node node, DType wide, Supports supports,
     for (ValueId& value : *values) {
       if (!value.valid() || graph.type(value).dtype != narrow) continue;
       const ValueId widened =
-          graph.AddComputed(graph.values[value].name, {wide, graph.type(value).dims});
+          graph.AddSymbolic(graph.values[value].name, {wide, graph.shape(value)});
       if (values == &node.inputs) before.push_back(CastNode(graph, node.name, value, widened));
       if (values == &node.outputs) after.push_back(CastNode(graph, node.name, widened, value));
       value = widened;

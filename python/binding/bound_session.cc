@@ -97,25 +97,29 @@ void FollowProducers(const std::vector<Array>& arrays, std::optional<void*>& str
   }
 }
 
-// A dynamic session checks the type of a buffer on the host when it knows it.
-Status CheckOutput(const Array& array, const TensorType& type, bool dynamic) {
+// The session checks its type.
+Status CheckOutput(const Array& array) {
   if (array.read_only) return InvalidArgument("it is read-only");
-  if (!dynamic && array.tensor.type() != type)
-    return InvalidArgument("it is {}, not {}", array.tensor.type().ToString(), type.ToString());
   if (!array.on_host() && !array.tensor.IsDense())
     return InvalidArgument("it is on the device, so it must be dense");
   return {};
 }
 
-std::vector<Tensor> BorrowAll(const std::vector<std::uintptr_t>& addresses,
+// With no addresses, the tensors have no storage.
+std::vector<Tensor> BorrowAll(const std::vector<std::uintptr_t>* addresses,
+                              const BoundSession::Types& types,
                               const std::vector<TensorInfo>& ports) {
+  if (types) CheckCount(types->size(), ports, "type");
   std::vector<Tensor> tensors;
   tensors.reserve(ports.size());
   for (size_t i = 0; i < ports.size(); ++i) {
-    const TensorType& type = ports[i].type;
-    if (addresses[i] == 0 && ElementCount(type.dims) != 0)
+    const TensorType type =
+        types ? TensorType{ParseDType((*types)[i].first), (*types)[i].second} : ports[i].type;
+    Check(type.Check().In(Quoted(ports[i].name)));
+    if (addresses != nullptr && (*addresses)[i] == 0 && ElementCount(type.dims) != 0)
       Raise(InvalidArgument("the address of {} is null", Quoted(ports[i].name)));
-    tensors.emplace_back(type.dtype, Layout::Dense(type.dims), Borrowed(ToPointer(addresses[i])));
+    tensors.emplace_back(type.dtype, Layout::Dense(type.dims),
+                         addresses != nullptr ? Borrowed(ToPointer((*addresses)[i])) : nullptr);
   }
   return tensors;
 }
@@ -130,9 +134,8 @@ std::vector<Tensor> TakeTensors(std::vector<Array>& arrays) {
 void DeliverTo(std::vector<Tensor> outputs, bool on_device, RunOptions& options) {
   if (on_device) {
     for (const Tensor& output : outputs) options.interop.outputs.push_back(output.data());
-  } else {
-    options.outputs = std::move(outputs);
   }
+  options.outputs = std::move(outputs);
 }
 
 }  // namespace
@@ -231,8 +234,7 @@ nb::list BoundSession::Run(nb::handle inputs, nb::handle outputs,
   std::vector<Array> buffers;
   if (!outputs.is_none()) buffers = ImportAll(outputs, outputs_, "output");
   for (size_t i = 0; i < buffers.size(); ++i) {
-    if (const Status status = CheckOutput(buffers[i], outputs_[i].type, Get()->is_dynamic());
-        !status.ok())
+    if (const Status status = CheckOutput(buffers[i]); !status.ok())
       Raise(status.In("output " + Quoted(outputs_[i].name)));
   }
 
@@ -258,10 +260,7 @@ nb::list BoundSession::Run(nb::handle inputs, nb::handle outputs,
   options.interop.inputs_on_device = from_device;
   const bool returns_outputs = buffers.empty();
   const bool to_device = OnDevice(buffers);
-  std::vector<Tensor> targets = TakeTensors(buffers);
-  // A dynamic session learns the types of its outputs in the run, and checks these against them.
-  if (to_device && Get()->is_dynamic()) options.outputs = targets;
-  DeliverTo(std::move(targets), to_device, options);
+  DeliverTo(TakeTensors(buffers), to_device, options);
   std::vector<Tensor> results = Execute(TakeTensors(given), std::move(options));
   return returns_outputs ? Export(std::move(results)) : nb::list();
 }
@@ -286,19 +285,25 @@ nb::list BoundSession::RunValues(nb::handle inputs, std::optional<double> timeou
   return results;
 }
 
+void BoundSession::Prepare(const Types& types) const {
+  const std::vector<Tensor> inputs = BorrowAll(nullptr, types, inputs_);
+  Check(WithoutGil([&, session = Get()] { return session->Prepare(inputs); }));
+}
+
 nb::list BoundSession::RunRaw(const std::vector<std::uintptr_t>& inputs,
                               const std::optional<std::vector<std::uintptr_t>>& outputs,
-                              bool on_device, std::optional<std::uintptr_t> stream) {
-  if (Get()->is_dynamic()) Raise(InvalidArgument("addresses need a session with fixed shapes"));
+                              bool on_device, std::optional<std::uintptr_t> stream,
+                              const Types& input_types, const Types& output_types) {
   CheckCount(inputs.size(), inputs_, "input");
   RunOptions options;
   options.interop.inputs_on_device = on_device;
   if (stream && memory_.device_type != kDLCPU) options.interop.stream = ToPointer(*stream);
   if (outputs) {
     CheckCount(outputs->size(), outputs_, "output");
-    DeliverTo(BorrowAll(*outputs, outputs_), on_device, options);
+    DeliverTo(BorrowAll(&*outputs, output_types, outputs_), on_device, options);
   }
-  std::vector<Tensor> results = Execute(BorrowAll(inputs, inputs_), std::move(options));
+  std::vector<Tensor> results =
+      Execute(BorrowAll(&inputs, input_types, inputs_), std::move(options));
   return outputs ? nb::list() : Export(std::move(results));
 }
 

@@ -18,6 +18,9 @@ bool TimeDependsOnValues(const Model& model);
 // Python's `Session`. Any thread that holds the GIL may call it; runs release the GIL.
 class BoundSession {
  public:
+  // Names of element types, with shapes. Nothing stands for the fixed types of the ports.
+  using Types = std::optional<std::vector<std::pair<std::string, Dims>>>;
+
   BoundSession(Session session, std::string device, PythonKernels python_kernels,
                bool unpredictable, bool waits_for_ranks);
 
@@ -32,7 +35,9 @@ class BoundSession {
   nb::list RunValues(nb::handle inputs, std::optional<double> timeout);
   nb::list RunRaw(const std::vector<std::uintptr_t>& inputs,
                   const std::optional<std::vector<std::uintptr_t>>& outputs, bool on_device,
-                  std::optional<std::uintptr_t> stream);
+                  std::optional<std::uintptr_t> stream, const Types& input_types,
+                  const Types& output_types);
+  void Prepare(const Types& types) const;
 
   PythonKernels kernels;
 

@@ -5,6 +5,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -80,6 +81,20 @@ nb::object ShapeOf(const InputSpec& input) {
   return nb::tuple(shape);
 }
 
+Ref AddInput(BoundBuilder& self, std::string name, std::string_view dtype,
+             const std::vector<std::variant<std::int64_t, std::string>>& shape) {
+  Dims dims;
+  std::vector<std::string> names;
+  for (const auto& size : shape) {
+    const auto* const open = std::get_if<std::string>(&size);
+    dims.push_back(open != nullptr ? InputSpec::kUnknown : std::get<std::int64_t>(size));
+    if (open == nullptr) continue;
+    names.resize(shape.size());
+    names[dims.size() - 1] = *open;
+  }
+  return self.graph.Input(std::move(name), ParseDType(dtype), std::move(dims), std::move(names));
+}
+
 std::vector<Ref> AddOp(BoundBuilder& self, const std::string& op,
                        const std::vector<std::optional<Ref>>& inputs, nb::handle attributes,
                        size_t outputs, std::string name) {
@@ -106,12 +121,7 @@ void BindBuilder(nb::module_& module) {
   const nb::class_<Ref> ref(module, "Ref");
   nb::class_<BoundBuilder>(module, "GraphBuilder", VisibleToGarbageCollector<BoundBuilder>())
       .def(nb::init<>())
-      .def(
-          "input",
-          [](BoundBuilder& self, std::string name, std::string_view dtype, Dims shape) {
-            return self.graph.Input(std::move(name), ParseDType(dtype), std::move(shape));
-          },
-          "name"_a, "dtype"_a, "shape"_a)
+      .def("input", AddInput, "name"_a, "dtype"_a, "shape"_a)
       .def(
           "constant",
           [](BoundBuilder& self, nb::handle value) {

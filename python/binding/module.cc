@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   python::WatchInterpreter();
   python::BindExceptions(module);
   python::BindTensor(module);
+  python::BindSizes(module);
   python::BindGraphs(module);
   python::BindCommunicators(module);
   python::BindSessions(module);

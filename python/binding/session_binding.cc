@@ -1,5 +1,6 @@
 // Engines, and the sessions that they compile.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -48,6 +49,22 @@ Bytes ToBytes(nb::handle size, std::string_view name) {
   return *bytes;
 }
 
+// Each is a size, or the two ends of a range.
+void ReadDims(nb::handle dims, CompileOptions& options) {
+  for (const auto& [name, given] :
+       ToMap<nb::object>(dims, [](nb::handle size) { return nb::borrow(size); })) {
+    if (!nb::isinstance<nb::tuple>(given) && !nb::isinstance<nb::list>(given)) {
+      options.dims[name] = As<std::int64_t>(given, "a dimension");
+      continue;
+    }
+    const auto ends = As<Dims>(given, "a range");
+    if (ends.size() != 2)
+      Raise(InvalidArgument("the range of {} is {}, not (lowest, highest)", Quoted(name),
+                            ToString(ends)));
+    options.dim_ranges[name] = {ends[0], ends[1]};
+  }
+}
+
 CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
   CompileOptions options;
   for (const auto& [key, value] : keywords) {
@@ -71,8 +88,7 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
     } else if (name == "cached_shapes") {
       options.cached_shapes = As<size_t>(value, name);
     } else if (name == "dims") {
-      options.dims = ToMap<std::int64_t>(
-          value, [](nb::handle size) { return As<std::int64_t>(size, "a dimension"); });
+      ReadDims(value, options);
     } else if (name == "input_shapes") {
       options.input_shapes =
           ToMap<Dims>(value, [](nb::handle shape) { return As<Dims>(shape, "a shape"); });
@@ -194,6 +210,7 @@ void BindRecords(nb::module_& module) {
       .def_prop_ro("planned_bytes",
                    [](const SessionStats& self) { return self.planned_bytes.count(); })
       .def_ro("planned_slowdown", &SessionStats::planned_slowdown)
+      .def_ro("compilations", &SessionStats::compilations)
       .def("__repr__", [](const SessionStats& self) {
         return Format(
             "Stats(compile_ms={:.1f}, kernels={}, actors={}, peak_bytes={}, transient_bytes={})",
@@ -217,7 +234,9 @@ void BindSession(nb::module_& module) {
       .def("trim",
            [](Self self) { return Call(self, [](Session& s) { return s.Trim().count(); }); })
       .def("run_raw", &BoundSession::RunRaw, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
-           "on_device"_a = false, "stream"_a = nb::none())
+           "on_device"_a = false, "stream"_a = nb::none(), "input_types"_a = nb::none(),
+           "output_types"_a = nb::none())
+      .def("prepare", &BoundSession::Prepare, "types"_a)
       .def("add_graph", AddGraph, "model"_a, "options"_a)
       .def("view_variable", ViewVariable, "name"_a)
       .def("read_variable", ReadVariable, "name"_a)

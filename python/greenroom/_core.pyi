@@ -101,6 +101,9 @@ class Stats:
     def planned_bytes(self) -> int:
         """The peak that compilation predicts for one run at a time."""
     @property
+    def compilations(self) -> int:
+        """How often a stage was compiled. Other shapes only resize it."""
+    @property
     def planned_slowdown(self) -> float:
         """The predicted time over that with no budget: above 1 if it recomputes or swaps."""
 
@@ -121,11 +124,41 @@ class Model:
 class Ref: ...
 
 @final
+class Size:
+    """An open size, which acts as an integer.
+
+    Integer arithmetic gives another formula. A comparison follows the hint and leaves a guard, and
+    any other use leaves the guard that the size equals its hint.
+    """
+
+    @property
+    def hint(self) -> int: ...
+    @property
+    def number(self) -> int:
+        """Equal formulas of one Symbols have the same."""
+    def formula(self) -> tuple[str, list[int]]:
+        """The last op and its operands, or "" for a symbol."""
+    def is_known_as(self, other: int, /) -> bool:
+        """Whether they are equal at all sizes. It leaves no guard."""
+    def __min__(self, other: int, /) -> int: ...
+    def __max__(self, other: int, /) -> int: ...
+
+@final
+class Symbols:
+    def __init__(self) -> None: ...
+    def new(self, name: str, hint: int, lowest: int, highest: int) -> Size: ...
+    def evaluate(
+        self, values: Sequence[int], shapes: Sequence[Sequence[int]]
+    ) -> list[list[int]] | None:
+        """`shapes` at these values of the symbols, or None if they fail a guard."""
+
+@final
 class GraphBuilder:
     """Mistakes are reported by `build`, or by compilation where they depend on shapes."""
 
     def __init__(self) -> None: ...
-    def input(self, name: str, dtype: str, shape: Sequence[int]) -> Ref: ...
+    def input(self, name: str, dtype: str, shape: Sequence[int | str]) -> Ref:
+        """A string names an open size."""
     def constant(self, value: _TensorLike) -> Ref:
         """Host memory, shared until the model is compiled. The same goes for `variable`."""
     def variable(self, name: str, initial: _TensorLike) -> Ref: ...
@@ -189,7 +222,7 @@ class _CompileOptions(TypedDict, total=False):
     granularity: Literal["segment", "kernel"]
     fusion: bool
     bfloat16: bool
-    dims: Mapping[str, int]
+    dims: Mapping[str, int | tuple[int, int]]
     input_shapes: Mapping[str, Sequence[int]]
     constant_inputs: Mapping[str, _TensorLike]
     donated_inputs: Iterable[str]
@@ -248,11 +281,15 @@ class Session:
         *,
         on_device: bool = False,
         stream: int | None = None,
+        input_types: Sequence[tuple[str, Sequence[int]]] | None = None,
+        output_types: Sequence[tuple[str, Sequence[int]]] | None = None,
     ) -> list[Tensor]:
         """`run` on the addresses of dense row-major tensors of the right types, unchecked.
 
-        The caller keeps them alive during the call.
+        The caller keeps them alive during the call. With open sizes, it must give the types.
         """
+    def prepare(self, types: Sequence[tuple[str, Sequence[int]]]) -> None:
+        """Compiles and resizes for inputs of these types, and raises if they do not fit."""
     def add_graph(self, model: Model, **options: Unpack[_CompileOptions]) -> Session:
         """Another graph that shares this one's variables by name, its constants and its arena."""
     def view_variable(self, name: str) -> Tensor:

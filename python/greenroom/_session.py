@@ -108,8 +108,9 @@ def _in_order(tensors: Tensors, names: list[str], kind: str) -> list[Any]:
 class Session:
     """A model, compiled for one device, with its own threads and memory pool. Thread-safe.
 
-    A model with fixed shapes is compiled at once, so `OutOfMemoryError` says before any run that
-    it does not fit. Any other is compiled when a run brings new shapes.
+    A model whose dimensions are fixed or have ranges is compiled at once, so `OutOfMemoryError`
+    says before any run that it does not fit. Any other is compiled by its first run. Either way,
+    other shapes only resize it.
 
     Args:
         model: the path of an ONNX file, its contents, or an `onnx.ModelProto`.
@@ -120,8 +121,8 @@ class Session:
         swap_directory: a folder where a model on the CPU may keep tensors to fit the budget.
         map_weights: maps the weights of a model that is a path instead of reading them. Their
             file must not change while the session lives: shortening it kills the process.
-        dims: fixes dimensions that the model only names.
-        cached_shapes: how many compilations for different shapes are kept.
+        dims: a size, or a range `(lowest, highest)`, for dimensions that the model only names.
+        cached_shapes: how many compilations are kept, where sizes change what is computed.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
         bfloat16: rounds both sides of matmuls with float32 weights to bfloat16.
         cuda_graphs: replays launches as CUDA graphs. While the second run captures them, no thread
@@ -140,7 +141,7 @@ class Session:
         memory_budget: int | str | None = None,
         swap_directory: str | os.PathLike[str] | None = None,
         map_weights: bool = False,
-        dims: Mapping[str, int] | None = None,
+        dims: Mapping[str, int | tuple[int, int]] | None = None,
         cached_shapes: int = 16,
         granularity: Literal["segment", "kernel"] = "segment",
         fusion: bool = True,

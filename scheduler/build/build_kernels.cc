@@ -32,8 +32,12 @@ Result<TaskGraph> KernelBuilder::Build() {
   }
   for (const Graph::Output& output : graph_.outputs) {
     GR_ASSIGN(const BufferId buffer, OutputBuffer(output.value));
-    result_.outputs.push_back({output.name, graph_.type(output.value), buffer});
+    result_.outputs.push_back(
+        {output.name, graph_.type(output.value), buffer, {}, graph_.shape(output.value)});
   }
+  result_.symbols = graph_.symbols;
+  if (graph_.symbols != nullptr)
+    result_.recipes = std::make_shared<KernelRecipes>(std::move(recipes_));
   return std::move(result_);
 }
 
@@ -47,22 +51,25 @@ Status KernelBuilder::AddNode(const Node& node) {
 }
 
 void KernelBuilder::AddInputsAndVariables() {
-  const auto add = [&](ValueId id, Buffer buffer, const Layout& layout,
+  const auto add = [&](ValueId id, BufferId buffer, const SymbolicLayout& layout,
                        std::vector<TaskGraph::Port>& ports) {
     const Value& value = graph_.values[id];
-    Place(id) = {result_.buffers.Add(std::move(buffer)), layout};
-    ports.push_back({value.name, value.type, Place(id).buffer, layout});
+    Place(id) = {buffer, layout};
+    ports.push_back({value.name, value.type, buffer, HintOf(layout), layout.dims});
   };
   for (const ValueId id : graph_.inputs) {
-    add(id, {Buffer::Kind::kInput, graph_.values[id].name, ports_, graph_.type(id).bytes()},
-        Layout::Dense(graph_.type(id).dims), result_.inputs);
+    const BufferId buffer =
+        NewBuffer(graph_.values[id].name, ports_, graph_.symbolic_type(id).bytes());
+    result_.buffers[buffer].kind = Buffer::Kind::kInput;
+    add(id, buffer, SymbolicLayout::Dense(graph_.shape(id)), result_.inputs);
   }
   for (const ValueId id : graph_.values.ids()) {
     const Value& value = graph_.values[id];
     if (value.kind != ValueKind::kVariable || !value.data) continue;
     const Layout layout = Layout::DenseInOrder(value.type.dims, value.data->layout().MemoryOrder());
-    add(id, StoredBuffer(Buffer::Kind::kVariable, value, *value.data, kPrimaryDevice, layout),
-        layout, result_.variables);
+    const BufferId buffer = result_.buffers.Add(
+        StoredBuffer(Buffer::Kind::kVariable, value, *value.data, kPrimaryDevice, layout));
+    add(id, buffer, Symbolic(layout), result_.variables);
   }
 }
 
@@ -75,7 +82,7 @@ const KernelBuilder::Location& KernelBuilder::LocationOf(ValueId value) {
   Location& location = Place(value);
   if (!location.buffer.valid()) {
     const Layout layout = CompactLayout(*graph_.constant(value));
-    location = {constants_.Plain(value, host_, layout), layout};
+    location = {constants_.Plain(value, host_, layout), Symbolic(layout)};
   }
   return location;
 }
@@ -87,24 +94,33 @@ ShortList<TaskId> KernelBuilder::ControlDependencies(const Node& node) {
 }
 
 Status KernelBuilder::AddView(const Node& node) {
-  const Dims dims = graph_.type(node.outputs[0]).dims;
+  const Shape dims = graph_.shape(node.outputs[0]);
   ValueId source = node.inputs[0];
   // An input is uploaded once and whole, however many views of it there are.
   if (graph_.values[source].kind == ValueKind::kInput) {
     GR_ASSIGN(source, OnDevice(source, kPrimaryDevice));
   }
-  if (!ViewLayout(node, LocationOf(source).layout, dims)) {
-    GR_ASSIGN(source, InLayout(source, Layout::Dense(graph_.type(source).dims)));
+  // Such a view is not folded, so its constant belongs where the kernels are.
+  if (const Tensor* const data = graph_.constant(source); data != nullptr && graph_.IsOpen(node)) {
+    const Layout layout = CompactLayout(*data);
+    const BufferId buffer = constants_.Plain(source, kPrimaryDevice, layout);
+    source = NewCopyOf(source);
+    Place(source) = {buffer, Symbolic(layout)};
   }
-  Location view = LocationOf(source);
-  view.layout = ViewLayout(node, view.layout, dims).value_or(Layout());
+  std::optional<SymbolicLayout> layout = ViewLayout(node, LocationOf(source).layout, dims);
+  if (!layout) {
+    GR_ASSIGN(source, InLayout(source, SymbolicLayout::Dense(graph_.shape(source))));
+    layout = ViewLayout(node, LocationOf(source).layout, dims);
+  }
+  Location view{LocationOf(source).buffer, std::move(layout).value_or(SymbolicLayout()),
+                LocationOf(source).ready};
   Append(view.ready, ControlDependencies(node));
   Place(node.outputs[0]) = std::move(view);
   return {};
 }
 
 ValueId KernelBuilder::NewCopyOf(ValueId value) {
-  return graph_.AddComputed(graph_.values[value].name, graph_.type(value));
+  return graph_.AddSymbolic(graph_.values[value].name, graph_.symbolic_type(value));
 }
 
 Result<ValueId> KernelBuilder::Copied(ValueId value, const Dims& order, DeviceId device) {
@@ -114,7 +130,7 @@ Result<ValueId> KernelBuilder::Copied(ValueId value, const Dims& order, DeviceId
   return copy;
 }
 
-Result<ValueId> KernelBuilder::InLayout(ValueId value, const Layout& layout) {
+Result<ValueId> KernelBuilder::InLayout(ValueId value, const SymbolicLayout& layout) {
   if (LocationOf(value).layout.SameStrides(layout)) return value;
   for (const ValueId copy : copies_[value]) {
     if (DeviceOf(copy) == DeviceOf(value) && LocationOf(copy).layout.SameStrides(layout))
@@ -136,8 +152,8 @@ Result<ValueId> KernelBuilder::OnDevice(ValueId value, DeviceId device) {
 }
 
 Result<ValueId> KernelBuilder::Transferred(ValueId value, DeviceId device) {
-  const Layout current = LocationOf(value).layout;
-  const Layout layout = Layout::DenseInOrder(current.dims, current.MemoryOrder());
+  const SymbolicLayout current = LocationOf(value).layout;
+  const auto layout = SymbolicLayout::DenseInOrder(current.dims, current.MemoryOrder());
   GR_ASSIGN(const ValueId source, InLayout(value, layout));
   const ValueId copy = NewCopyOf(value);
   const Value& info = graph_.values[copy];
@@ -147,35 +163,58 @@ Result<ValueId> KernelBuilder::Transferred(ValueId value, DeviceId device) {
             .transfer = Transfer{info.type.bytes(), download ? CopyDirection::kDeviceToHost
                                                              : CopyDirection::kHostToDevice}};
   Read(source, task);
-  Write(copy, NewBuffer(info.name, device, info.type.bytes()), layout, task);
+  Write(copy, NewBuffer(info.name, device, graph_.symbolic_type(copy).bytes()), layout, task);
   AddTask(std::move(task));
   return copy;
 }
 
-Status KernelBuilder::AddKernel(const Node& node, DeviceId device) {
-  // First the inputs reach the device, so that the kernel is offered the layouts they have there.
-  std::vector<ValueId> inputs = node.inputs;
-  KernelRequest request{graph_, node};
+Result<KernelRequest> KernelBuilder::RequestFor(const Node& node, DeviceId device,
+                                                std::vector<ValueId>& inputs) {
+  KernelRequest request{graph_, node, {}, graph_.IsOpen(node)};
+  request.layouts.reserve(inputs.size());
   for (ValueId& input : inputs) {
     Layout& layout = request.layouts.emplace_back();
     if (const Tensor* const constant = graph_.constant(input)) {
       layout = CompactLayout(*constant);
     } else if (input.valid()) {
       GR_ASSIGN(input, OnDevice(input, device));
-      layout = {LocationOf(input).layout.dims, LocationOf(input).layout.strides};
+      // A custom kernel is built once, for the shapes that its op was bound to.
+      if (node.custom != nullptr && graph_.symbols != nullptr) {
+        GR_ASSIGN(input, InLayout(input, SymbolicLayout::Dense(graph_.shape(input))));
+      }
+      const SymbolicLayout& given = LocationOf(input).layout;
+      layout = {given.dims.hint(), given.strides.hint()};
+      request.resizable |= !given.strides.is_fixed();
     }
   }
+  request.resizable &= node.custom == nullptr;
+  return request;
+}
+
+SymbolicLayout KernelBuilder::DenseLike(ValueId value, const Layout& layout) const {
+  return graph_.is_open(value)
+             ? SymbolicLayout::DenseInOrder(graph_.shape(value), layout.MemoryOrder())
+             : Symbolic(layout);
+}
+
+Status KernelBuilder::AddKernel(const Node& node, DeviceId device) {
+  std::vector<ValueId> inputs = node.inputs;
+  GR_ASSIGN(const KernelRequest request, RequestFor(node, device, inputs));
   GR_ASSIGN(BuiltKernel built, node.custom != nullptr
                                    ? BuildCustomKernel(request)
                                    : devices_[device]->device().BuildKernel(request));
   const KernelPlan& plan = built.plan;
+  // Groups and the fills of accumulators have fixed sizes.
+  if (!plan.contiguous.empty()) graph_.Fix(node);
+  for (const size_t i : plan.accumulators) graph_.shape(node.outputs[i]).Fix();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].valid() || graph_.constant(inputs[i]) != nullptr) continue;
     if (i < node.in_place && !(request.layouts[i].SameStrides(plan.inputs[i]) &&
                                request.layouts[i].SameStrides(plan.outputs[i]))) {
       return Unsupported("the kernel cannot update a variable in its memory order");
     }
-    GR_ASSIGN(inputs[i], InLayout(inputs[i], plan.inputs[i]));
+    if (request.layouts[i].SameStrides(plan.inputs[i])) continue;
+    GR_ASSIGN(inputs[i], InLayout(inputs[i], DenseLike(inputs[i], plan.inputs[i])));
   }
   GR_ASSIGN(std::vector<BufferId> groups, JoinInputs(node, plan, device, inputs));
 
@@ -201,36 +240,53 @@ Status KernelBuilder::AddKernel(const Node& node, DeviceId device) {
     }
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    const Value& value = graph_.values[node.outputs[i]];
-    const BufferId buffer = i < node.in_place ? Overwrite(node.inputs[i], task)
-                                              : NewBuffer(value.name, device, value.type.bytes());
-    Write(node.outputs[i], buffer, plan.outputs[i], task);
+    const ValueId output = node.outputs[i];
+    SymbolicLayout layout = DenseLike(output, plan.outputs[i]);
+    const BufferId buffer =
+        i < node.in_place
+            ? Overwrite(node.inputs[i], task)
+            : NewBuffer(graph_.values[output].name, device,
+                        ElementCount(layout.dims) * SizeOf(graph_.type(output).dtype));
+    Write(output, buffer, std::move(layout), task);
   }
   JoinOutputs(plan, task);
-  task.reuses = UsableReuses(node, plan, task);
-  if (!plan.workspace.empty())
-    task.workspace = {NewBuffer(node.name + ".workspace", device, plan.workspace)};
+  task.reuses = UsableReuses(node, inputs, plan, task);
+  if (!plan.workspace.empty() || request.resizable)
+    task.workspace = {NewBuffer(node.name + ".workspace", device, plan.workspace.count())};
+  if (request.resizable) {
+    task.recipe = RecipeFor(node, inputs, request.layouts, std::move(built.plan), task);
+    result_.buffers[task.workspace.buffer].open.workspace = task.recipe;
+  }
   AddTask(std::move(task));
   return {};
 }
 
-BufferId KernelBuilder::NewBuffer(std::string name, DeviceId device, Bytes size) {
-  return result_.buffers.Add({Buffer::Kind::kTransient, std::move(name), device, size});
+BufferId KernelBuilder::NewBuffer(std::string name, DeviceId device, Dim bytes) {
+  return result_.buffers.Add(
+      {.name = std::move(name), .device = device, .size = Bytes(bytes.hint()), .open = {bytes}});
+}
+
+bool KernelBuilder::Fills(ValueId value, BufferId id) const {
+  const Buffer& buffer = result_.buffers[id];
+  return buffer.size == graph_.type(value).bytes() &&
+         (graph_.symbols == nullptr ||
+          KnownEqual(buffer.bytes(), graph_.symbolic_type(value).bytes()));
 }
 
 void KernelBuilder::Read(ValueId value, Task& task) {
   const Location& location = LocationOf(value);
   const auto element = static_cast<std::int64_t>(SizeOf(graph_.type(value).dtype));
-  task.inputs.push_back({location.buffer, location.layout.offset * element});
+  const Dim offset = location.layout.offset * element;
+  task.inputs.push_back({location.buffer, offset.hint(), offset.expr()});
   Append(task.predecessors, location.ready);
   if (result_.buffers[location.buffer].kind == Buffer::Kind::kVariable) {
     readers_[location.buffer].emplace_back(result_.tasks.size());
   }
 }
 
-void KernelBuilder::Write(ValueId value, BufferId buffer, const Layout& layout, Task& task) {
+void KernelBuilder::Write(ValueId value, BufferId buffer, SymbolicLayout layout, Task& task) {
   task.outputs.push_back({buffer});
-  Place(value) = {buffer, layout, {TaskId(result_.tasks.size())}};
+  Place(value) = {buffer, std::move(layout), {TaskId(result_.tasks.size())}};
 }
 
 BufferId KernelBuilder::Overwrite(ValueId variable, Task& task) {
@@ -250,14 +306,14 @@ void KernelBuilder::AddTask(Task task) {
 Result<BufferId> KernelBuilder::OutputBuffer(ValueId value) {
   const TensorType type = graph_.type(value);
   if (type.bytes().empty()) return BufferId();
-  GR_ASSIGN(value, InLayout(value, Layout::Dense(type.dims)));
+  GR_ASSIGN(value, InLayout(value, SymbolicLayout::Dense(graph_.shape(value))));
   if (transfers_ports_) {
     GR_ASSIGN(value, OnDevice(value, kPrimaryDevice));
   }
   GR_ASSIGN(value, transfers_ports_ ? Transferred(value, ports_) : OnDevice(value, ports_));
   const Buffer& buffer = result_.buffers[LocationOf(value).buffer];
   if (buffer.kind != Buffer::Kind::kTransient || buffer.group.valid() ||
-      buffer.size != type.bytes()) {
+      !Fills(value, LocationOf(value).buffer)) {
     GR_ASSIGN(value, Copied(value, AllAxes(type.dims.size()), ports_));
   }
   result_.buffers[LocationOf(value).buffer].kind = Buffer::Kind::kOutput;

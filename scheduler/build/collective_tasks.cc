@@ -30,6 +30,7 @@ bool KernelBuilder::HasOneReader(ValueId value) {
 // A library touches nothing but groups. They are always the step's own scratch memory, which can be
 // left to the library if it does not let go.
 Status KernelBuilder::AddCollective(const Node& node, DeviceId device) {
+  graph_.Fix(node);
   std::vector<ValueId> values = node.inputs;
   std::vector<Layout> layouts;
   layouts.reserve(values.size());
@@ -66,7 +67,8 @@ Status KernelBuilder::AddCollective(const Node& node, DeviceId device) {
   if (!in_place) {
     const TensorType& first = graph_.type(node.outputs[0]);
     const Bytes total = gathers ? Bytes(size.count() * first.dims[0]) : first.bytes();
-    const BufferId whole = task.outputs[0].buffer = NewBuffer(node.name + ".result", device, total);
+    const BufferId whole = task.outputs[0].buffer =
+        NewBuffer(node.name + ".result", device, total.count());
     task.groups.push_back(result_.Group(node.name + ".result", {&whole, 1}, Alignment(device)));
   }
 
@@ -85,7 +87,8 @@ Status KernelBuilder::AddCollective(const Node& node, DeviceId device) {
       std::ranges::copy(layouts[i].strides, layout.strides.begin() + 1);
       layout.offset = static_cast<std::int64_t>(offset.count() / element);
     }
-    Place(node.outputs[i]) = {in_place ? input.buffer : task.outputs[0].buffer, layout, {id}};
+    Place(node.outputs[i]) = {
+        in_place ? input.buffer : task.outputs[0].buffer, Symbolic(layout), {id}};
   }
   task.kernel = std::make_shared<CollectiveKernel>(graph_, node, parts, device != host_);
   AddTask(std::move(task));

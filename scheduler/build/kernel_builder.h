@@ -1,4 +1,4 @@
-// The state of BuildKernels, which its two source files share.
+// The state of BuildKernels, which its source files share.
 #pragma once
 
 #include <deque>
@@ -28,7 +28,7 @@ class KernelBuilder {
   // Where a value's elements are, and which tasks must be over before they are read.
   struct Location {
     BufferId buffer;
-    Layout layout;
+    SymbolicLayout layout;
     ShortList<TaskId> ready;
   };
 
@@ -48,7 +48,7 @@ class KernelBuilder {
   ValueId NewCopyOf(ValueId value);
   Result<ValueId> Copied(ValueId value, const Dims& order, DeviceId device);
   // `value` or a copy of it, on the same device.
-  Result<ValueId> InLayout(ValueId value, const Layout& layout);
+  Result<ValueId> InLayout(ValueId value, const SymbolicLayout& layout);
   // `value` or a copy of it. One of the two devices is the host.
   Result<ValueId> OnDevice(ValueId value, DeviceId device);
   // A new copy, on the other of the two.
@@ -57,10 +57,16 @@ class KernelBuilder {
   Bytes Alignment(DeviceId device) const { return devices_[device]->device().info().alignment; }
 
   Status AddKernel(const Node& node, DeviceId device);
-  BufferId NewBuffer(std::string name, DeviceId device, Bytes size);
+  // Brings the inputs to the device, and asks for the kernel with the layouts that they have there.
+  Result<KernelRequest> RequestFor(const Node& node, DeviceId device, std::vector<ValueId>& inputs);
+  // `layout`, which a kernel asks for at the hints, at any sizes.
+  SymbolicLayout DenseLike(ValueId value, const Layout& layout) const;
+  BufferId NewBuffer(std::string name, DeviceId device, Dim bytes);
+  // Whether the buffer is known to be exactly as large as the value.
+  bool Fills(ValueId value, BufferId buffer) const;
   // These three prepare `task`, which must be the next one to be added.
   void Read(ValueId value, Task& task);
-  void Write(ValueId value, BufferId buffer, const Layout& layout, Task& task);
+  void Write(ValueId value, BufferId buffer, SymbolicLayout layout, Task& task);
   BufferId Overwrite(ValueId variable, Task& task);
   void AddTask(Task task);
 
@@ -87,8 +93,14 @@ class KernelBuilder {
   void JoinOutputs(const KernelPlan& plan, Task& task);
   // The kernel's reuses in which the output has exactly the input's elements, and nothing else that
   // the kernel reads lies there.
-  ShortList<Reuse, 2> UsableReuses(const Node& node, const KernelPlan& plan,
-                                   const Task& task) const;
+  ShortList<Reuse, 2> UsableReuses(const Node& node, const std::vector<ValueId>& inputs,
+                                   const KernelPlan& plan, const Task& task);
+
+  // In kernel_recipes.cc.
+
+  // `inputs` are those that the task reads, and `offered` has the layouts of the packed ones.
+  RecipeId RecipeFor(const Node& node, const std::vector<ValueId>& inputs,
+                     const std::vector<Layout>& offered, KernelPlan plan, const Task& task);
 
   // In collective_tasks.cc.
 
@@ -108,6 +120,9 @@ class KernelBuilder {
   std::unordered_map<ValueId, std::vector<ValueId>> copies_;
   std::unordered_map<BufferId, ShortList<TaskId>>
       readers_;  // Of a variable, since its last update.
+
+  KernelRecipes recipes_;
+  std::unordered_map<std::string, RecipeId> recipe_ids_;
 
   // These are filled for the first collective.
   IdVector<ValueId, std::uint32_t> uses_;

@@ -12,8 +12,8 @@ bool KernelBuilder::CanJoin(ValueId value, DeviceId device, const Layout& layout
   const Buffer& buffer = result_.buffers[location.buffer];
   return buffer.kind == Buffer::Kind::kTransient && buffer.device == device &&
          !buffer.group.valid() && buffer.height < kDeepestNesting &&
-         buffer.size == graph_.type(value).bytes() && location.layout.offset == 0 &&
-         location.layout.SameStrides(layout);
+         Fills(value, location.buffer) && KnownEqual(location.layout.offset, 0) &&
+         location.layout.SameStrides(Symbolic(layout));
 }
 
 Result<BufferId> KernelBuilder::Join(const std::string& name, std::vector<ValueId>& values,
@@ -35,6 +35,7 @@ Result<BufferId> KernelBuilder::Join(const std::string& name, std::vector<ValueI
 }
 
 std::optional<Dims> KernelBuilder::OrderWithoutCopy(const Node& node, DeviceId device) {
+  if (graph_.IsOpen(node)) return std::nullopt;
   const TensorType& output = graph_.type(node.outputs[0]);
   const ValueId largest = std::ranges::max(node.inputs, {}, [&](ValueId input) {
     return graph_.constant(input) == nullptr ? graph_.type(input).bytes() : Bytes();
@@ -65,7 +66,7 @@ Status KernelBuilder::AddConcat(const Node& node, DeviceId device, const Dims& o
   const ValueId output = node.outputs[0];
   GR_ASSIGN(const BufferId group,
             Join(std::string(graph_.values[output].name), parts, layouts, device, {}));
-  Location whole{group, Layout::DenseInOrder(graph_.type(output).dims, order),
+  Location whole{group, SymbolicLayout::DenseInOrder(graph_.shape(output), order),
                  ControlDependencies(node)};
   for (const ValueId part : parts) Append(whole.ready, LocationOf(part).ready);
   Place(output) = std::move(whole);
@@ -101,14 +102,17 @@ void KernelBuilder::JoinOutputs(const KernelPlan& plan, Task& task) {
   }
 }
 
-ShortList<Reuse, 2> KernelBuilder::UsableReuses(const Node& node, const KernelPlan& plan,
-                                                const Task& task) const {
+ShortList<Reuse, 2> KernelBuilder::UsableReuses(const Node& node,
+                                                const std::vector<ValueId>& inputs,
+                                                const KernelPlan& plan, const Task& task) {
   const auto exact = [&](const Reuse& reuse) {
     const Operand& in = task.inputs[reuse.input];
-    const TensorType& out = graph_.type(node.outputs[reuse.output]);
-    return in.buffer.valid() && in.offset == 0 && result_.buffers[in.buffer].size == out.bytes() &&
-           SizeOf(graph_.type(node.inputs[reuse.input]).dtype) == SizeOf(out.dtype) &&
-           plan.inputs[reuse.input].SameStrides(plan.outputs[reuse.output]);
+    const ValueId out = node.outputs[reuse.output];
+    const ValueId input = inputs[reuse.input];
+    return in.buffer.valid() && graph_.constant(input) == nullptr &&
+           KnownEqual(in.symbolic_offset(), 0) && Fills(out, in.buffer) &&
+           SizeOf(graph_.type(input).dtype) == SizeOf(graph_.type(out).dtype) &&
+           LocationOf(input).layout.SameStrides(LocationOf(out).layout);
   };
   ShortList<Reuse, 2> usable;
   for (const Reuse& reuse : plan.reuses) {

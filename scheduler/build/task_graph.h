@@ -18,7 +18,6 @@ namespace greenroom {
 
 using BufferId = Id<struct BufferTag>;
 using TaskId = Id<struct TaskTag>;
-using Devices = IdVector<DeviceId, std::shared_ptr<DeviceLease>>;
 
 inline constexpr DeviceId kPrimaryDevice(0);
 
@@ -42,12 +41,14 @@ struct Buffer {
   bool donated = false;           // An input that may be overwritten.
   bool streamed = false;          // A constant or a variable that lives in the swap store.
   Origin origin = Origin::kComputed;
+  OpenSize open;  // If it is open, `size` is its value at the sizes that are being planned for.
 
   // A group is made of parts that lie at fixed offsets in it. Touching it touches them all.
   BufferId group;
   Bytes offset;
   int height = 0;  // 0 unless it is a group; then one more than its highest part's.
 
+  Dim bytes() const { return open.is_open() ? open.bytes : Dim(size.count()); }
   // Whether it has memory of its own within a step, and so is free to move.
   bool plain() const { return kind == Kind::kTransient && !group.valid() && height == 0; }
 };
@@ -55,6 +56,9 @@ struct Buffer {
 struct Operand {
   BufferId buffer;          // Invalid for what is left out.
   std::int64_t offset = 0;  // In bytes.
+  const SizeExpr* open_offset = nullptr;
+
+  Dim symbolic_offset() const { return open_offset != nullptr ? Dim(open_offset) : Dim(offset); }
 };
 
 // One launch.
@@ -62,9 +66,10 @@ struct Task {
   LaunchInfo info;
   DeviceId device;
   std::shared_ptr<const Kernel> kernel;  // Null for a transfer.
+  RecipeId recipe;                       // Valid if the kernel depends on open sizes.
   std::optional<Transfer> transfer;
   ShortList<Operand, 2> inputs;
-  ShortList<Operand> outputs;
+  ShortList<Operand, 1> outputs;
   Operand workspace;
   ShortList<TaskId> predecessors;  // By data, control and the reads before an update; ascending.
   double nanoseconds = 0;
@@ -104,6 +109,7 @@ struct TaskGraph {
     TensorType type;
     BufferId buffer;
     Layout layout;  // A variable's.
+    Shape dims;
   };
 
   IdVector<BufferId, Buffer> buffers;
@@ -111,7 +117,13 @@ struct TaskGraph {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Port> variables;
+  // Both are null if all sizes are fixed.
+  std::shared_ptr<const Symbols> symbols;
+  std::shared_ptr<const KernelRecipes> recipes;
 
+  // Gives everything that is open its value at the first of `sizes`. A kernel's workspace need not
+  // grow with them, so it gets the most that it takes at any.
+  Status Resize(std::span<const SizeValues> all_sizes, const Devices& devices);
   // The outermost group that `buffer` is in, or itself, and where it starts there.
   Operand Outermost(BufferId buffer) const;
   // Lays `parts`, which are transient and in no group, end to end at multiples of `alignment`, with

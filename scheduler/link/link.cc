@@ -6,6 +6,7 @@
 #include "base/scratch/weight_pages.h"
 #include "program/variable_store.h"
 #include "scheduler/build/stored_buffers.h"
+#include "scheduler/link/plan_resizing.h"
 
 namespace greenroom {
 namespace {
@@ -99,7 +100,10 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accele
   auto program = std::make_unique<Program>();
   program->devices = devices;
   program->slots = plan.slots;
-  program->step_footprint = plan.devices[kPrimaryDevice].step_footprint;
+  program->planned.step_footprint = plan.devices[kPrimaryDevice].step_footprint;
+  for (const auto& device : devices) program->alignments.Add(device->device().info().alignment);
+  if (graph.symbols != nullptr)
+    program->resizing = std::make_shared<ResizePlan>(PlanResizing(graph, schedule, plan));
   program->accelerated = accelerated;
   if (accelerated) {
     program->inputs_only_uploaded =
@@ -132,6 +136,12 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accele
   program->variables = ports(graph.variables);
   program->streams = std::move(schedule.streams);
   program->segments = std::move(schedule.segments);
+  Sizes& planned = program->planned;
+  for (const Slot& slot : program->slots) planned.slots.Add(slot.size);
+  for (const Segment& segment : program->segments)
+    planned.transfers.Add(segment.transfer ? segment.transfer->size : Bytes());
+  for (const TaskGraph::Port& port : graph.inputs) planned.inputs.push_back(port.type);
+  for (const TaskGraph::Port& port : graph.outputs) planned.outputs.push_back(port.type);
 
   for (Segment& segment : program->segments) {
     const auto updates = [&](size_t launch) {
@@ -149,17 +159,17 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accele
   IdVector<TaskId, size_t> launch_of(graph.tasks.size());
   for (const TaskId id : schedule.launches) {
     Task& task = graph.tasks[id];
-    launch_of[id] = program->launches.size();
-    program->launches.push_back({task.kernel.get(),
-                                 static_cast<std::uint32_t>(program->addresses.size()),
-                                 static_cast<std::uint32_t>(task.inputs.size()),
-                                 static_cast<std::uint32_t>(task.outputs.size())});
+    launch_of[id] = planned.launches.size();
+    planned.launches.push_back({task.kernel.get(),
+                                static_cast<std::uint32_t>(planned.addresses.size()),
+                                static_cast<std::uint32_t>(task.inputs.size()),
+                                static_cast<std::uint32_t>(task.outputs.size())});
     task.ForEachOperand(
-        [&](const Operand& operand) { program->addresses.push_back(address_of(operand)); });
+        [&](const Operand& operand) { planned.addresses.push_back(address_of(operand)); });
     for (const TaskId before : task.predecessors)
       task.info.predecessors.push_back(launch_of[before]);
     program->launch_infos.push_back(std::move(task.info));
-    if (task.kernel != nullptr) program->kernels.push_back(std::move(task.kernel));
+    if (task.kernel != nullptr) planned.kernels.push_back(std::move(task.kernel));
   }
   return program;
 }

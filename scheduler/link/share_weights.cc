@@ -62,12 +62,12 @@ Status AdoptEqual(WeightStore& weights, const Devices& devices, Buffer& buffer) 
   return {};
 }
 
-// A budget counts only the pool's memory, and an accelerator's is apart from the host's.
+// An accelerator's memory is apart from the host's.
 bool AdoptMapping(const Devices& devices, Buffer& buffer) {
   const DeviceLease& host = *devices.front();
   if (buffer.kind != Buffer::Kind::kConstant || devices.size() > 1) return false;
   std::shared_ptr<std::byte> mapped = MappedContents(buffer, host.device().info().alignment);
-  if (mapped == nullptr || host.allocator()->stats().limit != Bytes::Unlimited()) return false;
+  if (mapped == nullptr) return false;
   KeepInSmallPages(mapped);
   buffer.resident = std::move(mapped);
   buffer.fill = nullptr;
@@ -90,10 +90,11 @@ Status AdoptVariableLayouts(WeightStore& weights, Graph& graph) {
   return {};
 }
 
-Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices, TaskGraph& graph) {
+Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices,
+                                 const MemoryPolicy& policy, TaskGraph& graph) {
   Bytes shared;
   for (Buffer& buffer : graph.buffers) {
-    if (AdoptMapping(devices, buffer)) continue;
+    if (policy.reads_weights_in_place() && AdoptMapping(devices, buffer)) continue;
     if (buffer.kind == Buffer::Kind::kVariable) {
       const auto known = weights.variables.Find(buffer.name);
       if (known && known->memory == nullptr)
@@ -131,7 +132,7 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Weig
   // Inside the lease, so that a release of the device either finds them or refuses the graph.
   GR_TRY(devices.front()->Enter());
   const Status added = CatchExceptions([&] {
-    for (const auto& [name, type, buffer, layout] : graph.variables) {
+    for (const auto& [name, type, buffer, layout, dims] : graph.variables) {
       const Buffer& stored = graph.buffers[buffer];
       weights.variables.Add(
           name, {type, layout, stored.resident, devices[stored.device], stored.streamed});

@@ -5,6 +5,7 @@
 #include "graph/ir/graph.h"
 #include "program/weight_store.h"
 #include "scheduler/build/task_graph.h"
+#include "scheduler/memory/memory_policy.h"
 
 namespace greenroom {
 
@@ -13,7 +14,8 @@ Status AdoptVariableLayouts(WeightStore& weights, Graph& graph);
 
 // Points the variables that the store has, and the constants that it has with the very same bytes,
 // at its memory, and returns their size. Where it may, it points a mapped constant at its mapping.
-Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices, TaskGraph& graph);
+Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices,
+                                 const MemoryPolicy& policy, TaskGraph& graph);
 
 // Offers those of a graph that was linked to the graphs that follow.
 Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, WeightStore& weights);

@@ -16,7 +16,8 @@ class PlanApplier {
   PlanApplier(const TaskGraph& graph, const std::optional<SwapStore>& store)
       : graph_(graph),
         store_(store),
-        result_{graph.buffers, {}, graph.inputs, graph.outputs, graph.variables},
+        result_{graph.buffers, {},           graph.inputs, graph.outputs, graph.variables,
+                graph.symbols, graph.recipes},
         first_run_(graph.tasks.size()),
         current_(graph.buffers.size()),
         copy_(graph.buffers.size()),
@@ -55,8 +56,11 @@ class PlanApplier {
 
   BufferId Another(BufferId id, DeviceId device, Buffer::Origin origin) {
     const Buffer& buffer = graph_.buffers[id];
-    return result_.buffers.Add(
-        {.name = buffer.name, .device = device, .size = buffer.size, .origin = origin});
+    return result_.buffers.Add({.name = buffer.name,
+                                .device = device,
+                                .size = buffer.size,
+                                .origin = origin,
+                                .open = buffer.open});
   }
 
   void Read(Operand& operand, Task& task) {

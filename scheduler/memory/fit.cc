@@ -83,6 +83,8 @@ class Fitter {
       if (refusal.ok() && !must_swap) return plain;
       if (plain.schedule.streams.size() == 1) break;
     }
+    if (!resources_.policy.recomputes_and_swaps())
+      return OutOfMemory("it fits only by recomputing or swapping");
     const DeviceMemory& memory = plain.plan.devices[kPrimaryDevice];
     GR_ASSIGN(limit_, MemoryLimitOn(*devices_.front(), memory.footprint(), resources_.other_step));
     if (!must_swap && (limit_.Fits(memory) || memory.footprint() >= kHopeless)) return refusal;

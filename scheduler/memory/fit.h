@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "scheduler/compile_options.h"
 #include "scheduler/memory/evict_tasks.h"
+#include "scheduler/memory/memory_policy.h"
 #include "scheduler/memory/plan_memory.h"
 
 namespace greenroom {
@@ -23,6 +24,7 @@ struct FitResources {
   // Called only if it is needed. It may add a type of memory to the devices.
   std::function<std::optional<SwapStore>()> open_store;
   Bytes other_step;  // As in MemoryLimit.
+  MemoryPolicy policy;
 };
 
 // Assigns streams and plans memory within the budgets. It gives up what costs least first: parallel

@@ -46,7 +46,7 @@ class MemoryPlanner {
       }
     }
     for (const BufferId id : graph_.buffers.ids()) {
-      const auto& [owner, offset] = plan_.sharing.homes[id];
+      const auto& [owner, offset, open_offset] = plan_.sharing.homes[id];
       plan_.addresses[id] = {plan_.addresses[owner].slot, plan_.addresses[owner].offset + offset};
     }
     for (Segment& segment : schedule_.segments) AssignRequests(segment);
@@ -103,7 +103,8 @@ class MemoryPlanner {
                                             .device = buffer.device,
                                             .size = size,
                                             .base = buffer.resident.get(),
-                                            .donated = buffer.donated})};
+                                            .donated = buffer.donated,
+                                            .whole_pages = whole_pages})};
   }
 
   // All of one kind that are new to the device lie end to end in one block.
@@ -131,13 +132,15 @@ class MemoryPlanner {
 
   void PlaceInArena(DeviceId device, const std::vector<BufferId>& owners,
                     const SearchLimits& limits) {
+    std::vector<Stacked> stacked;
     const Placement placement = PlanArena(graph_, schedule_, order_, plan_.sharing, owners,
-                                          Alignment(device), Gap(device), limits);
+                                          Alignment(device), Gap(device), limits, stacked);
     const SlotId slot = plan_.slots.Add({.kind = Slot::Kind::kScratch,
                                          .name = "arena",
                                          .device = device,
                                          .size = placement.arena,
                                          .arena = true});
+    plan_.stacks[slot] = std::move(stacked);
     for (size_t i = 0; i < owners.size(); ++i)
       plan_.addresses[owners[i]] = {slot, static_cast<std::int64_t>(placement.offsets[i].count())};
     DeviceMemory& memory = plan_.devices[device];

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "memory/plan/planner.h"
 #include "scheduler/build/task_graph.h"
 #include "scheduler/compile_options.h"
+#include "scheduler/memory/arena.h"
 #include "scheduler/memory/share_buffers.h"
 #include "scheduler/order/segments.h"
 
@@ -32,6 +34,7 @@ struct MemoryPlan {
   IdVector<BufferId, Address> addresses;
   IdVector<DeviceId, DeviceMemory> devices;
   Sharing sharing;
+  std::map<SlotId, std::vector<Stacked>> stacks;  // Of the arenas, if sizes are open.
 };
 
 // Gives every buffer an address, and tells each of the schedule's segments what to request and

@@ -65,8 +65,12 @@ IdVector<NodeId, bool> FallibleNodes(const Graph& graph) {
       if (node.op != kernel_op::kSlice) origin[node.outputs[0]] = origin[node.inputs[0]];
     } else if (const std::optional<IndexCheck> check = IndexCheckOf(graph, node)) {
       const auto& [indices, sizes] = *check;
-      fallible[id] =
-          graph.constant(indices) == nullptr && checked.emplace(origin[indices], sizes).second;
+      // The hints of open sizes do not tell whether two checks are the same.
+      const bool is_open =
+          graph.is_open(node.op == kernel_op::kEmbeddingGrad ? node.outputs[0] : node.inputs[0]) &&
+          node.op != kernel_op::kGatherColumns && sizes[0] >= 0;
+      fallible[id] = is_open || (graph.constant(indices) == nullptr &&
+                                 checked.emplace(origin[indices], sizes).second);
     } else {
       fallible[id] = DividesByVariable(graph, node);
     }
@@ -87,8 +91,7 @@ void CheckBeforeScatters(Graph& graph) {
     Node& scatter = graph.nodes[id];
     if (needs_check(id)) {
       const bool by_rows = scatter.op == kernel_op::kScatterNd;
-      const ValueId read =
-          graph.AddComputed(scatter.name, TensorType(graph.type(scatter.inputs[2])));
+      const ValueId read = graph.AddSymbolic(scatter.name, graph.symbolic_type(scatter.inputs[2]));
       nodes.Add({.name = scatter.name,
                  .op = std::string(by_rows ? kernel_op::kGatherNd : kernel_op::kGatherElements),
                  .inputs = {scatter.inputs[0], scatter.inputs[1]},

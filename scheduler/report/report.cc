@@ -105,12 +105,12 @@ std::string DescribeAsDot(const Program& program) {
                     DotLabel({name, type.ToString()}));
     }
   }
-  for (size_t index = 0; index < program.launches.size(); ++index) {
+  for (size_t index = 0; index < program.planned.launches.size(); ++index) {
     for (const size_t before : program.launch_infos[index].predecessors)
       dot += Format("  k{} -> k{};\n", before, index);
-    const Launch& launch = program.launches[index];
+    const Launch& launch = program.planned.launches[index];
     for (size_t i = 0; i < launch.inputs + launch.outputs; ++i) {
-      const SlotId slot = program.AddressesOf(index)[i].slot;
+      const SlotId slot = program.planned.AddressesOf(index)[i].slot;
       if (!is_port[slot]) continue;
       if (i >= launch.inputs) dot += Format("  k{} -> p{};\n", index, slot.index());
       if (program.slots[slot].kind == Slot::Kind::kInput)

@@ -269,8 +269,9 @@ typedef struct GrCompileOptions {
   const char* const* donated_inputs;
   size_t donated_input_count;
   uint64_t no_fusion;
-  /* Lets runs bring the shapes that the bindings leave open, which the ports then list as -1. It
-   * keeps the programs of the last `cached_shapes`, by default 16. */
+  /* Lets runs bring the shapes that the bindings leave open, which the ports then list as -1. Other
+   * shapes only resize it. Where one needs another compilation, it keeps the last `cached_shapes`,
+   * by default 16. */
   uint64_t dynamic_shapes;
   size_t cached_shapes;
   GrCommunicator* communicator; /* The ranks that the graph's collectives reach. */
@@ -286,6 +287,9 @@ typedef struct GrCompileOptions {
   /* Lets every model take and give device memory, even where the host computes with its inputs or
    * outputs. Since revision 3. */
   uint32_t device_interop;
+  /* Named dimensions that stay open, each with GR_INTS of its lowest and its highest size. If all
+   * open ones have a range, the budget is checked for the largest shapes. Since revision 3. */
+  const GrAttribute* dim_ranges;
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
@@ -355,6 +359,7 @@ typedef struct GrSessionStats {
   uint64_t transient_bytes; /* The peak without weights and variables. */
   uint64_t planned_bytes;   /* The peak that compilation predicts for one run at a time. */
   double planned_slowdown;  /* Above 1 if it recomputes or swaps to fit the budget. */
+  uint64_t compilations;    /* How often a stage was compiled. Since revision 3. */
 } GrSessionStats;
 
 GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats);

@@ -36,23 +36,6 @@ Result<bool> BorrowAll(const GrSession& session, const DLTensor* items, size_t c
 }
 
 // The engine takes bare addresses for these, so their types are checked here.
-Result<std::vector<void*>> DeviceAddresses(const std::vector<Tensor>& buffers,
-                                           const std::vector<TensorInfo>& ports, bool dynamic) {
-  std::vector<void*> addresses;
-  for (const Tensor& buffer : buffers) {
-    if (addresses.size() < ports.size()) {
-      const std::string& name = ports[addresses.size()].name;
-      const TensorType type = dynamic ? buffer.type() : ports[addresses.size()].type;
-      if (buffer.type() != type || !buffer.IsDense() || (!buffer.data() && buffer.size() > 0)) {
-        return InvalidArgument("the buffer for output {} must be a dense {}", Quoted(name),
-                               type.ToString());
-      }
-    }
-    addresses.push_back(buffer.data());
-  }
-  return addresses;
-}
-
 Result<Request> ReadRequest(const GrSession* session, const DLTensor* inputs, size_t input_count,
                             const GrRunOptions* from) {
   GR_NOT_NULL(session);
@@ -80,9 +63,7 @@ Result<Request> ReadRequest(const GrSession* session, const DLTensor* inputs, si
   const std::vector<TensorInfo>& ports = session->ports[GR_OUTPUTS].infos;
   if (options.outputs.empty()) request.output_count = ports.size();
   if (outputs_on_device) {
-    const bool dynamic = session->session.is_dynamic();
-    GR_ASSIGN(options.interop.outputs, DeviceAddresses(options.outputs, ports, dynamic));
-    if (!dynamic) options.outputs.clear();  // A dynamic session checks their types itself.
+    for (const Tensor& buffer : options.outputs) options.interop.outputs.push_back(buffer.data());
   }
   return request;
 }

@@ -41,6 +41,13 @@ Result<CompileOptions> ReadOptions(const GrCompileOptions* from) {
       return InvalidArgument("the binding {} is not a size, a shape or a tensor", Quoted(name));
     }
   }
+  GR_ASSIGN(const Attributes ranges, ReadAttributes(given.dim_ranges));
+  for (const auto& [name, range] : ranges) {
+    const auto* const ends = std::get_if<Dims>(&range);
+    if (ends == nullptr || ends->size() != 2)
+      return InvalidArgument("the range of {} is not two integers", Quoted(name));
+    options.dim_ranges[name] = {ends->front(), ends->back()};
+  }
   GR_ASSIGN(const std::vector<std::string> donated,
             Strings(given.donated_inputs, given.donated_input_count, "donated_inputs"));
   options.donated_inputs.insert(donated.begin(), donated.end());
@@ -122,10 +129,10 @@ GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats) {
     GR_NOT_NULL(stats);
     GR_TRY(session->witness.Check());
     const SessionStats known = session->session.stats();
-    return WriteStruct(
-        {0, known.compile_ms, known.kernels, known.actors, known.peak_bytes.count(),
-         known.transient_bytes.count(), known.planned_bytes.count(), known.planned_slowdown},
-        stats, "GrSessionStats");
+    return WriteStruct({0, known.compile_ms, known.kernels, known.actors, known.peak_bytes.count(),
+                        known.transient_bytes.count(), known.planned_bytes.count(),
+                        known.planned_slowdown, known.compilations},
+                       stats, "GrSessionStats");
   });
 }
 

@@ -131,16 +131,16 @@ Status OpLauncher::Stage(OpJob& job, const OpValue& input, SlotId slot) {
 Status OpLauncher::LaunchSegment(const Program& program, const Segment& segment, Stream& stream) {
   if (segment.begin == segment.end) return {};
   if (segment.transfer) {
-    const std::span<const Address> ends = program.AddressesOf(segment.begin);
+    const std::span<const Address> ends = program.planned.AddressesOf(segment.begin);
     return stream.Copy(Resolve(ends[1]), Resolve(ends[0]), segment.transfer->size,
                        segment.transfer->direction);
   }
   return stream.Launch(program.launch_infos[segment.begin].name, [&]() -> Status {
     for (size_t index = segment.begin; index < segment.end; ++index) {
       pointers_.clear();
-      for (const Address& address : program.AddressesOf(index))
+      for (const Address& address : program.planned.AddressesOf(index))
         pointers_.push_back(Resolve(address));
-      const greenroom::Launch& launch = program.launches[index];
+      const greenroom::Launch& launch = program.planned.launches[index];
       const std::span<void* const> all = pointers_;
       GR_TRY(launch.kernel->Launch({stream, all.first(launch.inputs),
                                     all.subspan(launch.inputs, launch.outputs), all.back()}));

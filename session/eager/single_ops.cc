@@ -193,7 +193,7 @@ Result<std::shared_ptr<const BuiltOp>> SingleOps::Compile(const Call& call,
   if (!program.ok() && std::ranges::any_of(devices, WasReleased))
     return Compile(call, device, values);
   GR_ASSIGN(op->program, std::move(program));
-  WarnOfFallbacks(logger_, device, scheduler.TakeReport());
+  WarnOfFallbacks(logger_, device, scheduler.TakeReport().host_fallbacks);
 
   for (const Program::Port& output : op->program->outputs) {
     op->results.emplace_back(

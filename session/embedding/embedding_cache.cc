@@ -205,8 +205,7 @@ Result<EmbeddingCache> EmbeddingCache::Create(
     std::vector<CachedTable> tables;
     std::vector<std::string> names;
     for (auto& [name, store] : stores) {
-      // Such a session gives its variables their memory on first use.
-      if (session.is_dynamic()) GR_TRY(session.ViewVariable(name).status());
+      GR_TRY(session.state_->ReachVariables(&name));
       const std::optional<VariableStore::Variable> variable = weights->variables.Find(name);
       if (!variable) return InvalidArgument("there is no variable {}", Quoted(name));
       Result<CachedTable> table = CachedTable::Create(name, *variable, std::move(store));

@@ -57,9 +57,9 @@ Tensor Weights(Operands& operands, const TensorType& type, std::int64_t depth, V
 }
 
 OpCase MatMul(const Tensor& a, const Tensor& b) {
-  Dims dims =
-      BroadcastDims({a.dims().begin(), a.dims().end() - 2}, {b.dims().begin(), b.dims().end() - 2})
-          .value();
+  Dims dims = BroadcastDims(Dims(a.dims().begin(), a.dims().end() - 2),
+                            Dims(b.dims().begin(), b.dims().end() - 2))
+                  .value();
   dims.insert(dims.end(), {a.dims()[a.dims().size() - 2], b.dims().back()});
   return {kernel_op::kMatMul, {a, b, std::nullopt}, {a.dtype(), dims}};
 }

@@ -191,6 +191,40 @@ TEST_CASE("a run follows the host's stream or event, and gives it a completion e
   call(cu.cuDevicePrimaryCtxRelease(0));
 }
 
+TEST_CASE("a convolution and attention with open sizes compile once, and match the CPU") {
+  constexpr std::int64_t kOpen = InputSpec::kUnknown;
+  const auto varied = [](const Dims& dims) {
+    std::vector<float> values(ElementCount(dims));
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * 7 % 11) / 20;
+    return Floats(dims, values);
+  };
+  GraphBuilder g;
+  const auto image = g.Input("x", DType::kFloat32, {kOpen, 3, kOpen, kOpen});
+  const auto features =
+      g.Op("Conv", {image, g.Constant(varied({8, 3, 3, 3}))}, {{"pads", Dims(4, 1)}});
+  const auto pooled =
+      g.Op("AveragePool", {g.Op("Tanh", {features})}, {{"kernel_shape", Dims(2, 2)}});
+  const auto keys = g.Op("Reshape", {pooled, g.Constant(Tensor::From({3}, Dims{0, 8, -1}))});
+  const auto tokens = g.Op("Transpose", {keys}, {{"perm", Dims{0, 2, 1}}});
+  g.Output("y", g.Op("MatMul", {g.Op("Softmax", {g.Op("MatMul", {tokens, keys})}), tokens}));
+  const Model model = Ok(g.Build());
+  EmulatedGpus gpus;
+  const Engine engine = EmulatedEngine(gpus);
+  Session host = Ok(engine.Compile(model, {.dynamic_shapes = true}));
+  for (const bool captures : {false, true}) {
+    Session session = Ok(
+        engine.Compile(model, {.device = "cuda", .dynamic_shapes = true, .cuda_graphs = captures}));
+    for (const Dims& dims : {Dims{2, 3, 5, 4}, {1, 3, 2, 2}, {3, 3, 4, 9}, {2, 3, 5, 4}}) {
+      const Numbers expected = Ok(host.Run({varied(dims)}))[0].ToDoubles();
+      for (int run = 0; run < 3; ++run) {
+        CHECK(std::ranges::equal(Ok(session.Run({varied(dims)}))[0].ToDoubles(), expected,
+                                 [](double a, double b) { return std::abs(a - b) < 1e-4; }));
+      }
+    }
+    CHECK(session.stats().compilations == 1);
+  }
+}
+
 TEST_CASE("inputs on the device may come beside one on the host that decides shapes") {
   EmulatedGpus gpus;
   GraphBuilder g;

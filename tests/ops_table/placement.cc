@@ -39,7 +39,13 @@ Result<std::vector<std::string>> Place(Device& host, const std::filesystem::path
     if (!IsView(node)) places.insert((cuda::HasKernel(graph, node) ? "cuda:" : "host:") + node.op);
   };
   GR_ASSIGN(const Evaluator evaluate, MakeEvaluator(host));
-  Result<Graph> graph = SpecializeFor(model.graph(), inputs, evaluate);
+  const std::vector<InputSpec>& specs = model.inputs();
+  InputBindings bindings;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (specs[i].decides_shapes) bindings.values[specs[i].name] = inputs[i];
+    if (!specs[i].decides_shapes) bindings.shapes[specs[i].name] = inputs[i].dims();
+  }
+  Result<Graph> graph = Specialize(model.graph(), bindings, evaluate);
   if (!graph.ok()) {
     // An op whose sizes depend on data lowers in one piece only if that data is constant.
     graph = Specialize(model.graph(), constants, [&](const Graph& in, const Node& node) {

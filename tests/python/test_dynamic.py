@@ -1,7 +1,6 @@
 """Dynamic shapes, control flow, sequences and optionals, against ONNX Runtime."""
 
 import itertools
-import json
 
 import greenroom
 import numpy as np
@@ -146,10 +145,10 @@ def decoder(layers):
     )
 
 
-def test_a_growing_cache_recompiles_only_attention():
+def test_a_growing_cache_compiles_once():
     layers = 8
     model = decoder(layers)
-    ours, theirs = greenroom.Session(model, record_trace=True, cached_shapes=99), peer(model)
+    ours, theirs = greenroom.Session(model), peer(model)
     rng = np.random.default_rng(1)
     for prompt in (3, 7):
         cache = [np.zeros((0, 256), np.float32)] * layers
@@ -160,9 +159,7 @@ def test_a_growing_cache_recompiles_only_attention():
             assert_same(results, theirs.run(None, dict(zip(names, inputs, strict=True))))
             cache = results[1:]
     assert ours.stats().peak_bytes < 1.25 * layers * 3 * 256 * 256 * 4
-    # A part serves all layers, so the last layer's attention hardly ever runs under its own name.
-    launched = [event["name"] for event in json.loads(ours.trace_json())["traceEvents"]]
-    assert launched.count(f"c{layers - 1}") < 8 < launched.count("c0")
+    assert ours.stats().compilations == 1
 
 
 def test_sequences_and_optionals_go_in_and_out():

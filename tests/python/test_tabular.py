@@ -77,7 +77,8 @@ def test_strings_are_moved_compared_and_made():
 
 def test_no_number_becomes_a_string_by_its_bits_and_no_string_a_number():
     for op, x, attributes in [("Add", [WORDS, WORDS], {}), ("Not", [WORDS], {}),
-                              ("ReduceMax", [WORDS], {}), ("Cast", [WORDS], {"to": 1})]:  # fmt: skip
+                              ("ReduceMax", [WORDS], {}),
+                              ("Cast", [WORDS], {"to": 1})]:  # fmt: skip
         model, feed = model_of(op, x, **attributes)
         with pytest.raises(greenroom.Error):
             greenroom.Session(model).run(feed)

@@ -26,6 +26,15 @@ class Dynamic(RunnerTest):
         self.assertEqual(self.greenroom("inspect", *flags).count("a stage of"), 2)
         self.assertIn("3 steps", self.greenroom("bench", "model.onnx", "--dim=n=9", "--steps=3"))
 
+    def test_a_range_is_checked_at_once_and_bounds_the_inputs(self):
+        self.save(parse("(float[n] x) => (float[n] y) { t = Tanh(x) y = Softmax(t) }"))
+        np.save(self.folder / "x.npy", np.zeros(4, "f4"))
+        run = ["run", "model.onnx", "--input", "x.npy", "--memory-budget=1MiB"]
+        self.assertIn("0.25", self.greenroom(*run, "--dim=n=1:1000"))
+        self.greenroom(*run, "--dim=n=1:3", status=2, says=['"n"', "3"])
+        self.greenroom(*run, "--dim=n=1:1000000", status=3, says=["budget"])
+        self.greenroom(*run, "--dim=n=9:1", status=2, says=["9"])
+
     def test_large_data_that_decides_a_shape_is_computed_with_and_not_folded(self):
         code = "m = ReduceMax<keepdims=0>(x) o = Constant<value_float=1.0>() y = Range(o, m, o)"
         self.save(parse(f"(float[40, 40] x) => (float[?] y) {{ {code} }}"))

@@ -11,6 +11,7 @@ namespace {
 
 // An input of so few channels is a picture, which is not worth a copy to channels last.
 constexpr std::int64_t kMostPlanes = 4;
+constexpr const char* kPlanes = "planes";
 
 // Copies each window to a row. An image is `planes` arrays of pixels, which have `channels` each.
 class Unfolder {
@@ -114,14 +115,16 @@ BuiltKernel BuildPackedConvolution(const KernelRequest& request, const Context& 
   const bool pointwise = std::ranges::all_of(axes, [](const WindowAxis& axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;
   });
-  const bool planar = !pointwise && in[1] <= kMostPlanes && request.layouts[0].IsDense();
+  const bool planar = request.planned != nullptr
+                          ? request.planned->packings[0].format.find(kPlanes) != std::string::npos
+                          : !pointwise && in[1] <= kMostPlanes && request.layouts[0].IsDense();
   KernelPlan plan = ChannelsLastPlan(request, pointwise ? "highway packed" : "highway unfolded");
-  if (planar) plan.inputs[0] = request.layouts[0];
+  if (planar) plan.inputs[0] = Layout::Dense(in);
 
   GemmProblem problem{.rows = out[0] * OutputCount(axes),
                       .depth = in[1] * TapCount(axes),
                       .columns = out[1],
-                      .order = planar ? WeightOrder{PlanesThenTaps, "planes"} : kTapsThenChannels,
+                      .order = planar ? WeightOrder{PlanesThenTaps, kPlanes} : kTapsThenChannels,
                       .row_stride = in[1]};
   if (!pointwise) problem.gather = Unfolder(axes, planar ? in[1] : 1, planar ? 1 : in[1]);
   return BuildPackedGemm(request, context, std::move(problem), std::move(plan));

@@ -18,7 +18,8 @@ bool IsGradient(const Node& node) {
 bool Supports(const Graph& graph, const Node& node) {
   const Dims& dims = graph.type(IsGradient(node) ? node.outputs[0] : node.inputs[0]).dims;
   return TakesWideFloat(graph, node) && dims.size() <= 5 &&
-         ElementCount({dims.begin() + 2, dims.end()}) <= std::numeric_limits<std::int32_t>::max();
+         ElementCount(Dims(dims.begin() + 2, dims.end())) <=
+             std::numeric_limits<std::int32_t>::max();
 }
 
 struct Pool {

@@ -298,9 +298,12 @@ bool SuitsWinograd(const KernelRequest& request) {
   // With fewer channels or tiles, the transforms cost more than they save.
   const Tiling tiling = TilingOf(request);
   const bool transforms_once = node.op == kernel_op::kConv && request.constant(1) != nullptr;
+  const bool has_tiles =
+      tiling.count() >= (transforms_once ? 16 : 48) && std::min(tiling.out[2], tiling.out[3]) >= 4;
+  // Packed weights have to serve every size.
+  const bool planned = transforms_once && request.planned != nullptr;
   return std::min(tiling.in[1], tiling.out[1]) >= 32 &&
-         tiling.count() >= (transforms_once ? 16 : 48) &&
-         std::min(tiling.out[2], tiling.out[3]) >= 4;
+         (planned ? request.planned->implementation.ends_with("winograd") : has_tiles);
 }
 
 Result<BuiltKernel> BuildWinograd(const KernelRequest& request, const Context& context) {

@@ -202,7 +202,7 @@ template <class T>
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
   const Expression& expression = request.node.expression;
   const TensorType& output = request.output();
-  const Dims order = OutputOrder(request);
+  const Dims order = OutputOrderOr(request, OutputOrder(request));
   KernelPlan plan{std::is_same_v<T, float> ? "highway" : "scalar",
                   request.layouts,
                   {Layout::DenseInOrder(output.dims, order)}};

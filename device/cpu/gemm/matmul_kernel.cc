@@ -131,7 +131,9 @@ bool PrefersOnednn(const KernelRequest& request) {
   const Dims shape = OnednnShape(request, request.output().dims);
   // Our tiles would be mostly padding for a large matmul with a vector.
   const bool thin = shape.back() < 8 || shape[shape.size() - 2] < 4;
-  return thin && MultiplyAdds(request) > 1 << 16 && request.output().dtype == DType::kFloat32;
+  // It would generate code for each size.
+  return thin && !request.resizable && MultiplyAdds(request) > 1 << 16 &&
+         request.output().dtype == DType::kFloat32;
 }
 
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {

@@ -37,7 +37,8 @@ Result<BuiltKernel> BuildConcat(const KernelRequest& request, const Context& con
   const auto leader = std::ranges::max_element(request.layouts, {}, [](const Layout& layout) {
     return layout.IsDenseInSomeOrder() ? ElementCount(layout.dims) : 0;
   });
-  const Layout output = Layout::DenseInOrder(request.output().dims, leader->MemoryOrder());
+  const Layout output =
+      Layout::DenseInOrder(request.output().dims, OutputOrderOr(request, leader->MemoryOrder()));
   return CopyInto(request, context, output, ConcatParts(request, output));
 }
 

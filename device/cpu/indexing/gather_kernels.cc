@@ -97,9 +97,9 @@ Result<BuiltKernel> BuildGatherNd(const KernelRequest& request, const Context& c
   const std::int64_t depth = request.input(1).dims.back();
   const auto first = dims.begin() + request.node.Int("batch_dims");
   const Dims sizes(first, first + depth);
-  const std::int64_t length = ElementCount({first + depth, dims.end()});
+  const std::int64_t length = ElementCount(Dims(first + depth, dims.end()));
   const std::int64_t per_batch =
-      ElementCount(request.input(1).dims) / depth / ElementCount({dims.begin(), first});
+      ElementCount(request.input(1).dims) / depth / ElementCount(Dims(dims.begin(), first));
   return CopyRuns(request, context, Layout::Dense(dims), Layout::Dense(request.output().dims),
                   sizes, length, [=](const std::int64_t* indices, std::int64_t piece) {
                     return FlatIndex(piece / per_batch, indices + piece * depth, sizes) * length;

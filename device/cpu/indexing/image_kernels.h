@@ -5,6 +5,8 @@
 
 namespace greenroom::cpu {
 
+KernelDef SizesKernel();
+KernelDef ResizeFilterKernel();
 KernelDef GridSampleKernel();
 KernelDef RoiAlignKernel();
 KernelDef MaxRoiPoolKernel();

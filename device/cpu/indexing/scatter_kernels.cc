@@ -74,7 +74,7 @@ Result<BuiltKernel> BuildScatterNd(const KernelRequest& request, const Context& 
   const Dims& dims = request.output().dims;
   const std::int64_t depth = request.input(1).dims.back();
   const Dims sizes(dims.begin(), dims.begin() + depth);
-  const std::int64_t length = ElementCount({dims.begin() + depth, dims.end()});
+  const std::int64_t length = ElementCount(Dims(dims.begin() + depth, dims.end()));
   return ApplyRuns(request, sizes, length, [=](const std::int64_t* indices, std::int64_t run) {
     return FlatIndex(0, indices + run * depth, sizes) * length;
   });

@@ -219,7 +219,8 @@ void PrimitiveBuilder::AddEpilogue(const Layout& layout, const memory::desc& mem
 }
 
 void PrimitiveBuilder::ReadWeights(Arrange arrange, const memory::desc& packed) {
-  if (HasConstantWeights(request_.graph, request_.node)) {
+  // The format that a primitive wants may change with the sizes.
+  if (HasConstantWeights(request_.graph, request_.node) && !request_.resizable) {
     const std::vector<std::uint8_t> format = memory::desc(packed).get_blob();
     plan_.packings.push_back({kWeightsInput, Bytes(packed.get_size()),
                               request_.node.op + std::string(format.begin(), format.end())});

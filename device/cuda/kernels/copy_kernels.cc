@@ -109,7 +109,8 @@ Result<BuiltKernel> BuildConcat(const KernelRequest& request, const BuildContext
   // The output follows the largest part, so that most elements need no transposing.
   const Layout& largest = *std::ranges::max_element(
       request.layouts, {}, [](const Layout& part) { return ElementCount(part.dims); });
-  const Layout output = Layout::DenseInOrder(request.output().dims, largest.MemoryOrder());
+  const Layout output =
+      Layout::DenseInOrder(request.output().dims, OutputOrderOr(request, largest.MemoryOrder()));
   return BuildCopies(request, context.gpu, output, ConcatParts(request, output));
 }
 

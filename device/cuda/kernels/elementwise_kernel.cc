@@ -25,6 +25,7 @@ bool Supports(const Graph& graph, const Node& node) {
 // That of the first computed input of the output's shape, so that a layout carries through.
 Layout OutputLayout(const KernelRequest& request) {
   const Dims& dims = request.output().dims;
+  if (request.planned != nullptr) return Layout::DenseInOrder(dims, OutputOrderOr(request, {}));
   for (size_t i = 0; i < request.layouts.size(); ++i) {
     const Layout& layout = request.layouts[i];
     if (request.constant(i) != nullptr || layout.dims != dims) continue;

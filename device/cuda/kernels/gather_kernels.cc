@@ -57,8 +57,8 @@ Result<BuiltKernel> BuildGatherNd(const KernelRequest& request, const BuildConte
   const auto indexed = dims.begin() + batch_axes;
   const auto kept = indexed + indices.back();
   const GatherRowsParameters parameters{
-      .groups = OutputGroups(request, ElementCount({kept, dims.end()})),
-      .per_batch = MakeDivisor(ElementCount({indices.begin() + batch_axes, indices.end() - 1})),
+      .groups = OutputGroups(request, ElementCount(Dims(kept, dims.end()))),
+      .per_batch = MakeDivisor(ElementCount(Dims(indices.begin() + batch_axes, indices.end() - 1))),
       .indices = TuplesFor({indexed, kept})};
   GR_ASSIGN(Grid grid, Grid::For(context.gpu, "GatherRows", parameters.groups.count));
   return MakeGather(request, Layout::Dense(dims), Layout::Dense(request.output().dims),

@@ -33,7 +33,7 @@ Result<BuiltKernel> BuildIndices(const KernelRequest& request, const BuildContex
   const MaximaParameters prepared{.window = WindowOf(request).Operands(kLanes),
                                   .channels = MakeDivisor(input[1]),
                                   .places = MakeDivisor(std::max<std::int64_t>(
-                                      ElementCount({input.begin() + 2, input.end()}), 1))};
+                                      ElementCount(Dims(input.begin() + 2, input.end())), 1))};
   return MakePasses(context.gpu, ChannelsLastPlan(request, "cuda pool"),
                     {{"FindMaxima", prepared.window.groups.count}}, prepared,
                     [](MaximaParameters& p, const LaunchArgs& args) {

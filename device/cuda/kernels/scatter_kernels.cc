@@ -110,7 +110,7 @@ Result<BuiltKernel> BuildScatterNd(const KernelRequest& request, const BuildCont
   const Dims& dims = request.output().dims;
   const auto kept = dims.begin() + request.input(1).dims.back();
   return BuildScatter(request, context.gpu, RowKeys({dims.begin(), kept}, -1),
-                      ElementCount({kept, dims.end()}), OpcodeOf(request.node));
+                      ElementCount(Dims(kept, dims.end())), OpcodeOf(request.node));
 }
 
 Result<BuiltKernel> BuildEmbeddingGrad(const KernelRequest& request, const BuildContext& context) {

@@ -37,7 +37,7 @@ std::shared_ptr<const OpDef> DefinitionOf(const onnx::NodeProto& node) {
 
 // The library's body for `node`, whose inputs have `types`, with the attributes' defaults.
 Result<onnx::FunctionProto> LibraryBody(const onnx::OpSchema& schema, const onnx::NodeProto& node,
-                                        const std::vector<TensorType>& types) {
+                                        const std::vector<SymbolicType>& types) {
   onnx::FunctionProto body;
   if (schema.HasContextDependentFunction()) {
     std::vector<onnx::TypeProto> protos(types.size());
@@ -45,7 +45,10 @@ Result<onnx::FunctionProto> LibraryBody(const onnx::OpSchema& schema, const onnx
       auto& tensor = *protos[i].mutable_tensor_type();
       tensor.set_elem_type(static_cast<int>(types[i].dtype));
       auto& shape = *tensor.mutable_shape();
-      for (const std::int64_t dim : types[i].dims) shape.add_dim()->set_dim_value(dim);
+      for (const Dim dim : types[i].dims) {
+        auto& written = *shape.add_dim();
+        if (dim.is_fixed()) written.set_dim_value(dim.hint());
+      }
     }
     const onnx::FunctionBodyBuildContextImpl context(node, protos);
     const Status built = CatchExceptions([&] {
@@ -165,7 +168,7 @@ class OpResolver::Survey {
       return false;
     }
     // The types are not known yet. If a guess builds no body, lowering gives the verdict.
-    const auto body = LibraryBody(*schema, node, std::vector<TensorType>(node.input_size()));
+    const auto body = LibraryBody(*schema, node, std::vector<SymbolicType>(node.input_size()));
     if (!body.ok()) return true;
     Survey inner(resolver_);
     return inner.Visit(body->node(), DefaultOpset(body->opset_import(), opset), depth + 1).ok() &&
@@ -249,7 +252,7 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
   if (schema == nullptr) return Unsupported("unsupported op: {}", Printable(node.op));
 
   auto lower = [self = shared_from_this(), proto, schema](OpContext& op) -> Status {
-    std::vector<TensorType> types;
+    std::vector<SymbolicType> types;
     types.reserve(op.inputs().size());
     for (size_t i = 0; i < op.inputs().size(); ++i) types.push_back(op.type(i));
     const LibraryCall call;

@@ -14,7 +14,7 @@ namespace {
 
 Status ArrayFeatureExtractor(OpContext& op) {
   Emitter& emit = op.emit();
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   const ValueId x = dims.size() == 1 ? emit.Reshape(op.in(0), {1, dims[0]}) : op.in(0);
   return op.Return(
       op.Op("Gather", {x, emit.Reshape(op.in(1), {ElementCount(op.dims(1))})}, {{"axis", -1}}));
@@ -77,7 +77,7 @@ Status FeatureVectorizer(OpContext& op) {
                                {{"axis", op.dims(i).size() > 1 ? 1 : 0}});
     GR_TRY(emit.status());
     parts.push_back(
-        op.Op("Pad", {rows}, {{"pads", Dims{0, 0, 0, widths[i] - emit.dims(rows)[1]}}}));
+        op.Op("Pad", {rows, IntegerList(op, {0, 0, 0, widths[i] - emit.dims(rows)[1]})}));
   }
   return op.Return(op.Op("Concat", parts, {{"axis", 1}}));
 }

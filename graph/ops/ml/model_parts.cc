@@ -55,7 +55,7 @@ ValueId NumbersAs(OpContext& op, const std::vector<double>& numbers, Dims dims, 
 }
 
 Result<ValueId> Samples(OpContext& op, DType dtype) {
-  const Dims dims = op.dims(0);
+  const Shape dims = op.dims(0);
   GR_REQUIRE(dims.size() == 1 || dims.size() == 2, "{} is neither a sample nor a row for each",
              ToString(dims));
   const ValueId x = op.emit().Cast(op.in(0), dtype);

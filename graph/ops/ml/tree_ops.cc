@@ -63,7 +63,7 @@ Result<ValueId> Scores(OpContext& op, const Forest& forest, std::int64_t targets
   Emitter& emit = op.emit();
   GR_ASSIGN(const ValueId x, Samples(op, op.dtype(0) == DType::kFloat32 ? DType::kFloat32 : kWide));
   GR_TRY(emit.status());
-  const Dims dims = emit.dims(x);
+  const Shape dims = emit.dims(x);
   GR_REQUIRE(!forest.roots.empty() && HasNoCycle(forest.splits), "its nodes are not trees");
   for (const TreeSplit& split : forest.splits) {
     GR_REQUIRE(split.feature >= 0 && split.feature < dims[1],

@@ -5,6 +5,7 @@ gives a budget something to recompute and to swap.
 """
 
 import math
+import operator
 import random
 
 import numpy as np
@@ -27,9 +28,7 @@ class Graph:
         self.shapes = {}  # Of the values that later ops may read, in order.
         pick = self.random.choice
         tops = pick([(13, 13), (4, 12, 12), (2, 11, 9, 9), (2, 11, 9, 9)])
-        shape = tuple(pick(SIZES[:top]) for top in tops)
-        for name in ("a", "b")[: self.random.randint(1, 2)]:
-            self.feed[name], self.shapes[name] = self.draw(shape, rarity=2), shape
+        self.draw_inputs(tuple(pick(SIZES[:top]) for top in tops))
         for _ in range(self.random.randint(3, 14)):
             self.grow()
         last = next(reversed(self.shapes))
@@ -38,14 +37,18 @@ class Graph:
         self.outputs = list({last: 0, pick(list(self.shapes)): 0}.keys() - self.feed.keys())
         self.outputs.sort()
 
+    def draw_inputs(self, shape):
+        for name in ("a", "b")[: self.random.randint(1, 2)]:
+            self.feed[name], self.shapes[name] = self.draw(shape, rarity=2), shape
+
+    def input_info(self, name):
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, self.feed[name].shape)
+
     def model(self, outputs):
         graph = helper.make_graph(
             self.nodes,
             "drawn",
-            [
-                helper.make_tensor_value_info(n, TensorProto.FLOAT, x.shape)
-                for n, x in self.feed.items()
-            ],
+            [self.input_info(name) for name in self.feed],
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             [numpy_helper.from_array(array, name) for name, array in self.weights.items()],
         )
@@ -63,6 +66,7 @@ class Graph:
         names = []
         for given in inputs:
             if not isinstance(given, str):
+                given = list(map(operator.index, given)) if isinstance(given, list) else given
                 array = np.asarray(given, np.float32 if isinstance(given, float) else None)
                 given = f"w{len(self.weights)}"
                 self.weights[given] = array
@@ -138,7 +142,7 @@ class Graph:
         groups = pick([1, 1, 1, channels, 2 - channels % 2])
         width = channels if groups > 2 else groups * pick(SIZES[:11])
         taps, stride = pick([1, 3, 3, 3, 5]), pick([1, 1, 2])
-        pad = taps // 2 if taps > min(sizes) else pick([0, taps // 2])
+        pad = taps // 2 if any(taps > size for size in sizes) else pick([0, taps // 2])
         depth = channels // groups
         weights = self.draw((width, depth, taps, taps), (depth * taps * taps) ** -0.5)
         window = {"group": groups, "strides": [stride] * 2, "pads": [pad] * 4}

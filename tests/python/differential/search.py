@@ -21,6 +21,10 @@ def trial_of(kind):
         from graph_trial import check_graph
 
         return check_graph
+    if kind == "open-graphs":
+        from open_trial import check_open_graph
+
+        return check_open_graph
     import torch
     from program_trial import check_program
 
@@ -65,7 +69,7 @@ def search(trial, run, seeds, jobs):
 
 def main():
     parser = argparse.ArgumentParser(prog="tools/differential", description=__doc__)
-    parser.add_argument("kind", choices=("graphs", "programs"))
+    parser.add_argument("kind", choices=("graphs", "open-graphs", "programs"))
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
@@ -73,6 +77,7 @@ def main():
     options = parser.parse_args()
     if options.count < 1 or options.jobs < 1:
         parser.error("the count and the jobs must be positive")
+    os.environ["GREENROOM_CACHE_DIR"] = ""
     trial = trial_of(options.kind)
     run = through_runner(options.runner) if options.runner else in_process
     # The workers inherit what one trial imports, and the collector need not walk it again.

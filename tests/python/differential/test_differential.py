@@ -2,6 +2,7 @@
 
 import pytest
 from graph_trial import check_graph
+from open_trial import check_open_graph
 from program_trial import check_program
 from under_budgets import in_process
 
@@ -10,6 +11,11 @@ from under_budgets import in_process
 @pytest.mark.parametrize("seed", [*range(300), 21134, 27794, 34763])
 def test_a_random_graph(seed, tmp_path):
     assert check_graph(seed, tmp_path, in_process)
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_random_graph_with_open_sizes(seed, tmp_path):
+    assert check_open_graph(seed, tmp_path)
 
 
 def test_random_programs(tmp_path):

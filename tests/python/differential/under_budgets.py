@@ -41,10 +41,10 @@ def through_runner(runner):
     return run
 
 
-def floor_of(run, path, feed, options):
+def named_floor(refused):
     """The budget that a refusal names."""
     try:
-        run(path, feed, 1, memory_budget=1, **options)
+        refused()
     except greenroom.OutOfMemoryError as refusal:
         number, unit = re.search(r"fits is ([\d.]+) (\w+)", str(refusal)).groups()
         return int(np.ceil(float(number) * UNITS[unit]))
@@ -59,7 +59,7 @@ def check_budgets(run, path, feed, random, steps=1, above_floor=1):
     }
     expected, peak = run(path, feed, steps, **options)
     options["swap_directory"] = Path(path).parent if random.random() < 0.75 else None
-    floor = floor_of(run, path, feed, options)
+    floor = named_floor(lambda: run(path, feed, 1, memory_budget=1, **options))
     larger = {random.randint(floor, max(floor, peak)) for _ in range(above_floor)}
     for budget in {floor} | larger:
         where = f"with a budget of {budget} and {options}"
