@@ -1,19 +1,19 @@
-"""An ATen graph as a function, compiled anew for each set of shapes that it meets."""
+"""An ATen graph as a function, which is compiled on its first call and resized on later ones."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
 
+from greenroom._core import Engine
 from greenroom.torch.engines import placed_on, shared_engine
 from greenroom.torch.placement import Placement
-from greenroom.torch.schedule import Schedule
+from greenroom.torch.schedule import Run, Schedule
 
 DEFAULT_CACHE_SIZE = 32
 
@@ -32,7 +32,7 @@ def _signature(value: Any) -> Any:
 
 
 class CompiledGraph:
-    """Keeps the `cache_size` schedules that were used last. Thread-safe.
+    """Shapes that fail a schedule's guards get another, and `cache_size` are kept. Thread-safe.
 
     `report` learns the fallback ops of each new schedule.
     """
@@ -54,28 +54,31 @@ class CompiledGraph:
         inputs = module.graph.find_nodes(op="placeholder")
         self._decisive = [i for i, n in enumerate(inputs) if self._placement.engine_can_read(n)]
         self._lock = threading.Lock()
-        self.schedules: OrderedDict[Any, Schedule] = OrderedDict()
+        self._schedules: list[tuple[Engine, Schedule]] = []  # The last one used comes first.
+        self._latest: tuple[Any, Run] | None = None
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         engine = shared_engine(self._placement.device)
         key = (engine, *[_signature(inputs[i]) for i in self._decisive])
-        with self._lock:
-            schedule = self.schedules.get(key)
-            if schedule is not None:
-                self.schedules.move_to_end(key)
-        if schedule is None:
-            options = {
-                **placed_on(self._placement.device),
-                "cuda_graphs": self._settings.cuda_graphs,
-            }
-            compile_model = functools.partial(engine.compile, **options)
-            schedule = Schedule(
-                self._module, self._placement, inputs, compile_model, self._channels_last
-            )
-            declined = (stage.fallback_ops for stage in schedule.stages.values())
-            self._report(self._placement.fallback_ops().union(*declined))
+        latest = self._latest
+        if latest is None or latest[0] != key:
             with self._lock:
-                self.schedules[key] = schedule
-                while len(self.schedules) > self._settings.cache_size:
-                    self.schedules.popitem(last=False)
-        return schedule(inputs)
+                latest = self._latest = key, self._resized(engine, inputs)
+        return latest[1](inputs)
+
+    def _resized(self, engine: Engine, inputs: list[Any]) -> Run:
+        for place, (owner, schedule) in enumerate(self._schedules):
+            if owner is engine and (run := schedule.resized(inputs)):
+                self._schedules.insert(0, self._schedules.pop(place))
+                return run
+        options = {**placed_on(self._placement.device), "cuda_graphs": self._settings.cuda_graphs}
+        compile_model = functools.partial(engine.compile, **options)
+        schedule = Schedule(
+            self._module, self._placement, inputs, compile_model, self._channels_last
+        )
+        declined = (stage.fallback_ops for stage in schedule.stages.values())
+        self._report(self._placement.fallback_ops().union(*declined))
+        self._schedules = [(engine, schedule), *self._schedules][: self._settings.cache_size]
+        run = schedule.resized(inputs)
+        assert run is not None
+        return run

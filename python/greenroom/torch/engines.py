@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from greenroom._core import Engine, Session
+from greenroom._core import Engine, Session, Tensor
+from greenroom.torch.values import EngineType
 
 _lock = threading.Lock()
 _engines: dict[torch.device, tuple[tuple[int, ...], Engine]] = {}
@@ -26,7 +27,7 @@ def tf32_options(device: torch.device) -> dict[str, bool]:
 
 def placed_on(device: torch.device) -> dict[str, Any]:
     """The compile options for a graph whose inputs and outputs are PyTorch's tensors."""
-    return {"device": str(device), "device_interop": device.type == "cuda"}
+    return {"device": str(device), "device_interop": device.type == "cuda", "dynamic_shapes": True}
 
 
 def shared_engine(device: torch.device) -> Engine:
@@ -39,14 +40,31 @@ def shared_engine(device: torch.device) -> Engine:
         return _engines[device][1]
 
 
+class PortTypes(NamedTuple):
+    """Of one run of a graph with open sizes. The inputs begin with those that carry its symbols."""
+
+    inputs: list[EngineType]
+    outputs: list[EngineType]
+
+
 def run_into(
-    session: Session, inputs: list[torch.Tensor], outputs: list[torch.Tensor], device: torch.device
-) -> None:
-    """Only addresses travel: each tensor must be dense, and have the type of the session's."""
+    session: Session,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor] | None,
+    device: torch.device,
+    types: PortTypes | None = None,
+) -> list[Tensor]:
+    """Only addresses travel: each tensor must be dense, and have the type of the session's.
+
+    With no `outputs`, it returns the results in the engine's memory.
+    """
     on_gpu = device.type == "cuda"
-    session.run_raw(
-        [tensor.data_ptr() for tensor in inputs],
-        [tensor.data_ptr() for tensor in outputs],
+    carriers = [0] * (len(types.inputs) - len(inputs)) if types else []
+    return session.run_raw(
+        carriers + [tensor.data_ptr() for tensor in inputs],
+        None if outputs is None else [tensor.data_ptr() for tensor in outputs],
+        input_types=types.inputs if types else None,
+        output_types=types.outputs if types else None,
         on_device=on_gpu,
         stream=torch.cuda.current_stream(device).cuda_stream if on_gpu else None,
     )

@@ -9,13 +9,15 @@ import hashlib
 import operator
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.fx import Node
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from greenroom.torch.nodes import is_op, is_random, op_name
+from greenroom.torch.sizes import is_open
 from greenroom.torch.specs import Spec, inverse
 from greenroom.torch.values import Emitter, Value, engine_type, is_native
 
@@ -101,6 +103,12 @@ def _seeded(key: Tensor, stream: str, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(int.from_bytes(digest))
 
 
+def _fixed(leaf: Any) -> Any:
+    if isinstance(leaf, Spec):
+        return replace(leaf, shape=tuple(map(int, leaf.shape)))
+    return int(leaf) if is_open(leaf) else leaf
+
+
 def emit_fallback(
     emit: Emitter, node: Node, arguments: Any, specs: list[Spec], results: Any, key: Value | None
 ) -> Any:
@@ -110,6 +118,8 @@ def emit_fallback(
     whose axes are nested as they would be in PyTorch, which some kernels depend on. With a `key`,
     the op must be one that `takes_generator`, and its draws are a function of the key.
     """
+    # The kernel is made for the sizes that there are now.
+    arguments, specs, results = tree_map(_fixed, (arguments, specs, results))
     target = node.target if key is None else node.target.overloadpacket
     name, name_of_node = op_name(node), node.name
     leaves, structure = tree_flatten(arguments)

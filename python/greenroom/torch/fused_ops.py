@@ -1,7 +1,7 @@
 """The engine's fused ops as PyTorch ops, so that they can stand in a traced graph.
 
-Random ones are pure functions of a key and a stream, as in graph/kernel_ops/training_ops.h. That is how a
-backward pass repeats a draw instead of keeping it.
+Random ones are pure functions of a key and a stream, as in graph/kernel_ops/training_ops.h.
+That is how a backward pass repeats a draw instead of keeping it.
 """
 
 from __future__ import annotations

@@ -3,7 +3,7 @@
     with tracing():
         module = <trace, with decomposition_table()>
     rewrite(module)
-    lowered = lower(builder, module, inputs, key)
+    lowered = lower(emit, module, sizes, inputs, key)
 
 `rewrite` wants forward and backward in one graph, where there is a backward.
 """
@@ -11,6 +11,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,11 +40,12 @@ from greenroom.torch.nodes import (
 )
 from greenroom.torch.rewrites import rewrite
 from greenroom.torch.rules import Call, Declined, Rule, rule_for
-from greenroom.torch.specs import Sizes, Spec, UnsupportedGraph, inverse, last_offset
+from greenroom.torch.sizes import Sizes, hint, same
+from greenroom.torch.specs import Spec, UnsupportedGraph, inverse, last_offset
 from greenroom.torch.values import Emitter, Value, is_native
 
 if TYPE_CHECKING:
-    from greenroom._core import GraphBuilder, Ref
+    from greenroom._core import Ref
 
 __all__ = [
     "Lowered",
@@ -55,6 +57,16 @@ __all__ = [
     "tracing",
     "usable_rule",
 ]
+
+
+_TAKE_ANY_NUMBERS = (aten.add, aten.sub, aten.mul, aten.div)
+_REAL_OPS = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "ToFloat": operator.mul,  # It has one operand.
+    "FloatTrueDiv": operator.truediv,
+    "IntTrueDiv": operator.truediv,
+}
 
 
 @dataclass(frozen=True)
@@ -77,8 +89,8 @@ def usable_rule(node: Node) -> Rule | None:
 class Lowering:
     """Turns nodes of one graph into Values, in the graph's order."""
 
-    def __init__(self, builder: GraphBuilder, module: GraphModule, sizes: Sizes) -> None:
-        self.emit = Emitter(builder)
+    def __init__(self, emit: Emitter, module: GraphModule, sizes: Sizes) -> None:
+        self.emit = emit
         self.values: dict[Node, Any] = {}
         self.fallback_ops: set[str] = set()
         self.key: Value | None = None  # With one, PyTorch's kernels too draw from it.
@@ -115,18 +127,33 @@ class Lowering:
     def _resolve(self, argument: Any) -> Any:
         return self.value(argument) if isinstance(argument, Node) else self._sizes.scalar(argument)
 
+    def _operand(self, argument: Any) -> Any:
+        """A real number that follows from open sizes, as a mean's factor does, is computed."""
+        number = traced(argument) if isinstance(argument, Node) else argument
+        if isinstance(number, torch.SymFloat) and self._sizes.symbols:
+            return self._real(number.node.expr)
+        return argument
+
+    def _real(self, expression: Any) -> Value:
+        op = _REAL_OPS.get(type(expression).__name__)
+        if op is not None and not expression.is_integer:
+            return functools.reduce(op, map(self._real, expression.args))
+        number = self._sizes.convert(expression)
+        return self.emit.scalar(number if expression.is_integer else float(number), torch.float64)
+
     def _lower(self, node: Node) -> Any:
         if node.target is operator.getitem:
             return self.value(node.args[0])[node.args[1]]
-        if node.target is aten._assert_tensor_metadata.default:
-            return None  # Tracing has checked it.
+        if node.target in (aten._assert_tensor_metadata.default, aten._assert_scalar.default):
+            return None  # Tracing has checked it, or has left a guard.
         if mutates(node):
             raise UnsupportedGraph("it overwrites an argument, and the graph must be functional")
         results = self.spec(node)
-        if is_number(node):
-            return results
-        args, kwargs = map_aggregate((node.args, node.kwargs), self._resolve)
         rule = usable_rule(node)
+        args = node.args
+        if rule is not None and node.target.overloadpacket in _TAKE_ANY_NUMBERS:
+            args = (*map(self._operand, args[:2]), *args[2:])
+        args, kwargs = map_aggregate((args, node.kwargs), self._resolve)
         self.emit.name = node.name
         if addresses_memory(node):
             if rule is None:
@@ -157,7 +184,16 @@ class Lowering:
         if value is None or spec.size == 0:
             return self.emit.full(spec.shape, 0, spec.dtype)
         value = value.to(spec.dtype)
-        return value.reshape(spec.shape) if value.size == spec.size else value.expand(spec.shape)
+        if value.rank == len(spec.shape) and all(
+            same(size, 1) or same(size, wanted)
+            for size, wanted in zip(value.shape, spec.shape, strict=True)
+        ):
+            return value.expand(spec.shape)
+        # A value with one element may go either way.
+        keeps_size = hint(value.size) == hint(spec.size) and not same(value.size, 1)
+        if same(value.size, spec.size) or (keeps_size and value.size == spec.size):
+            return value.reshape(spec.shape)
+        return value.expand(spec.shape)
 
     def _address(self, node: Node, rule: Rule, args: Any, result: Spec) -> Any:
         """as_strided and its kin, whose rules take the whole memory as a vector."""
@@ -185,17 +221,17 @@ class Lowering:
 
 
 def lower(
-    builder: GraphBuilder, module: GraphModule, inputs: Sequence[Ref | None], key: Ref
+    emit: Emitter, module: GraphModule, sizes: Sizes, inputs: Sequence[Ref | None], key: Ref
 ) -> Lowered:
-    """Adds `module`'s nodes to `builder`.
+    """Adds `module`'s nodes to a graph.
 
-    Every node has a fake tensor of fixed shape in meta["val"]. `inputs` has a value of that shape
+    Every node has a fake tensor in meta["val"]. `inputs` has a value of that shape
     and type for each placeholder, or None for one that nothing reads. `key` is int64[2], a seed
     and a counter. Raises UnsupportedGraph for what one engine graph cannot hold, such as a shape
     that depends on data.
     """
     graph = module.graph
-    lowering = Lowering(builder, module, Sizes())
+    lowering = Lowering(emit, module, sizes)
     lowering.key = Value(lowering.emit, key, torch.int64, (2,))
     with _disable_current_modes():
         for node, ref in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
@@ -206,7 +242,7 @@ def lower(
             if node.target is fused_ops.random_key:
                 lowering.values[node] = lowering.key
                 lowering.uses_key = True
-            elif node.op == "call_function":
+            elif node.op == "call_function" and not is_number(node):
                 lowering.add(node)
         outputs = tree_leaves(map_arg(graph.output_node().args[0], lowering.value))
     refs = [output.ref if isinstance(output, Value) else None for output in outputs]

@@ -1,8 +1,7 @@
-"""What tracing knows about each node, with symbolic sizes made concrete."""
+"""How PyTorch lays out a tensor."""
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,8 +53,10 @@ class Spec:
     def order(self) -> list[int]:
         """The axes from outermost to innermost. Those without a say keep their places."""
         order = list(range(len(self.shape)))
-        free = [axis for axis in order if self.shape[axis] > 1 and self.strides[axis] > 0]
-        for place, axis in zip(free, sorted(free, key=lambda a: -self.strides[a]), strict=True):
+        # Any order gives the right values, so this leaves no guard on open sizes.
+        shape, strides = ([getattr(n, "hint", n) for n in ns] for ns in (self.shape, self.strides))
+        free = [axis for axis in order if shape[axis] > 1 and strides[axis] > 0]
+        for place, axis in zip(free, sorted(free, key=lambda a: -strides[a]), strict=True):
             order[place] = axis
         return order
 
@@ -69,7 +70,7 @@ class Spec:
         """Whether the elements fill a range of memory, in whichever order."""
         step = 1
         for axis in reversed(self.order):
-            if self.shape[axis] > 1 and self.strides[axis] != step:
+            if self.strides[axis] != step and self.shape[axis] > 1:
                 return self.size == 0
             step *= self.shape[axis]
         return True
@@ -77,51 +78,3 @@ class Spec:
 
 def extents(tensor: torch.Tensor) -> tuple[Any, ...]:
     return (*tensor.shape, *tensor.stride())
-
-
-class Sizes:
-    """Values for the symbols of one graph.
-
-    An input's offset is never among them: each slice of a data set would need a compilation.
-    """
-
-    def __init__(self) -> None:
-        self._bindings: dict[Any, Any] = {}
-        self._known: dict[Any, Any] = {}
-
-    def bind(self, traced: Any, actual: Any) -> None:
-        """Learns from an input and from what stood for it during tracing."""
-        if isinstance(traced, SYMBOLIC) and traced.node.expr.is_Symbol:
-            self._bindings.setdefault(traced.node.expr, actual)
-        elif isinstance(actual, torch.Tensor) and actual.layout == torch.strided:
-            for symbol, value in zip(extents(traced), extents(actual), strict=False):
-                self.bind(symbol, value)
-
-    def scalar(self, traced: Any) -> Any:
-        if not isinstance(traced, SYMBOLIC):
-            return traced
-        expression = traced.node.expr
-        if expression not in self._known:
-            if not expression.free_symbols <= self._bindings.keys():
-                raise UnsupportedGraph(f"the size or number {expression} is not known in advance")
-            self._known[expression] = expression.subs(self._bindings)
-        return traced.node.pytype(self._known[expression])
-
-    def describe(self, traced: Any) -> Any:
-        """`traced`, with Specs for its tensors and numbers for its symbols."""
-        if isinstance(traced, list | tuple):
-            return [self.describe(item) for item in traced]
-        if not isinstance(traced, torch.Tensor):
-            return self.scalar(traced)
-        if traced.layout != torch.strided:
-            raise UnsupportedGraph(f"a tensor has the layout {traced.layout}")
-        offset = 0
-        with contextlib.suppress(UnsupportedGraph):
-            offset = self.scalar(traced.storage_offset())
-        return Spec(
-            traced.dtype,
-            tuple(map(self.scalar, traced.shape)),
-            tuple(map(self.scalar, traced.stride())),
-            offset,
-            traced.device,
-        )

@@ -5,6 +5,7 @@ A value is logical: it has a type and a shape, and the engine chooses where its 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -12,10 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import torch
 from torch.utils.dlpack import to_dlpack
 
+from greenroom.torch.sizes import hint, is_open, same, same_shape
+
 if TYPE_CHECKING:
     from greenroom._core import GraphBuilder, Ref
 
 Shape: TypeAlias = Sequence[int]
+EngineType: TypeAlias = tuple[str, Shape]
 Operand: TypeAlias = "Value | float"
 
 _ONNX_TYPES = {
@@ -40,7 +44,7 @@ def is_native(dtype: torch.dtype) -> bool:
     return dtype in _ONNX_TYPES
 
 
-def engine_type(dtype: torch.dtype, shape: Shape) -> tuple[str, Shape]:
+def engine_type(dtype: torch.dtype, shape: Shape) -> EngineType:
     """A type that the engine lacks travels as bytes, along a last axis of its own."""
     if is_native(dtype):
         return str(dtype).removeprefix("torch."), shape
@@ -55,21 +59,46 @@ def broadcast(*shapes: Shape) -> tuple[int, ...]:
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis in range(-len(shape), 0):
-            if shape[axis] != 1:
+            if not same(shape[axis], 1) and (same(result[axis], 1) or hint(result[axis]) == 1):
                 result[axis] = shape[axis]
     return tuple(result)
 
 
 class Emitter:
-    """Adds typed ops to a GraphBuilder. Use it outside PyTorch's fake and tracing modes."""
+    """Adds typed ops to a GraphBuilder. Use it outside PyTorch's fake and tracing modes.
 
-    def __init__(self, builder: GraphBuilder) -> None:
+    The graph's first inputs carry the `symbols`: each is empty, with the shape [0, symbol].
+    """
+
+    def __init__(self, builder: GraphBuilder, symbols: Sequence[Any] = ()) -> None:
         self.builder = builder
         self.name = ""  # Of the nodes that are added now; the engine's errors quote it.
+        self.input_types: list[EngineType] = []
         self._small: dict[Any, Value] = {}
+        self._sizes: dict[int, Value] = {}
+        for symbol in symbols:
+            carrier = self.input(repr(symbol), torch.uint8, (0, symbol))
+            size = carrier.op("Shape", shape=(1,), dtype=torch.int64, start=1)
+            self._sizes[symbol.number] = size.reshape(())
 
     def input(self, name: str, dtype: torch.dtype, shape: Shape) -> Value:
-        return Value(self, self.builder.input(name, *engine_type(dtype, shape)), dtype, shape)
+        type_name, sizes = engine_type(dtype, shape)
+        self.input_types.append((type_name, sizes))
+        given: list[Any] = list(sizes)
+        formulas = [is_open(size) and size.formula()[0] for size in given]
+        named = [f"{s!r} #{s.number}" if is_open(s) else s for s in given]
+        value = Value(self, self.builder.input(name, type_name, named), dtype, shape)
+        # The engine learns how the sizes follow from the symbols.
+        return value.op("Reshape", self.integers(sizes), allowzero=1) if any(formulas) else value
+
+    def _size(self, size: Any) -> Value:
+        if size.number not in self._sizes:
+            op, operands = size.formula()
+            values = [self.scalar(operand, torch.int64) for operand in operands]
+            if op == "FloorDiv":
+                op, values[0] = "Div", values[0] - values[0].map("Mod", values[1])
+            self._sizes[size.number] = functools.reduce(lambda a, b: a.map(op, b), values)
+        return self._sizes[size.number]
 
     def ops(
         self,
@@ -79,6 +108,7 @@ class Emitter:
         **attributes: Any,
     ) -> list[Value]:
         refs = [None if value is None else value.ref for value in inputs]
+        attributes = {name: int(x) if is_open(x) else x for name, x in attributes.items()}
         results = self.builder.op(op, refs, attributes, len(types), self.name)
         return [Value(self, ref, *kind) for ref, kind in zip(results, types, strict=True)]
 
@@ -92,6 +122,8 @@ class Emitter:
         """`number` as `dtype`, converted as PyTorch's casts do."""
         if isinstance(number, Value):
             return number.to(dtype)
+        if is_open(number):
+            return self._size(number).to(dtype)
         key = (repr(number), dtype)  # 0.0 and -0.0 are equal, and NaN is not equal to itself.
         if key not in self._small:
             exact = torch.float64 if isinstance(number, float) else torch.int64
@@ -103,8 +135,14 @@ class Emitter:
         return self._small[key]
 
     def integers(self, numbers: Iterable[int]) -> Value:
-        key = tuple(numbers)
-        if key not in self._small:
+        items = tuple(numbers)
+        key = tuple(("size", n.number) if is_open(n) else n for n in items)  # type: ignore[attr-defined]
+        if key in self._small:
+            return self._small[key]
+        if any(map(is_open, items)):
+            parts = [self.scalar(item, torch.int64).reshape((1,)) for item in items]
+            self._small[key] = concat(parts, 0)
+        else:
             self._small[key] = self.constant(torch.tensor(key, dtype=torch.int64, device="cpu"))
         return self._small[key]
 
@@ -188,7 +226,7 @@ class Value:
         return self.map("Sub", other)
 
     def __mul__(self, other: Operand) -> Value:
-        if not isinstance(other, Value) and other == 1:
+        if not isinstance(other, Value) and same(other, 1):
             return self
         return self.map("And" if self.dtype == torch.bool else "Mul", other)
 
@@ -202,7 +240,7 @@ class Value:
         return self.like(other) - self
 
     def __rtruediv__(self, other: float) -> Value:
-        return self.map("Reciprocal") if other == 1 else self.like(other) / self
+        return self.map("Reciprocal") if same(other, 1) else self.like(other) / self
 
     def __neg__(self) -> Value:
         return self.map("Neg")
@@ -238,7 +276,7 @@ class Value:
         return self._bitwise("Not")
 
     def reshape(self, shape: Shape) -> Value:
-        if tuple(shape) == self.shape:
+        if same_shape(shape, self.shape):
             return self
         return self.op("Reshape", self.emit.integers(shape), shape=shape, allowzero=1)
 
@@ -254,7 +292,7 @@ class Value:
         return self.reshape((self.size,) + (1,) * (rank - axis - 1))
 
     def expand(self, shape: Shape) -> Value:
-        if tuple(shape) == self.shape:
+        if same_shape(shape, self.shape):
             return self
         return self.op("Expand", self.emit.integers(shape), shape=shape)
 
@@ -265,10 +303,10 @@ class Value:
         return self.op("Transpose", shape=[self.shape[axis] for axis in order], perm=perm)
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> Value:
-        if count == self.shape[axis] and step == 1:
+        if same(count, self.shape[axis]) and step == 1:
             return self
         end = start + count * step
-        bounds = (start, end if end >= 0 else -(2**62), axis, step)
+        bounds = (start, end if step > 0 or end >= 0 else -(2**62), axis, step)
         inputs = [self.emit.integers([bound]) for bound in bounds]
         return self.op("Slice", *inputs, shape=self.shape_with(axis, count))
 
@@ -289,7 +327,7 @@ class Value:
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
-    first, *rest = [part for part in parts if part.size > 0] or parts[:1]
+    first, *rest = [part for part in parts if not same(part.size, 0)] or parts[:1]
     if not rest:
         return first
     size = sum(part.shape[axis] for part in (first, *rest))

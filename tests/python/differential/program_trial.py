@@ -1,9 +1,10 @@
 """Judges one random PyTorch program against eager mode in float64.
 
 Each is a TrainStep, and runs again as a saved step under budgets. Every fourth also goes through
-torch.compile.
+torch.compile. Half of them go on to inputs of other shapes, if they take any.
 """
 
+import contextlib
 import copy
 import warnings
 
@@ -52,6 +53,7 @@ def eager_step(call, loss_fn, optimizer):
         loss, results = loss_fn(call(x))
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
         return loss, results
 
     return step
@@ -64,12 +66,25 @@ def compiled_step(model, loss_fn, optimizer):
     )
 
 
-def train(author, make_optimizer, make_step, dtype):
-    """One step's results and what it leaves, by name, and the step."""
+def other_inputs(author):
+    """The first two that differ from the author's along an axis, and that the program takes."""
+    x, found = author.x, []
+    for axis in author.random.sample(range(x.dim()), x.dim()):
+        for size in (x.size(axis) + 3, author.random.choice([1, x.size(axis) + 1])):
+            other = author.draw([size if i == axis else n for i, n in enumerate(x.shape)])
+            with contextlib.suppress(RuntimeError, ValueError, IndexError):
+                if all(result.numel() for result in copy.deepcopy(author.program)(other)):
+                    found.append(other)
+    return found[:2]
+
+
+def train(author, make_optimizer, make_step, dtype, inputs):
+    """The last step's results and what it leaves, by name, and the step."""
     model = copy.deepcopy(author.program).to(dtype)
     optimizer = make_optimizer(model.parameters())
     step = make_step(model, loss_and_results, optimizer)
-    found = dict(zip(model.results, step(author.x.to(dtype))[1], strict=True)) | model.state_dict()
+    results = [step(x.to(dtype))[1] for x in inputs][-1]
+    found = dict(zip(model.results, results, strict=True)) | model.state_dict()
     for name, weight in model.named_parameters():
         found |= {f"{name}.{key}": value for key, value in optimizer.state.get(weight, {}).items()}
     return {name: tensor.detach().double().numpy().copy() for name, tensor in found.items()}, step
@@ -93,9 +108,11 @@ def check_program(seed, folder, run):
     author = Author(seed)
     make_optimizer = author.random.choice(OPTIMIZERS)
 
+    inputs = [author.x, *(other_inputs(author) if seed // 4 % 2 else ())]
+
     def eager(dtype):
         with sdpa_kernel(SDPBackend.MATH):  # The fused kernel loses large masks.
-            return train(author, make_optimizer, eager_step, dtype)[0]
+            return train(author, make_optimizer, eager_step, dtype, inputs)[0]
 
     exact, others = eager(torch.float64), [eager(torch.float32)]
     for sign in (-1, 1):
@@ -107,9 +124,10 @@ def check_program(seed, folder, run):
     for make_step in (compiled_step, TrainStep)[seed % 4 != 0 :]:
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             warnings.simplefilter("error", FallbackWarning)
-            actual, step = train(author, make_optimizer, make_step, torch.float32)
+            actual, step = train(author, make_optimizer, make_step, torch.float32, inputs)
         wrong = list(differences(actual, exact, TOLERANCE))
         assert not wrong, f"{make_step.__name__}: {'; '.join(wrong)}\n{author.program.source()}"
+    step(author.x)  # The usual shape is the one that is saved.
     step.save(folder / "step.onnx")
     check_budgets(run, folder / "step.onnx", {"x": author.x.numpy()}, author.random, 2, 3)
     return True

@@ -12,7 +12,8 @@ from greenroom.torch.engines import shared_engine
 from greenroom.torch.fallback import warn_about
 from greenroom.torch.lowering import decomposition_table, lower
 from greenroom.torch.rules import rule_for
-from greenroom.torch.values import engine_type
+from greenroom.torch.sizes import Sizes
+from greenroom.torch.values import Emitter, engine_type
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -37,7 +38,7 @@ def on_the_engine(op, args, kwargs, expected):
         if isinstance(expected, list | tuple)
         else [call]
     )
-    lowered = lower(builder, SimpleNamespace(graph=graph), refs, key=None)
+    lowered = lower(Emitter(builder), SimpleNamespace(graph=graph), Sizes(), refs, key=None)
     warn_about(lowered.fallback_ops)
     for index, ref in enumerate(filter(None, lowered.outputs)):
         builder.output(f"output_{index}", ref)

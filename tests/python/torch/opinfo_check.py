@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 MOST_ROUNDINGS = 16
 
 
-def traced(function, tensors, dtype):
+def traced(function, tensors, dtype, dynamic=False):
     """The back end without Dynamo, which would only add time."""
     compilers = Compilers(Settings())
     compiled = aot_function(
@@ -23,9 +23,14 @@ def traced(function, tensors, dtype):
         compilers.partition,
         decomposition_table(),
         inference_compiler=compilers.inference,
+        dynamic=dynamic,
     )
     with tracing():
         return results_and_gradients(compiled, tensors, dtype)
+
+
+def with_open_sizes(function, tensors, dtype):
+    return traced(function, tensors, dtype, dynamic=True)
 
 
 def op_by_op(function, tensors, dtype):

@@ -31,16 +31,22 @@ def test_the_back_end_is_found_by_its_name():
         torch.testing.assert_close(torch.compile(model, backend="greenroom")(x), model(x))
 
 
-def test_new_shapes_compile_into_a_bounded_cache(compilations):
-    compiled = compile_whole(
-        lambda x: x.sum(0) / x.size(0), dynamic=True, options={"cache_size": 2}
-    )
-    counts = []
-    for rows in (2, 3, 2, 4, 2, 3):
+def test_new_shapes_only_resize(compilations):
+    compiled = compile_whole(lambda x: x.sum(0) / x.size(0), dynamic=True)
+    for rows in (2, 3, 2, 4, 9):
         x = torch.randn(rows, 5)
         torch.testing.assert_close(compiled(x), x.mean(0))
+    assert len(compilations) == 1
+
+
+def test_sizes_that_a_lowering_needs_compile_into_a_bounded_cache(compilations):
+    compiled = compile_whole(lambda x: x.cumprod(0), dynamic=True, options={"cache_size": 2})
+    counts = []
+    for rows in (2, 3, 4, 2, 5, 8, 2, 3):
+        x = torch.randn(rows, 11)
+        torch.testing.assert_close(compiled(x), x.cumprod(0))
         counts.append(len(compilations))
-    assert counts == [1, 2, 2, 3, 3, 4]
+    assert counts == [1, 2, 2, 2, 3, 3, 3, 4]
 
 
 def test_symbolic_sizes_and_numbers_reach_both_passes():

@@ -10,7 +10,7 @@ import re
 
 import pytest
 import torch
-from opinfo_check import check_sample, op_by_op, traced
+from opinfo_check import check_sample, op_by_op, traced, with_open_sizes
 from opinfo_names import LOWERED
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves
@@ -76,3 +76,11 @@ def test_samples_match_eager(name):
     for dtype in others if EVERYTHING else others[:3]:
         chosen = samples(name, dtype)
         check(name, dtype, chosen if EVERYTHING else chosen[:1], op_by_op)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["nn.functional.adaptive_max_pool2d", "nn.functional.pad.reflect", "slice_scatter", "var_mean"],
+)
+def test_samples_match_eager_with_open_sizes(name):
+    check(name, torch.float32, samples(name, torch.float32)[:4], with_open_sizes)

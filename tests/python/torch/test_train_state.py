@@ -209,19 +209,6 @@ def test_buffers_may_be_updated_in_place_or_assigned():
     Pair(Averaging()).train()
 
 
-def test_new_shapes_share_the_variables_in_a_bounded_cache():
-    pair = Pair(cache_size=2)
-    for rows in (6, 2, 6, 2):
-        pair.train(1, lambda index, rows=rows: batch(index, rows))
-    address = pair.model[0].weight.data_ptr()
-    assert pair.step.stats().compilations == 2
-    with pytest.warns(RuntimeWarning, match="cache_size=2"):
-        for rows in (3, 4, 6):
-            pair.train(1, lambda index, rows=rows: batch(index, rows))
-    assert pair.step.stats().compilations == 5
-    assert pair.model[0].weight.data_ptr() == address
-
-
 def test_python_values_that_the_code_reads_are_followed():
     weight, mask = 1.0, torch.ones(3)
 

@@ -11,7 +11,7 @@ from greenroom.torch.values import Value
 
 def per_axis(sizes: int | Sequence[int], rank: int) -> list[int]:
     """PyTorch lets one size stand for every spatial axis."""
-    listed = [sizes] if isinstance(sizes, int) else list(sizes)
+    listed = list(sizes) if isinstance(sizes, Sequence) else [sizes]
     return listed * rank if len(listed) == 1 else listed
 
 
@@ -85,6 +85,8 @@ def _convolution_backward(
         x, dy = _cropped_to_windows(dy, x, w, window), x
         dx = x.op("Conv", w, shape=dy.shape, **window)
     else:
-        dx = dy.op("ai.greenroom.ConvInputGrad", w, shape=x.shape, input_shape=x.shape, **window)
+        dx = dy.op(
+            "ai.greenroom.ConvInputGrad", w, call.emit.integers(x.shape), shape=x.shape, **window
+        )
     dw = dy.op("ai.greenroom.ConvWeightGrad", x, shape=w.shape, kernel_shape=w.shape[2:], **window)
     return [dx, dw, dbias]

@@ -60,4 +60,5 @@ def _iota(call: Call, length: int, *, start: int, step: int, **options: Any) -> 
 @lowers(fused_ops.uniform)
 def _uniform(call: Call, key: Value, size: list[int], stream: int) -> Value:
     types = [(torch.float32, call.shape)]
-    return call.emit.ops("ai.greenroom.RandomUniform", [key], types, shape=size, stream=stream)[0]
+    inputs = [key, call.emit.integers(size)]
+    return call.emit.ops("ai.greenroom.RandomUniform", inputs, types, stream=stream)[0]

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch
+
 from greenroom.torch.rules import Call, aten, lowers, pointwise, require
+from greenroom.torch.sizes import same_shape
 from greenroom.torch.values import Shape, Value, compute_type
 
 
@@ -49,8 +52,8 @@ def _batch_norm(
     )
     if running_mean is None:
         return [y, mean, rstd]
-    count = x.size // x.shape[1]
-    unbiased = count / (count - 1) if count > 1 else math.nan
+    count = call.emit.scalar(x.size // x.shape[1], torch.float64)
+    unbiased = count / (count - 1)
     return [
         y,
         mean,
@@ -106,7 +109,7 @@ def _normalize_rows(x: Value, width: int, scale: Any, bias: Any, epsilon: float)
 
 def _as_rows(x: Value, width: int) -> Shape:
     """Leading axes stay apart where they can, because joining them may take a copy."""
-    return x.shape if x.shape[-1:] == (width,) else (x.size // width, width)
+    return x.shape if same_shape(x.shape[-1:], (width,)) else (x.size // width, width)
 
 
 def _rows_backward(

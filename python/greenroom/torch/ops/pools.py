@@ -126,7 +126,9 @@ def _average_pool_backward(rank: int, call: Call, dy: Value, x: Value, *options:
     window, divisor = _average_window(rank, *options)
     if divisor is None:
         whole = _batched(x.shape, rank)
-        return _pool("ai.greenroom.AveragePoolGrad", rank, whole, dy, input_shape=whole, **window)
+        require(dy.dtype.is_floating_point)
+        dy = dy.reshape(_batched(dy.shape, rank))
+        return dy.op("ai.greenroom.AveragePoolGrad", dy.emit.integers(whole), shape=whole, **window)
     return _spread_boxes(dy.widened() / divisor, _fixed_boxes(window, x.shape, dy.shape), x.shape)
 
 

@@ -77,9 +77,10 @@ def _var_mean(
 ) -> tuple[Value, Value]:
     x, axes = call.wide(x), _axes(x, dims)
     mean = x.reduce("Mean", axes)
-    freedom = x.size // mean.size - (1 if correction is None else correction)
+    count = call.emit.scalar(x.size // mean.size, torch.float64)
+    freedom = (count - (1 if correction is None else correction)).map("Max", 0)
     centered = x - mean
-    return (centered * centered).sum(axes) / max(freedom, 0), mean
+    return (centered * centered).sum(axes) / freedom, mean
 
 
 lowers(aten.var.correction)(lambda *args, **kwargs: _var_mean(*args, **kwargs)[0])

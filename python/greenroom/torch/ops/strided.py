@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from greenroom.torch.ops.views import replace_range
+from greenroom.torch.ops.views import Places, replace_range
 from greenroom.torch.rules import Call, aten, lowers
 from greenroom.torch.specs import Spec, inverse, row_major_strides
 from greenroom.torch.values import Shape, Value
@@ -36,7 +36,7 @@ def _write(
         return memory
     spec = Spec(memory.dtype, tuple(shape), tuple(strides), start, call.results[0].device)
     if spec.is_dense:
-        places = range(start, start + spec.size)
+        places = Places(start, spec.size)
         return replace_range(memory, source.permute(spec.order), 0, places)
     positions = _positions(call, shape, strides, start).flat()
     return memory.op("ScatterElements", positions, source.to(memory.dtype).flat())

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from greenroom.torch.rules import Call, aten, lowers
+from greenroom.torch.sizes import greatest, least, same
 from greenroom.torch.values import Operand, Value, concat
 
 
@@ -26,17 +27,37 @@ def transposed(x: Value, dim0: int, dim1: int) -> Value:
     return x.permute([swap.get(axis, axis) for axis in range(x.rank)])
 
 
+class Places(NamedTuple):
+    start: int
+    length: int
+    step: int = 1
+
+
+def _places(size: int, start: int | None, end: int | None, step: int) -> Places:
+    """Those of `range(size)[start:end:step]`, for a positive step."""
+
+    def clamped(bound: int) -> int:
+        return greatest(bound + size, 0) if bound < 0 else bound if bound <= size else size
+
+    first, stop = clamped(start or 0), size if end is None else clamped(least(end, 2**48))
+    return Places(first, 0 if stop < first else (stop - first + step - 1) // step, step)
+
+
+def _from_either_end(index: int, size: int) -> int:
+    return index + size if index < 0 else index
+
+
 @lowers(aten.slice.Tensor)
 def _slice(
     call: Call, x: Value, dim: int = 0, start: int | None = None, end: Any = None, step: int = 1
 ) -> Value:
-    taken = range(x.shape[dim])[start:end:step]
-    return x.slice(x.axis(dim), taken.start, len(taken), step if len(taken) > 1 else 1)
+    first, length, _ = _places(x.shape[dim], start, end, step)
+    return x.slice(x.axis(dim), first, length, 1 if same(length, 1) else step)
 
 
 @lowers(aten.select.int)
 def _select(call: Call, x: Value, dim: int, index: int) -> Value:
-    return x.slice(x.axis(dim), index % x.shape[dim], 1)
+    return x.slice(x.axis(dim), _from_either_end(index, x.shape[dim]), 1)
 
 
 @lowers(aten.split.Tensor, aten.split_with_sizes, aten.unsafe_split, aten.unsafe_split_with_sizes)
@@ -77,16 +98,17 @@ def _stack(call: Call, parts: list[Value], dim: int = 0) -> Value:
     return _cat(call, [x.reshape((*x.shape[:axis], 1, *x.shape[axis:])) for x in parts], axis)
 
 
-def replace_range(x: Value, source: Value, axis: int, places: range) -> Value:
+def replace_range(x: Value, source: Value, axis: int, places: Places) -> Value:
     """`x`, with `source` at `places` along `axis`."""
-    if not places:
+    start, length, step = places
+    if length == 0:
         return x
-    source = source.to(x.dtype).reshape(x.shape_with(axis, len(places)))
-    if places.step == 1 or len(places) == 1:
-        end = places[-1] + 1
-        before, after = x.slice(axis, 0, places.start), x.slice(axis, end, x.shape[axis] - end)
+    source = source.to(x.dtype).reshape(x.shape_with(axis, length))
+    if step == 1 or same(length, 1):
+        end = start + length
+        before, after = x.slice(axis, 0, start), x.slice(axis, end, x.shape[axis] - end)
         return concat([before, source, after], axis)
-    index = x.emit.integers(places).along(axis, x.rank).expand(source.shape)
+    index = (x.emit.range(length) * step + start).along(axis, x.rank).expand(source.shape)
     return x.op("ScatterElements", index, source, axis=axis)
 
 
@@ -100,13 +122,12 @@ def _slice_scatter(
     end: int | None = None,
     step: int = 1,
 ) -> Value:
-    return replace_range(x, source, x.axis(dim), range(x.shape[dim])[start:end:step])
+    return replace_range(x, source, x.axis(dim), _places(x.shape[dim], start, end, step))
 
 
 @lowers(aten.select_scatter)
 def _select_scatter(call: Call, x: Value, source: Value, dim: int, index: int) -> Value:
-    start = index % x.shape[dim]
-    return replace_range(x, source, x.axis(dim), range(start, start + 1))
+    return replace_range(x, source, x.axis(dim), Places(_from_either_end(index, x.shape[dim]), 1))
 
 
 def _into_zeros(scatter: Callable[..., Value]) -> Callable[..., Value]:
@@ -123,7 +144,11 @@ lowers(aten.select_backward)(_into_zeros(_select_scatter))
 def _padded_axes(rank: int, pads: Sequence[int]) -> list[tuple[int, int, int]]:
     """(axis, before, after). PyTorch lists the last axis first."""
     sides = zip(range(rank - 1, -1, -1), pads[::2], pads[1::2], strict=False)
-    return [(axis, before, after) for axis, before, after in sides if before or after]
+    return [
+        (axis, before, after)
+        for axis, before, after in sides
+        if not (same(before, 0) and same(after, 0))
+    ]
 
 
 @lowers(aten.constant_pad_nd)
@@ -135,22 +160,21 @@ def _constant_pad(call: Call, x: Value, pads: list[int], value: Operand = 0) -> 
     return x
 
 
-def _reflected(place: int, size: int) -> int:
+def _reflected(place: Value, size: int) -> Value:
     return size - 1 - abs(size - 1 - abs(place))
 
 
-def _replicated(place: int, size: int) -> int:
-    return min(max(place, 0), size - 1)
+def _replicated(place: Value, size: int) -> Value:
+    return place.map("Max", 0).map("Min", size - 1)
 
 
-def _lower_padding(name: str, source: Callable[[int, int], int]) -> None:
+def _lower_padding(name: str, source: Callable[[Value, int], Value]) -> None:
     """Padding with the input's own elements, and its gradient. `source` says which element."""
 
     def sources(x: Value, pads: list[int]) -> list[tuple[int, Value]]:
         return [
-            (axis, x.emit.integers(source(i, size) for i in range(-before, size + after)))
+            (axis, source(x.emit.range(before + x.shape[axis] + after) - before, x.shape[axis]))
             for axis, before, after in _padded_axes(x.rank, pads)
-            for size in [x.shape[axis]]
         ]
 
     def forward(call: Call, x: Value, pads: list[int]) -> Value:

@@ -67,6 +67,13 @@ def name_tensors(form: Form, name: str) -> dict[str, TensorForm]:
     return named
 
 
+def _outline(form: Form) -> Form:
+    if isinstance(form, TensorForm):
+        return len(form.shape), form.dtype
+    kind, keys, content = form
+    return form if keys is None else (kind, keys, tuple(map(_outline, content)))
+
+
 class Call(NamedTuple):
     """The forms of a step's arguments. Of several positional ones, the last is the target."""
 
@@ -81,6 +88,13 @@ class Call(NamedTuple):
             for path, tensor in name_tensors(form, name).items():
                 named[path if path not in named else f"{path}.{len(named)}"] = tensor
         return named
+
+    def sizes(self) -> list[int]:
+        return [size for shape, _ in self.inputs().values() for size in shape]
+
+    def outline(self) -> Form:
+        """What is left without the sizes."""
+        return _outline((tuple, (), (*self.positional, self.keywords)))
 
     def spreads(self, model: torch.nn.Module) -> bool:
         """Whether `model(*x)` or `model(**x)` is meant rather than `model(x)`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +11,35 @@ import torch
 
 from greenroom._core import GraphBuilder, Model
 from greenroom.torch import lowering
+from greenroom.torch.engines import PortTypes
+from greenroom.torch.sizes import Sizes
 from greenroom.torch.train import batch
 from greenroom.torch.train.layout import KEY, Layout
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.trace import Joint
 from greenroom.torch.train.updates import GradientOptions, Rates, Updates
-from greenroom.torch.values import Emitter, Value
+from greenroom.torch.values import Emitter, EngineType, Value, engine_type
+
+
+class Ports(NamedTuple):
+    sizes: Sizes
+    inputs: list[EngineType]
+    results: list[EngineType]
+
+    def types_for(self, sizes: Sequence[int]) -> PortTypes | None:
+        """None if the graph does not serve a batch with these sizes."""
+        names, shapes = zip(*self.inputs, *self.results, strict=True)
+        if (numbers := self.sizes.evaluate(sizes, shapes)) is None:
+            return None
+        types: list[EngineType] = list(zip(names, numbers, strict=True))
+        return PortTypes(types[: len(self.inputs)], types[len(self.inputs) :])
 
 
 class StepGraph(NamedTuple):
     model: Model
     fallback_ops: tuple[str, ...]
     uses_key: bool
+    ports: Ports
 
 
 def untouched_zeros(layout: Layout) -> dict[str, torch.Tensor]:
@@ -50,9 +67,16 @@ def build_graph(
     options: GradientOptions,
     initial: Mapping[str, torch.Tensor],
     data_parallel: bool = False,
+    open_sizes: bool = False,
 ) -> StepGraph:
     """The graph always has the collectives of data-parallel training, which one rank leaves out."""
-    emit = Emitter(GraphBuilder())
+    sizes = Sizes(open_sizes)
+    forms = call.inputs()
+    shapes = joint.open_shapes.shapes if joint.open_shapes else [s for s, _ in forms.values()]
+    traced_sizes = (size for shape in shapes for size in shape)
+    for position, pair in enumerate(zip(traced_sizes, call.sizes(), strict=True)):
+        sizes.bind(position, *pair)
+    emit = Emitter(GraphBuilder(), sizes.symbols)
     variables = {
         name: Value(emit, emit.builder.variable(name, value), value.dtype, value.shape)
         for name, value in initial.items()
@@ -61,20 +85,20 @@ def build_graph(
         variables.get(name) if tensor.numel() else emit.constant(tensor)
         for name, tensor in joint.tensors.items()
     ]
-    for name, (shape, dtype) in call.inputs().items():
+    for (name, (_, dtype)), shape in zip(forms.items(), shapes, strict=True):
         while name in variables:
             name += "_"
-        inputs.append(emit.input(name, dtype, shape))
+        inputs.append(emit.input(name, dtype, sizes.describe(shape)))
     rates = Rates(layout, variables, options.accumulate)
     refs = [None if value is None else value.ref for value in inputs]
     try:
-        lowered = lowering.lower(emit.builder, joint.module, refs, variables[KEY].ref)
+        lowered = lowering.lower(emit, joint.module, sizes, refs, variables[KEY].ref)
     except lowering.UnsupportedGraph as error:
         raise UnsupportedStepError(str(error)) from error
 
     traced = [node.meta["val"] for node in joint.module.graph.output_node().args[0]]
     outputs = (
-        Value(emit, ref, tensor.dtype, tensor.shape)
+        Value(emit, ref, tensor.dtype, sizes.describe(tensor.shape))
         for ref, tensor in zip(lowered.outputs, traced, strict=True)
         if ref is not None
     )
@@ -98,4 +122,5 @@ def build_graph(
     updates.apply(means, rates, options)
     if lowered.uses_key:
         updates.advance_key()
-    return StepGraph(emit.builder.build(), lowered.fallback_ops, lowered.uses_key)
+    ports = Ports(sizes, emit.input_types, [engine_type(r.dtype, r.shape) for r in results])
+    return StepGraph(emit.builder.build(), lowered.fallback_ops, lowered.uses_key, ports)

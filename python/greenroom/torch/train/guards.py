@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import logging
 import operator
 import os
+import re
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,6 +27,11 @@ from greenroom.torch.train.side_effects import Snapshot, is_users
 
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 _ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]  # Dynamo folds os.getenv.
+# Addresses, versions of dicts, and the names that Dynamo makes from those or from a counter.
+_OF_PROCESS = re.compile(
+    r"(?<=, )\d{9,}(?=\)(, type=.*)?$)|_\d{9,}_c\d+|(?<=__builtins_dict___)\d+| at 0x\w+"
+    r"|(?<=^DICT_VERSION).*"
+)
 # Every number is a constant of the graph, as it is to our own trace, and so has a guard.
 _SETTINGS = {
     "specialize_int": True,
@@ -122,6 +129,7 @@ class Guards:
     def __init__(
         self, model: torch.nn.Module, loss_fn: Any, call: batch.Call, device: torch.device
     ) -> None:
+        self.sizes = call.sizes()
         self._locals = {
             "model": model,
             "loss_fn": loss_fn,
@@ -149,6 +157,20 @@ class Guards:
         self.tensors: tuple[torch.Tensor, ...] = (*self._arguments, *self._beyond.tensors)
         self._environment = dict(_ENVIRONMENT)
         self._no_hooks = refusal.empty_hook_tables([*model.modules(), *self.modules])
+
+    @functools.cached_property
+    def findings(self) -> list[str] | None:
+        """The ops that the code calls and the values that it reads, alike in every process.
+
+        None if it also reads what they leave out.
+        """
+        if self.opaque or self._contents or self._holds_constants:
+            return None
+        lines = (
+            line.partition("  # ")[0].strip(" |+-") for line in str(self._manager).splitlines()
+        )
+        conditions = {_OF_PROCESS.sub("", line) for line in lines if "Manager" not in line[:20]}
+        return [*self._graph_code, *sorted(conditions)]
 
     def holds(self) -> bool:
         """Runs on each step."""
@@ -213,6 +235,14 @@ class Guards:
         self.modules = [each for _, each in reached if isinstance(each, torch.nn.Module)]
         # The objects that the code would change, by the expressions that reach them.
         self.changed = {v.source.name: each for v, each in reached if effects.is_modified(v)}
+        parts = (part for part in graph.modules() if isinstance(part, torch.fx.GraphModule))
+        self._holds_constants = any(
+            isinstance(value, torch.Tensor)
+            for part in graph.modules()
+            for value in (*vars(part).values(), *part._buffers.values(), *part._parameters.values())
+        )
+        self._graph_code = [_OF_PROCESS.sub("", part.code) for part in parts]
+        self.code = list(output.tracing_context.traced_code)
         self.opaque = _opaque_functions(graph, output.tracing_context.traced_code)
         return graph
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
 import operator
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,7 +18,7 @@ from greenroom.torch import engines, fallback
 from greenroom.torch.train import batch, optimizers, refusal
 from greenroom.torch.train import layout as names
 from greenroom.torch.train.binding import Binding, Tenants
-from greenroom.torch.train.graph import StepGraph, build_graph, untouched_zeros
+from greenroom.torch.train.graph import Ports, StepGraph, build_graph, untouched_zeros
 from greenroom.torch.train.guards import Guards
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.source import Source
@@ -24,14 +26,16 @@ from greenroom.torch.train.trace import Joint
 from greenroom.torch.train.updates import GradientOptions
 
 _autograd_settings = operator.attrgetter("requires_grad", *refusal.TENSOR_HOOKS)
+_T = TypeVar("_T")
 _MOST_GUARDS = 4  # For one program.
+_MOST_COUNTED_CALLS = 256
 
 
 @dataclass(eq=False)
 class Program:
     """One graph, and the conditions under which it is the step."""
 
-    call: batch.Call
+    call: batch.Call  # The one that it was made for.
     settings: list[Any]
     guards: list[Guards]  # Any one will do. With none, only another trace can tell.
     joint: Joint
@@ -39,9 +43,20 @@ class Program:
     session: _core.Session | None  # None after it has made room for another.
     binding: Binding
     fallback_ops: tuple[str, ...]
-    results: list[batch.TensorForm]
+    result_types: list[torch.dtype]
     written: list[torch.Tensor]
-    runs: int = 0
+    ports: Ports
+    types: engines.PortTypes | None = None  # Of the call that it was last prepared for.
+
+    def traces(self, call: batch.Call) -> bool:
+        """Whether its trace holds for the call, as far as the arguments go."""
+        shapes = self.joint.open_shapes
+        if shapes is None or call == self.call:
+            return call == self.call
+        return call.outline() == self.call.outline() and shapes.admit(call.sizes())
+
+    def types_for(self, call: batch.Call) -> engines.PortTypes | None:
+        return self.ports.types_for(call.sizes()) if self.traces(call) else None
 
     def close(self) -> None:
         if self.session is not None:
@@ -72,17 +87,17 @@ class WeightStore:
         builder.output("nothing", builder.input("empty", "uint8", [0]))
         return self.engine.compile(builder.build(), device=str(self.device))
 
-    def compile(self, model: _core.Model, **options: Any) -> _core.Session:
-        add = functools.partial(self.root.add_graph, model, **engines.placed_on(self.device))
+    def with_room(self, action: Callable[[], _T], keep: Program | None = None) -> _T:
         try:
-            return add(**options)
+            return action()
         except _core.OutOfMemoryError:
             # The others' constants, and the room kept for their steps, may be what is missing.
-            if not any(program.session for program in self.programs):
+            others = [each for each in self.programs if each.session and each is not keep]
+            if not others:
                 raise
-        for program in self.programs:
+        for program in others:
             program.close()
-        return add(**options)
+        return action()
 
 
 @dataclass
@@ -94,6 +109,7 @@ class Programs:
     new_engine: Callable[..., _core.Engine]
     compile_options: dict[str, Any]
     capacity: int
+    can_swap: bool
     ranks: _core.Communicator | None = None
     shard_optimizer: bool = False
 
@@ -103,51 +119,131 @@ class Programs:
         self.compilations = 0
         self.accumulated: dict[str, torch.Tensor] = {}  # By variable.
         self._rates: list[tuple[float, ...]] | None = None  # What their variable holds.
+        self._runs: collections.Counter[batch.Call] = collections.Counter()
+        self._closed: list[batch.Form] = []  # The outlines of calls whose sizes cannot stay open.
 
     def prepare(self, call: batch.Call) -> Program:
-        """The program for this call, ready to run."""
-        key, device = (call, self._settings()), self.store.device
-        candidates = [each for each in self.store.programs if (each.call, each.settings) == key]
-        for program in candidates:
-            if any(guards.holds() for guards in program.guards):
+        """The program for this call, ready to run.
+
+        A batch that would have fitted as the first one fits whatever came before it.
+        """
+        is_first = not self.store.programs
+        try:
+            return self._prepare(call)
+        except _core.OutOfMemoryError:
+            if is_first:
+                raise
+        # Variables stay where their first graph put them, and this batch may need them swapped.
+        can_swap = self.can_swap or self.store.device.type == "cuda"
+        traced = next((each for each in self.store.programs if self._is_trace(each, call)), None)
+        if traced is not None and can_swap:
+            with contextlib.suppress(_core.OutOfMemoryError):
+                return self._start(call, traced.joint, traced.guards, new_store=True)
+        joint, guards = self.source.trace(call, open_sizes=False)
+        return self._start(call, joint, [guards] if guards else [], new_store=can_swap)
+
+    def _is_trace(self, program: Program, call: batch.Call) -> bool:
+        return (
+            program.settings == self._settings()
+            and program.traces(call)
+            and program.layout.fits(self.store.device)
+            and any(guards.holds() for guards in program.guards)
+        )
+
+    def _prepare(self, call: batch.Call) -> Program:
+        settings, device = self._settings(), self.store.device
+        alike = [each for each in self.store.programs if each.settings == settings]
+        # One for these very sizes comes first, so that they give the same bits each time.
+        alike.sort(key=lambda each: each.joint.open_shapes is not None)
+        candidates = []
+        for program in alike:
+            if (types := program.types_for(call)) is None:
+                continue
+            candidates.append(program)
+            if any(each.holds() for each in program.guards):
                 bound = program.binding.holds()
                 if bound or program.layout.fits(device):
-                    return self._activate(program, bound)
+                    return self._activate(program, types, bound)
 
         if self.source.device().type not in ("cpu", "cuda"):
             raise UnsupportedStepError(
                 f"the weights are on {self.source.device()}; use the CPU or a CUDA GPU"
             )
         optimizers.check_optimizer(self.optimizer)
+        guards: list[Guards]
         if candidates and not candidates[0].guards:
-            joint, new = self.source.trace_unguarded(call), None
+            joint, guards = self.source.trace_unguarded(call), []
         else:
-            joint, new = self.source.trace(call)
-        guards = [new] if new else []
+            joint, guards = self._trace(call, alike)
         for program in candidates:
             if program.layout.fits(device) and program.joint.is_same(joint):
                 program.guards = [*guards, *program.guards][:_MOST_GUARDS] if guards else []
-                return self._activate(program, program.binding.holds())
-        return self._activate(self._compile(call, joint, guards))
+                return self._activate(program, program.types_for(call), program.binding.holds())
+        return self._start(call, joint, guards)
 
-    def prepare_usual(self) -> Program:
+    def _start(
+        self, call: batch.Call, joint: Joint, guards: list[Guards], new_store: bool = False
+    ) -> Program:
+        program = self._compile(call, joint, guards, new_store)
+        return self._activate(program, program.types_for(call))
+
+    def _trace(self, call: batch.Call, alike: list[Program]) -> tuple[Joint, list[Guards]]:
+        """Sizes stay open from the second shape on. Earlier traces and guards are used again."""
+        outline, open_sizes = call.outline(), False
+        for program in alike:
+            if program.call.outline() != outline or program.call == call:
+                open_sizes |= program.call == call and program.joint.open_shapes is not None
+                continue
+            open_sizes = outline not in self._closed
+            guards = next((each for each in program.guards if each.holds()), None)
+            if guards is None or not open_sizes or not program.layout.fits(self.store.device):
+                continue
+            if program.traces(call):
+                return program.joint, [guards]
+            if any(each.joint.open_shapes and each.traces(call) for each in alike):
+                continue
+            refusal.check_modules(self.source.modules())
+            # A size of 1 is traced as fixed, so the earlier batch may be the better example.
+            pairs = zip(call.sizes(), program.call.sizes(), strict=True)
+            example = program.call if any(now == 1 < then for now, then in pairs) else call
+            joint = self.source.trace_open(example, guards)
+            if joint is None or joint.open_shapes is None:
+                self._closed += [outline] if all(call.sizes()) else []
+                open_sizes = False
+            # The code then takes one path for both batches, and reads the same values on it.
+            elif joint.open_shapes.admit(guards.sizes) and joint.open_shapes.admit(call.sizes()):
+                return joint, [guards]
+            break
+        joint, new = self.source.trace(call, open_sizes)
+        return joint, [new] if new else []
+
+    def count(self, call: batch.Call) -> None:
+        """Notes a step, for `prepare_usual`."""
+        self._runs[call] += 1
+        if len(self._runs) > 2 * _MOST_COUNTED_CALLS:
+            self._runs = collections.Counter(dict(self._runs.most_common(_MOST_COUNTED_CALLS)))
+
+    def prepare_usual(self) -> tuple[Program, batch.Call]:
         """The latest program for the batch that was seen most often, whatever the mode is now."""
         programs = self.store.programs
-        calls = [program.call for program in programs]
-        call = max(calls, key=lambda call: sum(each.runs for each in programs if each.call == call))
-        usual = next(program for program in programs if program.call == call)
+        calls = [*(program.call for program in programs), *self._runs]
+        calls = [call for call in calls if any(each.types_for(call) for each in programs)]
+        call = max(calls, key=self._runs.__getitem__)
+        usual = next(program for program in programs if program.types_for(call))
         owned = self.source.owned_tensors()
         is_current = (
             usual.settings[0] == optimizers.structure(self.optimizer)
             and usual.layout.fits(self.store.device)
             and all(usual.joint.tensors.get(name) is tensor for name, tensor in owned.items())
         )
-        return self._activate(usual) if is_current else self.prepare(call)
+        program = self._activate(usual, usual.types_for(call)) if is_current else self.prepare(call)
+        return program, call
 
     def session_of(self, program: Program) -> _core.Session:
         if program.session is None:
             graph = self._graph(program.call, program.joint, program.layout)
-            program.session = self._open(self.store, graph.model)
+            program.session = self._open(self.store, graph, program.call)
+            program.ports, program.types = graph.ports, None
         return program.session
 
     def _new_store(self) -> WeightStore:
@@ -170,11 +266,16 @@ class Programs:
             engines.tf32_options(self.store.device),
         ]
 
-    def _activate(self, program: Program, bound: bool = False) -> Program:
+    def _activate(
+        self, program: Program, types: engines.PortTypes | None, bound: bool = False
+    ) -> Program:
         programs = self.store.programs
         if program is not programs[0]:
             self._check_accumulation(program.layout)
-        self.session_of(program)
+        session = self.session_of(program)
+        if types is not None and types != program.types:
+            self.store.with_room(lambda: session.prepare(types.inputs), keep=program)
+            program.types = types
         if program is not programs[0]:
             programs.remove(program)
             programs.insert(0, program)
@@ -199,19 +300,34 @@ class Programs:
 
     def _graph(self, call: batch.Call, joint: Joint, layout: names.Layout) -> StepGraph:
         zeros = untouched_zeros(layout)
-        return build_graph(joint, call, layout, self.options, zeros, self.ranks is not None)
+        parallel = self.ranks is not None
+        return build_graph(joint, call, layout, self.options, zeros, parallel, open_sizes=True)
 
-    def _open(self, store: WeightStore, model: _core.Model) -> _core.Session:
-        options = dict(self.compile_options)
+    def _open(self, store: WeightStore, graph: StepGraph, call: batch.Call) -> _core.Session:
+        options = {**self.compile_options, **engines.placed_on(store.device)}
         if self.ranks is not None:
             options.update(
                 communicator=self.ranks, data_parallel=True, shard_optimizer=self.shard_optimizer
             )
-        session = store.compile(model, **options)
+        types = graph.ports.types_for(call.sizes())
+        assert types is not None
+
+        def prepared() -> _core.Session:
+            session = store.root.add_graph(graph.model, **options)
+            try:
+                session.prepare(types.inputs)
+            except BaseException:
+                session.close()
+                raise
+            return session
+
+        session = store.with_room(prepared)
         self.compilations += 1
         return session
 
-    def _compile(self, call: batch.Call, joint: Joint, guards: list[Guards]) -> Program:
+    def _compile(
+        self, call: batch.Call, joint: Joint, guards: list[Guards], new_store: bool
+    ) -> Program:
         owned = set(self.source.owned_tensors())
         sharding = self.ranks if self.shard_optimizer else None
         layout = names.Layout(joint, owned, self.optimizer, self.options.accumulate, sharding)
@@ -219,10 +335,10 @@ class Programs:
         graph = self._graph(call, joint, layout)
 
         store = self.store
-        if not store.admits(layout, self.source.device()):
+        if new_store or not store.admits(layout, self.source.device()):
             # The old variables live on as the tensors' memory, until binding has copied them.
             store = self._new_store()
-        session = self._open(store, graph.model)
+        session = self._open(store, graph, call)
         fallback.warn_about(graph.fallback_ops)
         self.store = store
         store.types |= layout.types
@@ -237,7 +353,8 @@ class Programs:
             session=session,
             binding=Binding(store.root, layout, graph.uses_key, *places),
             fallback_ops=graph.fallback_ops,
-            results=list(batch.name_tensors(joint.result, "").values()),
+            result_types=[form.dtype for form in batch.name_tensors(joint.result, "").values()],
+            ports=graph.ports,
             written=[joint.tensors[name] for name in (*joint.trained, *joint.mutated)],
         )
         store.programs.insert(0, program)
@@ -252,8 +369,8 @@ class Programs:
         cause = f"`{failed}` no longer held" if failed else "a shape, a setting or a value changed"
         warnings.warn(
             f"TrainStep has compiled more than cache_size={self.capacity} graphs, the last because "
-            f"{cause}. Pad batches to a few shapes, and keep a value that changes often in a "
-            "tensor that is updated in place.",
+            f"{cause}. Keep a value that changes often in a tensor that is updated in place, and "
+            "pad batches to a few shapes if the code branches on their sizes.",
             RuntimeWarning,
             stacklevel=5,
         )

@@ -38,10 +38,12 @@ def _run(
     """The results are in PyTorch's memory, so that keeping them takes nothing from the budget."""
     inputs = [tensor.resolve_neg().contiguous() for tensor in tensors]
     if device.type == "cpu":
-        results = session.run_raw([tensor.data_ptr() for tensor in inputs])
+        results = engines.run_into(session, inputs, None, device, program.types)
         return [torch.from_dlpack(result.capsule()).clone() for result in results]
-    outputs = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in program.results]
-    engines.run_into(session, inputs, outputs, device)
+    assert program.types is not None
+    types = zip(program.types.outputs, program.result_types, strict=True)
+    outputs = [torch.empty(shape, dtype=dtype, device=device) for (_, shape), dtype in types]
+    engines.run_into(session, inputs, outputs, device, program.types)
     return outputs
 
 
@@ -56,7 +58,7 @@ class TrainStep:
     accumulate: updates on every so many calls, with the mean of their gradients.
     clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
     threads: by default as many as PyTorch uses.
-    cache_size: how many graphs to keep, for other shapes and modes.
+    cache_size: how many graphs to keep, for other modes and Python values.
     process_group: trains on all its ranks, each with its own batch; see docs/data-parallel.md.
     shard_optimizer: each of those ranks keeps only its part of the optimizer's state.
     collective_timeout: how long to wait for other ranks, in seconds; by default the group's.
@@ -110,6 +112,7 @@ class TrainStep:
             ),
             compile_options,
             cache_size,
+            swap_directory is not None,
         )
         if process_group is not None:
             ranks = distributed.connect(process_group, self._source.device(), collective_timeout)
@@ -130,7 +133,7 @@ class TrainStep:
         finally:
             # Autograd must know that what an earlier eager forward pass saved is out of date.
             torch._C._increment_version(program.written)
-        program.runs += 1
+        self._programs.count(call)
         self._optimizer._opt_called = True  # Or a scheduler warns that it was stepped first.
         return batch.unflatten(program.joint.result, iter(outputs))
 
@@ -149,7 +152,8 @@ class TrainStep:
             stats.transient_bytes,
             ops,
             stats.kernels,
-            self._programs.compilations,
+            self._programs.compilations
+            + sum(each.session.stats().compilations - 1 for each in programs if each.session),
             stats.planned_bytes,
             stats.planned_slowdown,
         )
@@ -168,7 +172,7 @@ class TrainStep:
         With a sharded optimizer every rank must call it, and rank 0 writes the file.
         """
         self._latest()
-        program = self._programs.prepare_usual()
+        program, call = self._programs.prepare_usual()
         if program.fallback_ops:
             raise UnsupportedStepError(
                 f"a saved step cannot call PyTorch, which runs {', '.join(program.fallback_ops)}"
@@ -180,9 +184,7 @@ class TrainStep:
             values |= replicas.gather(ranks, {name: values[name] for name in wholes}, wholes)
             if ranks.rank != 0:
                 return
-        _core.save_model(
-            path, build_graph(program.joint, program.call, layout, options, values).model
-        )
+        _core.save_model(path, build_graph(program.joint, call, layout, options, values).model)
 
     def optimizer_state_dict(self) -> dict[str, Any]:
         """`optimizer.state_dict()`, whole even if it is sharded. Every rank must then call it."""

@@ -5,23 +5,25 @@ from __future__ import annotations
 import contextlib
 import random
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 from torch._higher_order_ops import effects
 from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental import proxy_tensor
 from torch.utils.checkpoint import CheckpointFunction
 
 from greenroom.torch import lowering
+from greenroom.torch.overrides import overridden
 from greenroom.torch.train import batch, refusal
-from greenroom.torch.train.refusal import UnsupportedStepError, check_tensor
+from greenroom.torch.train.open_shapes import OpenShapes
+from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.side_effects import Snapshot, clear_caches_of_stand_ins
 from greenroom.torch.train.substitution import Substitution, swapped, user_line
 
@@ -51,6 +53,7 @@ class Joint:
     result: batch.Form
     trained: list[str]
     mutated: list[str]
+    open_shapes: OpenShapes | None = None  # Without them, it holds for one batch's sizes.
 
     def used(self) -> set[str]:
         placeholders = self.module.graph.find_nodes(op="placeholder")
@@ -62,13 +65,15 @@ class Joint:
 
         def outline(joint: Joint) -> tuple[Any, ...]:
             tensors = {name: id(tensor) for name, tensor in joint.tensors.items()}
-            return joint.module.code, tensors, joint.result, joint.trained, joint.mutated
+            condition = joint.open_shapes and joint.open_shapes.condition
+            named = (str(joint.result), joint.trained, joint.mutated)
+            return joint.module.code, tensors, condition, named
 
         def described(joint: Joint) -> list[Any]:
             graph = joint.module.graph
             held = (getattr(joint.module, n.target) for n in graph.find_nodes(op="get_attr"))
             inputs = (node.meta["val"] for node in graph.find_nodes(op="placeholder"))
-            return [*map(_contents, held), *((t.dtype, t.shape, t.stride()) for t in inputs)]
+            return [*map(_contents, held), *(str((t.dtype, t.shape, t.stride())) for t in inputs)]
 
         return outline(self) == outline(other) and described(self) == described(other)
 
@@ -156,7 +161,7 @@ class Tracer:
     """`compute_loss` takes an iterator over the batch's tensors.
 
     `modules` are those that it may call. It must change neither them, nor the `watched` objects,
-    nor anything that the `roots` lead to.
+    nor anything that the `roots` lead to. Given the `code` that it runs, the sizes stay open.
     """
 
     def __init__(
@@ -167,7 +172,9 @@ class Tracer:
         watched: Mapping[str, Any],
         roots: Mapping[str, Any],
         device: torch.device,
+        code: Collection[types.CodeType] | None = None,
     ) -> None:
+        self._code = code
         self._compute_loss = compute_loss
         self._inputs = inputs
         self._modules = modules
@@ -207,9 +214,11 @@ class Tracer:
         if changes:
             raise refusal.side_effects(changes)
         _replace_constants(joint.module, joint.tensors)
+        if joint.open_shapes:
+            joint.open_shapes.guard_squeezes(joint.module.graph)
         lowering.rewrite(joint.module)
-        for name in joint.used():
-            check_tensor(name, joint.tensors[name], self._device)
+        if joint.open_shapes:
+            joint.open_shapes.settle()
         return joint
 
     def _attempt(self, tensors: dict[str, torch.Tensor], optimized: set[str]) -> Joint:
@@ -219,7 +228,11 @@ class Tracer:
             wrapped = [FunctionalTensor.to_functional(fake) for fake in fakes]
             named = dict(zip(tensors, wrapped, strict=False))
             stand_ins = {id(tensors[name]): stand_in for name, stand_in in named.items()}
-            with swapped(self._modules, stand_ins) as replaced:
+            # A size gets a node only if an op takes it.
+            with (
+                proxy_tensor.maybe_enable_thunkify(),
+                swapped(self._modules, stand_ins) as replaced,
+            ):
                 with Substitution(stand_ins, self._unknown):
                     result = self._compute_loss(iter(wrapped[len(named) :]))
                 loss = result[0] if isinstance(result, tuple) and result else result
@@ -242,34 +255,43 @@ class Tracer:
             results = [stand_ins.get(id(tensor), tensor) for tensor in results]
             return [_unwrapped(t) for t in (*results, *gradients.values(), *mutated.values())]
 
-        mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
+        shapes: list[Any] = [shape for shape, _ in self._inputs]
+        opened = None if self._code is None else OpenShapes(shapes, self._code)
+        mode = fake_tensor.FakeTensorMode(
+            allow_non_fake_inputs=True, shape_env=opened and opened.environment, static_shapes=True
+        )
         likes = [(dense_like(t), t.device, t.requires_grad) for t in tensors.values()]
-        likes += [
-            (torch.empty(s, dtype=d, device="meta"), self._device, False) for s, d in self._inputs
-        ]
-        with mode:
+        shapes = opened.shapes if opened else shapes
+        with lowering.tracing(), mode, opened.tracing() if opened else contextlib.nullcontext():
             fakes = [
                 torch.empty_strided(
                     t.shape, t.stride(), dtype=t.dtype, device=device
                 ).requires_grad_(grad)
                 for t, device, grad in likes
             ]
+            fakes += [
+                torch.empty(shape, dtype=dtype, device=self._device)
+                for shape, (_, dtype) in zip(shapes, self._inputs, strict=True)
+            ]
         kind = self._device.type
         with (
             lowering.tracing(),
             _as_if_compiling(),
+            opened.tracing() if opened else contextlib.nullcontext(),
             # The cache of cast weights must not hand a fake tensor to later eager code.
             torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False),
             torch.autograd.set_multithreading_enabled(False),
             # Reentrant checkpointing hides its weights from autograd.grad.
-            mock.patch.object(CheckpointFunction, "apply", lambda run, _, *inputs: run(*inputs)),
+            overridden(CheckpointFunction, "apply", lambda run, _, *inputs: run(*inputs)),
             # torch.linalg's check of its result keeps its place with no token.
-            mock.patch.object(effects, "has_effects", _needs_token),
+            overridden(effects, "has_effects", _needs_token),
+            # Nothing reads this second description of each result, which takes long to make.
+            overridden(proxy_tensor, "_extract_tensor_metadata", lambda *_: None),
             mode,
             FunctionalTensorMode(),
         ):
-            module = make_fx(joint, lowering.decomposition_table())(*fakes)
-        return Joint(module, tensors, **found)
+            module = proxy_tensor.make_fx(joint, lowering.decomposition_table())(*fakes)
+        return Joint(module, tensors, **found, open_shapes=opened)
 
 
 def dense_like(tensor: torch.Tensor) -> torch.Tensor:
