@@ -19,6 +19,7 @@ from report.tables import Table
 
 def run_part(name: str, options: Options) -> list[Table]:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would write into the tables.
+    os.environ["GREENROOM_CACHE_DIR"] = ""  # First steps are cold, unless a part says otherwise.
     module, function = PARTS[name].function.split(".")
     return list(getattr(importlib.import_module(f"parts.{module}"), function)(options))
 

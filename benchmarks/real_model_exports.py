@@ -222,6 +222,7 @@ WORKLOADS: dict[str, Callable[[], DynamicWorkload]] = {
             "resnext50_32x4d",
             "shufflenet_v2_x0_5",
             "mnasnet0_5",
+            "mobilenet_v2",
             "mobilenet_v3_small",
             "efficientnet_b0",
             "regnet_y_400mf",

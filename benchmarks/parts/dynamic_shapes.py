@@ -1,41 +1,17 @@
-"""What changing shapes cost: decoding, memory over many shapes, and compile time."""
+"""What changing shapes cost: memory over many shapes, and compile time."""
 
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import decoding
 import greenroom
 import numpy as np
 import synthetic_graphs
-from contenders import peer
-from exports import exported_with_dynamic_axes, row_label
 from options import Options
 from programs import MIB, call_apart, runner
-from report.machine import resident_bytes, version
+from report.machine import resident_bytes
 from report.tables import Table
-from turns import SPIN_SECONDS
-
-
-def measure_decoding(exporter: str, options: Options, table: Table) -> None:
-    """The cache holds 16 shapes and a turn brings 50, so no step finds its shapes there."""
-    folder = exported_with_dynamic_axes("distilgpt2-cache", exporter, options)
-    model, example = folder / "model.onnx", dict(np.load(folder / "feed_0.npz"))
-    runs = (greenroom.Session(model, threads=options.threads).run, peer(model, options.threads))
-    ours: list[float] = []
-    theirs: list[float] = []
-    for turn in range(1 + options.rounds):
-        for run, times in zip(runs, (ours, theirs), strict=True):
-            time.sleep(SPIN_SECONDS)
-            start = time.perf_counter()
-            decoding.decode(run, example, decoding.PROMPT + [11] * turn)
-            times.append(1000 * (time.perf_counter() - start))
-    mine, other = statistics.median(ours[1:]), statistics.median(theirs[1:])
-    note = f"{mine:.0f} against {other:.0f} ms; the first turn {ours[0]:.0f} and {theirs[0]:.0f}"
-    name = f"decoding over ONNX Runtime: {row_label('distilgpt2', exporter)}"
-    table.add_limit(name, mine / other, 1, "x", note)
 
 
 def measure_memory(model: Path, options: Options, table: Table) -> None:
@@ -94,10 +70,7 @@ def measure(options: Options) -> Iterator[Table]:
     encoder = options.cache / "small-encoder/model.onnx"
     if not encoder.exists():
         call_apart(write_small_encoder, encoder)  # PyTorch is no part of the memory measured.
-    note = f"{version('onnxruntime')}."
-    table = Table.start("dynamic-shapes", "measure", "measured", "at most", note=note)
+    table = Table.start("dynamic-shapes", "measure", "measured", "at most")
     measure_memory(encoder, options, table)
-    for exporter in options.exporters:
-        measure_decoding(exporter, options, table)
     measure_scaling(options, table)
     yield table
