@@ -39,6 +39,20 @@ def test_new_shapes_only_resize(compilations):
     assert len(compilations) == 1
 
 
+def test_a_size_may_stand_wherever_a_number_does():
+    def function(x):
+        n, steps = x.size(0), torch.arange(x.size(0), 3 * x.size(0), 2)
+        numbers = (x < n, steps == n, x.clamp(-n, n), x % n, steps // n, x.abs() ** n, n - x, n / x)
+        filled = (torch.full_like(x, n), x.masked_fill(x > 0, n), torch.where(x > 0, n, x))
+        scaled = (x.add(x, alpha=n), x * n**-0.5, x / (n / 3), x.tril(n - 5), x.roll(n // 2, 0))
+        return *numbers, *filled, *scaled, x.topk(n - 1, 0).values, functional.pad(x, (n, 1))
+
+    compiled = compile_whole(function, dynamic=True)
+    for rows in (4, 7, 3):
+        x = torch.randn(rows, 9)
+        torch.testing.assert_close(compiled(x), function(x))
+
+
 def test_sizes_that_a_lowering_needs_compile_into_a_bounded_cache(compilations):
     compiled = compile_whole(lambda x: x.cumprod(0), dynamic=True, options={"cache_size": 2})
     counts = []

@@ -8,7 +8,6 @@ import pytest
 import torch
 from greenroom.torch import TrainStep, UnsupportedStepError
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from train_pair import Pair, adamw, assert_same_bits, batch, small_net, snapshot
 
 mse = nn.functional.mse_loss
@@ -74,8 +73,6 @@ def test_hooks_are_refused_whenever_they_are_added():
         (model[2].register_full_backward_hook, "model.2 has a backward hook"),
         (model[0].bias.register_hook, "0.bias has a gradient hook"),
         (model[0].bias.register_post_accumulate_grad_hook, "0.bias has a gradient hook"),
-        (pair.optimizer.register_step_post_hook, "optimizer has a step hook"),
-        (register_optimizer_step_pre_hook, "optimizer has a step hook"),
         (nn.modules.module.register_module_forward_hook, "global module hook"),
     ]:
         with register(hook), pytest.raises(UnsupportedStepError, match=message):
@@ -84,15 +81,10 @@ def test_hooks_are_refused_whenever_they_are_added():
     assert pair.step.stats().compilations == 1
 
 
-def test_other_optimizers():
-    class Custom(torch.optim.SGD):
-        def step(self):
-            pass
-
-    for kind in (torch.optim.RMSprop, torch.optim.LBFGS, Custom):
-        model = small_net()
-        with pytest.raises(UnsupportedStepError, match=kind.__name__):
-            TrainStep(model, mse, kind(model.parameters()))
+def test_an_optimizer_that_needs_a_closure():
+    model = small_net()
+    with pytest.raises(UnsupportedStepError, match="LBFGS needs a closure"):
+        TrainStep(model, mse, torch.optim.LBFGS(model.parameters()))
 
 
 def test_bad_calls():

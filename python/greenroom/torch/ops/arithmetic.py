@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from greenroom.torch.rules import Call, aten, lowers, pointwise
+from greenroom.torch.sizes import hint, is_open
 from greenroom.torch.values import Operand, Value
 
 _FUNCTIONS = {
@@ -217,7 +218,7 @@ def _promoted(x: Operand, y: Operand) -> torch.dtype:
     stand_ins = (
         torch.empty((0,) * min(a.rank, 1), dtype=a.dtype, device="cpu")
         if isinstance(a, Value)
-        else a
+        else (hint(a) if is_open(a) else a)
         for a in (x, y)
     )
     return torch.result_type(*stand_ins)

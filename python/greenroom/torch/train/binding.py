@@ -284,6 +284,14 @@ class Binding:
                 if shard is not None and value is not None and value.shape == each.weight.shape:
                     state[entry] = shard.of(value)
 
+    def forget_idle_velocities(self) -> None:
+        """Before SGD's own step, which would take a velocity of zeros for one that has started."""
+        if self._layout.adam:
+            return
+        for each, steps in zip(self._layout.optimized, self.view(names.STEPS), strict=True):
+            if each.has_state and each.entries and steps == 0:
+                self._optimizer.state[each.weight].pop(each.entries[0], None)
+
     def _mark_started_velocities(self) -> None:
         """SGD keeps no step count; its first step is the one that finds no velocity."""
         if self._layout.adam:

@@ -67,10 +67,13 @@ def build_graph(
     options: GradientOptions,
     initial: Mapping[str, torch.Tensor],
     data_parallel: bool = False,
-    open_sizes: bool = False,
+    live: bool = False,
 ) -> StepGraph:
-    """The graph always has the collectives of data-parallel training, which one rank leaves out."""
-    sizes = Sizes(open_sizes)
+    """The graph always has the collectives of data-parallel training, which one rank leaves out.
+
+    A `live` one is not for saving. Its sizes stay open, and it also gives the gradients' norm.
+    """
+    sizes = Sizes(open=live)
     forms = call.inputs()
     shapes = joint.open_shapes.shapes if joint.open_shapes else [s for s, _ in forms.values()]
     traced_sizes = (size for shape in shapes for size in shape)
@@ -89,7 +92,7 @@ def build_graph(
         while name in variables:
             name += "_"
         inputs.append(emit.input(name, dtype, sizes.describe(shape)))
-    rates = Rates(layout, variables, options.accumulate)
+    rates = Rates(layout, variables, options.accumulate) if layout.fused else None
     refs = [None if value is None else value.ref for value in inputs]
     try:
         lowered = lowering.lower(emit, joint.module, sizes, refs, variables[KEY].ref)
@@ -119,7 +122,11 @@ def build_graph(
     for name in layout.trained:
         emit.name = f"gradient of {name}"
         means[name] = _exchanged("AllReduce", gradients[name], reduction="mean")
-    updates.apply(means, rates, options)
+    if rates is None:
+        updates.collect(means)
+    elif (norm := updates.apply(means, rates, options)) is not None and live:
+        results.append(norm.to(torch.float32))
+        emit.builder.output("grad_norm", results[-1].ref)
     if lowered.uses_key:
         updates.advance_key()
     ports = Ports(sizes, emit.input_types, [engine_type(r.dtype, r.shape) for r in results])

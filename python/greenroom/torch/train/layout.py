@@ -109,6 +109,9 @@ class Layout:
         self.moved = {name: tensor for name, tensor in tensors.items() if name not in self.copied}
 
         names = {id(tensor): name for name, tensor in joint.tensors.items()}
+        self.fused = optimizers.is_fused(optimizer)
+        if sharding and not self.fused:
+            raise UnsupportedStepError("only the state of plain SGD, Adam and AdamW can be sharded")
         self.adam = optimizers.is_adam(optimizer)
         self.optimized = [
             Optimized(
@@ -122,7 +125,8 @@ class Layout:
             for weight in group["params"]
         ]
         self.trained = [name for name in joint.trained if name in tensors]
-        self.accumulators = [ACCUMULATOR + name for name in self.trained] if accumulate > 1 else []
+        accumulates = accumulate > 1 or not self.fused
+        self.accumulators = [ACCUMULATOR + name for name in self.trained] if accumulates else []
 
         def meta(dtype: torch.dtype, *shape: int) -> torch.Tensor:
             return torch.empty(shape, dtype=dtype, device="meta")

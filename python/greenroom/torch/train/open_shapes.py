@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import sys
 import types
@@ -21,7 +22,7 @@ _PYTORCH = str(Path(torch.__file__).parent)
 
 
 class NeedsIntegers(Exception):
-    """The code could tell a symbol from an integer."""
+    """The trace with symbols differs from one with their values."""
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
@@ -32,7 +33,17 @@ def _len(value: Any) -> Any:
     return value.size(0) if isinstance(value, torch.Tensor) and value.dim() else len(value)
 
 
-_BUILTINS = {"isinstance": _isinstance, "len": _len}
+class _AsType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, type)
+
+
+class _Type(type, metaclass=_AsType):
+    def __new__(cls, *args: Any) -> Any:
+        return int if isinstance(args[0], torch.SymInt) else type(*args)
+
+
+_BUILTINS = {"isinstance": _isinstance, "len": _len, "type": _Type}
 
 
 def _as_text(size: torch.SymInt, *form: str) -> str:
@@ -44,18 +55,18 @@ def _as_text(size: torch.SymInt, *form: str) -> str:
 def _symbols_as_integers(code: Collection[types.CodeType]) -> Iterator[None]:
     """PyTorch's own code knows of symbols. To all other, they look like integers."""
     outside = [each for each in code if not each.co_filename.startswith(_PYTORCH)]
-    if any({"type", "int"} <= set(each.co_names) for each in outside):
-        raise NeedsIntegers
-    files = {each.co_filename for each in outside if _BUILTINS.keys() & each.co_names}
-    scopes = [vars(m) for m in list(sys.modules.values()) if isinstance(m, types.ModuleType)]
-    scopes = [scope for scope in scopes if scope.get("__file__") in files]
-    if files - {scope["__file__"] for scope in scopes}:
-        scopes.append(vars(sys.modules["__main__"]))  # A notebook's cells have no file.
+    wanted: dict[str, set[str]] = collections.defaultdict(set)
+    for each in outside:
+        unused = set() if "int" in each.co_names else {"type"}
+        wanted[each.co_filename] |= (_BUILTINS.keys() & each.co_names) - unused
+    modules = [vars(m) for m in list(sys.modules.values()) if isinstance(m, types.ModuleType)]
+    by_file = {scope.get("__file__"): scope for scope in modules}
     with contextlib.ExitStack() as stack:
         for method in ("__repr__", "__format__"):
             stack.enter_context(overridden(torch.SymInt, method, _as_text))
-        for scope in scopes:
-            for name in _BUILTINS.keys() - scope.keys():
+        for file, names in wanted.items():
+            scope = by_file.get(file, vars(sys.modules["__main__"]))  # A notebook has no file.
+            for name in names - scope.keys():
                 scope[name] = _BUILTINS[name]
                 stack.callback(scope.pop, name)
         yield

@@ -41,28 +41,45 @@ class MomentumRate(enum.IntEnum):
 VELOCITY = ("momentum_buffer",)
 MOMENTS = ("exp_avg", "exp_avg_sq")
 AMSGRAD_MOMENTS = (*MOMENTS, "max_exp_avg_sq")
+_FUSED_STEPS = [inspect.unwrap(kind.step) for kind in (torch.optim.SGD, torch.optim.Adam)]
+
+
+def unwrapped(optimizer: Any) -> Any:
+    """The wrappers of accelerate and Lightning only decide when to step, as TrainStep does."""
+    wrappers = ("AcceleratedOptimizer", "LightningOptimizer")
+    while any(kind.__name__ in wrappers for kind in type(optimizer).__mro__):
+        optimizer = optimizer.optimizer
+    return optimizer
+
+
+def needs_closure(optimizer: torch.optim.Optimizer) -> bool:
+    closure = inspect.signature(type(optimizer).step).parameters.get("closure")
+    return closure is not None and closure.default is closure.empty
 
 
 def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
-    """A subclass passes if it leaves `step` alone."""
-    supported = [inspect.unwrap(kind.step) for kind in (torch.optim.SGD, torch.optim.Adam)]
-    step = getattr(type(optimizer), "step", None)
-    if step is None or inspect.unwrap(step) not in supported:
-        raise UnsupportedStepError(
-            f"the optimizer {type(optimizer).__name__} is not supported; use SGD, Adam or AdamW"
-        )
-    if "step" in vars(optimizer) and not hasattr(optimizer.step, "_wrapped_by_lr_sched"):
-        raise UnsupportedStepError("optimizer.step was replaced, and would not be called")
-    if has_step_hooks(optimizer):
-        raise UnsupportedStepError("the optimizer has a step hook, which would not be called")
-    if any(group["differentiable"] for group in optimizer.param_groups):
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        kind = type(optimizer).__name__
+        raise UnsupportedStepError(f"the optimizer is a {kind}, not a torch.optim.Optimizer")
+    if needs_closure(optimizer):
+        raise UnsupportedStepError(f"the optimizer {type(optimizer).__name__} needs a closure")
+    if any(group.get("differentiable") for group in optimizer.param_groups):
         raise UnsupportedStepError("an optimizer with differentiable=True is not supported")
     weights = parameters(optimizer)
     if len(set(weights)) != len(weights):
         raise UnsupportedStepError("a parameter appears twice in the optimizer")
 
 
-def has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+def is_fused(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether the graph has its update. Any other's own `step` is called, after the graph."""
+    return (
+        inspect.unwrap(type(optimizer).step) in _FUSED_STEPS
+        and ("step" not in vars(optimizer) or hasattr(optimizer.step, "_wrapped_by_lr_sched"))
+        and not _has_step_hooks(optimizer)
+    )
+
+
+def _has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
     """Its own or global ones. The profiler's only counts steps."""
     if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
         return True
@@ -79,6 +96,8 @@ def is_adam(optimizer: torch.optim.Optimizer) -> bool:
 
 
 def state_names(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> tuple[str, ...]:
+    if not is_fused(optimizer):
+        return ()
     if is_adam(optimizer):
         return AMSGRAD_MOMENTS if group["amsgrad"] else MOMENTS
     return VELOCITY if group["momentum"] != 0 else ()
@@ -87,7 +106,7 @@ def state_names(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> tupl
 def structure(optimizer: torch.optim.Optimizer) -> list[Any]:
     """All that a compiled graph takes from the optimizer; the rest is in `rates`."""
     return [
-        (state_names(optimizer, group), *map(id, group["params"]))
+        (is_fused(optimizer), state_names(optimizer, group), *map(id, group["params"]))
         for group in optimizer.param_groups
     ]
 

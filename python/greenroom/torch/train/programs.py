@@ -43,7 +43,6 @@ class Program:
     session: _core.Session | None  # None after it has made room for another.
     binding: Binding
     fallback_ops: tuple[str, ...]
-    result_types: list[torch.dtype]
     written: list[torch.Tensor]
     ports: Ports
     types: engines.PortTypes | None = None  # Of the call that it was last prepared for.
@@ -261,7 +260,6 @@ class Programs:
                 for group in self.optimizer.param_groups
                 for requires_grad, before, after in map(_autograd_settings, group["params"])
             ],
-            optimizers.has_step_hooks(self.optimizer),
             torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
             engines.tf32_options(self.store.device),
         ]
@@ -284,8 +282,9 @@ class Programs:
                 program.binding.bind()
             self._rates = None
         program.binding.refresh_copies()
-        rates = optimizers.rates(self.optimizer, self.options.accumulate)
-        if rates != self._rates:
+        fused = program.layout.fused
+        rates = optimizers.rates(self.optimizer, self.options.accumulate) if fused else None
+        if rates is not None and rates != self._rates:
             program.binding.rates.copy_(torch.tensor(rates, dtype=torch.float64))
             self._rates = rates
         return program
@@ -301,7 +300,7 @@ class Programs:
     def _graph(self, call: batch.Call, joint: Joint, layout: names.Layout) -> StepGraph:
         zeros = untouched_zeros(layout)
         parallel = self.ranks is not None
-        return build_graph(joint, call, layout, self.options, zeros, parallel, open_sizes=True)
+        return build_graph(joint, call, layout, self.options, zeros, parallel, live=True)
 
     def _open(self, store: WeightStore, graph: StepGraph, call: batch.Call) -> _core.Session:
         options = {**self.compile_options, **engines.placed_on(store.device)}
@@ -353,7 +352,6 @@ class Programs:
             session=session,
             binding=Binding(store.root, layout, graph.uses_key, *places),
             fallback_ops=graph.fallback_ops,
-            result_types=[form.dtype for form in batch.name_tensors(joint.result, "").values()],
             ports=graph.ports,
             written=[joint.tensors[name] for name in (*joint.trained, *joint.mutated)],
         )

@@ -24,6 +24,7 @@ class Source:
     model: torch.nn.Module
     loss_fn: Callable[..., Any]
     optimizer: torch.optim.Optimizer
+    needs_guards: bool = False  # It refuses code that it would have to trace on every step.
 
     def device(self) -> torch.device:
         return next(g["params"][0].device for g in self.optimizer.param_groups if g["params"])
@@ -39,6 +40,8 @@ class Source:
             with torch.inference_mode(False), torch.enable_grad():
                 guards = Guards(self.model, self.loss_fn, call, self.device())
         except NotFollowed as cause:
+            if self.needs_guards:
+                raise refusal.UnsupportedStepError(cause.summary()) from None
             joint = self.trace_unguarded(call)
             if not joint.is_same(self.trace_unguarded(call)):
                 raise refusal.side_effects(

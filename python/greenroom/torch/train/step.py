@@ -13,7 +13,8 @@ import torch
 
 from greenroom import _core
 from greenroom.torch import distributed, engines
-from greenroom.torch.train import batch, checkpoint, optimizers, refusal, replicas
+from greenroom.torch.train import batch, checkpoint, eager_update, optimizers, refusal, replicas
+from greenroom.torch.train import layout as names
 from greenroom.torch.train.graph import build_graph
 from greenroom.torch.train.programs import Program, Programs
 from greenroom.torch.train.refusal import UnsupportedStepError
@@ -41,8 +42,10 @@ def _run(
         results = engines.run_into(session, inputs, None, device, program.types)
         return [torch.from_dlpack(result.capsule()).clone() for result in results]
     assert program.types is not None
-    types = zip(program.types.outputs, program.result_types, strict=True)
-    outputs = [torch.empty(shape, dtype=dtype, device=device) for (_, shape), dtype in types]
+    outputs = [
+        torch.empty(shape, dtype=getattr(torch, name), device=device)
+        for name, shape in program.types.outputs
+    ]
     engines.run_into(session, inputs, outputs, device, program.types)
     return outputs
 
@@ -87,6 +90,7 @@ class TrainStep:
             raise TypeError(f"model must be a torch.nn.Module, not a {type(model).__name__}")
         if not callable(loss_fn):
             raise TypeError(f"loss_fn must be callable, not a {type(loss_fn).__name__}")
+        optimizer = optimizers.unwrapped(optimizer)
         optimizers.check_optimizer(optimizer)
         for name, count in {"accumulate": accumulate, "cache_size": cache_size}.items():
             if not isinstance(count, int) or count < 1:
@@ -99,6 +103,7 @@ class TrainStep:
             raise ValueError("shard_optimizer and collective_timeout need a process_group")
         threads = torch.get_num_threads() if threads is None else threads
         self._optimizer = optimizer
+        self._grad_norm: torch.Tensor | None = None
         # torch.compile's wrapper only prefixes the names.
         self._source = Source(getattr(model, "_orig_mod", model), loss_fn, optimizer)
         self._programs = Programs(
@@ -122,11 +127,43 @@ class TrainStep:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Returns what `loss_fn` does: the loss, or a tuple that starts with it."""
+        return self._step(arguments, keywords, ends=None)
+
+    @property
+    def grad_norm(self) -> torch.Tensor | None:
+        """Of the last update, before clipping. It needs `clip_grad_norm`, which may be infinite."""
+        return self._grad_norm
+
+    def flush(self) -> None:
+        """Updates with the mean over an accumulation that is not complete, if there is one."""
+        if batches := int(self._programs.accumulated.get(names.ACCUMULATED, 0)):
+            if self._programs.shard_optimizer:
+                raise UnsupportedStepError("flush() cannot update a sharded optimizer")
+            self._update(batches)
+
+    def _update(self, batches: int) -> None:
+        gradients = self._take_gradients(batches)
+        self._programs.store.programs[0].binding.forget_idle_velocities()
+        self._grad_norm = eager_update.update(self._optimizer, gradients, self._programs.options)
+
+    def _take_gradients(self, divisor: int) -> dict[torch.Tensor, torch.Tensor]:
+        if not self._programs.accumulated.get(names.ACCUMULATED, 0):
+            return {}
+        layout = self._programs.store.programs[0].layout
+        return eager_update.take_gradients(layout, self._programs.accumulated, divisor)
+
+    def _step(self, arguments: tuple[Any, ...], keywords: dict[str, Any], ends: bool | None) -> Any:
+        """`ends` overrules the count of an accumulation's batches."""
         if not torch.is_grad_enabled():
             raise UnsupportedStepError("a step trains, so it cannot run under no_grad")
         call, tensors = self._read(arguments, keywords)
         program = self._programs.prepare(call)
-        session = self._programs.session_of(program)
+        session, options = self._programs.session_of(program), self._programs.options
+        if program.layout.accumulators:
+            counter = self._programs.accumulated[names.ACCUMULATED]
+            if ends is not None:
+                counter.fill_(options.accumulate - 1 if ends else 0)
+            ends = int(counter) >= options.accumulate - 1
         try:
             with program.binding.borrowing():
                 outputs = _run(session, program, tensors, self._programs.store.device)
@@ -134,6 +171,10 @@ class TrainStep:
             # Autograd must know that what an earlier eager forward pass saved is out of date.
             torch._C._increment_version(program.written)
         self._programs.count(call)
+        if ends is not False and not program.layout.fused:
+            self._update(options.accumulate)
+        elif ends is not False and options.clip_norm is not None:
+            self._grad_norm = outputs[-1]
         self._optimizer._opt_called = True  # Or a scheduler warns that it was stepped first.
         return batch.unflatten(program.joint.result, iter(outputs))
 
@@ -173,6 +214,8 @@ class TrainStep:
         """
         self._latest()
         program, call = self._programs.prepare_usual()
+        if not program.layout.fused:
+            raise UnsupportedStepError("a saved step needs plain SGD, Adam or AdamW")
         if program.fallback_ops:
             raise UnsupportedStepError(
                 f"a saved step cannot call PyTorch, which runs {', '.join(program.fallback_ops)}"

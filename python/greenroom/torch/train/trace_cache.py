@@ -19,6 +19,8 @@ from greenroom.torch.train.guards import Guards
 from greenroom.torch.train.open_shapes import OpenShapes
 from greenroom.torch.train.trace import Joint, dense_like
 
+_KINDS = {kind.__name__: kind for kind in (tuple, list, dict, type(None), bool, int, float, str)}
+
 _log = logging.getLogger("greenroom")
 
 
@@ -66,16 +68,21 @@ def key_for(
 def _written(form: batch.Form, writer: graph_json.Writer) -> Any:
     if isinstance(form, batch.TensorForm):
         return writer.value(list(form))
-    if form[0] is not tuple:
-        raise graph_json.NotPlain(form[0])
-    return {"tuple": [_written(item, writer) for item in form[2]]}
+    kind, keys, content = form
+    if kind.__name__ not in _KINDS or _KINDS[kind.__name__] is not kind:
+        raise graph_json.NotPlain(kind)
+    items = content if keys is None else [_written(item, writer) for item in content]
+    return {"kind": kind.__name__, "keys": writer.value(keys), "content": items}
 
 
 def _read(form: Any, reader: graph_json.Reader) -> batch.Form:
-    if isinstance(form, dict):
-        return tuple, (), tuple(_read(item, reader) for item in form["tuple"])
-    shape, dtype = reader.value(form)
-    return batch.TensorForm(torch.Size(shape), dtype)
+    if not isinstance(form, dict):
+        shape, dtype = reader.value(form)
+        return batch.TensorForm(torch.Size(shape), dtype)
+    if form["keys"] is None:
+        return _KINDS[form["kind"]], None, form["content"]
+    items = tuple(_read(item, reader) for item in form["content"])
+    return _KINDS[form["kind"]], tuple(reader.value(form["keys"])), items
 
 
 def store(key: str, joint: Joint) -> None:

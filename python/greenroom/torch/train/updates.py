@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -90,8 +91,15 @@ class Updates:
         self._emit.name = "next random key"
         self.assign(names.KEY, self._variables[names.KEY] + self._emit.integers([0, 1]))
 
-    def apply(self, gradients: Mapping[str, Value], rates: Rates, options: GradientOptions) -> None:
-        sums = dict(gradients)
+    def collect(self, gradients: Mapping[str, Value]) -> None:
+        """Only adds them up, for an optimizer that is not fused."""
+        self._accumulate(dict(gradients), self._emit.scalar(False, torch.bool))
+
+    def apply(
+        self, gradients: Mapping[str, Value], rates: Rates, options: GradientOptions
+    ) -> Value | None:
+        """Returns the norm before clipping, if it clips by that."""
+        sums, norm = dict(gradients), None
         if rates.due is not None:
             self._accumulate(sums, rates.due)
         self._emit.name = "clip gradients"
@@ -100,9 +108,10 @@ class Updates:
             limit = options.clip_value * options.accumulate
             sums = {name: total.map("Clip", -limit, limit) for name, total in sums.items()}
         if options.clip_norm is not None:
-            rates.scale_gradients(
-                _clip_factor(list(sums.values()), options.clip_norm, options.accumulate)
-            )
+            norm = _norm(list(sums.values())) / options.accumulate
+            # As in torch.nn.utils.clip_grad_norm_. An infinite limit only measures.
+            if options.clip_norm < math.inf:
+                rates.scale_gradients((options.clip_norm / (norm + 1e-6)).map("Min", 1))
 
         for index, each in enumerate(self._layout.optimized):
             if each.name in sums:
@@ -115,6 +124,7 @@ class Updates:
         )
         counted = counted if rates.due is None else counted & rates.due
         self.assign(names.STEPS, self._variables[names.STEPS] + counted.to(torch.float32))
+        return norm
 
     def _accumulate(self, gradients: dict[str, Value], due: Value) -> None:
         """Replaces the gradients with their running sums."""
@@ -162,11 +172,9 @@ class Updates:
         assign(0, weight * rate(AdamRate.WEIGHT_DECAY) - change * rate(AdamRate.STEP_SIZE))
 
 
-def _clip_factor(sums: list[Value], limit: float, batches: int) -> Value:
-    """As in torch.nn.utils.clip_grad_norm_."""
+def _norm(sums: list[Value]) -> Value:
     first, *rest = (
         total.widened().op("ReduceSumSquare", shape=(), keepdims=0).to(torch.float64)
         for total in sums
     )
-    norm = first.op("Sum", *rest).map("Sqrt") / batches
-    return (limit / (norm + 1e-6)).map("Min", 1)
+    return first.op("Sum", *rest).map("Sqrt")
