@@ -8,9 +8,11 @@ from typing import Any
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
+from torch.utils.checkpoint import CheckpointPolicy
 
 from greenroom.torch.aliasing import Writes, eagerly
 from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph, Settings
+from greenroom.torch.engines import Budget
 from greenroom.torch.fallback import warn_about
 from greenroom.torch.layouts import channels_last_nodes
 from greenroom.torch.lowering import decomposition_table, rewrite, tracing
@@ -30,6 +32,11 @@ class Compilers:
     def partition(self, joint: GraphModule, inputs: Any, **options: Any) -> Any:
         rewrite(joint)
         self._visible_results = options["num_fwd_outputs"]
+        if self._settings.budget.memory_budget is not None:
+            # Only random draws are kept. The backward graph computes the rest again, within a plan.
+            for node in joint.graph.nodes:
+                if node.op == "call_function" and not node.is_impure():
+                    node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
         # So that the forward pass's warning is the only one.
         self._expected = Placement(backward.graph).fallback_ops()
@@ -55,13 +62,16 @@ class Compilers:
         warn_about(new)
 
 
-def _cache_size(options: Mapping[str, Any]) -> int:
-    if unknown := sorted(set(options) - {"cache_size"}):
-        raise ValueError(f'Greenroom has no option "{unknown[0]}"; its only one is "cache_size"')
+def read_settings(mode: str | None, options: Mapping[str, Any]) -> Settings:
+    """Of Inductor's modes it takes the CUDA graphs."""
+    known = ("cache_size", *Budget._fields)
+    if unknown := sorted(set(options) - set(known)):
+        raise ValueError(f'Greenroom has no option "{unknown[0]}"; it has {", ".join(known)}')
     size = options.get("cache_size", DEFAULT_CACHE_SIZE)
     if not isinstance(size, int) or size < 1:
         raise ValueError(f"cache_size is {size!r}, and must be a positive integer")
-    return size
+    budget = Budget(*map(options.get, Budget._fields))
+    return Settings(size, mode in ("reduce-overhead", "max-autotune"), budget)
 
 
 def compile_graph(
@@ -71,12 +81,9 @@ def compile_graph(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """Compiles a graph that Dynamo captured. Of Inductor's modes it takes the CUDA graphs."""
-    cuda_graphs = mode in ("reduce-overhead", "max-autotune")
+    """Compiles a graph that Dynamo captured."""
     writes = Writes(module)
-    compilers = Compilers(
-        Settings(_cache_size(options or {}), cuda_graphs), writes.learn_from_trace
-    )
+    compilers = Compilers(read_settings(mode, options or {}), writes.learn_from_trace)
     if writes.may_be_lost(example_inputs):
         return eagerly(module)
     compile_all = aot_autograd(

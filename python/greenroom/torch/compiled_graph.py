@@ -11,7 +11,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from greenroom._core import Engine
-from greenroom.torch.engines import placed_on, shared_engine
+from greenroom.torch.engines import Budget, placed_on, shared_engine
 from greenroom.torch.placement import Placement
 from greenroom.torch.schedule import Run, Schedule
 
@@ -21,6 +21,7 @@ DEFAULT_CACHE_SIZE = 32
 class Settings(NamedTuple):
     cache_size: int = DEFAULT_CACHE_SIZE
     cuda_graphs: bool = False
+    budget: Budget = Budget()
 
 
 def _signature(value: Any) -> Any:
@@ -58,7 +59,7 @@ class CompiledGraph:
         self._latest: tuple[Any, Run] | None = None
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
-        engine = shared_engine(self._placement.device)
+        engine = shared_engine(self._placement.device, self._settings.budget)
         key = (engine, *[_signature(inputs[i]) for i in self._decisive])
         latest = self._latest
         if latest is None or latest[0] != key:

@@ -12,7 +12,7 @@ from greenroom._core import Engine, Session, Tensor
 from greenroom.torch.values import EngineType
 
 _lock = threading.Lock()
-_engines: dict[torch.device, tuple[tuple[int, ...], Engine]] = {}
+_engines: dict[tuple[torch.device, Budget], tuple[tuple[int, ...], Engine]] = {}
 
 
 def tf32_options(device: torch.device) -> dict[str, bool]:
@@ -30,14 +30,19 @@ def placed_on(device: torch.device) -> dict[str, Any]:
     return {"device": str(device), "device_interop": device.type == "cuda", "dynamic_shapes": True}
 
 
-def shared_engine(device: torch.device) -> Engine:
-    """The one that a device's graphs share. When PyTorch's settings change, another takes over."""
+class Budget(NamedTuple):
+    memory_budget: int | str | None = None
+    swap_directory: str | os.PathLike[str] | None = None
+
+
+def shared_engine(device: torch.device, budget: Budget = Budget()) -> Engine:  # noqa: B008
+    """The one that a device's graphs with this budget share. Another follows PyTorch's settings."""
     options: dict[str, Any] = {"threads": torch.get_num_threads(), **tf32_options(device)}
-    settings = (os.getpid(), *options.values())
+    settings, key = (os.getpid(), *options.values()), (device, budget)
     with _lock:
-        if device not in _engines or _engines[device][0] != settings:
-            _engines[device] = (settings, Engine(**options))
-        return _engines[device][1]
+        if key not in _engines or _engines[key][0] != settings:
+            _engines[key] = (settings, Engine(**options, **budget._asdict()))
+        return _engines[key][1]
 
 
 class PortTypes(NamedTuple):

@@ -2,11 +2,13 @@
 
 import pickle
 
+import greenroom
 import pytest
 import torch
 from eager_twin import assert_same_as_eager, compile_whole, randn
 from greenroom.torch import FallbackWarning
 from greenroom.torch.stage import Stage
+from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("error::greenroom.torch.FallbackWarning")
 
@@ -125,3 +127,26 @@ def test_a_second_backward_pass_finds_the_saved_tensors_intact():
     loss = compile_whole(lambda x: x.exp().sin().sum())(x)
     (first,) = torch.autograd.grad(loss, x, retain_graph=True)
     assert torch.equal(first, torch.autograd.grad(loss, x)[0])
+
+
+def test_under_a_budget_no_activation_is_kept_between_the_passes():
+    layers = [layer for _ in range(12) for layer in (nn.Linear(64, 64), nn.Tanh(), nn.Dropout(0.1))]
+    model, kept = nn.Sequential(*layers), []
+
+    def gradients(x, **options):
+        torch.manual_seed(1)
+        kept.clear()
+        compiled = compile_whole(lambda x: model(x).square().mean(), options=options)
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: kept.append(t.nbytes) or t, lambda t: t
+        ):
+            loss = compiled(x)
+        return torch.autograd.grad(loss, [*model.parameters()])
+
+    x = torch.randn(4096, 64)  # 1 MiB, as each activation is.
+    expected = gradients(x)
+    assert sum(kept) > 12 << 20
+    torch.testing.assert_close(gradients(x, memory_budget="8MiB"), expected)
+    assert sum(kept) < 1.5 * 2**20
+    with pytest.raises(greenroom.OutOfMemoryError, match="smallest budget"):
+        gradients(x, memory_budget="512KiB")
