@@ -1,4 +1,4 @@
-"""Stands in for a part of PyTorch while a step is traced."""
+"""Stands in for an attribute of another library for a while."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def overridden(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Callers hold the lock of `capture.tracing`."""
+    """For one of a module or a class, hold the lock of `capture.tracing`."""
     inherited = name not in vars(owner)
     original = vars(owner).get(name)
     setattr(owner, name, value)

@@ -1,0 +1,1 @@
+"""Adaptors that put the steps of other libraries' training loops on the engine."""
