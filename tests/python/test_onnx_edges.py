@@ -243,3 +243,19 @@ def test_newer_opsets_give_the_reference_evaluators_results(case):
     expected = ReferenceEvaluator(model).run(None, feed)
     for actual, wanted in zip(greenroom.Session(model).run(feed), expected, strict=True):
         assert_allclose(actual, wanted, rtol=1e-5, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(("op", "exact"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_sines_keep_their_digits_at_any_angle(op, exact):
+    rng = np.random.default_rng(0)
+    scales = 10.0 ** rng.uniform(-30, 9, 100_000)
+    parts = [rng.uniform(-300, 300, 100_000), scales, np.arange(-200, 200) * np.pi / 2]
+    x = rng.permutation(np.concatenate([*parts, [np.inf, np.nan, -0.0]])).astype(np.float32)
+    text = (
+        f'<ir_version: 10, opset_import: ["": 21]> g (float[n] x) => (float[n] y) {{ y = {op}(x) }}'
+    )
+    (y,) = greenroom.Session(onnx.parser.parse_model(text)).run([x])
+    with np.errstate(invalid="ignore"):
+        expected = exact(x.astype(np.float64))
+    np.testing.assert_allclose(y, expected, rtol=4e-7, atol=1e-12)
+    assert np.array_equal(np.signbit(y[x == 0]), np.signbit(expected[x == 0]))

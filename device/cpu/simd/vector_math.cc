@@ -93,8 +93,8 @@ HWY_INLINE V Atan2(V y, V x) { return EachLane(atan2f, y, x); }
 #define GR_FROM_LIBRARY(name, function)                                  \
   float name##OfFirst(float x, float /*unused*/) { return function(x); } \
   HWY_INLINE V name(V x) { return EachLane(name##OfFirst, x, x); }
-GR_FROM_LIBRARY(Sin, sinf)
-GR_FROM_LIBRARY(Cos, cosf)
+GR_FROM_LIBRARY(AnySin, sinf)
+GR_FROM_LIBRARY(AnyCos, cosf)
 GR_FROM_LIBRARY(Tan, tanf)
 GR_FROM_LIBRARY(Asin, asinf)
 GR_FROM_LIBRARY(Acos, acosf)
@@ -106,6 +106,17 @@ GR_FROM_LIBRARY(Acosh, acoshf)
 GR_FROM_LIBRARY(Atanh, atanhf)
 GR_FROM_LIBRARY(Erfc, erfcf)
 #undef GR_FROM_LIBRARY
+
+// Highway's reduction is exact enough for moderate angles. No lane's result depends on another's.
+HWY_INLINE hn::Mask<D> IsModerate(V angle) { return hn::Abs(angle) <= K(256); }
+HWY_INLINE V Sin(V x) {
+  const V near = Select(x == K(0), x, hn::Sin(kTag, x));
+  return hn::AllTrue(kTag, IsModerate(x)) ? near : Select(IsModerate(x), near, AnySin(x));
+}
+HWY_INLINE V Cos(V x) {
+  const V near = hn::Cos(kTag, x);
+  return hn::AllTrue(kTag, IsModerate(x)) ? near : Select(IsModerate(x), near, AnyCos(x));
+}
 
 #define GR_FORMULA(name, operands, formula)                                        \
   struct name##Formula {                                                           \

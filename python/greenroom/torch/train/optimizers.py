@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 from typing import Any
 
@@ -41,7 +42,6 @@ class MomentumRate(enum.IntEnum):
 VELOCITY = ("momentum_buffer",)
 MOMENTS = ("exp_avg", "exp_avg_sq")
 AMSGRAD_MOMENTS = (*MOMENTS, "max_exp_avg_sq")
-_FUSED_STEPS = [inspect.unwrap(kind.step) for kind in (torch.optim.SGD, torch.optim.Adam)]
 
 
 def unwrapped(optimizer: Any) -> Any:
@@ -70,10 +70,16 @@ def check_optimizer(optimizer: torch.optim.Optimizer) -> None:
         raise UnsupportedStepError("a parameter appears twice in the optimizer")
 
 
+@functools.lru_cache(16)
+def _is_fused_step(step: Any) -> bool:
+    plain = (inspect.unwrap(kind.step) for kind in (torch.optim.SGD, torch.optim.Adam))
+    return inspect.unwrap(step) in plain
+
+
 def is_fused(optimizer: torch.optim.Optimizer) -> bool:
     """Whether the graph has its update. Any other's own `step` is called, after the graph."""
     return (
-        inspect.unwrap(type(optimizer).step) in _FUSED_STEPS
+        _is_fused_step(type(optimizer).step)
         and ("step" not in vars(optimizer) or hasattr(optimizer.step, "_wrapped_by_lr_sched"))
         and not _has_step_hooks(optimizer)
     )
@@ -96,8 +102,10 @@ def is_adam(optimizer: torch.optim.Optimizer) -> bool:
 
 
 def state_names(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> tuple[str, ...]:
-    if not is_fused(optimizer):
-        return ()
+    return _fused_state(optimizer, group) if is_fused(optimizer) else ()
+
+
+def _fused_state(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> tuple[str, ...]:
     if is_adam(optimizer):
         return AMSGRAD_MOMENTS if group["amsgrad"] else MOMENTS
     return VELOCITY if group["momentum"] != 0 else ()
@@ -105,8 +113,9 @@ def state_names(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> tupl
 
 def structure(optimizer: torch.optim.Optimizer) -> list[Any]:
     """All that a compiled graph takes from the optimizer; the rest is in `rates`."""
+    fused = is_fused(optimizer)
     return [
-        (is_fused(optimizer), state_names(optimizer, group), *map(id, group["params"]))
+        (fused and _fused_state(optimizer, group), *map(id, group["params"]))
         for group in optimizer.param_groups
     ]
 

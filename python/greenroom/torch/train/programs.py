@@ -46,6 +46,7 @@ class Program:
     written: list[torch.Tensor]
     ports: Ports
     types: engines.PortTypes | None = None  # Of the call that it was last prepared for.
+    _asked: tuple[batch.Call | None, engines.PortTypes | None] = None, None
 
     def traces(self, call: batch.Call) -> bool:
         """Whether its trace holds for the call, as far as the arguments go."""
@@ -55,7 +56,9 @@ class Program:
         return call.outline() == self.call.outline() and shapes.admit(call.sizes())
 
     def types_for(self, call: batch.Call) -> engines.PortTypes | None:
-        return self.ports.types_for(call.sizes()) if self.traces(call) else None
+        if call != self._asked[0]:
+            self._asked = call, self.ports.types_for(call.sizes()) if self.traces(call) else None
+        return self._asked[1]
 
     def close(self) -> None:
         if self.session is not None:
@@ -271,7 +274,7 @@ class Programs:
         if program is not programs[0]:
             self._check_accumulation(program.layout)
         session = self.session_of(program)
-        if types is not None and types != program.types:
+        if types is not None and types is not program.types:
             self.store.with_room(lambda: session.prepare(types.inputs), keep=program)
             program.types = types
         if program is not programs[0]:

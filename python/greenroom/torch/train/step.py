@@ -38,15 +38,16 @@ def _run(
 ) -> list[torch.Tensor]:
     """The results are in PyTorch's memory, so that keeping them takes nothing from the budget."""
     inputs = [tensor.resolve_neg().contiguous() for tensor in tensors]
+    types = program.types if program.ports.sizes.symbols else None
     if device.type == "cpu":
-        results = engines.run_into(session, inputs, None, device, program.types)
+        results = engines.run_into(session, inputs, None, device, types)
         return [torch.from_dlpack(result.capsule()).clone() for result in results]
     assert program.types is not None
     outputs = [
         torch.empty(shape, dtype=getattr(torch, name), device=device)
         for name, shape in program.types.outputs
     ]
-    engines.run_into(session, inputs, outputs, device, program.types)
+    engines.run_into(session, inputs, outputs, device, types)
     return outputs
 
 
