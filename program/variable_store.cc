@@ -18,7 +18,7 @@ struct Loan {
 };
 
 void Lend(VariableStore::Variable& variable) {
-  if (variable.streamed) ScratchFile::SeparateOnFork(variable.memory.get());
+  if (variable.streamed) ScratchFile::Lend(variable.memory.get());
   if (!variable.home->device().info().host_accessible && variable.home->has_devices_memory()) {
     const std::shared_ptr<void> loan(new Loan{variable.memory, variable.home},
                                      DeleteUnlessForked());
@@ -136,6 +136,8 @@ Status VariableStore::Write(const std::string& name, const Tensor& value) {
     }
     if (variable->memory == nullptr)
       return Unavailable("the device of variable {} was released", Quoted(name));
+    if (variable->borrowed)
+      return InvalidArgument("variable {} is borrowed, and cannot be written", Quoted(name));
     if (variable->watcher != nullptr)
       GR_TRY(variable->watcher->Before(VariableWatcher::Access::kWrite));
     // A copy in any case, because `value` may be a view of the variable.

@@ -41,6 +41,7 @@ class VariableStore {
     std::shared_ptr<std::byte> memory;  // Null once the device was released.
     std::shared_ptr<DeviceLease> home;  // Whose memory that is: the device's, or its swap store's.
     bool streamed = false;
+    bool borrowed = false;  // It is streamed from the host's own mapping of a file.
     VariableWatcher* watcher = nullptr;
     bool lent = false;  // The host has had a view of it.
   };

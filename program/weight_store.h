@@ -45,7 +45,8 @@ struct WeightStore {
 
   VariableStore variables;
   RunQueue turns;
-  std::shared_ptr<Device> swap_files;  // Where the host may swap to, or null.
+  std::shared_ptr<Device> swap_files;  // What the host swaps through.
+  bool has_swap_directory = false;     // Without one, only borrowed variables are swapped.
 
   // A graph that is compiled only when it runs gives its variables their memory by one of these.
   // The mutex guards the list, and keeps the graphs alive.

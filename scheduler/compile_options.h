@@ -57,7 +57,7 @@ struct CompileOptions {
   bool shard_optimizer = false;
   std::set<std::string> averaged_outputs;
 
-  // Rounds both sides of float32 matmuls with constant matrices to bfloat16, and sums in float32.
+  // Rounds both sides of float32 matmuls and convolutions with constant weights to bfloat16.
   // It halves those weights, and uses the CPU's bfloat16 instructions if it has them.
   bool bfloat16 = false;
 
@@ -71,6 +71,14 @@ struct CompileOptions {
   // Named dimensions that stay open within a range; it implies `dynamic_shapes`. If every open one
   // has a range, compilation checks the largest shapes against the budget, and all others then fit.
   std::map<std::string, DimRange> dim_ranges;
+
+  // Each output named here feeds its input on the next run, and both leave the session's ports.
+  // State starts empty along its open axis, and otherwise as zeros; see Session::ResetState.
+  std::map<std::string, std::string> state;
+
+  // Variables that nothing updates, and whose first values the host has mapped from a file. On the
+  // CPU they stay there, and each step reads them as it would a swap file. Others are copied.
+  std::set<std::string> borrowed_variables;
 };
 
 }  // namespace greenroom

@@ -279,7 +279,9 @@ Status GraphScheduler::ShareWeights(TaskGraph& tasks) {
   }
   GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*weights_, devices_, policy_, tasks));
   if (!shared.empty()) Note("share weights", shared.ToString());
-  return {};
+  return accelerated_ || tasks.variables.empty()
+             ? Status()
+             : FindVariableHomes(options_.borrowed_variables, tasks);
 }
 
 Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
@@ -289,12 +291,19 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   const int threads = offered > 0 ? 1 : runtime_.workers()->threads();
   const auto open_store = [&] {
     // A program without actors has nobody to swap for it.
-    return ports_on_host_ ? OpenSwapStore(devices_, accelerated_, weights_->swap_files)
-                          : std::nullopt;
+    const bool reads = std::ranges::any_of(tasks.buffers, &Buffer::borrowed);
+    const bool writes = accelerated_ || weights_->has_swap_directory;
+    std::optional<SwapStore> store;
+    if (ports_on_host_ && (reads || writes)) {
+      store = OpenSwapStore(devices_, accelerated_, weights_->swap_files);
+      store->is_writable = writes;
+    }
+    return store;
   };
   // Tensors that are allocated one by one have a known peak only if the kernels run in one order.
   const bool in_order = options_.granularity == Granularity::kKernel && policy_.has_budget();
   if (in_order) spill_ = open_store();
+  if (spill_ && !spill_->is_writable) spill_.reset();
   // It walks all of the weight store's programs, so without a budget only now and then, to forget
   // the dead.
   const bool looks =

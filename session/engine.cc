@@ -76,9 +76,8 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
     std::shared_ptr<EngineState> state(new EngineState(options, environment), DeleteUnlessForked());
     for (const auto& [name, backend] : backends)
       GR_TRY(state->registry.RegisterBackend(name, backend));
-    if (!options.swap_directory.empty()) {
-      GR_ASSIGN(state->swap_files, MakeFileDevice(options.swap_directory));
-    }
+    GR_ASSIGN(state->swap_files, MakeFileDevice(options.swap_directory));
+    state->has_swap_directory = !options.swap_directory.empty();
     return Engine(std::move(state));
   });
 }

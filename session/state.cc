@@ -48,6 +48,7 @@ Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engin
       GR_ASSIGN(std::shared_ptr<DeviceLease> device, engine->registry.Lease(session->id, name));
       weights = std::make_shared<WeightStore>(std::move(device));
       weights->swap_files = engine->swap_files;
+      weights->has_swap_directory = engine->has_swap_directory;
     }
     session->weights = weights;
     session->records_trace = options.record_trace;

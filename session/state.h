@@ -49,7 +49,8 @@ struct EngineState {
   ActorRuntime runtime;
   DeviceRegistry registry;
   SingleOps ops;
-  std::shared_ptr<Device> swap_files;  // Null without a swap directory.
+  std::shared_ptr<Device> swap_files;
+  bool has_swap_directory = false;
 };
 
 class Executable;

@@ -5,14 +5,19 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <vector>
 
+#include "base/errors.h"
 #include "base/positioned_io.h"
 
 namespace greenroom {
 namespace {
+
+constexpr Bytes kSmallestDropped = Bytes::KiB(256);
 
 std::span<const std::byte> WholePages(const void* data, Bytes size) {
   const size_t skipped = DistanceToMultiple(data, PageSize());
@@ -38,6 +43,14 @@ bool AreFilePages(size_t first, size_t count) {
          });
 }
 
+// Returns false if a file no longer has the pages. Before Linux 5.14 it cannot tell.
+bool MapPages(const void* data, Bytes size) {
+  constexpr int kPopulateRead = 22;
+  const size_t before = reinterpret_cast<std::uintptr_t>(data) % PageSize();
+  auto* const start = const_cast<std::byte*>(static_cast<const std::byte*>(data)) - before;
+  return madvise(start, before + size.count(), kPopulateRead) == 0 || errno != EFAULT;
+}
+
 }  // namespace
 
 size_t PageSize() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
@@ -52,11 +65,34 @@ void DropPages(const void* data, Bytes size) {
 }
 
 void DropFilePages(const void* data, Bytes size) {
-  if (size < Bytes::KiB(256)) return;
+  if (size < kSmallestDropped) return;
   const std::span pages = WholePages(data, size);
   const size_t first = reinterpret_cast<std::uintptr_t>(pages.data()) / PageSize();
   if (!pages.empty() && AreFilePages(first, 1) && AreFilePages(first, pages.size() / PageSize()))
     DropPages(data, size);
+}
+
+bool IsMappedFromFile(const void* data, Bytes size) {
+  if (size < kSmallestDropped) return false;
+  const std::span pages = WholePages(data, size);
+  if (!MapPages(pages.data(), Bytes(1))) return false;
+  [[maybe_unused]] const std::byte first = *static_cast<const volatile std::byte*>(pages.data());
+  return AreFilePages(reinterpret_cast<std::uintptr_t>(pages.data()) / PageSize(),
+                      pages.size() / PageSize());
+}
+
+Status CopyFromMapping(void* to, const void* from, Bytes size) {
+  constexpr size_t kPiece = 4 << 20;
+  for (size_t done = 0, length = 0; done < size.count(); done += length) {
+    const std::byte* const piece = static_cast<const std::byte*>(from) + done;
+    length = kPiece + DistanceToMultiple(piece, kPiece);
+    if (size.count() - done < length + kPiece) length = size.count() - done;
+    if (!MapPages(piece, Bytes(length)))
+      return Failed("the file of a mapped weight has been shortened, or cannot be read");
+    std::memcpy(static_cast<std::byte*>(to) + done, piece, length);
+    DropFilePages(piece, Bytes(length));
+  }
+  return {};
 }
 
 }  // namespace greenroom

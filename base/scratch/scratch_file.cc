@@ -16,6 +16,8 @@
 #include "base/errors.h"
 #include "base/function_ref.h"
 #include "base/positioned_io.h"
+#include "base/scratch/page_sweeper.h"
+#include "base/scratch/pages.h"
 
 namespace greenroom {
 namespace {
@@ -84,12 +86,15 @@ class ScratchFile::State {
     }
   }
 
-  static void SeparateOnFork(const std::byte* address) {
+  static void Lend(const std::byte* address) {
     const std::scoped_lock lock(All().mutex);
     const auto next = All().by_address.upper_bound(address);
     if (next == All().by_address.begin()) return;
     const auto& [start, file] = *std::prev(next);
-    file->separates_ |= Bytes(address - start) < file->size_;
+    if (Bytes(address - start) >= file->size_) return;
+    file->sweeper_ = All().sweeper.lock();
+    if (file->sweeper_ == nullptr)
+      All().sweeper = file->sweeper_ = std::make_shared<PageSweeper>(Sweep);
   }
 
  private:
@@ -97,22 +102,36 @@ class ScratchFile::State {
   struct Registry {
     std::mutex mutex;
     std::map<const std::byte*, State*> by_address;
+    std::weak_ptr<PageSweeper> sweeper;
   };
 
   static Registry& All() {
     static Registry* const kRegistry = [] {
-      const auto after = [] { All().mutex.unlock(); };
-      pthread_atfork(BeforeFork, after, after);
+      const auto in_parent = [] { All().mutex.unlock(); };
+      const auto in_child = [] {
+        All().sweeper.reset();
+        All().mutex.unlock();
+      };
+      pthread_atfork(BeforeFork, in_parent, in_child);
       return new Registry();
     }();
     return *kRegistry;
+  }
+
+  // A frozen file's mapping holds writes that the file lacks.
+  static void Sweep() {
+    const std::scoped_lock lock(All().mutex);
+    for (const auto& [start, file] : All().by_address) {
+      if (file->sweeper_ == nullptr || file->frozen_) continue;
+      DropPages(start, file->size_);
+    }
   }
 
   // Both processes get a private mapping of a file that nobody writes to any more.
   static void BeforeFork() {
     All().mutex.lock();
     for (const auto& [start, file] : All().by_address) {
-      if (!file->separates_ || file->frozen_) continue;
+      if (file->sweeper_ == nullptr || file->frozen_) continue;
       const std::scoped_lock lock(file->transfers_);
       std::byte* address = file->mapping_.get();
       file->frozen_ = Map(address, file->size_.count(), MAP_PRIVATE, file->descriptor_, 0) == 0;
@@ -152,7 +171,7 @@ class ScratchFile::State {
   const std::string folder_;
   const Bytes size_;
   std::shared_ptr<std::byte> mapping_;
-  bool separates_ = false;  // The registry's mutex guards it.
+  std::shared_ptr<PageSweeper> sweeper_;  // Null unless it is lent. The registry's mutex guards it.
   // Changing the rest takes both that mutex and this one, and reading it either.
   std::shared_mutex transfers_;
   int descriptor_ = -1;
@@ -181,8 +200,6 @@ Status ScratchFile::Write(std::uint64_t offset, std::span<const std::byte> from)
   return state_->Transfer("write to", [&](int file) { return WriteAt(file, offset, from); });
 }
 
-void ScratchFile::SeparateOnFork(const void* address) {
-  State::SeparateOnFork(static_cast<const std::byte*>(address));
-}
+void ScratchFile::Lend(const void* address) { State::Lend(static_cast<const std::byte*>(address)); }
 
 }  // namespace greenroom

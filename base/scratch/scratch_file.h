@@ -30,10 +30,11 @@ class ScratchFile {
   Status Read(std::uint64_t offset, std::span<std::byte> to) const;
   Status Write(std::uint64_t offset, std::span<const std::byte> from) const;
 
-  // Makes the file that is mapped at `address`, if there is one, behave as ordinary memory does in
-  // a fork: neither process sees what the other writes afterwards. The child keeps the file, and
+  // For a file that is reached through its mapping at `address`, if there is one. The pages that
+  // are touched then soon leave the resident memory again. And it behaves as ordinary memory does
+  // in a fork: neither process sees what the other writes afterwards. The child keeps the file, and
   // the parent's next Read or Write first copies it to a new one.
-  static void SeparateOnFork(const void* address);
+  static void Lend(const void* address);
 
  private:
   class State;

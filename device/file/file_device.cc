@@ -51,6 +51,7 @@ class FileDevice final : public Device {
 }  // namespace
 
 Result<std::shared_ptr<Device>> MakeFileDevice(const std::string& folder) {
+  if (folder.empty()) return std::make_shared<FileDevice>(std::make_unique<SwapFiles>(folder));
   // The host may change its working directory later.
   auto files = std::make_unique<SwapFiles>(std::filesystem::absolute(folder));
   std::byte* const probe = files->Acquire(files->granularity());

@@ -1,6 +1,6 @@
 #include "device/file/swap_files.h"
 
-#include "base/errors.h"
+#include "base/scratch/pages.h"
 
 namespace greenroom {
 
@@ -40,7 +40,7 @@ Status SwapFiles::Copy(void* to, const void* from, Bytes size) const {
     return file->Write(target.data() - file->mapping().get(), source);
   if (const ScratchFile* const file = Find(source.data(), size))
     return file->Read(source.data() - file->mapping().get(), target);
-  return Failed("neither side of a swap lies in a swap file");
+  return CopyFromMapping(to, from, size);
 }
 
 }  // namespace greenroom

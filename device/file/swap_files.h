@@ -22,7 +22,7 @@ class SwapFiles final : public SegmentSource {
   // Why the last Acquire failed, if it did.
   Status health() const override;
 
-  // One of the two sides lies in a segment.
+  // One of the two sides lies in a segment, or else `from` is mapped from another file.
   Status Copy(void* to, const void* from, Bytes size) const;
 
  private:

@@ -37,6 +37,7 @@ struct BudgetProblem {
   std::vector<Task> tasks;  // In the order in which they run.
   // The time of a copy to or from the swap store, if there is one.
   std::optional<double> swap_nanoseconds_per_byte;
+  bool swaps_out = true;  // Whether the store takes transient buffers.
 
   double SwapNanoseconds(size_t buffer) const {
     constexpr double kLatency = 30'000;

@@ -270,7 +270,8 @@ class Evictor {
   }
 
   double PriceOfSwapping(size_t buffer) const {
-    if (!problem_.swap_nanoseconds_per_byte) return kImpossible;
+    if (!problem_.swap_nanoseconds_per_byte || !(problem_.swaps_out || buffers_[buffer].has_copy))
+      return kImpossible;
     return (buffers_[buffer].has_copy ? 1 : 2) * problem_.SwapNanoseconds(buffer) /
            static_cast<double>(Size(buffer).count());
   }

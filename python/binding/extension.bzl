@@ -27,6 +27,7 @@ def extension(name, python, tags = []):
             "exports.lds",
             ":nanobind_" + name,
             "//base",
+            "//base/scratch",
             "//device/collective",
             "//graph",
             "//graph/flow",

@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   python::BindExceptions(module);
   python::BindTensor(module);
   python::BindSizes(module);
+  python::BindPages(module);
   python::BindGraphs(module);
   python::BindCommunicators(module);
   python::BindSessions(module);

@@ -98,6 +98,12 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
     } else if (name == "donated_inputs") {
       for (const nb::handle input : value)
         options.donated_inputs.insert(As<std::string>(input, "a name"));
+    } else if (name == "borrowed_variables") {
+      for (const nb::handle variable : value)
+        options.borrowed_variables.insert(As<std::string>(variable, "a name"));
+    } else if (name == "state") {
+      options.state = ToMap<std::string>(
+          value, [](nb::handle input) { return As<std::string>(input, "a name"); });
     } else if (name == "communicator") {
       options.communicator = As<BoundCommunicator>(value, name).communicator;
     } else if (name == "bucket_size") {
@@ -236,6 +242,8 @@ void BindSession(nb::module_& module) {
       .def("run_raw", &BoundSession::RunRaw, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
            "on_device"_a = false, "stream"_a = nb::none(), "input_types"_a = nb::none(),
            "output_types"_a = nb::none())
+      .def("reset_state",
+           [](Self self) { Check(Call(self, [](Session& s) { return s.ResetState(); })); })
       .def("prepare", &BoundSession::Prepare, "types"_a)
       .def("add_graph", AddGraph, "model"_a, "options"_a)
       .def("view_variable", ViewVariable, "name"_a)
@@ -255,6 +263,7 @@ void BindEngine(nb::module_& module) {
   using Self = const BoundEngine&;
   nb::class_<BoundEngine> engine(module, "Engine", nb::is_weak_referenceable());
   BindSingleOps(module, engine);
+  module.def("parse_size", [](nb::handle size) { return ToBytes(size, "the size").count(); });
   engine
       .def("__init__", CreateEngine, nb::kw_only(), "threads"_a = 0, "memory_budget"_a = nb::none(),
            "swap_directory"_a = nb::none(), "allow_tf32"_a = false,

@@ -107,13 +107,6 @@ Status PackInPieces(const PackedFill& fill, std::byte* to) {
   return {};
 }
 
-// The tensor whose bytes, as they lie, are the buffer's contents; or null.
-const Tensor* VerbatimSource(const Buffer& buffer) {
-  const auto* const fill = buffer.fill.target<PlainFill>();
-  if (fill == nullptr || fill->to.dims != fill->data.dims()) return nullptr;
-  return fill->to.SameStrides(fill->data.layout()) ? &fill->data : nullptr;
-}
-
 Buffer WithSource(Buffer buffer, const Tensor& data, std::string_view target) {
   buffer.source = data.storage();
   if (data.dtype() == DType::kString) buffer.strings = data.storage();
@@ -136,7 +129,11 @@ Buffer StoredBuffer(Buffer::Kind kind, const Value& value, const Tensor& data, D
           PlainFill{data, {dims, layout.strides}}};
 }
 
-bool IsVerbatim(const Buffer& buffer) { return VerbatimSource(buffer) != nullptr; }
+const Tensor* VerbatimSource(const Buffer& buffer) {
+  const auto* const fill = buffer.fill.target<PlainFill>();
+  if (fill == nullptr || fill->to.dims != fill->data.dims()) return nullptr;
+  return fill->to.SameStrides(fill->data.layout()) ? &fill->data : nullptr;
+}
 
 std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment) {
   const Tensor* const data = VerbatimSource(buffer);

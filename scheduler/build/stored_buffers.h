@@ -19,8 +19,8 @@ Layout CompactLayout(const Tensor& constant);
 Buffer StoredBuffer(Buffer::Kind kind, const Value& value, const Tensor& data, DeviceId device,
                     const Layout& layout);
 
-// Whether the buffer is filled with a tensor's bytes as they lie.
-bool IsVerbatim(const Buffer& buffer);
+// The tensor whose bytes, as they lie, the buffer is filled with; or null.
+const Tensor* VerbatimSource(const Buffer& buffer);
 
 // Where such a buffer's contents are, if they are mapped from a model's file and aligned; or null.
 std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment);

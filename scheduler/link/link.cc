@@ -16,6 +16,12 @@ namespace {
 class Staging {
  public:
   Status Fill(Buffer& buffer, Device& device, std::byte* address) {
+    if (const Tensor* const data = VerbatimSource(buffer);
+        data != nullptr && buffer.size > kPiece) {
+      GR_TRY(CopyInPieces(*data, device, address));
+      buffer.fill = nullptr;
+      return {};
+    }
     if (memory_ == nullptr || buffer.size > size_) {
       memory_.reset();
       size_ = std::max(buffer.size, Bytes::KiB(256));
@@ -28,6 +34,18 @@ class Staging {
   }
 
  private:
+  static constexpr Bytes kPiece = Bytes::MiB(32);
+
+  static Status CopyInPieces(const Tensor& data, Device& device, std::byte* address) {
+    for (Bytes done; done < data.type().bytes(); done += kPiece) {
+      const std::byte* const from = data.data<std::byte>() + done.count();
+      const Bytes size = std::min(kPiece, data.type().bytes() - done);
+      GR_TRY(CopyAndWait(device, address + done.count(), from, size, CopyDirection::kHostToDevice));
+      DiscardPages(data.storage(), from, size);
+    }
+    return {};
+  }
+
   std::shared_ptr<void> memory_;
   Bytes size_;
 };
@@ -42,7 +60,7 @@ std::vector<BufferId> FillOrder(const TaskGraph& graph) {
   const Bytes large = std::max(Bytes(total.count() / 16), Bytes::MiB(4));
   const auto is_large = [&](BufferId id) {
     const Buffer& buffer = graph.buffers[id];
-    return buffer.fill != nullptr && buffer.size >= large && !IsVerbatim(buffer);
+    return buffer.fill != nullptr && buffer.size >= large && VerbatimSource(buffer) == nullptr;
   };
   std::vector<BufferId> order;
   order.reserve(graph.buffers.size());

@@ -4,7 +4,10 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/scratch/pages.h"
+#include "base/scratch/scratch_file.h"
 #include "base/scratch/weight_pages.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "scheduler/build/stored_buffers.h"
 
 namespace greenroom {
@@ -12,6 +15,8 @@ namespace {
 
 // Sharing one constant keeps its graph's whole block alive, which a small one is not worth.
 constexpr Bytes kSmallestShared = Bytes::KiB(4);
+// A smaller one takes less time to swap whole than its rows take to fault in.
+constexpr Bytes kSmallestTable = Bytes::MiB(16);
 
 auto KeyOf(const Devices& devices, const Buffer& buffer) {
   return std::tuple<const Allocator*, std::string, Bytes>(
@@ -36,7 +41,7 @@ bool AdoptSameSource(const WeightStore& weights, const Devices& devices, Buffer&
 // only the bytes can tell.
 Status AdoptEqual(WeightStore& weights, const Devices& devices, Buffer& buffer) {
   const size_t size = buffer.size.count();
-  const TensorType raw{DType::kUint8, {static_cast<std::int64_t>(size)}};
+  const TensorType raw{DType::kUint8, Dims(1, static_cast<std::int64_t>(size))};
   std::optional<Tensor> ours;
   const auto [begin, end] = weights.constants.equal_range(KeyOf(devices, buffer));
   for (auto entry = begin; entry != end; ++entry) {
@@ -101,6 +106,7 @@ Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices,
         return Unavailable("the device of variable {} was released", Quoted(buffer.name));
       if (known) buffer.resident = known->memory;
       buffer.streamed = known && known->streamed;
+      buffer.borrowed = known && known->borrowed;
     } else if (buffer.kind == Buffer::Kind::kConstant && buffer.size >= kSmallestShared &&
                !AdoptSameSource(weights, devices, buffer)) {
       GR_TRY(AdoptEqual(weights, devices, buffer));
@@ -110,6 +116,33 @@ Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices,
     shared += buffer.size;
   }
   return shared;
+}
+
+Status FindVariableHomes(const std::set<std::string>& names, TaskGraph& graph) {
+  for (const TaskGraph::Port& port : graph.variables) {
+    Buffer& buffer = graph.buffers[port.buffer];
+    const Tensor* const data = names.contains(port.name) ? VerbatimSource(buffer) : nullptr;
+    if (data != nullptr && IsMappedFromFile(data->data(), buffer.size)) {
+      buffer.resident = {data->storage(), data->data<std::byte>()};
+      buffer.streamed = buffer.borrowed = true;
+      buffer.fill = nullptr;
+    }
+    buffer.by_rows = !buffer.borrowed && buffer.size >= kSmallestTable;
+  }
+  for (const Task& task : graph.tasks) {
+    const bool takes_rows =
+        task.info.op == kernel_op::kGather || task.info.op == kernel_op::kGatherNd ||
+        (task.info.op == kernel_op::kScatterNd && task.outputs[0].buffer == task.inputs[0].buffer);
+    task.ForEachBuffer([&](BufferId id) {
+      graph.buffers[id].by_rows &= takes_rows && id == task.inputs[0].buffer;
+    });
+    for (const Operand& output : task.outputs) {
+      if (const Buffer& written = graph.buffers[output.buffer]; written.borrowed)
+        return InvalidArgument("variable {} is borrowed, and cannot be updated",
+                               Quoted(written.name));
+    }
+  }
+  return {};
 }
 
 Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, WeightStore& weights) {
@@ -134,8 +167,9 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Weig
   const Status added = CatchExceptions([&] {
     for (const auto& [name, type, buffer, layout, dims] : graph.variables) {
       const Buffer& stored = graph.buffers[buffer];
-      weights.variables.Add(
-          name, {type, layout, stored.resident, devices[stored.device], stored.streamed});
+      weights.variables.Add(name, {type, layout, stored.resident, devices[stored.device],
+                                   stored.streamed, stored.borrowed});
+      if (stored.streamed && stored.by_rows) ScratchFile::Lend(stored.resident.get());
     }
     return Status();
   });

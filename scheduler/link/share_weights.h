@@ -2,6 +2,9 @@
 // holds WeightStore::compiling.
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "graph/ir/graph.h"
 #include "program/weight_store.h"
 #include "scheduler/build/task_graph.h"
@@ -19,5 +22,9 @@ Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices,
 
 // Offers those of a graph that was linked to the graphs that follow.
 Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, WeightStore& weights);
+
+// On the host: leaves those of the new variables in `names` that are mapped from a file where they
+// are, and finds the tables that kernels reach by rows. It follows AdoptStoredBuffers.
+Status FindVariableHomes(const std::set<std::string>& names, TaskGraph& graph);
 
 }  // namespace greenroom

@@ -127,11 +127,12 @@ BudgetProblem PoseBudgetProblem(const TaskGraph& graph, Bytes alignment, int thr
                                 const std::optional<SwapStore>& store) {
   BudgetProblem problem;
   if (store) problem.swap_nanoseconds_per_byte = store->nanoseconds_per_byte;
+  problem.swaps_out = store && store->is_writable;
   for (const Buffer& buffer : graph.buffers) {
     Home home = buffer.plain() ? Home::kTransient : Home::kFixed;
     if (buffer.kind != Buffer::Kind::kTransient || buffer.device != kPrimaryDevice)
       home = Home::kElsewhere;
-    if (buffer.streamed) home = Home::kStored;
+    if (buffer.streamed) home = StoredHome(buffer);
     problem.buffers.push_back({buffer.size.RoundedUpTo(alignment), home});
   }
   // An accumulator is cleared by one task and filled by another, so neither can bring it back.

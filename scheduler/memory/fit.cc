@@ -147,7 +147,7 @@ class Fitter {
     const DeviceLease& device = *devices_.front();
     problem_ =
         PoseBudgetProblem(graph_, device.device().info().alignment, resources_.threads, store_);
-    if (store_) {
+    if (store_ && store_->is_writable) {
       // A store with a cap of its own keeps half of that for tensors and staging.
       const DeviceLease& store = *devices_[store_->memory];
       Bytes left = store.has_devices_memory() ? Bytes::Unlimited()
@@ -171,7 +171,7 @@ class Fitter {
   BudgetProblem Problem(size_t streamed) const {
     BudgetProblem problem = problem_;
     for (size_t i = 0; i < streamed; ++i)
-      problem.buffers[streamable_[i].index()].home = BudgetProblem::Home::kStored;
+      problem.buffers[streamable_[i].index()].home = StoredHome(graph_.buffers[streamable_[i]]);
     return problem;
   }
 

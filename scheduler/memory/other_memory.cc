@@ -53,13 +53,11 @@ Bytes StageInPinnedMemory(Devices& devices, TaskGraph& graph) {
   return moved;
 }
 
-std::optional<SwapStore> OpenSwapStore(Devices& devices, bool accelerated,
-                                       const std::shared_ptr<Device>& files) {
+SwapStore OpenSwapStore(Devices& devices, bool accelerated, const std::shared_ptr<Device>& files) {
   if (accelerated) {
     const DeviceId memory = PinnedMemory(devices) != nullptr ? EnlistPinned(devices) : DeviceId(1);
     return SwapStore{memory, kPrimaryDevice, kBusNanosecondsPerByte};
   }
-  if (files == nullptr) return std::nullopt;
   const DeviceId id = Enlist(devices, std::make_shared<DeviceLease>(DeviceName{"swap"}, files));
   return SwapStore{id, id, kFileNanosecondsPerByte};
 }

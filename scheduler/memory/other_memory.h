@@ -3,7 +3,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "scheduler/build/task_graph.h"
 #include "scheduler/memory/evict_tasks.h"
@@ -14,9 +13,7 @@ namespace greenroom {
 // room, so that the device copies them directly. Returns how much moved.
 Bytes StageInPinnedMemory(Devices& devices, TaskGraph& graph);
 
-// An accelerator swaps to its pinned memory, or else to the host's. The host swaps to `files`,
-// unless that is null.
-std::optional<SwapStore> OpenSwapStore(Devices& devices, bool accelerated,
-                                       const std::shared_ptr<Device>& files);
+// An accelerator swaps to its pinned memory, or else to the host's. The host swaps to `files`.
+SwapStore OpenSwapStore(Devices& devices, bool accelerated, const std::shared_ptr<Device>& files);
 
 }  // namespace greenroom

@@ -53,7 +53,7 @@ Result<std::shared_ptr<const StageProgram>> StageTable::ResizeLocked(
       program = Compile(stage, inputs, /*frugal=*/true);
   }
   // Other compilations may be what leaves no room; or weights that could be in the swap store.
-  const bool could_swap = context_.weights->swap_files != nullptr || context_.devices.size() > 1;
+  const bool could_swap = context_.weights->has_swap_directory || context_.devices.size() > 1;
   const bool is_alone = serving != known.end() && stages_.size() == 1 && !could_swap;
   for (const size_t kept : {1, 0}) {
     if (lacks_memory() && !(kept == 0 && is_alone) && ShrinkLocked(kept))
