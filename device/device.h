@@ -30,6 +30,7 @@ struct DeviceInfo {
   Bytes alignment = Bytes(64);
   // How many streams of kernels can usefully run at once; 0 if that is the engine's thread count.
   int compute_streams = 0;
+  bool has_quantized_kernels = false;  // All those of graph/kernel_ops/quantized_ops.h.
 };
 
 // What a back end implements for each of its devices. Thread-safe. Streams and kernels must not

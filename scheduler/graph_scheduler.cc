@@ -44,7 +44,7 @@ Result<std::unique_ptr<Executor>> GraphScheduler::Compile(Model model) {
 Result<Graph> GraphScheduler::SpecializeStage(const Graph& stage, const Signature& signature,
                                               bool generalizes) {
   GR_ASSIGN(const Evaluator evaluator, MakeEvaluator(devices_.back()->device()));
-  GR_ASSIGN(Graph graph, SpecializeFor(stage, signature, evaluator, Ranks(options_), generalizes));
+  GR_ASSIGN(Graph graph, SpecializeFor(stage, signature, evaluator, target(), generalizes));
   NoteLowering(stage, graph);
   return graph;
 }
@@ -143,6 +143,7 @@ Result<TaskGraph> GraphScheduler::MakeTasks(Graph graph) {
   Note("common subexpressions", Format("{} merged", MergeCommonSubexpressions(graph)));
   if (const size_t found = CompleteAtan2(graph); found > 0)
     Note("complete atan2", Format("{} are 0 at the origin", found));
+  GR_TRY(SettleNarrowWeights(graph));
   GR_TRY(Distribute(graph));
   GR_TRY(SelectKernels(graph));
   GR_TRY(OptimizeForDevice(graph));
@@ -151,12 +152,37 @@ Result<TaskGraph> GraphScheduler::MakeTasks(Graph graph) {
   return tasks;
 }
 
+Target GraphScheduler::target() const {
+  return {Ranks(options_), devices_.front()->device().info().has_quantized_kernels};
+}
+
+Status GraphScheduler::SettleNarrowWeights(Graph& graph) {
+  Device& host = devices_.back()->device();
+  const auto make_evaluator = [&] { return MakeEvaluator(host); };
+  if (!accelerated_ && options_.fusion) {
+    const auto supports = [&](const Graph& in, const Node& node) {
+      return host.Supports(in, node);
+    };
+    GR_ASSIGN(const size_t widened, WidenFloat16Model(graph, supports, make_evaluator));
+    if (widened > 0) Note("widen float16", Format("{} ops keep float32", widened));
+  }
+  if (target().has_quantized_kernels && options_.fusion) {
+    GR_ASSIGN(const size_t fused, FuseQuantized(graph));
+    if (fused > 0) Note("fuse quantised ops", Format("{} fused", fused));
+  }
+  // An accelerator's memory is scarce, and its kernels do not pack their weights.
+  const Bytes most = accelerated_ ? Bytes::KiB(64) : Bytes::Unlimited();
+  GR_ASSIGN(const size_t folded, FoldDequantizedWeights(graph, most, make_evaluator));
+  if (folded > 0) Note("dequantise weights", Format("{} folded", folded));
+  return {};
+}
+
 Result<Graph> GraphScheduler::Lower(const Model& model) {
   GR_ASSIGN(Evaluator evaluator, MakeEvaluator(devices_.back()->device()));
   GR_ASSIGN(
       Graph graph,
       Specialize(model.graph(), {options_.dims, options_.input_shapes, options_.constant_inputs},
-                 std::move(evaluator), Ranks(options_)));
+                 std::move(evaluator), target()));
   NoteLowering(model.graph(), graph);
   return graph;
 }
@@ -227,7 +253,7 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
   }
   if (options_.bfloat16 && !accelerated_)
-    Note("round to bfloat16", Format("{} matmuls", RoundMatMulsToBfloat16(graph)));
+    Note("round to bfloat16", Format("{} matmuls and convolutions", RoundMatMulsToBfloat16(graph)));
   if (const size_t tied = options_.fusion ? ShareTiedTables(graph, supports) : 0; tied > 0)
     Note("share tied tables", Format("{} read a matmul's matrix", tied));
   CheckBeforeScatters(graph);

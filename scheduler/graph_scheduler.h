@@ -62,6 +62,7 @@ class GraphScheduler {
   CompileReport TakeReport() { return std::move(report_); }
 
  private:
+  Target target() const;
   Result<Graph> Lower(const Model& model);
   Result<std::unique_ptr<Executor>> CompileLowered(Graph graph, PlannedSizes planned_sizes,
                                                    OpenProgram& open);
@@ -70,6 +71,7 @@ class GraphScheduler {
                          OpenProgram& open);
   Result<TaskGraph> MakeTasks(Graph graph);
   void NoteLowering(const Graph& model, const Graph& graph);
+  Status SettleNarrowWeights(Graph& graph);
   Status Distribute(Graph& graph);
   Status SelectKernels(Graph& graph);
   Status OptimizeForDevice(Graph& graph);

@@ -12,9 +12,12 @@ namespace {
 // The small ones show what a slice cuts short. The large ones suit windows and reshapes.
 constexpr std::int64_t kTrialSizes[] = {1, 2, 192, 480};
 
-Result<std::vector<TensorType>> TypesAt(const Model& model, const std::vector<InputSpec>& inputs,
-                                        const std::map<std::string, Tensor>& constants,
-                                        std::int64_t size) {
+}  // namespace
+
+Result<std::vector<TensorType>> OutputTypesAt(const Model& model,
+                                              const std::vector<InputSpec>& inputs,
+                                              const std::map<std::string, Tensor>& constants,
+                                              std::int64_t size) {
   InputBindings bindings{{}, {}, constants};
   for (const InputSpec& input : inputs) {
     Dims& shape = bindings.shapes[input.name] = input.dims;
@@ -23,14 +26,13 @@ Result<std::vector<TensorType>> TypesAt(const Model& model, const std::vector<In
   GR_ASSIGN(const std::unique_ptr<Device> host,
             CpuBackend().create(0, {.workers = std::make_shared<WorkerPool>(1)}));
   GR_ASSIGN(Evaluator evaluator, MakeEvaluator(*host));
-  GR_ASSIGN(const Graph graph, Specialize(model.graph(), bindings, std::move(evaluator)));
+  GR_ASSIGN(const Graph graph, Specialize(model.graph(), bindings, std::move(evaluator),
+                                          {.has_quantized_kernels = true}));
   std::vector<TensorType> types;
   types.reserve(graph.outputs.size());
   for (const auto& [name, value] : graph.outputs) types.push_back(graph.type(value));
   return types;
 }
-
-}  // namespace
 
 std::vector<InputSpec> OutputSpecs(const Model& model, const std::vector<InputSpec>& inputs,
                                    const std::map<std::string, Tensor>& constants) {
@@ -40,7 +42,7 @@ std::vector<InputSpec> OutputSpecs(const Model& model, const std::vector<InputSp
   });
   std::vector<std::vector<TensorType>> trials;
   for (const std::int64_t size : kTrialSizes) {
-    if (auto types = TypesAt(model, inputs, constants, size); types.ok())
+    if (auto types = OutputTypesAt(model, inputs, constants, size); types.ok())
       trials.push_back(*std::move(types));
     if (!open) break;
   }

@@ -15,4 +15,10 @@ namespace greenroom {
 std::vector<InputSpec> OutputSpecs(const Model& model, const std::vector<InputSpec>& inputs,
                                    const std::map<std::string, Tensor>& constants = {});
 
+// The outputs' types where every open size of `inputs` is `size`.
+Result<std::vector<TensorType>> OutputTypesAt(const Model& model,
+                                              const std::vector<InputSpec>& inputs,
+                                              const std::map<std::string, Tensor>& constants,
+                                              std::int64_t size);
+
 }  // namespace greenroom

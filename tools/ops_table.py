@@ -111,7 +111,7 @@ def generate(program: str) -> str:
         "## By device",
         f"{len(rows)} of the {len(schemas)} ops in ONNX {onnx.__version__}'s default domain run.",
         "\n".join(["| op | CPU | CUDA |", "| --- | --- | --- |", *rows]),
-        "## From later opsets",
+        "## From later opsets and from ONNX Runtime",
         listed([op for op in supported if op not in schemas and "." not in op]),
         "## Not supported",
         listed([op for op in schemas if op not in supported]),

@@ -9,6 +9,7 @@
 #include "device/cpu/gemm/packed_gemm.h"
 #include "device/cpu/indexing/image_kernels.h"
 #include "device/cpu/nn/fused_attention.h"
+#include "device/cpu/quantized/quantized_kernels.h"
 #include "device/cpu/runtime/cpu_stream.h"
 #include "device/cpu/runtime/host_memory.h"
 #include "device/cpu/runtime/kernels.h"
@@ -18,6 +19,7 @@
 #include "graph/kernel_ops/fused_ops.h"
 #include "graph/kernel_ops/image_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/quantized_ops.h"
 #include "graph/kernel_ops/signal_ops.h"
 #include "graph/kernel_ops/storage_types.h"
 #include "graph/kernel_ops/tabular_ops.h"
@@ -44,7 +46,8 @@ class CpuDevice final : public Device {
 
   DeviceInfo info() const override {
     return {.description = Format("{} threads, {}, {}", workers_->threads(), VectorTargetName(),
-                                  Onednn::Version())};
+                                  Onednn::Version()),
+            .has_quantized_kernels = true};
   }
   std::shared_ptr<Allocator> allocator() const override { return pool_; }
   Result<Bytes> AvailableMemory() const override { return AvailableHostMemory(); }
@@ -84,6 +87,11 @@ class CpuDevice final : public Device {
       {kernel_op::kSeparableConv, SeparableConvolutionKernel()},
       {kernel_op::kMatMul, MatMulKernel()},
       {kernel_op::kMatMuls, MatMulsKernel()},
+      {kernel_op::kIntegerMatMul, IntegerGemmKernel()},
+      {kernel_op::kIntegerConv, IntegerGemmKernel()},
+      {kernel_op::kDynamicQuantize, DynamicQuantizeKernel()},
+      {kernel_op::kBlockMatMul, BlockMatMulKernel()},
+      {kernel_op::kBlockMatMulGrad, BlockMatMulKernel()},
       {kernel_op::kMaxPool, PoolKernel()},
       {kernel_op::kAveragePool, PoolKernel()},
       {kernel_op::kSizes, SizesKernel()},

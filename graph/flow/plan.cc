@@ -1,6 +1,7 @@
 #include "graph/flow/plan.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "graph/flow/check_statements.h"
 #include "graph/flow/cut.h"
@@ -30,6 +31,21 @@ bool HoldsSizes(const InputSpec& spec) {
   if (!spec.decides_shapes || !spec.has_rank || spec.dims.size() > 1) return false;
   return spec.dims.empty() ||
          (IsInteger(spec.dtype) && spec.dims[0] >= 0 && spec.dims[0] <= std::int64_t{2 * kMaxRank});
+}
+
+void DelayWeights(const Graph& graph, IdVector<NodeId, size_t>& positions) {
+  constexpr size_t kUnread = std::numeric_limits<size_t>::max();
+  IdVector<ValueId, size_t> first_read(graph.values.size(), kUnread);
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    const Node& node = graph.nodes[NodeId(i)];
+    size_t& position = positions[NodeId(i)];
+    if (DequantizesWeights(graph, node) && node.outputs.size() == 1 && node.outputs[0].valid()) {
+      const size_t read = first_read[node.outputs[0]];
+      if (read != kUnread && read % 2 == 1) position = read;
+    }
+    Node::ForEachDependency(node,
+                            [&](ValueId v) { first_read[v] = std::min(first_read[v], position); });
+  }
 }
 
 // Each node goes as early as it can. Stage i is at position 2i + 1, and the host's statements
@@ -68,6 +84,7 @@ IdVector<NodeId, size_t> EarliestPositions(const Graph& graph, bool is_model) {
     positions.Add(2 * stage + (on_host ? 0 : 1));
     if (has_effects) last_effect = positions.back();
   }
+  DelayWeights(graph, positions);
   return positions;
 }
 

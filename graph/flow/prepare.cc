@@ -12,6 +12,13 @@
 
 namespace greenroom {
 
+bool DequantizesWeights(const Graph& graph, const Node& node) {
+  const auto is_fixed = [&](ValueId v) { return !v.valid() || graph.constant(v) != nullptr; };
+  return node.op.ends_with("DequantizeLinear") && !node.inputs.empty() && node.inputs[0].valid() &&
+         node.after.empty() && std::ranges::all_of(node.inputs, is_fixed) &&
+         graph.type(node.inputs[0]).dims.size() > 1;
+}
+
 void FoldConstantNodes(Graph& graph, const Evaluator& evaluator, Bytes& allowance) {
   IdVector<ValueId, bool> fixed(graph.values.size());
   for (const ValueId id : graph.values.ids()) fixed[id] = graph.constant(id) != nullptr;
@@ -20,6 +27,7 @@ void FoldConstantNodes(Graph& graph, const Evaluator& evaluator, Bytes& allowanc
   for (const NodeId id : graph.nodes.ids()) {
     const Node& node = graph.nodes[id];
     if (node.def->kind == OpDef::Kind::kPure && node.after.empty() &&
+        !DequantizesWeights(graph, node) &&
         std::ranges::all_of(node.inputs, [&](ValueId v) { return !v.valid() || fixed[v]; })) {
       nodes.push_back(id);
       for (const ValueId output : node.outputs) {

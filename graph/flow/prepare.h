@@ -26,4 +26,7 @@ void DropUnusedNodes(Graph& graph);
 // Whether `node`, or one in its subgraphs, must run in the graph's order even if nothing reads it.
 bool HasEffects(const Node& node);
 
+// Such a node is not folded, and belongs in the stage of the kernel that reads its result.
+bool DequantizesWeights(const Graph& graph, const Node& node);
+
 }  // namespace greenroom

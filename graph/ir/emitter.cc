@@ -43,6 +43,14 @@ bool Emitter::IsEmpty(const Shape& dims) const {
   });
 }
 
+ValueId Emitter::KeepingSmall(ValueId weights, FunctionRef<ValueId()> emit) {
+  const bool is_matrix = constant(weights) != nullptr && dims(weights).size() > 1;
+  const bool folded = std::exchange(folds_, folds_ && !is_matrix);
+  const ValueId result = emit();
+  folds_ = folded;
+  return result;
+}
+
 DType Emitter::dtype(ValueId value) const {
   return value.valid() ? graph_.type(value).dtype : DType::kFloat32;
 }
@@ -294,11 +302,11 @@ ValueId Emitter::Emit(Node node, const SymbolicType& output) {
     }
     if (Folds(node, fixed)) return Reshape(Constant(data->Clone()), output.dims);
   }
-  if (graph_.symbols != nullptr) {
+  if (graph_.symbols != nullptr && folds_) {
     if (std::optional<SizeFolder::Numbers> elements = sizes_.Fold(node, fixed))
       return EmitOnSizes(std::move(node), fixed, *std::move(elements));
   }
-  const bool folds = !IsView(node) && Folds(node, fixed);
+  const bool folds = folds_ && !IsView(node) && Folds(node, fixed);
   const ValueId result = graph_.AddComputed(name_, std::move(fixed));
   node.name = name_;
   node.outputs = {result};

@@ -4,12 +4,19 @@
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/status.h"
 #include "graph/ir/evaluator.h"
 #include "graph/ir/graph.h"
 #include "graph/ir/size_folder.h"
 
 namespace greenroom {
+
+// What a graph is lowered for.
+struct Target {
+  int ranks = 1;                       // How many processes take part in its collectives.
+  bool has_quantized_kernels = false;  // Those of quantized_ops.h.
+};
 
 // Appends kernel ops to a graph, and folds those whose inputs are constants or sizes.
 //
@@ -20,8 +27,8 @@ namespace greenroom {
 // definition can chain calls and check once. An invalid id has the type of a scalar.
 class Emitter {
  public:
-  Emitter(Graph& graph, Evaluator evaluator, int ranks = 1)
-      : graph_(graph), evaluator_(std::move(evaluator)), ranks_(ranks) {}
+  Emitter(Graph& graph, Evaluator evaluator, Target target = {})
+      : graph_(graph), evaluator_(std::move(evaluator)), target_(target) {}
   Emitter(const Emitter&) = delete;
   Emitter& operator=(const Emitter&) = delete;
 
@@ -29,8 +36,12 @@ class Emitter {
   void GuardEmptyResults() { guards_empties_ = true; }
   bool IsEmpty(const Shape& dims) const;
 
-  // How many processes take part in the graph's collectives.
-  int ranks() const { return ranks_; }
+  const Target& target() const { return target_; }
+  int ranks() const { return target_.ranks; }
+
+  // What `emit` gives, but if `weights` is a constant matrix, with no kernel folded. Quantised
+  // weights then stay small, until a pass knows what reads them.
+  ValueId KeepingSmall(ValueId weights, FunctionRef<ValueId()> emit);
 
   // What is emitted from now on takes the name and the control edges of this node.
   void BeginNode(std::string name, std::vector<ValueId> after);
@@ -102,7 +113,8 @@ class Emitter {
   Graph& graph_;
   Evaluator evaluator_;
   SizeFolder sizes_{graph_, evaluator_};
-  int ranks_;
+  Target target_;
+  bool folds_ = true;
   bool guards_empties_ = false;
   Status status_;
   Bytes fold_allowance_ = Bytes::MiB(256);

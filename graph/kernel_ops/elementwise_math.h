@@ -65,6 +65,7 @@
   X(Floor, 1, Floor(a))                                                            \
   X(Ceil, 1, Ceil(a))                                                              \
   X(Round, 1, Round(a))                                                            \
+  X(RoundToBFloat16, 1, RoundToBFloat16(a))                                        \
   X(IsNaN, 1, Select(a == a, K(0), K(1)))                                          \
   X(Clip, 1, Select(a > beta, beta, Select(a < alpha, alpha, a)))                  \
   X(Sigmoid, 1, K(1) / (K(1) + Exp(Neg(a))))                                       \

@@ -33,7 +33,7 @@ constexpr bool IsFused(std::string_view op) {
   return op == kFusedAttention || op == kSeparableConv || op == kMatMuls || op == kGatherColumns;
 }
 
-// An attribute of MatMul and MatMuls. With it, a kernel may round both sides to bfloat16.
+// An attribute of MatMul, MatMuls and Conv. With it, a kernel may round both sides to bfloat16.
 inline constexpr std::string_view kRoundsToBfloat16 = "bfloat16";
 
 }  // namespace greenroom::kernel_op

@@ -70,7 +70,8 @@ ValueId Converted(Emitter& emit, ValueId x, DType to, Encoding encoding) {
                      {to, emit.dims(x)});
 }
 
-ValueId Dequantized(Emitter& emit, ValueId x, ValueId zero_point, ValueId scale, DType output) {
+ValueId Dequantized(Emitter& emit, ValueId x, ValueId zero_point, ValueId scale, DType output,
+                    Weights weights) {
   std::vector<Instruction> steps;
   std::vector<ValueId> inputs = {Decoded(emit, x)};
   const auto apply = [&](Opcode opcode, ValueId operand) {
@@ -79,7 +80,9 @@ ValueId Dequantized(Emitter& emit, ValueId x, ValueId zero_point, ValueId scale,
   };
   if (!IsLeftOutOrZero(emit, zero_point)) apply(Opcode::kSub, zero_point);
   if (scale.valid()) apply(Opcode::kMul, scale);
-  return Chain(emit, std::move(steps), std::move(inputs), output);
+  const bool stay_small = weights == Weights::kStaySmall && IsInteger(emit.dtype(inputs[0]));
+  return emit.KeepingSmall(stay_small ? inputs[0] : ValueId(),
+                           [&] { return Chain(emit, std::move(steps), inputs, output); });
 }
 
 ValueId Quantized(Emitter& emit, const std::vector<Opcode>& steps, std::vector<ValueId> inputs,

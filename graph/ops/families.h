@@ -15,6 +15,11 @@ inline std::string OwnOpName(std::string_view name) { return "ai.greenroom." + s
 // And in ai.onnx.ml.
 inline std::string MlOpName(std::string_view name) { return "ai.onnx.ml." + std::string(name); }
 
+// And in ONNX Runtime's com.microsoft.
+inline std::string MicrosoftOpName(std::string_view name) {
+  return "com.microsoft." + std::string(name);
+}
+
 std::vector<OpDef> ElementwiseOps();
 std::vector<OpDef> CastOps();
 std::vector<OpDef> QuantizeOps();
@@ -47,5 +52,11 @@ std::vector<OpDef> FeatureOps();
 std::vector<OpDef> MapOps();
 std::vector<OpDef> LinearModelOps();
 std::vector<OpDef> TreeOps();
+std::vector<OpDef> FusedOps();
+std::vector<OpDef> SkipNormOps();
+std::vector<OpDef> MultiHeadOps();
+std::vector<OpDef> DecoderOps();
+std::vector<OpDef> QLinearOps();
+std::vector<OpDef> BlockQuantizedOps();
 
 }  // namespace greenroom

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "graph/ir/op_context.h"
+#include "graph/kernel_ops/quantized_ops.h"
 #include "graph/ops/conversions.h"
 #include "graph/ops/families.h"
 
@@ -125,10 +126,19 @@ Status DequantizeLinear(OpContext& op) {
       emit.Reshape(Dequantized(emit, in.x, in.zero_point, in.scale, output), op.dims(0)));
 }
 
+bool HasElements(const Shape& dims) {
+  return std::ranges::all_of(dims, [](Dim dim) { return dim != 0; });
+}
+
 // ONNX's function body divides by zero if the input is all zeros.
 Status DynamicQuantizeLinear(OpContext& op) {
   GR_REQUIRE(op.dtype(0) == DType::kFloat32, "it takes float32, not {}", NameOf(op.dtype(0)));
   Emitter& emit = op.emit();
+  if (emit.target().has_quantized_kernels && HasElements(op.dims(0))) {
+    return op.Return(
+        emit.Kernels(kernel_op::kDynamicQuantize, {op.in(0)}, {},
+                     {{DType::kUint8, op.dims(0)}, {DType::kFloat32, {}}, {DType::kUint8, {}}}));
+  }
   const auto number = [&](double value) { return emit.Scalar(value, DType::kFloat32); };
   const auto extreme = [&](std::string_view reduction, std::string_view with_zero) {
     return op.Op(with_zero, {op.Op(reduction, {op.in(0)}, {{"keepdims", 0}}), number(0)});
@@ -147,6 +157,8 @@ std::vector<OpDef> QuantizeOps() {
   return {
       {"QuantizeLinear", 2, 3, QuantizeLinear},
       {"DequantizeLinear", 2, 3, DequantizeLinear},
+      {MicrosoftOpName("QuantizeLinear"), 2, 3, QuantizeLinear},
+      {MicrosoftOpName("DequantizeLinear"), 2, 3, DequantizeLinear},
       {"DynamicQuantizeLinear", 1, 1, DynamicQuantizeLinear},
   };
 }

@@ -1,8 +1,8 @@
 // Matrix products and convolutions of 8-bit integers.
 //
-// They run on the float32 kernels, which are exact while every sum stays within 2^24. A product
-// that might pass that is cut along its depth into parts that cannot, and those are added as
-// integers.
+// Where the integer kernels do not take them, they run on the float32 kernels, which are exact
+// while every sum stays within 2^24. A product that might pass that is cut along its depth into
+// parts that cannot, and those are added as integers.
 
 #include <algorithm>
 #include <cmath>
@@ -13,8 +13,10 @@
 
 #include "base/function_ref.h"
 #include "graph/ir/op_context.h"
+#include "graph/kernel_ops/quantized_ops.h"
 #include "graph/ops/conversions.h"
 #include "graph/ops/families.h"
+#include "graph/ops/window.h"
 
 namespace greenroom {
 namespace {
@@ -26,7 +28,7 @@ constexpr std::int64_t kMostParts = 256;  // Each is a kernel.
 
 // Weights as [outer, depth, inner]. A sum runs along the depth, and in a convolution over the inner
 // axis too.
-struct Weights {
+struct Depth {
   ValueId value;
   std::int64_t depth = 0;
   std::int64_t inner = 0;
@@ -34,7 +36,7 @@ struct Weights {
 };
 
 // The largest total of magnitudes behind one sum, in parts of `length` along the depth.
-float HeaviestPart(const Tensor& dense, const Weights& weights, std::int64_t length) {
+float HeaviestPart(const Tensor& dense, const Depth& weights, std::int64_t length) {
   float heaviest = 0;
   std::vector<float> totals(weights.sums_inner ? 1 : weights.inner);
   const float* row = dense.data<float>();
@@ -53,7 +55,7 @@ float HeaviestPart(const Tensor& dense, const Weights& weights, std::int64_t len
 }
 
 // How much of the depth one exact float32 product can take, or nothing if too little.
-std::optional<std::int64_t> ExactLength(const Emitter& emit, const Weights& weights) {
+std::optional<std::int64_t> ExactLength(const Emitter& emit, const Depth& weights) {
   const auto length_of = [&](std::int64_t parts) { return (weights.depth + parts - 1) / parts; };
   if (emit.IsEmpty(emit.dims(weights.value))) return weights.depth;
   const std::int64_t safe = static_cast<std::int64_t>(kMostWeight / kLargestFactor) /
@@ -112,6 +114,22 @@ Result<ValueId> Parameter(OpContext& op, size_t i, const Shape& target,
   return op.emit().Reshape(op.in(i), dims);
 }
 
+// The inputs of an integer kernel, if it takes these zero points and `weights` with `columns`.
+std::optional<std::vector<ValueId>> IntegerInputs(Emitter& emit, ValueId x, ValueId x_zero,
+                                                  ValueId weights, ValueId weight_zeros,
+                                                  std::int64_t columns) {
+  const Tensor* const zeros = emit.constant(weight_zeros);
+  if (!emit.target().has_quantized_kernels || emit.constant(weights) == nullptr ||
+      !IsInteger(emit.dtype(x)) || !IsInteger(emit.dtype(weights)) || !emit.dims(x_zero).empty() ||
+      (weight_zeros.valid() && zeros == nullptr))
+    return std::nullopt;
+  auto shifted = WeightZeros(emit.dtype(weights), zeros ? zeros->ToIntegers() : Dims{0}, columns);
+  std::vector<ValueId> inputs = {x, weights, x_zero,
+                                 shifted ? emit.Constant(*std::move(shifted)) : ValueId()};
+  inputs.resize(kernel_op::kIntegerInputs);
+  return inputs;
+}
+
 // The inputs of QLinearMatMul and QLinearConv.
 enum : std::uint8_t { kA, kAScale, kAZero, kB, kBScale, kBZero, kYScale, kYZero, kBias };
 
@@ -151,18 +169,30 @@ class Matrices {
     GR_ASSIGN(const ValueId row_zeros, PerRow(a_zero));
     GR_ASSIGN(const ValueId column_zeros, PerColumn(b_zero));
     Emitter& emit = op_.emit();
-    const ValueId a =
-        Dequantized(emit, emit.Reshape(op_.in(a_), a_dims_), row_zeros, {}, DType::kFloat32);
-    const ValueId b =
-        Dequantized(emit, emit.Reshape(op_.in(b_), b_dims_), column_zeros, {}, DType::kFloat32);
+    const std::int64_t depth = a_dims_.back().Fix();
+    const ValueId left = emit.Reshape(op_.in(a_), a_dims_);
+    const ValueId right = emit.Reshape(op_.in(b_), b_dims_);
+    if (b_dims_.size() == 2 && depth > 0) {
+      if (auto inputs =
+              IntegerInputs(emit, left, row_zeros, right, column_zeros, b_dims_[1].hint())) {
+        Shape dims = a_dims_;
+        dims.back() = b_dims_[1];
+        return emit.Kernel(kernel_op::kIntegerMatMul, *std::move(inputs), UnclippedAttributes(),
+                           {DType::kInt32, dims});
+      }
+    }
+    const ValueId a = Dequantized(emit, left, row_zeros, {}, DType::kFloat32);
+    const ValueId b = Dequantized(emit, right, column_zeros, {}, DType::kFloat32);
     const auto part = [&](std::int64_t start, std::int64_t count, DType dtype) {
       return op_.Op("MatMul", {emit.Cast(emit.Slice(a, a_dims_.size() - 1, start, count), dtype),
                                emit.Cast(emit.Slice(b, b_dims_.size() - 2, start, count), dtype)});
     };
-    const std::int64_t depth = a_dims_.back().Fix();
+    const ValueId known =
+        Dequantized(emit, right, column_zeros, {}, DType::kFloat32, Weights::kFold);
     const bool whole = IsInteger(op_.dtype(a_)) && IsInteger(op_.dtype(b_));
-    const ValueId sums = AddParts(
-        emit, depth, whole ? ExactLength(emit, {b, depth, b_dims_.back().hint()}) : depth, part);
+    const ValueId sums =
+        AddParts(emit, depth,
+                 whole ? ExactLength(emit, {known, depth, b_dims_.back().hint()}) : depth, part);
     GR_TRY(emit.status());
     return sums;
   }
@@ -210,6 +240,22 @@ Status QLinearMatMul(OpContext& op) {
   return matrices.Return(y);
 }
 
+Result<ValueId> ConvolveIntegers(OpContext& op, std::vector<ValueId> inputs, std::int64_t group) {
+  Emitter& emit = op.emit();
+  const Shape image = emit.dims(inputs[kernel_op::kIntegerX]);
+  const Dims weights = emit.dims(inputs[kernel_op::kIntegerWeights]).Fix();
+  const Dims kernel = DimsBetween(weights, 2);
+  GR_REQUIRE(op.Ints("kernel_shape", kernel) == kernel, "kernel_shape differs from the weights' {}",
+             ToString(kernel));
+  GR_ASSIGN(Window window, ReadWindow(op, image, kernel));
+  GR_ASSIGN(const Shape spatial, Slide(window, /*round_up=*/false));
+  Attributes attributes = window.ToAttributes();
+  attributes.merge(UnclippedAttributes());
+  attributes["group"] = group;
+  return emit.Kernel(kernel_op::kIntegerConv, std::move(inputs), std::move(attributes),
+                     {DType::kInt32, Concatenated({image[0], weights[0]}, spatial)}, window.Pads());
+}
+
 // The arguments are the positions of inputs. Padding counts as the zero point.
 Result<ValueId> Convolve(OpContext& op, size_t x, size_t x_zero, size_t w, size_t w_zero) {
   GR_TRY(CheckFactor(op, x, x_zero, /*allow_floats=*/false));
@@ -224,6 +270,11 @@ Result<ValueId> Convolve(OpContext& op, size_t x, size_t x_zero, size_t w, size_
   GR_ASSIGN(const ValueId image_zero, Parameter(op, x_zero, x_dims));
   GR_ASSIGN(const ValueId filter_zeros, Parameter(op, w_zero, w_dims, 0));
   Emitter& emit = op.emit();
+  if (auto inputs =
+          SuitsIntegerConv(w_dims, group)
+              ? IntegerInputs(emit, op.in(x), image_zero, op.in(w), filter_zeros, w_dims[0])
+              : std::nullopt)
+    return ConvolveIntegers(op, *std::move(inputs), group);
   const ValueId image = Dequantized(emit, op.in(x), image_zero, {}, DType::kFloat32);
   const ValueId filters = Dequantized(emit, op.in(w), filter_zeros, {}, DType::kFloat32);
 
@@ -244,7 +295,9 @@ Result<ValueId> Convolve(OpContext& op, size_t x, size_t x_zero, size_t w, size_
         {emit.Cast(channels, dtype), emit.Cast(emit.Slice(filters, 1, start, count), dtype)},
         attributes);
   };
-  const Weights weights{filters, depth, ElementCount(DimsBetween(w_dims, 2)), /*sums_inner=*/true};
+  const ValueId known =
+      Dequantized(emit, op.in(w), filter_zeros, {}, DType::kFloat32, Weights::kFold);
+  const Depth weights{known, depth, ElementCount(DimsBetween(w_dims, 2)), /*sums_inner=*/true};
   const ValueId sums = AddParts(emit, depth, ExactLength(emit, weights), part);
   GR_TRY(emit.status());
   return sums;

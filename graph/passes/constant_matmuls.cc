@@ -62,7 +62,12 @@ size_t MergeMatMuls(Graph& graph, Supports supports) {
 size_t RoundMatMulsToBfloat16(Graph& graph) {
   size_t rounded = 0;
   for (Node& node : graph.nodes) {
-    if (!HasConstantMatrix(graph, node)) continue;
+    const Tensor* const filters = node.op == kernel_op::kConv && node.Int("group") == 1
+                                      ? graph.constant(node.inputs[1])
+                                      : nullptr;
+    if (!HasConstantMatrix(graph, node) &&
+        (filters == nullptr || filters->dtype() != DType::kFloat32))
+      continue;
     node.attributes.emplace(kernel_op::kRoundsToBfloat16, std::int64_t{1});
     rounded += node.outputs.size();
   }

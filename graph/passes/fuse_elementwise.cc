@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
@@ -10,13 +11,20 @@ bool ComputesInFloat32(const Node& node) {
   return node.op == kernel_op::kElementwise && node.expression.compute == DType::kFloat32;
 }
 
-// `consumer`, with the instructions of `producer` in place of the input that it computes.
-Node Inlined(const Node& producer, const Node& consumer) {
+// `consumer`, with the instructions of `producer` in place of the input that it computes, which
+// is rounded to `dtype` as before.
+Node Inlined(Node producer, DType dtype, const Node& consumer) {
+  if (dtype == DType::kBFloat16) {
+    std::vector<Instruction>& code = producer.expression.code;
+    const auto result = static_cast<std::uint8_t>(producer.expression.registers() - 1);
+    if (code.back().opcode != Opcode::kIdentity) code.push_back({.operands = {result}});
+    code.back().opcode = Opcode::kRoundToBFloat16;
+  }
   const ValueId between = producer.outputs[0];
   Node fused = consumer;
   fused.after.insert(fused.after.end(), producer.after.begin(), producer.after.end());
   fused.inputs.clear();
-  for (const Node* node : {&consumer, &producer}) {
+  for (const Node* node : {&consumer, &std::as_const(producer)}) {
     for (const ValueId input : node->inputs) {
       if (input != between && std::ranges::count(fused.inputs, input) == 0) {
         fused.inputs.push_back(input);
@@ -26,7 +34,7 @@ Node Inlined(const Node& producer, const Node& consumer) {
   Expression& expression = fused.expression;
   expression.inputs = fused.inputs.size();
   expression.code.clear();
-  for (const Node* node : {&producer, &consumer}) {
+  for (const Node* node : {&std::as_const(producer), &consumer}) {
     const size_t first_result = expression.registers();
     const auto renamed = [&](size_t old) -> size_t {
       if (old >= node->inputs.size()) return first_result + old - node->inputs.size();
@@ -57,14 +65,16 @@ class Fuser {
       if (!producers_[input].valid()) continue;
       Node& producer = graph_.nodes[producers_[input]];
       const TensorType& type = graph_.type(input);
-      // A register rounds as float32 does. A producer that is broadcast would run many times over.
+      // A register can round as these types do. A producer that is broadcast would run many times
+      // over.
       if (!ComputesInFloat32(producer) || producer.in_place > 0 ||
-          (type.dtype != DType::kFloat32 && type.dtype != DType::kBool) ||
+          (type.dtype != DType::kFloat32 && type.dtype != DType::kBool &&
+           type.dtype != DType::kBFloat16) ||
           !HasAsManyElements(input, consumer.outputs[0]) ||
           uses_[input] != std::ranges::count(consumer.inputs, input)) {
         continue;
       }
-      Node fused = Inlined(producer, consumer);
+      Node fused = Inlined(producer, type.dtype, consumer);
       if (fused.expression.registers() > Expression::kMaxRegisters || !supports_(graph_, fused))
         continue;
       for (const ValueId value : producer.inputs) --uses_[value];

@@ -6,6 +6,7 @@
 
 #include "base/function_ref.h"
 #include "base/status.h"
+#include "graph/ir/evaluator.h"
 #include "graph/ir/graph.h"
 
 namespace greenroom {
@@ -19,8 +20,24 @@ size_t RemoveDeadCode(Graph& graph);
 // Keeps one of each set of nodes that compute the same, and of small constants that are equal.
 size_t MergeCommonSubexpressions(Graph& graph);
 
+// Makes the ops of quantized_ops.h from matmuls and convolutions of dequantised operands, moves
+// their scales, biases, clips and quantisations into them, and gathers from tables before it
+// dequantises.
+Result<size_t> FuseQuantized(Graph& graph);
+
+// Folds the weights that Emitter::KeepingSmall left and that take up to `most` as floats, and what
+// follows from them.
+Result<size_t> FoldDequantizedWeights(Graph& graph, Bytes most,
+                                      FunctionRef<Result<Evaluator>()> make_evaluator);
+
 // Runs an op that has no kernel for a narrow type in float32 or int64, between casts.
 size_t WidenUnsupportedTypes(Graph& graph, Supports supports);
+
+// In a graph that has float16 weights and no variables: keeps float32 from one op that computes in
+// it to the next, and turns the constants of those ops into float32. Returns how many ops there
+// are.
+Result<size_t> WidenFloat16Model(Graph& graph, Supports supports,
+                                 FunctionRef<Result<Evaluator>()> make_evaluator);
 
 // Replaces the spelt-out forms of GELU, Swish and layer normalisation with the ops themselves.
 size_t RecognizeFunctions(Graph& graph, Supports supports);
@@ -42,7 +59,7 @@ size_t FuseSeparableConvolutions(Graph& graph, Supports supports);
 // follows FuseEpilogues, and leaves those that have more than a bias.
 size_t MergeMatMuls(Graph& graph, Supports supports);
 
-// Lets float32 matmuls with a constant matrix round their operands to bfloat16.
+// Lets float32 matmuls and convolutions with constant weights round their operands to bfloat16.
 size_t RoundMatMulsToBfloat16(Graph& graph);
 
 // Lets a Gather from a large table read the matrix of a matmul with that table's transpose, so

@@ -91,8 +91,10 @@ Status RequireShape(const InputSpec& spec) {
 
 class Specializer {
  public:
-  Specializer(const Graph& model, Evaluator evaluator, int ranks)
-      : model_(model), emitter_(graph_, std::move(evaluator), ranks), mapped_(model.values.size()) {
+  Specializer(const Graph& model, Evaluator evaluator, Target target)
+      : model_(model),
+        emitter_(graph_, std::move(evaluator), target),
+        mapped_(model.values.size()) {
     graph_.values.reserve(model.values.size());
     graph_.nodes.reserve(model.nodes.size());
   }
@@ -204,9 +206,9 @@ class Specializer {
 }  // namespace
 
 Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Evaluator evaluator,
-                         int ranks) {
+                         Target target) {
   GR_ASSIGN(const std::vector<InputSpec> specs, NarrowInputs(model.input_specs, bindings));
-  Specializer specializer(model, std::move(evaluator), ranks);
+  Specializer specializer(model, std::move(evaluator), target);
   for (size_t i = 0; i < specs.size(); ++i) {
     GR_TRY(RequireShape(specs[i]));
     const TensorType type{specs[i].dtype, specs[i].dims};
@@ -221,9 +223,9 @@ Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Eval
 }
 
 Result<Graph> SpecializeFor(const Graph& model, const Signature& signature,
-                            const Evaluator& evaluator, int ranks, bool generalizes) {
+                            const Evaluator& evaluator, Target target, bool generalizes) {
   const auto specialize = [&](bool guards_empty_results) {
-    Specializer specializer(model, evaluator, ranks);
+    Specializer specializer(model, evaluator, target);
     specializer.Bind(signature, guards_empty_results);
     return specializer.Run();
   };

@@ -25,12 +25,13 @@ struct InputBindings {
 // each node, infers its types, lowers it to kernel ops and views, and folds constants, because each
 // of these needs the others' results for the nodes before.
 Result<Graph> Specialize(const Graph& model, const InputBindings& bindings, Evaluator evaluator,
-                         int ranks = 1);
+                         Target target = {});
 
 // The same for all the inputs that pass the guards which it leaves in the signature's symbols, and
 // so for its examples. With `generalizes`, the hints are then typical sizes instead of those.
 Result<Graph> SpecializeFor(const Graph& model, const Signature& signature,
-                            const Evaluator& evaluator, int ranks = 1, bool generalizes = true);
+                            const Evaluator& evaluator, Target target = {},
+                            bool generalizes = true);
 
 // The model's inputs with what `bindings` say of their shapes filled in.
 Result<std::vector<InputSpec>> NarrowInputs(const std::vector<InputSpec>& specs,

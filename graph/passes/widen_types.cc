@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/passes/passes.h"
@@ -41,7 +42,103 @@ bool AppendWidened(Graph& graph, Node node, DType wide, Supports supports,
   return true;
 }
 
+bool IsFloat16Model(const Graph& graph) {
+  constexpr std::int64_t kFewestWeights = 256;
+  const auto holds_weights = [](const Value& value) {
+    return value.kind == ValueKind::kConstant && value.data &&
+           value.type.dtype == DType::kFloat16 && value.data->size() >= kFewestWeights &&
+           value.data->layout().IsDenseInSomeOrder();
+  };
+  return std::ranges::count(graph.values, ValueKind::kVariable, &Value::kind) == 0 &&
+         std::ranges::any_of(graph.values, holds_weights);
+}
+
+// Gives float16 values twins in float32. Where only the twin is read, the other is dead code.
+class Twins {
+ public:
+  Twins(Graph& graph, Evaluator evaluator)
+      : graph_(graph), evaluator_(std::move(evaluator)), twins_(graph.values.size()) {}
+
+  Result<size_t> Run(Supports supports) {
+    size_t widened = 0;
+    for (Node& node : std::exchange(graph_.nodes, {})) {
+      const auto is_half = [&](ValueId value) { return IsHalf(value); };
+      if (IsView(node) && twins_[node.inputs[0]].valid()) {
+        Node view = node;
+        view.inputs[0] = twins_[node.inputs[0]];
+        view.outputs[0] = NewTwin(node.outputs[0]);
+        graph_.nodes.Add(std::move(view));
+      } else if (!IsView(node) && node.custom == nullptr && node.in_place == 0 &&
+                 (std::ranges::any_of(node.inputs, is_half) || Dequantizes(node)) &&
+                 (node.op == kernel_op::kElementwise || !supports(graph_, node))) {
+        GR_TRY(Widen(std::move(node)));
+        ++widened;
+        continue;
+      }
+      graph_.nodes.Add(std::move(node));
+    }
+    return widened;
+  }
+
+ private:
+  bool IsHalf(ValueId value) const {
+    return value.valid() && graph_.type(value).dtype == DType::kFloat16;
+  }
+  bool Dequantizes(const Node& node) const {
+    return node.op == kernel_op::kElementwise && node.inputs.size() > 1 && IsHalf(node.outputs[0]);
+  }
+
+  ValueId NewTwin(ValueId value) {
+    return twins_[value] = graph_.AddSymbolic(std::string(graph_.values[value].name),
+                                              {DType::kFloat32, graph_.shape(value)});
+  }
+
+  Result<ValueId> TwinOf(ValueId value, const std::string& name) {
+    if (twins_[value].valid()) return twins_[value];
+    const ValueId twin = NewTwin(value);
+    Node cast = CastNode(graph_, name, value, twin);
+    const Tensor* const data = graph_.constant(value);
+    if (data == nullptr || !data->layout().IsDenseInSomeOrder() || data->size() == 0) {
+      graph_.nodes.Add(std::move(cast));
+      return twin;
+    }
+    GR_ASSIGN(std::vector<Tensor> results, evaluator_(graph_, cast));
+    graph_.values[twin].kind = ValueKind::kConstant;
+    graph_.values[twin].data = std::move(results.front());
+    return twin;
+  }
+
+  Status Widen(Node node) {
+    for (ValueId& input : node.inputs) {
+      if (!IsHalf(input)) continue;
+      GR_ASSIGN(input, TwinOf(input, node.name));
+    }
+    std::vector<Node> casts;
+    for (ValueId& output : node.outputs) {
+      if (!IsHalf(output)) continue;
+      casts.push_back(CastNode(graph_, node.name, NewTwin(output), output));
+      output = twins_[output];
+    }
+    graph_.nodes.Add(std::move(node));
+    for (Node& cast : casts) graph_.nodes.Add(std::move(cast));
+    return {};
+  }
+
+  Graph& graph_;
+  const Evaluator evaluator_;
+  IdVector<ValueId, ValueId> twins_;
+};
+
 }  // namespace
+
+Result<size_t> WidenFloat16Model(Graph& graph, Supports supports,
+                                 FunctionRef<Result<Evaluator>()> make_evaluator) {
+  if (!IsFloat16Model(graph)) return size_t{0};
+  GR_ASSIGN(Evaluator evaluator, make_evaluator());
+  GR_ASSIGN(const size_t widened, Twins(graph, std::move(evaluator)).Run(supports));
+  RemoveDeadCode(graph);
+  return widened;
+}
 
 size_t WidenUnsupportedTypes(Graph& graph, Supports supports) {
   // A widened update would overwrite a copy of its variable.

@@ -111,6 +111,15 @@ TEST_CASE("quantised ops and storage types give the CPU's results") {
   const auto bits = g.Op("BitCast", {x}, {{"to", static_cast<std::int64_t>(DType::kInt32)}});
   const auto three = g.Constant(Tensor::Scalar(3, DType::kInt32));
   g.Output("shifted", g.Op("BitShift", {bits, three}, {{"direction", std::string("RIGHT")}}));
+  const auto bytes = [&](const Dims& dims) {
+    std::vector<std::uint8_t> codes(ElementCount(dims));
+    for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<std::uint8_t>(i * 37 % 251);
+    return g.Constant(Ok(Tensor::From(dims, codes)));
+  };
+  g.Output("weighted", g.Op("MatMulInteger", {q, bytes({300, 70}), zero, zero}));
+  g.Output("blocks", g.Op("com.microsoft.MatMulNBits",
+                          {x, bytes({70, 10, 16}), g.Constant(Filled({70, 10}, 0.5))},
+                          {{"K", 300}, {"N", 70}, {"block_size", 32}}));
   const Model model = Ok(g.Build());
 
   std::vector<float> values(900);

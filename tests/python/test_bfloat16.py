@@ -9,6 +9,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
+from small_models import parse
 
 
 def save_product(weights, folder):
@@ -37,6 +38,20 @@ def test_whole_numbers_are_exact(tmp_path, depth, columns):
     for rows in (1, 15, 16, 17, 32, 33, 48, 49, 300):
         x = whole_numbers(rows, rows, depth)
         assert_array_equal(session.run([x])[0], x @ weights)
+
+
+@pytest.mark.parametrize(("channels", "window"), [(3, 3), (17, 1), (9, 3), (70, 2)])
+def test_convolutions_round_both_sides(channels, window):
+    weights, x = (
+        whole_numbers(0, 75, channels, window, window),
+        whole_numbers(1, 2, channels, 9, 11),
+    )
+
+    def convolve(factor, **options):
+        graph = f"(float[2, {channels}, 9, 11] x) => (y) {{ y = Conv<strides = [1, 2]>(x, w) }}"
+        return greenroom.Session(parse(graph, w=weights * factor), **options).run([x * factor])[0]
+
+    assert_array_equal(convolve(np.float32(1.0001), bfloat16=True), convolve(1))
 
 
 def test_a_row_has_the_same_bits_in_every_batch_and_at_every_thread_count(tmp_path):

@@ -172,7 +172,7 @@ class Quantization(RunnerTest):
         self.expect("BitCast", [x], [x.view(TINY[0])], opset=26, to=number_of(TINY[0]))
         self.all_are_exact()
 
-    def test_constant_weights_are_dequantised_once(self):
+    def test_a_matmul_reads_its_quantised_weights_as_they_are(self):
         weights = {"q": self.integers(TINY[0], 512, 256), "scale": np.ones((16, 256), "f4")}
         nodes = [
             node("DequantizeLinear", ["q", "scale"], ["w"], axis=0, block_size=32),
@@ -181,6 +181,7 @@ class Quantization(RunnerTest):
         model = make_model(nodes, {"x": np.zeros((1, 512), "f4")}, initializers=weights, opset=21)
         report = self.greenroom("run", self.save(model), "--random-inputs", "--json")
         self.assertEqual(json.loads(report)["kernels"], 1)
+        self.assertLess(json.loads(report)["peak_bytes"], 512 * 256)
 
     def test_parameters_that_do_not_fit_are_refused(self):
         x, one = np.zeros((2, 6), "f4"), np.ones((2, 2), "f4")

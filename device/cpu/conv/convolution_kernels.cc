@@ -8,8 +8,10 @@
 #include "device/cpu/conv/packed_convolution.h"
 #include "device/cpu/conv/window_axes.h"
 #include "device/cpu/conv/winograd.h"
+#include "device/cpu/gemm/amx_gemm.h"
 #include "device/cpu/gemm/epilogue.h"
 #include "device/cpu/runtime/primitive_builder.h"
+#include "graph/kernel_ops/fused_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/training_ops.h"
 
@@ -157,7 +159,10 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
     if (SuitsWinograd(request)) return BuildWinograd(request, context);
   } else if (single && request.node.op == kernel_op::kConv) {
     if (SuitsDepthwise(request)) return BuildDepthwise(request, context);
-    if (SuitsWinograd(request)) return BuildPackedWinograd(request, context);
+    // Only AMX gains more from rounding than Winograd's method does without.
+    const bool is_direct =
+        request.node.attributes.contains(kernel_op::kRoundsToBfloat16) && amx::IsUsable();
+    if (!is_direct && SuitsWinograd(request)) return BuildPackedWinograd(request, context);
     if (request.node.Int("group") == 1) return BuildPackedConvolution(request, context);
   }
   if (!single) return BuildLoop(request, context);

@@ -5,6 +5,7 @@
 #include "device/cpu/conv/window_axes.h"
 #include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/gemm/packed_gemm.h"
+#include "graph/kernel_ops/fused_ops.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -118,14 +119,17 @@ BuiltKernel BuildPackedConvolution(const KernelRequest& request, const Context& 
   const bool planar = request.planned != nullptr
                           ? request.planned->packings[0].format.find(kPlanes) != std::string::npos
                           : !pointwise && in[1] <= kMostPlanes && request.layouts[0].IsDense();
-  KernelPlan plan = ChannelsLastPlan(request, pointwise ? "highway packed" : "highway unfolded");
+  const bool rounds = request.node.attributes.contains(kernel_op::kRoundsToBfloat16);
+  const char* const name = pointwise ? "highway packed" : "highway unfolded";
+  KernelPlan plan = ChannelsLastPlan(request, rounds ? "highway bfloat16" : name);
   if (planar) plan.inputs[0] = Layout::Dense(in);
 
   GemmProblem problem{.rows = out[0] * OutputCount(axes),
                       .depth = in[1] * TapCount(axes),
                       .columns = out[1],
                       .order = planar ? WeightOrder{PlanesThenTaps, kPlanes} : kTapsThenChannels,
-                      .row_stride = in[1]};
+                      .row_stride = in[1],
+                      .bfloat16 = rounds};
   if (!pointwise) problem.gather = Unfolder(axes, planar ? in[1] : 1, planar ? 1 : in[1]);
   return BuildPackedGemm(request, context, std::move(problem), std::move(plan));
 }

@@ -12,6 +12,7 @@
 #include "base/errors.h"
 #include "device/cpu/elementwise/element_functions.h"
 #include "device/cpu/runtime/kernels.h"
+#include "device/cpu/simd/conversion_loops.h"
 #include "graph/tensor/element.h"
 #include "graph/tensor/strided_copy.h"
 
@@ -25,9 +26,12 @@ bool FitInt32(const float* values, size_t count) {
 }
 
 template <class From, class To>
-void ConvertRun(const void* from, std::int64_t first, std::int64_t stride, void* to, size_t count) {
+void ConvertRun(const ConversionLoops& loops, const void* from, std::int64_t first,
+                std::int64_t stride, void* to, size_t count) {
   const From* const source = static_cast<const From*>(from) + first;
   To* const target = static_cast<To*>(to);
+  if (stride == 1 && ConvertInVectors(loops, source, static_cast<std::int64_t>(count), target))
+    return;
   if constexpr (std::is_same_v<From, float> && std::is_integral_v<To> && sizeof(To) <= 4) {
     // Convert's checks do not vectorise, and quantised values never need them.
     if (stride == 1 && FitInt32(source, count)) {
@@ -115,8 +119,8 @@ class TiledKernel final : public Kernel {
  private:
   static constexpr std::int64_t kTile = 2048 / sizeof(T);
 
-  static const T* Load(const Operand& operand, const void* data, std::int64_t at,
-                       std::int64_t count, T* tile) {
+  const T* Load(const Operand& operand, const void* data, std::int64_t at, std::int64_t count,
+                T* tile) const {
     if (operand.flat()) return static_cast<const T*>(data) + at;
     std::int64_t row = at / operand.length;
     std::int64_t column = at % operand.length;
@@ -125,7 +129,7 @@ class TiledKernel final : public Kernel {
       const std::int64_t run = std::min(count - done, operand.length - column);
       if (run == count && operand.native && operand.stride == 1)
         return static_cast<const T*>(data) + first;
-      operand.load(data, first, operand.stride, tile + done, run);
+      operand.load(conversions_, data, first, operand.stride, tile + done, run);
       done += run;
     }
     return tile;
@@ -150,11 +154,13 @@ class TiledKernel final : public Kernel {
         registers[next++] = out;
       }
       if (store_ != nullptr)
-        store_(registers[next - 1], 0, 1, args.out<std::byte>() + at * output_size_, count);
+        store_(conversions_, registers[next - 1], 0, 1, args.out<std::byte>() + at * output_size_,
+               count);
     }
     return true;
   }
 
+  ConversionLoops conversions_ = ConversionLoops::Get();
   std::vector<Operand> operands_;
   std::vector<Step<T>> steps_;
   Converter store_ = nullptr;

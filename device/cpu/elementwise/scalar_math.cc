@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "device/cpu/elementwise/element_functions.h"
+#include "graph/tensor/element.h"
 
 namespace greenroom::cpu {
 namespace {
@@ -82,6 +83,7 @@ double Atan2(double y, double x) { return std::atan2(y, x); }
 double Floor(double x) { return std::floor(x); }
 double Ceil(double x) { return std::ceil(x); }
 double Round(double x) { return std::nearbyint(x); }
+double RoundToBFloat16(double x) { return Convert<double>(Convert<BFloat16>(x)); }
 double Saturate(double x) { return std::clamp(x, 0.0, 1.0); }
 
 template <class T>

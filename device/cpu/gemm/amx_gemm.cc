@@ -36,7 +36,12 @@ void Zero() {
   asm volatile("tilezero %%tmm%c0" ::"i"(kSums + 2 * kDown + kAcross));
 }
 template <int kDown, int kAcross>
-void AddDots() {
+void AddDots(Elements elements) {
+  if (elements == Elements::kBytes) {
+    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums + 2 * kDown + kAcross),
+                 "i"(kLeft + kDown), "i"(kRight + kAcross));
+    return;
+  }
   asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" ::"i"(kSums + 2 * kDown + kAcross),
                "i"(kLeft + kDown), "i"(kRight + kAcross));
 }
@@ -58,24 +63,26 @@ void Configure(std::int64_t rows) {
 
 // Adds kSide words of the depth to the sums.
 template <bool kTall, bool kWide>
-void Step(const float* a, std::int64_t a_stride, const float* b, std::int64_t panel_size) {
+void Step(Elements elements, const float* a, std::int64_t a_stride, const float* b,
+          std::int64_t panel_size) {
   Load<kLeft>(a, a_stride);
   Load<kRight>(b, kSide);
-  AddDots<0, 0>();
+  AddDots<0, 0>(elements);
   if constexpr (kWide) {
     Load<kRight + 1>(b + panel_size, kSide);
-    AddDots<0, 1>();
+    AddDots<0, 1>(elements);
   }
   if constexpr (kTall) {
     Load<kLeft + 1>(a + kSide * a_stride, a_stride);
-    AddDots<1, 0>();
-    if constexpr (kWide) AddDots<1, 1>();
+    AddDots<1, 0>(elements);
+    if constexpr (kWide) AddDots<1, 1>(elements);
   }
 }
 
 // Reshaping the registers would clear the sums, so the end of the depth is padded with zeros.
 template <bool kTall, bool kWide>
-void ShortStep(const PanelGemm& p, const float* a, std::int64_t rows, const float* b) {
+void ShortStep(const PanelGemm& p, Elements elements, const float* a, std::int64_t rows,
+               const float* b) {
   const std::int64_t words = p.depth % kSide;
   alignas(64) float left[2 * kSide * kSide] = {};
   alignas(64) float right[2 * kSide * kSide] = {};
@@ -85,7 +92,7 @@ void ShortStep(const PanelGemm& p, const float* a, std::int64_t rows, const floa
   for (std::int64_t panel = 0; panel < (kWide ? 2 : 1); ++panel) {
     std::copy_n(b + panel * p.depth * kSide, words * kSide, right + panel * kSide * kSide);
   }
-  Step<kTall, kWide>(left, kSide, right, kSide * kSide);
+  Step<kTall, kWide>(elements, left, kSide, right, kSide * kSide);
 }
 
 // The upcoming weights, in equal shares for the steps.
@@ -101,17 +108,17 @@ struct Fetcher {
 };
 
 template <bool kTall, bool kWide>
-void SumTile(const PanelGemm& p, const float* a, std::int64_t rows, const float* b,
-             Fetcher& fetcher, float* sums) {
+void SumTile(const PanelGemm& p, Elements elements, const float* a, std::int64_t rows,
+             const float* b, Fetcher& fetcher, float* sums) {
   Zero<0, 0>();
   if constexpr (kWide) Zero<0, 1>();
   if constexpr (kTall) Zero<1, 0>();
   if constexpr (kTall && kWide) Zero<1, 1>();
   for (std::int64_t left = p.depth / kSide; left > 0; --left, a += kSide, b += kSide * kSide) {
-    Step<kTall, kWide>(a, p.a_stride, b, p.depth * kSide);
+    Step<kTall, kWide>(elements, a, p.a_stride, b, p.depth * kSide);
     fetcher.Next();
   }
-  if (p.depth % kSide != 0) ShortStep<kTall, kWide>(p, a, rows, b);
+  if (p.depth % kSide != 0) ShortStep<kTall, kWide>(p, elements, a, rows, b);
   Store<0, 0>(sums);
   if constexpr (kWide) Store<0, 1>(sums);
   if constexpr (kTall) Store<1, 0>(sums);
@@ -122,19 +129,19 @@ void SumTile(const PanelGemm& p, const float* a, std::int64_t rows, const float*
 
 bool IsUsable() {
   static const bool usable = [] {
-    constexpr unsigned kTilesAndBfloat16 = (1U << 24) | (1U << 22);
+    constexpr unsigned kTilesAndTypes = (1U << 25) | (1U << 24) | (1U << 22);
     constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
     constexpr int kTileData = 18;               // XFEATURE_XTILEDATA
     unsigned unused = 0;
     unsigned features = 0;
     return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-           (features & kTilesAndBfloat16) == kTilesAndBfloat16 &&
+           (features & kTilesAndTypes) == kTilesAndTypes &&
            syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
   }();
   return usable;
 }
 
-void Multiply(const PanelGemm& product, Finish finish) {
+void Multiply(const PanelGemm& product, Elements elements, Finish finish) {
   constexpr std::int64_t kTile = 2 * kSide;
   static constexpr decltype(&SumTile<true, true>) kByShape[2][2] = {
       {SumTile<false, false>, SumTile<false, true>}, {SumTile<true, false>, SumTile<true, true>}};
@@ -151,9 +158,9 @@ void Multiply(const PanelGemm& product, Finish finish) {
     for (std::int64_t first = 0; first < product.columns; first += kSumsWidth) {
       const std::int64_t end = std::min(first + kSumsWidth, product.columns);
       for (std::int64_t column = first; column < end; column += kTile) {
-        kByShape[rows > kSide][end - column > kSide](product, product.a + row * product.a_stride,
-                                                     rows, product.b + column * product.depth,
-                                                     fetcher, sums + (column - first));
+        kByShape[rows > kSide][end - column > kSide](
+            product, elements, product.a + row * product.a_stride, rows,
+            product.b + column * product.depth, fetcher, sums + (column - first));
       }
       finish(product, sums, row, rows, first);
     }

@@ -1,4 +1,4 @@
-// Products of bfloat16 pairs on Intel's matrix registers, AMX.
+// Matmuls of words of bfloat16 pairs, or of four bytes, on Intel's matrix registers, AMX.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,10 @@ bool IsUsable();
 using Finish = void (*)(const PanelGemm& product, const float* sums, std::int64_t row,
                         std::int64_t rows, std::int64_t column);
 
+// Bytes are unsigned in a and signed in b, and their sums are int32.
+enum class Elements : std::uint8_t { kBfloat16, kBytes };
+
 // Leaves the registers unused, so that switching threads stays cheap.
-void Multiply(const PanelGemm& product, Finish finish);
+void Multiply(const PanelGemm& product, Elements elements, Finish finish);
 
 }  // namespace greenroom::cpu::amx

@@ -29,6 +29,15 @@ void PairRows(const float* first, const float* second, std::int64_t count, float
   });
 }
 
+void Interleave(const std::uint16_t* first, const std::uint16_t* second, std::int64_t count,
+                float* to) {
+  ForEachVector<float>(count, [&](auto place) HWY_ATTR {
+    const auto halves = place.template As<hn::Rebind<std::uint16_t, Tag<float>>>();
+    const auto high = hn::ShiftLeft<16>(hn::PromoteTo(kWords, halves.Load(second)));
+    place.Store(hn::BitCast(kFloats, hn::PromoteTo(kWords, halves.Load(first)) | high), to);
+  });
+}
+
 // Without bfloat16 instructions: a stays float32, and the weights are widened as they are read.
 struct WideningStep {
   static constexpr int kLeftWords = 2;
@@ -88,9 +97,12 @@ struct PairStep {
 
 Bfloat16Loops AmxLoops() {
   static_assert(amx::kSide == kLanes && amx::kSumsWidth == tiles::kWidth);
-  const auto multiply = [](const PanelGemm& p) { amx::Multiply(p, tiles::FinishSpilled); };
+  const auto multiply = [](const PanelGemm& p) {
+    amx::Multiply(p, amx::Elements::kBfloat16, tiles::FinishSpilled);
+  };
   return {{kLanes, amx::kSide, amx::kSide, PairStep::kLeftWords, multiply},
           PairRows,
+          Interleave,
           PairStep::RoundLeft};
 }
 #endif
@@ -99,6 +111,7 @@ template <class Step>
 Bfloat16Loops LoopsOf() {
   return {{kLanes, tiles::kWidth, tiles::kTileRows, Step::kLeftWords, tiles::Multiply<Step>},
           PairRows,
+          Interleave,
           Step::RoundLeft};
 }
 

@@ -16,6 +16,9 @@ struct Bfloat16Loops {
   PanelLoops panels;
   // Makes a row of a panel from two rows of a matrix.
   void (*pair_rows)(const float* first, const float* second, std::int64_t count, float* to);
+  // The same from rows that are bfloat16 already.
+  void (*interleave)(const std::uint16_t* first, const std::uint16_t* second, std::int64_t count,
+                     float* to);
   // Makes a row of a from `count` numbers, and pads it to whole pairs.
   void (*round_left)(const float* from, std::int64_t count, float* to);
 };

@@ -2,6 +2,7 @@
 // integers.
 
 #include "base/errors.h"
+#include "device/cpu/gemm/bfloat16_matmul.h"
 #include "device/cpu/gemm/epilogue.h"
 #include "device/cpu/gemm/packed_gemm.h"
 #include "device/cpu/gemm/tiled_matmul.h"
@@ -13,7 +14,8 @@ namespace {
 bool Supports(const Graph& graph, const Node& node) {
   if (InputType(graph, node) == DType::kFloat32) return Epilogue<float>::Supports(node);
   if (InputType(graph, node) == DType::kFloat64) return Epilogue<double>::Supports(node);
-  return IsComputeType(InputType(graph, node)) && !node.inputs[2].valid() &&
+  const DType dtype = InputType(graph, node);
+  return (IsComputeType(dtype) || dtype == DType::kBFloat16) && !node.inputs[2].valid() &&
          node.expression.code.empty();
 }
 
@@ -138,6 +140,7 @@ bool PrefersOnednn(const KernelRequest& request) {
 
 Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
   if (!IsFloat(request.output().dtype)) return BuildLoop(request, context);
+  if (request.output().dtype == DType::kBFloat16) return BuildBfloat16MatMul(request, context);
   if (SuitsPackedMatMul(request.graph, request.node)) return BuildPackedMatMul(request, context);
   if (PrefersOnednn(request)) {
     for (const bool strided : {true, false}) {

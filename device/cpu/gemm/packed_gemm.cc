@@ -46,7 +46,7 @@ class Tasks {
       while (count() < wanted && blocks_.size > 4 * row_unit_) blocks_ = blocks_.Finer(row_unit_);
     }
     if (count() < wanted) groups_ = Cut::AtMost(p.columns, kStrip, kStrip);
-    if (p.gather) {
+    if (p.copies_rows()) {
       blocks_ = blocks_.SharedBy(threads, matrices_ * groups_.count, row_unit_, 4 * row_unit_);
     } else {
       pieces_ =
@@ -78,12 +78,13 @@ class Tasks {
   static std::int64_t MostRows(const GemmProblem& p) {
     if (p.depth * p.columns <= kCachedWeights) {
       return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24,
-                                      p.gather ? 96 : 192);
+                                      p.copies_rows() ? 96 : 192);
     }
     // Each block reads all the weights again, but a gathered one takes memory.
     const std::int64_t least =
-        p.gather ? std::clamp<std::int64_t>((256 << 10) / p.depth, 1, p.bfloat16 ? 132 : 54) : 132;
-    return std::clamp<std::int64_t>(((p.gather ? 96 : 160) << 10) / p.depth, least, 264);
+        p.copies_rows() ? std::clamp<std::int64_t>((256 << 10) / p.depth, 1, p.bfloat16 ? 132 : 54)
+                        : 132;
+    return std::clamp<std::int64_t>(((p.copies_rows() ? 96 : 160) << 10) / p.depth, least, 264);
   }
 
   std::int64_t row_unit_;
@@ -103,11 +104,13 @@ class PackedGemm final : public Kernel {
         epilogue_(request.node, /*can_add=*/true),
         tasks_(p_, format_, ThreadsFor(Nanoseconds(p_), workers_)),
         split_(context, tasks_.count(), Nanoseconds(p_), plan),
-        stride_(p_.gather ? CopiedStride(format_.left_size()) : p_.row_stride) {
+        stride_(p_.copies_rows()
+                    ? CopiedStride(std::max(format_.left_size(), p_.gather ? p_.depth : 0))
+                    : p_.row_stride) {
     for (std::int64_t matrix = 0; matrix < p_.matrices; ++matrix) {
       plan.packings.push_back(PanelPacking(request, WeightsInput(matrix), p_.order, format_));
     }
-    if (p_.gather) {
+    if (p_.copies_rows()) {
       plan.workspace = Bytes(split_.parts() * tasks_.block_rows() * stride_ * sizeof(float));
     }
     if (epilogue_.adds()) plan.reuses = {{0, kernel_op::kFirstEpilogueInput}};
@@ -119,7 +122,13 @@ class PackedGemm final : public Kernel {
   }
 
   Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
-    PackPanels(constant, p_.order, format_, workers_, static_cast<float*>(to));
+    if (!p_.bfloat16 || constant.dims().size() == 2) {
+      PackPanels(constant, p_.order, format_, workers_, static_cast<float*>(to));
+      return {};
+    }
+    // Pairs are made from one whole matrix.
+    GR_ASSIGN(const Tensor matrix, constant.View(p_.order.arrange(constant.layout())).Dense());
+    PackPanels(matrix, {}, format_, workers_, static_cast<float*>(to));
     return {};
   }
 
@@ -135,11 +144,16 @@ class PackedGemm final : public Kernel {
   // The task's first row.
   const float* Rows(const LaunchArgs& args, const TaskSplit::Turn& turn,
                     const Tasks::Task& task) const {
-    if (!p_.gather) return args.in<float>(0) + task.row * stride_;
+    if (!p_.copies_rows()) return args.in<float>(0) + task.row * stride_;
     float* const block =
         static_cast<float*>(args.workspace) + turn.part * tasks_.block_rows() * stride_;
     if (turn.previous == TaskSplit::kNone || tasks_[turn.previous].block_row != task.block_row) {
-      p_.gather(args, task.block_row, task.block_rows, block, stride_);
+      if (p_.gather) p_.gather(args, task.block_row, task.block_rows, block, stride_);
+      for (std::int64_t i = 0; p_.bfloat16 && i < task.block_rows; ++i) {
+        float* const row = block + i * stride_;
+        format_.RoundLeft(
+            p_.gather ? row : args.in<float>(0) + (task.block_row + i) * p_.row_stride, row);
+      }
     }
     return block + (task.row - task.block_row) * stride_;
   }
@@ -202,15 +216,6 @@ BuiltKernel BuildPackedMatMul(const KernelRequest& request, const Context& conte
   if (flat && (flat->strides[1] == 1 || problem.depth == 1)) {
     plan.inputs[0] = request.layouts[0];
     problem.row_stride = flat->strides[0];
-  }
-  if (problem.bfloat16) {
-    problem.gather = [format = PanelFormat(problem.depth, /*bfloat16=*/true),
-                      apart = problem.row_stride](const LaunchArgs& args, std::int64_t first,
-                                                  std::int64_t count, float* to,
-                                                  std::int64_t stride) {
-      for (std::int64_t i = 0; i < count; ++i)
-        format.RoundLeft(args.in<float>(0) + (first + i) * apart, to + i * stride);
-    };
   }
   return BuildPackedGemm(request, context, std::move(problem), std::move(plan));
 }

@@ -30,8 +30,9 @@ struct GemmProblem {
 
   // Several matrices of one shape may meet the same rows, with inputs and outputs as in MatMuls.
   std::int64_t matrices = 1;
-  // Then `gather` must write rows as PanelFormat::RoundLeft does.
-  bool bfloat16 = false;
+  bool bfloat16 = false;  // Both sides are rounded to it.
+
+  bool copies_rows() const { return gather || bfloat16; }
 };
 
 // `plan` has the layouts.

@@ -39,7 +39,8 @@ class PanelFormat {
   // Reads one column back, from a matrix that has `columns`. Not for bfloat16.
   void ReadColumn(const float* packed, std::int64_t columns, std::int64_t column, float* to) const;
 
-  // For bfloat16, each row of a has to go through RoundLeft, which writes left_size() words.
+  // For bfloat16, each row of a has to go through RoundLeft, which writes left_size() words, and
+  // may do so in place.
   std::int64_t left_size() const { return depth_.total * panels_.left_words; }
   void RoundLeft(const float* row, float* to) const { bfloat16_->round_left(row, terms_, to); }
 

@@ -3,6 +3,7 @@
 #include "device/cpu/gemm/epilogue.h"
 #include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/gemm/gemm_loops.h"
+#include "device/cpu/gemm/matrix_stack.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cpu {
@@ -13,48 +14,16 @@ constexpr std::int64_t kSmallOperand = 8192;
 // The epilogue works on a strip of at most this many elements, in the first-level cache.
 constexpr std::int64_t kStripSize = 3072;
 
-// An operand's matrices.
-struct Stack {
-  Layout starts;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-
-  // `layout` is broadcast to the leading axes `batch`.
-  static Stack Of(Layout layout, const Dims& batch) {
-    const size_t axis = layout.rank() - 2;
-    const std::int64_t row_stride = layout.strides[axis];
-    const std::int64_t column_stride = layout.dims.back() == 1 ? 1 : layout.strides.back();
-    layout.dims.resize(axis);
-    layout.strides.resize(axis);
-    return {layout.BroadcastTo(batch), row_stride, column_stride};
-  }
-
-  template <class T>
-  MatrixView<T> Matrix(const T* data, std::int64_t index) const {
-    return {data + starts.PositionOf(index), row_stride, column_stride};
-  }
-};
-
 template <class T>
 class TiledMatMul {
  public:
   TiledMatMul(const KernelRequest& request, int threads)
       : biased_(request.has(2)), epilogue_(request.node) {
-    Layout a = request.layouts[0];
-    Dims out = request.output().dims;
-    const std::int64_t depth = a.dims.back();
-    if (request.input(1).dims.size() == 2) {
-      const std::int64_t rows = ElementCount(out) / out.back();
-      if (std::optional<Layout> flat = a.Reshaped({rows, depth})) {
-        a = *std::move(flat);
-        out = {rows, out.back()};
-      }
-    }
-    const Dims batch(out.begin(), out.end() - 2);
-    a_ = Stack::Of(a, batch);
-    b_ = Stack::Of(request.layouts[1], batch);
-    matrices_ = ElementCount(batch);
-    ChooseBlocks(out[out.size() - 2], out.back(), depth, threads);
+    const StackedMatMul stacked(request.layouts[0], request.layouts[1], request.output().dims);
+    a_ = stacked.a;
+    b_ = stacked.b;
+    matrices_ = stacked.matrices;
+    ChooseBlocks(stacked.rows, stacked.columns, stacked.depth, threads);
   }
 
   std::int64_t tasks() const { return matrices_ * rows_.count * columns_.count; }
@@ -182,8 +151,8 @@ class TiledMatMul {
   GemmLoops<T> loops_ = GemmLoops<T>::Get();
   bool biased_;
   Epilogue<T> epilogue_;
-  Stack a_;
-  Stack b_;
+  MatrixStack a_;
+  MatrixStack b_;
   std::int64_t matrices_;
   Cut rows_;
   Cut columns_;

@@ -17,8 +17,11 @@ BuiltKernel CopyInto(const KernelRequest& request, const Context& context, Layou
     const double nanoseconds = 30 + 0.4 * static_cast<double>(ElementCount(targets[i].dims));
     copies.emplace_back(copy, WorkSplit(context, copy.pieces(), nanoseconds, plan));
   }
-  return MakeKernel(std::move(plan), [copies = std::move(copies)](const LaunchArgs& args) {
-    for (size_t i = 0; i < copies.size(); ++i) {
+  // State that grows has its past at the start of the output already.
+  const bool may_be_there = request.layouts[0].SameStrides(targets[0]);
+  return MakeKernel(std::move(plan), [=, copies = std::move(copies)](const LaunchArgs& args) {
+    for (size_t i = may_be_there && args.inputs[0] == args.outputs[0] ? 1 : 0; i < copies.size();
+         ++i) {
       copies[i].second.Run([&](std::int64_t begin, std::int64_t end) {
         copies[i].first.Run(args.inputs[i], args.outputs[0], begin, end);
       });

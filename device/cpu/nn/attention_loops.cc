@@ -7,6 +7,8 @@
 #define HWY_TARGET_INCLUDE "device/cpu/nn/attention_loops.cc"
 #include <hwy/foreach_target.h>
 
+#include <algorithm>
+
 #include "device/cpu/simd/vector_lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -47,29 +49,48 @@ bool Softmax(float* scores, std::int64_t keys, float scale, const float* mask) {
   return !std::isnan(factor);
 }
 
+// Four keys go at a time, so that no sum waits for itself. Past the end, the last one repeats.
 void Score(const float* query, MatrixView<float> k, std::int64_t keys, std::int64_t depth,
            float* scores) {
-  for (std::int64_t key = 0; key < keys; ++key) {
-    V dot = hn::Zero(kTag);
+  for (std::int64_t key = 0; key < keys; key += 4) {
+    V dots[4];
+    const float* rows[4];
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) {
+      dots[i] = hn::Zero(kTag);
+      rows[i] = k.From(std::min(key + i, keys - 1), 0).data;
+    }
     ForEachVector<float>(depth, [&](auto place) HWY_ATTR {
-      dot = hn::MulAdd(place.Load(query), place.Load(k.From(key, 0).data), dot);
+      HWY_UNROLL(4)
+      for (int i = 0; i < 4; ++i)
+        dots[i] = hn::MulAdd(place.Load(query), place.Load(rows[i]), dots[i]);
     });
-    scores[key] = hn::ReduceSum(kTag, dot);
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) scores[std::min(key + i, keys - 1)] = hn::ReduceSum(kTag, dots[i]);
   }
+}
+
+template <int kKeys>
+HWY_INLINE void AddWeighted(const float* weights, MatrixView<float> v, std::int64_t depth,
+                            float* sum) {
+  V factors[kKeys];
+  HWY_UNROLL(8)
+  for (int i = 0; i < kKeys; ++i) factors[i] = Splat(weights[i]);
+  ForEachVector<float>(depth, [&](auto place) HWY_ATTR {
+    V parts[2] = {hn::Zero(kTag), hn::Zero(kTag)};
+    HWY_UNROLL(8)
+    for (int i = 0; i < kKeys; ++i)
+      parts[i % 2] = hn::MulAdd(factors[i], place.Load(v.From(i, 0).data), parts[i % 2]);
+    place.Store(place.Load(sum) + (parts[0] + parts[1]), sum);
+  });
 }
 
 void Weigh(const float* weights, MatrixView<float> v, std::int64_t keys, std::int64_t depth,
            float* sum) {
-  constexpr std::int64_t kKeys = 16;  // Few enough for the rows to be read nearly in order.
-  for (std::int64_t first = 0; first < keys; first += kKeys) {
-    ForEachVector<float>(depth, [&](auto place) HWY_ATTR {
-      V part = hn::Zero(kTag);
-      for (std::int64_t key = first; key < keys && key < first + kKeys; ++key) {
-        part = hn::MulAdd(Splat(weights[key]), place.Load(v.From(key, 0).data), part);
-      }
-      place.Store(first > 0 ? part + place.Load(sum) : part, sum);
-    });
-  }
+  std::fill_n(sum, depth, 0.0F);
+  std::int64_t key = 0;
+  for (; key + 8 <= keys; key += 8) AddWeighted<8>(weights + key, v.From(key, 0), depth, sum);
+  for (; key < keys; ++key) AddWeighted<1>(weights + key, v.From(key, 0), depth, sum);
 }
 
 AttentionLoops MakeAttentionLoops() { return {Softmax, Score, Weigh}; }

@@ -17,6 +17,8 @@ using kernel_op::kAttentionCondition;
 using kernel_op::kAttentionMask;
 
 constexpr std::int64_t kMostUnpackedQueries = 3;
+constexpr std::int64_t kKeysAtOnce = 8;
+constexpr std::int64_t kKeysAhead = 2 * kKeysAtOnce;
 
 // Their scores stay in the first-level cache, unless the keys are so many that reading those
 // counts.
@@ -75,11 +77,20 @@ class FusedAttention {
     float* const packed_k = static_cast<float*>(args.workspace) + turn.part * workspace();
     float* const packed_v = packed_k + KeysSize();
     float* const scores = packed_k + PaddedColumns(KeysSize() + ValuesSize());
+    const std::int64_t stride = CopiedStride(keys_);
     if (!packs_) {
+      // The rows of a cache lie far apart, which the processor does not foresee.
+      for (std::int64_t key = -kKeysAhead; key < keys_; key += kKeysAtOnce) {
+        Fetch(k, key + kKeysAhead, k_format_.depth());
+        Fetch(v, key + kKeysAhead, width);
+        for (std::int64_t i = 0; key >= 0 && i < count; ++i) {
+          loops_.score(q.From(i, 0).data, k.From(key, 0), std::min(kKeysAtOnce, keys_ - key),
+                       k_format_.depth(), scores + i * stride + key);
+        }
+      }
       for (std::int64_t i = 0; i < count; ++i) {
-        loops_.score(q.From(i, 0).data, k, keys_, k_format_.depth(), scores);
-        Normalize(args, head, first + i, scores);
-        loops_.weigh(scores, v, keys_, width, y + i * y_stride);
+        Normalize(args, head, first + i, scores + i * stride);
+        loops_.weigh(scores + i * stride, v, keys_, width, y + i * y_stride);
       }
       return;
     }
@@ -88,7 +99,6 @@ class FusedAttention {
       v_format_.Fill(v, 0, keys_, width, packed_v);
     }
     // The padding of the keys is zeros, and whole vectors are quicker to store.
-    const std::int64_t stride = CopiedStride(keys_);
     k_format_.Multiply({count, KeysSize() / k_format_.depth(), k_format_.depth(), q.data,
                         q.row_stride, packed_k, scores, stride});
     for (std::int64_t i = 0; i < count; ++i) Normalize(args, head, first + i, scores + i * stride);
@@ -102,6 +112,11 @@ class FusedAttention {
     const std::int64_t scores = output_.dims[0] * output_.dims[1] * queries_.total * keys_;
     return queries_.total > kMostUnpackedQueries &&
            keys_ * (k_format_.depth() + output_.dims[3]) <= std::max(scores, kAlwaysAffordable);
+  }
+  [[gnu::always_inline]] void Fetch(MatrixView<float> rows, std::int64_t first,
+                                    std::int64_t width) const {
+    for (std::int64_t key = first; key < std::min(keys_, first + kKeysAtOnce); ++key)
+      Prefetch(rows.From(key, 0).data, width);
   }
   std::int64_t KeysSize() const { return packs_ ? k_format_.SizeOf(keys_) : 0; }
   std::int64_t ValuesSize() const { return packs_ ? v_format_.SizeOf(output_.dims[3]) : 0; }

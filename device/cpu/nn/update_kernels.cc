@@ -2,6 +2,7 @@
 
 #include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/runtime/kernels.h"
+#include "device/cpu/simd/conversion_loops.h"
 #include "device/cpu/simd/stream_loops.h"
 #include "graph/kernel_ops/training_ops.h"
 #include "graph/tensor/element.h"
@@ -29,6 +30,7 @@ void UpdateThroughTiles(typename StreamLoops<T>::Update update, const std::vecto
   constexpr std::int64_t kTile = 256;
   const size_t variables = walks.size() - 1;
   const std::int64_t row = walks[0].dims.back();
+  const ConversionLoops loops = ConversionLoops::Get();
   T tiles[kMostVariables + 1][kTile];
   T* const pointers[] = {tiles[0], tiles[1], tiles[2]};
   while (begin < end) {
@@ -36,12 +38,14 @@ void UpdateThroughTiles(typename StreamLoops<T>::Update update, const std::vecto
     for (size_t i = 0; i <= variables; ++i) {
       const Stored* const from = args.in<Stored>(i) + walks[i].PositionOf(begin);
       const std::int64_t stride = walks[i].strides.back();
+      if (stride == 1 && ConvertInVectors(loops, from, count, tiles[i])) continue;
       for (std::int64_t j = 0; j < count; ++j) tiles[i][j] = Convert<T>(from[j * stride]);
     }
     update(pointers, tiles[variables], args.in<T>(variables + 1), count);
     for (size_t i = 0; i < variables; ++i) {
       Stored* const to = args.out<Stored>(i) + walks[i].PositionOf(begin);
       const std::int64_t stride = walks[i].strides.back();
+      if (stride == 1 && ConvertInVectors(loops, tiles[i], count, to)) continue;
       for (std::int64_t j = 0; j < count; ++j) to[j * stride] = Convert<Stored>(tiles[i][j]);
     }
     begin += count;
@@ -91,7 +95,7 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
   const bool flat =
       std::is_same_v<Stored, T> &&
       std::ranges::all_of(Walks({request.layouts.data(), variables}), &Layout::IsDense);
-  const double nanoseconds = 20 + (flat ? 0.8 : 5) * static_cast<double>(count);
+  const double nanoseconds = 20 + (flat ? 0.8 : 2) * static_cast<double>(count);
 
   const Layout given = Walks({request.layouts.data(), variables + 1}).back();
   if (flat && given.rank() > 1 && given.dims.back() <= kShortRow) {

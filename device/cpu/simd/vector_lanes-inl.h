@@ -33,6 +33,17 @@ HWY_INLINE Vector<float> Clamped(Vector<float> x, float low, float high) {
   return hn::Min(Splat(high), hn::Max(Splat(low), x));
 }
 
+// To nearest, ties to even, with the bits that Convert gives.
+HWY_INLINE Vector<float> RoundToBFloat16(Vector<float> x) {
+  const Tag<std::uint32_t> words;
+  const auto bits = hn::BitCast(words, x);
+  const auto odd = hn::ShiftRight<16>(bits) & hn::Set(words, 1);
+  const auto rounded =
+      hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), bits | hn::Set(words, 0x400000),
+                     bits + hn::Set(words, 0x7fff) + odd);
+  return hn::BitCast(Tag<float>(), rounded & hn::Set(words, 0xffff0000));
+}
+
 // A place in a loop over arrays: a whole vector of elements from `at` on.
 template <class D>
 struct Whole {

@@ -55,6 +55,11 @@ __device__ __forceinline__ float Remainder(float x, float y) { return fmodf(x, y
 __device__ __forceinline__ double Remainder(double x, double y) { return fmod(x, y); }
 
 template <class T>
+__device__ __forceinline__ T RoundToBFloat16(T x) {
+  return BFloat16BitsToFloat(FloatToBFloat16Bits(static_cast<float>(x)));
+}
+
+template <class T>
 __device__ __forceinline__ T Saturate(T x) {
   return Select(x < 0, T{0}, Select(x > 1, T{1}, x));
 }

@@ -205,6 +205,12 @@ class Exporter {
     }
     if (dot != std::string::npos) {
       proto.set_domain(node.op.substr(0, dot));
+      if (std::ranges::count(model_.opset_import(), proto.domain(),
+                             &onnx::OperatorSetIdProto::domain) == 0) {
+        onnx::OperatorSetIdProto& imported = *model_.add_opset_import();
+        imported.set_domain(proto.domain());
+        imported.set_version(1);
+      }
       return {};
     }
     // Reading checks this too, and a file that cannot be read is found out too late.

@@ -196,7 +196,9 @@ const onnx::OpSchema* OpResolver::SchemaOf(const onnx::NodeProto& node, int opse
 }
 
 std::shared_ptr<const OpDef> OpResolver::HostOp(const onnx::NodeProto& node) const {
-  if (IsDefaultDomain(node.domain()) || FindOp(OpName(node)) != nullptr) return nullptr;
+  // A host's own kernel for an op of ONNX Runtime comes before ours.
+  const bool is_ours = node.domain() != "com.microsoft" && FindOp(OpName(node)) != nullptr;
+  if (IsDefaultDomain(node.domain()) || is_ours) return nullptr;
   auto found = host_ops_.find(OpName(node));
   if (found == host_ops_.end()) found = host_ops_.find(node.op_type());
   return found == host_ops_.end() ? nullptr : found->second;
