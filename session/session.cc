@@ -141,6 +141,13 @@ Status Session::Prepare(const std::vector<Tensor>& inputs) {
   return state_->engine->Guarded([&] { return state_->executable->Prepare(inputs); });
 }
 
+Status Session::ResetState() {
+  return state_->engine->Guarded([&] {
+    state_->executable->ResetState();
+    return Status();
+  });
+}
+
 Bytes Session::Trim() {
   Bytes released;
   if (state_->engine->witness.forked()) return released;

@@ -101,6 +101,10 @@ class Session {
   // first. So the run's deadline need not allow for that.
   Status Prepare(const std::vector<Tensor>& inputs);
 
+  // The next run starts from empty state, as the first did; see CompileOptions::state. Runs with
+  // state take turns, and one that fails leaves it as its last whole step did.
+  Status ResetState();
+
   // Compiles another graph for this session's device, whatever `options` name. A variable that one
   // of the session's graphs has under the same name is shared, with its present value; so is an
   // equal constant. Graphs with variables take turns, and so share their arena. Each may outlive

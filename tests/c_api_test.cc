@@ -46,8 +46,8 @@ GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40,
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
                           GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes),
                           GR_AT(cached_shapes), GR_AT(communicator), GR_AT(bucket_bytes),
-                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop), GR_AT(dim_ranges)),
-       112, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100, 104);
+                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop), GR_AT(dim_ranges), GR_AT(state)),
+       120, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100, 104, 112);
 GR_PIN(GrCollective, (GR_AT(kind), GR_AT(operation), GR_AT(dtype), GR_AT(root), GR_AT(count),
                       GR_AT(input), GR_AT(output), GR_AT(on_device), GR_AT(stream)),
        64, 8, 12, 16, 20, 24, 32, 40, 48, 56);
@@ -148,6 +148,21 @@ TEST_CASE("a graph with an open dimension lists each output's own type and known
   CHECK((types[0].dtype.code == kDLInt && types[0].dtype.bits == 64));
   CHECK(Dims(types[0].shape, types[0].shape + types[0].ndim) == Dims{-1, 1});
   CHECK(Dims(types[1].shape, types[1].shape + types[1].ndim) == Dims{3, -1});
+}
+
+TEST_CASE("C state feeds the next run, until it is reset") {
+  Rigging rig;
+  GrValue before = 0;
+  Must(GrBuilderInput(rig.builder, "before", &rig.input, &before));
+  const GrValue sum = rig.Op({sizeof(GrOp), "Add"}, {rig.x, before});
+  Must(GrBuilderOutput(rig.builder, "after", sum));
+  const GrAttribute state = {sizeof state, nullptr, "after", GR_STRING, "before"};
+  const GrCompileOptions options = {.size = sizeof options, .state = &state};
+  Must(rig.Compile(rig.Op({sizeof(GrOp), "Neg"}, {sum}), &options));
+  CHECK(rig.Run() == Numbers{-1, -2});
+  CHECK(rig.Run() == Numbers{-2, -4});
+  Must(GrSessionResetState(rig.session));
+  CHECK(rig.Run() == Numbers{-1, -2});
 }
 
 TEST_CASE("an engine may be freed by another thread than those that used it") {

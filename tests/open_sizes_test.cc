@@ -1,5 +1,8 @@
 // Sessions whose sizes stay open: ranges, budgets, variables and donated inputs.
 
+#include <atomic>
+#include <thread>
+
 #include "session/engine.h"
 #include "tests/support/graphs.h"
 
@@ -72,6 +75,38 @@ TEST_CASE("a donated input of open size is overwritten") {
     CHECK(AllAre(outputs, -2));
     CHECK(outputs[0].data() == x.data());
   }
+}
+
+// Gives the sum of all the elements of a table of ones that it has been asked for.
+Model Diary() {
+  GraphBuilder g;
+  const auto past = g.Input("past", DType::kFloat32, {kOpen}, {"days"});
+  const auto entry = g.Op("Gather", {g.Constant(Filled({3}, 1)), g.Input("i", DType::kInt64, {1})});
+  const auto present = g.Op("Concat", {past, entry}, {{"axis", 0}});
+  g.Output("present", present);
+  g.Output("sum", g.Op("ReduceSum", {present}));
+  return Ok(g.Build());
+}
+
+TEST_CASE("runs with state take turns, and one that fails leaves it as it was") {
+  const Engine engine = Ok(Engine::Create({.threads = 2}));
+  Session session = Ok(engine.Compile(Diary(), {.state = {{"present", "past"}}}));
+  CHECK(session.inputs().size() + session.outputs().size() == 2);
+  std::atomic<int> failures = 0;
+  std::vector<std::jthread> callers;
+  callers.reserve(3);
+  for (const Tensor& index : {Integer(0), Integer(2), Integer(3)}) {
+    callers.emplace_back([&, index] {
+      for (int i = 0; i < 100; ++i) failures += session.Run({index}).ok() ? 0 : 1;
+    });
+  }
+  callers.clear();
+  CHECK(failures == 100);
+  CHECK(AllAre(Ok(session.Run({Integer(0)}, {.steps = 5})), 205));
+  Ok(session.ResetState());
+  CHECK(AllAre(Ok(session.Run({Integer(0)})), 1));
+  // The session ends with runs that wait.
+  for (int i = 0; i < 20; ++i) (void)session.RunAsync({Integer(0)}, {.steps = 1000});
 }
 
 }  // namespace

@@ -40,26 +40,6 @@ Result<FlowValue> Admitted(const InputSpec& spec, const RunValue& value) {
   return FlowValue();
 }
 
-bool UsesInterop(const DeviceInterop& interop) {
-  return interop.stream || interop.ready_event != nullptr || interop.inputs_on_device ||
-         !interop.outputs.empty() || interop.completion_event != nullptr;
-}
-
-// The outputs are apart from the buffers, so one of those may be an input's.
-Status Deliver(const std::vector<Tensor>& outputs, const std::vector<Tensor>& buffers) {
-  GR_REQUIRE(buffers.size() == outputs.size(), "the session has {} outputs, and {} were given",
-             outputs.size(), buffers.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    GR_REQUIRE(buffers[i].type() == outputs[i].type(), "output {} is {}, and its buffer is {}", i,
-               outputs[i].type().ToString(), buffers[i].type().ToString());
-    GR_REQUIRE(buffers[i].data() != nullptr || buffers[i].size() == 0, "output {} has no storage",
-               i);
-  }
-  GR_TRY(CheckBuffersApart(buffers, [](size_t i) { return std::to_string(i); }));
-  for (size_t i = 0; i < outputs.size(); ++i) CopyElements(buffers[i], outputs[i]);
-  return {};
-}
-
 }  // namespace
 
 void RunActor::Start() {

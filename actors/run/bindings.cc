@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "graph/ir/op_context.h"
+#include "graph/tensor/copy_elements.h"
 
 namespace greenroom {
 namespace {
@@ -129,6 +131,25 @@ Status CheckBindings(const Program& program, const Sizes& sizes, Run& run) {
     return {};
   }
   return CheckBuffersApart(outputs, [&](size_t i) { return Quoted(program.outputs[i].name); });
+}
+
+bool UsesInterop(const DeviceInterop& interop) {
+  return interop.stream || interop.ready_event != nullptr || interop.inputs_on_device ||
+         !interop.outputs.empty() || interop.completion_event != nullptr;
+}
+
+Status Deliver(const std::vector<Tensor>& outputs, const std::vector<Tensor>& buffers) {
+  GR_REQUIRE(buffers.size() == outputs.size(), "the session has {} outputs, and {} were given",
+             outputs.size(), buffers.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    GR_REQUIRE(buffers[i].type() == outputs[i].type(), "output {} is {}, and its buffer is {}", i,
+               outputs[i].type().ToString(), buffers[i].type().ToString());
+    GR_REQUIRE(buffers[i].data() != nullptr || buffers[i].size() == 0, "output {} has no storage",
+               i);
+  }
+  GR_TRY(CheckBuffersApart(buffers, [](size_t i) { return std::to_string(i); }));
+  for (size_t i = 0; i < outputs.size(); ++i) CopyElements(buffers[i], outputs[i]);
+  return {};
 }
 
 std::vector<bool> DirectOutputs(const Program& program, const Run& run) {

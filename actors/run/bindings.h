@@ -27,4 +27,10 @@ Status CheckBindings(const Program& program, const Sizes& sizes, Run& run);
 // aligned and apart from the step's inputs. The others are filled at the end of the step.
 std::vector<bool> DirectOutputs(const Program& program, const Run& run);
 
+bool UsesInterop(const DeviceInterop& interop);
+
+// Checks the caller's buffers, and copies into them. The outputs are apart from the buffers, so one
+// of those may be an input's.
+Status Deliver(const std::vector<Tensor>& outputs, const std::vector<Tensor>& buffers);
+
 }  // namespace greenroom

@@ -57,6 +57,16 @@ class Run {
   // In the place of `inputs` and then of `outputs`, for a run with sequences and optionals.
   std::optional<std::vector<RunValue>> values;
 
+  // An output that begins with the bytes of an input, and is written there if it is longer and
+  // fits.
+  struct Growing {
+    size_t output;
+    std::shared_ptr<void> memory;
+    Bytes filled;
+    Bytes capacity;
+  };
+  std::vector<Growing> growing;
+
   // The actors' until `done` is set, and the caller's afterwards.
   std::int64_t steps_done = 0;
   std::vector<Tensor> outputs;

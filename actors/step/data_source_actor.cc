@@ -66,6 +66,12 @@ void DataSourceActor::Begin() {
         prefetched ? step_.prefetcher.Uploaded(i) : run.inputs[i].data<std::byte>();
   }
   if (!run.options.outputs.empty()) run.Fail(CatchExceptions([&] { return BindOutputs(); }));
+  for (const auto& [output, memory, filled, capacity] : run.growing) {
+    const Bytes size = step_.sizes().outputs[output].bytes();
+    const SlotId slot = step_.program.outputs[output].address.slot;
+    if (size > filled && size <= capacity && step_.program.slots[slot].kind == Slot::Kind::kOutput)
+      step_.blocks[slot].data = static_cast<std::byte*>(memory.get());
+  }
   std::ranges::copy(frees_, step_.frees_left.begin());
   if (step_.side_stream != nullptr) run.Fail(AwaitHostWork(step_));
   // An upload counts as part of this step, so that no run ends with a copy under way.

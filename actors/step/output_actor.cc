@@ -45,7 +45,11 @@ Tensor OutputActor::Take(size_t i) {
   }
   const Block block = std::exchange(step_.blocks[address.slot], {});
   if (block.data == nullptr) return {type.dtype, Layout::Dense(type.dims), nullptr};
-  if (block.serial == 0) return step_.run->options.outputs[i];
+  if (block.serial == 0) {
+    const auto grown = std::ranges::find(step_.run->growing, i, &Run::Growing::output);
+    if (grown == step_.run->growing.end()) return step_.run->options.outputs[i];
+    return {type.dtype, Layout::Dense(type.dims), grown->memory};
+  }
   return {type.dtype, Layout::Dense(type.dims),
           OwnBlock(program.devices[slot.device]->allocator(), block)};
 }

@@ -84,6 +84,9 @@ CLI::App& AddModelCommand(CLI::App& app, const char* name, const char* descripti
                   "The size of a named dimension, or its range as LOWEST:HIGHEST")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
+  command.add_option("--state", options.state, "An output that feeds an input in the next step")
+      ->type_name("OUTPUT=INPUT")
+      ->allow_extra_args(false);
   command.add_flag("--map-weights", options.map_weights,
                    "Map the weights instead of reading them; their file must not change meanwhile");
   AddEngineFlags(command, options, raw);

@@ -18,7 +18,8 @@ struct Options {
   std::vector<std::string> inputs;  // NAME=FILE
   std::string inputs_folder;
   bool random_inputs = false;
-  std::vector<std::string> dims;  // NAME=N or NAME=LOWEST:HIGHEST
+  std::vector<std::string> dims;   // NAME=N or NAME=LOWEST:HIGHEST
+  std::vector<std::string> state;  // OUTPUT=INPUT
 
   bool map_weights = false;
   EngineOptions engine;

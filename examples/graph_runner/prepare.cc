@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <random>
+#include <ranges>
 
 #include "base/errors.h"
 #include "examples/graph_runner/commands.h"
@@ -59,6 +60,22 @@ Status ParseDim(const std::string& argument, CompileOptions& options) {
     options.dim_ranges[argument.substr(0, equals)] = {*lowest, *highest};
   }
   return {};
+}
+
+// Either name may contain "=".
+Status ParseState(const Model& model, const std::string& argument, CompileOptions& options) {
+  for (const InputSpec& spec : model.inputs()) {
+    if (!argument.ends_with("=" + spec.name)) continue;
+    const std::string output = argument.substr(0, argument.size() - spec.name.size() - 1);
+    if (options.state.emplace(output, spec.name).second) return {};
+    return InvalidArgument("--state names the output {} twice", Quoted(output));
+  }
+  return InvalidArgument("--state {} is not OUTPUT=INPUT for an input of the model",
+                         Quoted(argument));
+}
+
+bool IsState(const CompileOptions& options, const std::string& input) {
+  return std::ranges::count(options.state | std::views::values, input) > 0;
 }
 
 Result<NamedFiles> ListInputFolder(const Model& model, const fs::path& folder) {
@@ -148,7 +165,9 @@ Status RequireShapes(const Model& model, const CompileOptions& options, const Na
       known.insert(known.end(), spec.dim_names.begin(), spec.dim_names.end());
   }
   for (const InputSpec& spec : model.inputs()) {
-    if (given.contains(spec.name) || spec.is_optional) continue;
+    if (given.contains(spec.name) && IsState(options, spec.name))
+      return InvalidArgument("input {} is state, and cannot be given", Quoted(spec.name));
+    if (given.contains(spec.name) || spec.is_optional || IsState(options, spec.name)) continue;
     if (spec.is_sequence)
       return InvalidArgument("input {} is a sequence; give it with --input, as a .pb file",
                              Quoted(spec.name));
@@ -259,6 +278,7 @@ Result<Prepared> Prepare(const Engine& engine, const Options& options) {
       loading.given_inputs.insert(argument.substr(0, end));
   }
   GR_ASSIGN(Model model, LoadModel(options.model, {}, options.engine.swap_directory, loading));
+  for (const std::string& argument : options.state) GR_TRY(ParseState(model, argument, compile));
   if (compile.data_parallel && std::ranges::count(model.output_names(), "loss") > 0)
     compile.averaged_outputs = {"loss"};
   GR_ASSIGN(const NamedFiles files, ListGiven(model, options));

@@ -226,6 +226,8 @@ class _CompileOptions(TypedDict, total=False):
     input_shapes: Mapping[str, Sequence[int]]
     constant_inputs: Mapping[str, _TensorLike]
     donated_inputs: Iterable[str]
+    borrowed_variables: Iterable[str]
+    state: Mapping[str, str]
     communicator: Communicator
     bucket_size: int | str
     data_parallel: bool
@@ -288,6 +290,7 @@ class Session:
 
         The caller keeps them alive during the call. With open sizes, it must give the types.
         """
+    def reset_state(self) -> None: ...
     def prepare(self, types: Sequence[tuple[str, Sequence[int]]]) -> None:
         """Compiles and resizes for inputs of these types, and raises if they do not fit."""
     def add_graph(self, model: Model, **options: Unpack[_CompileOptions]) -> Session:
@@ -367,3 +370,10 @@ def load_model(
 def save_model(path: _Path, model: Model) -> None: ...
 def read_checkpoint(path: _Path) -> dict[str, Tensor]: ...
 def supported_ops() -> list[str]: ...
+def swap_memory(directory: _Path, size: int) -> Tensor:
+    """Zeroed bytes in a nameless file, whose pages soon leave the resident memory after a use."""
+def is_mapped_from_file(address: int, size: int) -> bool:
+    """Whether the range is a large one that a file backs, and that has not been written to."""
+def drop_file_pages(address: int, size: int) -> None:
+    """Takes such a range out of the resident memory, and leaves any other alone."""
+def parse_size(size: int | str, /) -> int: ...

@@ -122,9 +122,11 @@ class Session:
         map_weights: maps the weights of a model that is a path instead of reading them. Their
             file must not change while the session lives: shortening it kills the process.
         dims: a size, or a range `(lowest, highest)`, for dimensions that the model only names.
+        state: for each output named here, the input that it feeds on the next run, as a key-value
+            cache does. Runs neither take nor return them; see `reset_state`.
         cached_shapes: how many compilations are kept, where sizes change what is computed.
         granularity, fusion, allow_tf32: as the `greenroom` command's options.
-        bfloat16: rounds both sides of matmuls with float32 weights to bfloat16.
+        bfloat16: rounds both sides of matmuls and convolutions with float32 weights to bfloat16.
         cuda_graphs: replays launches as CUDA graphs. While the second run captures them, no thread
             of the process can synchronise the whole GPU.
         device_interop: lets runs take and give GPU tensors even where the host computes with them.
@@ -142,6 +144,7 @@ class Session:
         swap_directory: str | os.PathLike[str] | None = None,
         map_weights: bool = False,
         dims: Mapping[str, int | tuple[int, int]] | None = None,
+        state: Mapping[str, str] | None = None,
         cached_shapes: int = 16,
         granularity: Literal["segment", "kernel"] = "segment",
         fusion: bool = True,
@@ -166,15 +169,18 @@ class Session:
             _load, swap_directory=swap_directory, map_weights=map_weights, threads=engine.threads
         )
         loaded = load(model)
-        self._specs = loaded.inputs
+        state = dict(state or {})
+        self._specs = [spec for spec in loaded.inputs if spec.name not in state.values()]
         self._input_names = [spec.name for spec in self._specs]
-        self._output_names = loaded.output_names
+        self._output_names = [name for name in loaded.output_names if name not in state]
         self._optional = {spec.name: None for spec in self._specs if spec.is_optional}
         self._has_only_tensors = loaded.has_only_tensors
-        self._gives_maps = loaded.gives_maps
+        kinds = zip(loaded.output_names, loaded.gives_maps, strict=True)
+        self._gives_maps = [gives_map for name, gives_map in kinds if name not in state]
         options: dict[str, Any] = {
             "device": device,
             "dims": dict(dims or {}),
+            "state": state,
             "granularity": granularity,
             "fusion": fusion,
             "bfloat16": bfloat16,
@@ -188,13 +194,13 @@ class Session:
             from greenroom.torch import distributed
 
             options["communicator"] = distributed.connect(process_group, device)
-        defaulted = loaded.defaulted_inputs
+        defaulted = [] if state else loaded.defaulted_inputs  # Another graph has other state.
         self._overrides = _Overrides(model, defaulted, load, options) if defaulted else None
         self._compiled: _core.Session | None = engine.consume(loaded, **options)
 
     @property
     def inputs(self) -> list[_core.InputSpec]:
-        """The inputs as the model declares them."""
+        """The inputs as the model declares them, without its state."""
         return list(self._specs)
 
     @property
@@ -242,6 +248,10 @@ class Session:
             sys.modules["torch"].autograd.graph.increment_version(tensors)
         session.run(arguments, buffers, stream=stream, timeout=timeout)
         return buffers
+
+    def reset_state(self) -> None:
+        """State starts again as in the first run: empty along its open axis, or else as zeros."""
+        self._open().reset_state()
 
     def trim(self) -> int:
         """Gives back idle memory and the programs of earlier shapes. Returns the pool's bytes."""

@@ -279,7 +279,7 @@ typedef struct GrCompileOptions {
   /* Averages over the ranks whatever would make their variables differ. */
   uint32_t data_parallel;
   uint32_t shard_optimizer; /* With that, a rank keeps only its part of the optimizer's state. */
-  /* Rounds both sides of float32 products with constant matrices to bfloat16. Since revision 2. */
+  /* Rounds both sides of float32 products with constant weights to bfloat16. Since revision 2. */
   uint64_t bfloat16;
   /* Replays segments as CUDA graphs. While one is being captured, synchronising the whole device
    * fails on every thread. Since revision 3. */
@@ -290,6 +290,9 @@ typedef struct GrCompileOptions {
   /* Named dimensions that stay open, each with GR_INTS of its lowest and its highest size. If all
    * open ones have a range, the budget is checked for the largest shapes. Since revision 3. */
   const GrAttribute* dim_ranges;
+  /* Outputs, each with the GR_STRING of the input that it feeds on the next run. Both leave the
+   * session's ports. Since revision 3. */
+  const GrAttribute* state;
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
@@ -298,6 +301,8 @@ GrStatus* GrEngineCompile(GrEngine* engine, const GrModel* model, const GrCompil
 /* Another graph, which shares the session's variables by name. Their runs take turns. */
 GrStatus* GrSessionAddGraph(GrSession* session, const GrModel* model,
                             const GrCompileOptions* options, GrSession** added);
+/* State then starts again: empty along its open axis, and otherwise as zeros. Since revision 3. */
+GrStatus* GrSessionResetState(GrSession* session);
 /* Cancels its runs. */
 void GrSessionFree(GrSession* session);
 

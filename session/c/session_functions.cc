@@ -48,6 +48,12 @@ Result<CompileOptions> ReadOptions(const GrCompileOptions* from) {
       return InvalidArgument("the range of {} is not two integers", Quoted(name));
     options.dim_ranges[name] = {ends->front(), ends->back()};
   }
+  GR_ASSIGN(const Attributes state, ReadAttributes(given.state));
+  for (const auto& [output, input] : state) {
+    const auto* const name = std::get_if<std::string>(&input);
+    if (name == nullptr) return InvalidArgument("the state {} names no input", Quoted(output));
+    options.state[output] = *name;
+  }
   GR_ASSIGN(const std::vector<std::string> donated,
             Strings(given.donated_inputs, given.donated_input_count, "donated_inputs"));
   options.donated_inputs.insert(donated.begin(), donated.end());
@@ -81,6 +87,13 @@ GrStatus* GrSessionAddGraph(GrSession* session, const GrModel* model,
     GR_ASSIGN(Session compiled, session->session.AddGraph(model->model, converted));
     *added = new GrSession(std::move(compiled), session->device);
     return {};
+  });
+}
+
+GrStatus* GrSessionResetState(GrSession* session) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(session);
+    return session->session.ResetState();
   });
 }
 

@@ -66,6 +66,7 @@ class SoleProgram final : public Executable {
 Result<std::unique_ptr<Executable>> Executable::Create(ProgramContext context, Model model) {
   const CompileOptions& options = context.options;
   if (options.cached_shapes == 0) return InvalidArgument("cached_shapes must be at least 1");
+  if (!options.state.empty()) return MakeStatefulExecutable(std::move(context), std::move(model));
   GR_ASSIGN(std::vector<InputSpec> inputs, OpenInputs(model, options));
   const bool may_stay_open = options.dynamic_shapes || !options.dim_ranges.empty();
   if (HasFlow(model.graph()) || (may_stay_open && !std::ranges::all_of(inputs, IsFixed)))

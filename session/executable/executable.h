@@ -32,6 +32,7 @@ class Executable {
   // Compiles and resizes the first stage. An input needs storage only if it decides shapes, and
   // without that nothing happens.
   virtual Status Prepare(const std::vector<Tensor>& inputs) = 0;
+  virtual void ResetState() {}
   // Drops the programs that Latest does not list.
   virtual void Trim() = 0;
 
@@ -51,5 +52,8 @@ class Executable {
 // For a model with open sizes or several stages, which it keeps, to compile from.
 Result<std::unique_ptr<Executable>> MakeStagedExecutable(ProgramContext context, const Model& model,
                                                          std::vector<InputSpec> inputs);
+
+// For options that name state.
+Result<std::unique_ptr<Executable>> MakeStatefulExecutable(ProgramContext context, Model model);
 
 }  // namespace greenroom

@@ -35,6 +35,14 @@ class Dynamic(RunnerTest):
         self.greenroom(*run, "--dim=n=1:1000000", status=3, says=["budget"])
         self.greenroom(*run, "--dim=n=9:1", status=2, says=["9"])
 
+    def test_state_goes_from_step_to_step(self):
+        code = "z = Constant<value_int=0>() b = Concat<axis=0>(a, x) y = CumSum(b, z)"
+        self.save(parse(f"(float[1] x, float[n] a) => (float[m] b, float[m] y) {{ {code} }}"))
+        np.save(self.folder / "x.npy", np.array([2], "f4"))
+        run = ["run", "model.onnx", "--input", "x=x.npy"]
+        self.assertIn("2 4 6\n", self.greenroom(*run, "--state", "b=a", "--steps=3"))
+        self.greenroom(*run, "--state", "b=c", status=2, says=["OUTPUT=INPUT"])
+
     def test_large_data_that_decides_a_shape_is_computed_with_and_not_folded(self):
         code = "m = ReduceMax<keepdims=0>(x) o = Constant<value_float=1.0>() y = Range(o, m, o)"
         self.save(parse(f"(float[40, 40] x) => (float[?] y) {{ {code} }}"))
