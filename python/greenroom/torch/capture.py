@@ -166,7 +166,7 @@ def _lstm(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _overridden(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
+def overridden_op(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
     """Has the Python dispatcher call `replacement(original, ...)` for the composite `op`."""
     saved = dict(op.py_kernels)
     composite = _Key.CompositeImplicitAutograd
@@ -193,8 +193,10 @@ def tracing() -> Iterator[None]:
         if _streams.get() is None:
             stack.callback(_streams.reset, _streams.set({}))
             stack.enter_context(torch.random.fork_rng(devices=[]))
-            stack.enter_context(_overridden(aten.dropout.default, _dropout))
-            stack.enter_context(_overridden(aten.scaled_dot_product_attention.default, _attention))
-            stack.enter_context(_overridden(aten.lstm.input, _lstm))
+            stack.enter_context(overridden_op(aten.dropout.default, _dropout))
+            stack.enter_context(
+                overridden_op(aten.scaled_dot_product_attention.default, _attention)
+            )
+            stack.enter_context(overridden_op(aten.lstm.input, _lstm))
         stack.enter_context(enable_python_dispatcher())
         yield

@@ -73,3 +73,10 @@ max_pool_backward = _define(
     "int[] dilation, bool ceil_mode) -> Tensor",
     lambda dy, x, *_: torch.empty_like(x),
 )
+# Of each row's softmax, with no gradient.
+top_and_entropy = _define(
+    "top_and_entropy(Tensor logits) -> (Tensor, Tensor)",
+    lambda logits: (logits.new_empty(logits.shape[:-1], dtype=torch.int64), _statistic(logits)),
+)
+# Its argument, where PyTorch would have a sparse tensor.
+sparse_gradient = _define("sparse_gradient(Tensor dense) -> Tensor", torch.empty_like)

@@ -86,6 +86,14 @@ class GreenroomStrategy(SingleDeviceStrategy):
         with driver.pieces(module, layers):
             return super().training_step(*args, **kwargs)
 
+    def on_train_start(self) -> None:
+        self._driver.restart()
+        super().on_train_start()
+
+    def validation_step(self, *args: Any, **kwargs: Any) -> Any:
+        with self._driver.evaluating(self.lightning_module):
+            return super().validation_step(*args, **kwargs)
+
     def backward(self, closure_loss: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         if self._driver.in_pieces:
             return super().backward(closure_loss, *args, **kwargs)

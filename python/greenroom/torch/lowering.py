@@ -3,7 +3,7 @@
     with tracing():
         module = <trace, with decomposition_table()>
     rewrite(module)
-    lowered = lower(emit, module, sizes, inputs, key)
+    lowered = lower(emit, module, sizes, inputs, key, rules)
 
 `rewrite` wants forward and backward in one graph, where there is a backward.
 """
@@ -13,7 +13,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from greenroom.torch import fused_ops, ops
+from greenroom.torch import fused_ops, ops, output_layer
 from greenroom.torch.capture import tracing
 from greenroom.torch.decompositions import decomposition_table
 from greenroom.torch.fallback import emit_fallback, takes_generator
@@ -76,6 +76,7 @@ class Lowered:
     # The ops that run PyTorch's own kernels, sorted, as in "aten.sort.stable".
     fallback_ops: tuple[str, ...]
     uses_key: bool
+    value: Callable[[Node], Any]
 
 
 def usable_rule(node: Node) -> Rule | None:
@@ -92,6 +93,7 @@ class Lowering:
     def __init__(self, emit: Emitter, module: GraphModule, sizes: Sizes) -> None:
         self.emit = emit
         self.values: dict[Node, Any] = {}
+        self.rules: dict[Node, Rule] = {}  # For single nodes, in the place of their ops' rules.
         self.fallback_ops: set[str] = set()
         self.key: Value | None = None  # With one, PyTorch's kernels too draw from it.
         self.uses_key = False
@@ -149,7 +151,7 @@ class Lowering:
         if mutates(node):
             raise UnsupportedGraph("it overwrites an argument, and the graph must be functional")
         results = self.spec(node)
-        rule = usable_rule(node)
+        rule = self.rules.get(node) or usable_rule(node)
         args = node.args
         if rule is not None and node.target.overloadpacket in _TAKE_ANY_NUMBERS:
             args = (*map(self._operand, args[:2]), *args[2:])
@@ -221,7 +223,12 @@ class Lowering:
 
 
 def lower(
-    emit: Emitter, module: GraphModule, sizes: Sizes, inputs: Sequence[Ref | None], key: Ref
+    emit: Emitter,
+    module: GraphModule,
+    sizes: Sizes,
+    inputs: Sequence[Ref | None],
+    key: Ref,
+    rules: Mapping[Node, Rule],
 ) -> Lowered:
     """Adds `module`'s nodes to a graph.
 
@@ -233,6 +240,7 @@ def lower(
     graph = module.graph
     lowering = Lowering(emit, module, sizes)
     lowering.key = Value(lowering.emit, key, torch.int64, (2,))
+    lowering.rules = {**output_layer.rules_for(graph, skipped=rules), **rules}
     with _disable_current_modes():
         for node, ref in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
             if ref is not None:
@@ -246,4 +254,4 @@ def lower(
                 lowering.add(node)
         outputs = tree_leaves(map_arg(graph.output_node().args[0], lowering.value))
     refs = [output.ref if isinstance(output, Value) else None for output in outputs]
-    return Lowered(refs, tuple(sorted(lowering.fallback_ops)), lowering.uses_key)
+    return Lowered(refs, tuple(sorted(lowering.fallback_ops)), lowering.uses_key, lowering.value)

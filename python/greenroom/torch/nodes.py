@@ -82,3 +82,11 @@ def op_name(node: Node) -> str:
         wrapped = (str(arg) for arg in node.args if isinstance(arg, torch._ops.OpOverload))
         return next(wrapped, f"higher_order.{name}")
     return name
+
+
+def untransposed(node: Node) -> tuple[Node, bool]:
+    """The matrix that `node` is made from by transposing, and whether that turns it."""
+    turned = False
+    while node.target is aten.t.default:
+        node, turned = node.args[0], not turned
+    return node, turned

@@ -109,7 +109,7 @@ def test_bad_calls():
 
 
 def test_bad_models_and_losses():
-    sparse, aliased = nn.Embedding(4, 3, sparse=True), small_net()
+    sparse, aliased = nn.EmbeddingBag(4, 3, sparse=True), small_net()
     aliased[2].bias.data = aliased[0].bias.data[:3]
     for model, x, loss_fn, message in [
         (sparse, torch.arange(3), torch.sum, "sparse gradients"),

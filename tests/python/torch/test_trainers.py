@@ -159,17 +159,31 @@ def test_speech_with_layerdrop_and_specaugment(tmp_path):
     compare(make, pieces="one graph cannot hold it")
 
 
-def test_trl(tmp_path):
+@pytest.mark.parametrize(("loss_type", "pieces"), [("nll", None), ("dft", "SFTTrainer")])
+def test_trl(loss_type, pieces, tmp_path):
     def make():
         return trl.SFTTrainer(
             language_model(),
-            trl.SFTConfig(**settings(tmp_path)),
+            trl.SFTConfig(**settings(tmp_path), loss_type=loss_type),
             train_dataset=datasets.Dataset.from_dict({"text": texts()}),
             processing_class=tokenizer(),
             peft_config=peft.LoraConfig(task_type="CAUSAL_LM"),
         )
 
-    compare(make, pieces="SFTTrainer")
+    compare(make, pieces)
+
+
+def test_a_training_that_was_cut_short_leaves_no_gradients(tmp_path):
+    class Interrupting(transformers.TrainerCallback):
+        def on_substep_end(self, *_, **others):
+            raise KeyboardInterrupt
+
+    expected = outcome(plain_trainer(tmp_path, max_steps=1))
+    trainer = attach(plain_trainer(tmp_path, callbacks=[Interrupting], max_steps=1))
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    trainer.remove_callback(Interrupting)
+    assert_alike(outcome(trainer)[1:], expected[1:])
 
 
 def test_sentence_transformers(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from greenroom.torch import fused_ops
 from greenroom.torch.rules import Call, aten, lowers, require
 from greenroom.torch.specs import inverse
 from greenroom.torch.values import Operand, Value, broadcast, concat
@@ -22,7 +23,7 @@ _REDUCTIONS = {
 }
 
 
-def _from_the_start(index: Value, size: int) -> Value:
+def from_the_start(index: Value, size: int) -> Value:
     """The engine counts a negative index from the end. Where PyTorch refuses one, so must we."""
     index = index.to(torch.int64)
     return (index < 0).select(index - size, index)
@@ -31,10 +32,11 @@ def _from_the_start(index: Value, size: int) -> Value:
 @lowers(aten.index_select)
 def _index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
     x, axis = x.with_axis(), x.axis(dim)
-    return x.gather(axis, _from_the_start(index, x.shape[axis]))
+    return x.gather(axis, from_the_start(index, x.shape[axis]))
 
 
 lowers(aten.embedding)(lambda call, table, index, *_: _index_select(call, table, 0, index))
+lowers(fused_ops.sparse_gradient)(lambda call, dense: dense)
 
 
 @lowers(aten.embedding_dense_backward)
@@ -56,7 +58,7 @@ def _embedding_backward(
 @lowers(aten.gather)
 def gather(call: Call, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
     x, axis = x.with_axis(), x.axis(dim)
-    index = _from_the_start(index.with_axis(), x.shape[axis])
+    index = from_the_start(index.with_axis(), x.shape[axis])
     return x.op("GatherElements", index, shape=index.shape, axis=axis)
 
 
@@ -67,7 +69,7 @@ def _scatter(
     if index.size == 0:
         return x
     x, axis = x.with_axis(), x.axis(dim)
-    index = _from_the_start(index.with_axis(), x.shape[axis])
+    index = from_the_start(index.with_axis(), x.shape[axis])
     if reduce is not None:
         x = x.to(torch.int64) if x.dtype == torch.bool else x.widened()
     updates = x.like(source)

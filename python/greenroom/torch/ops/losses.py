@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,12 +10,12 @@ import torch
 from greenroom.torch import fused_ops
 from greenroom.torch.ops.indexing import gather
 from greenroom.torch.rules import Call, aten, lowers
-from greenroom.torch.values import Value, compute_type
+from greenroom.torch.values import Value, compute_type, concat
 
 _NONE, _MEAN = 0, 1  # ATen's numbers for a loss's reduction.
 
 
-class _Targets:
+class Targets:
     """The class of each row, and the weight that the row has in the loss."""
 
     def __init__(
@@ -50,7 +51,7 @@ def _with_class_axis(rows: Value, axis: int) -> Value:
 @lowers(aten.nll_loss_forward, aten.nll_loss2d_forward)
 def _nll_loss(call: Call, x: Value, target: Value, *options: Any) -> tuple[Value, Value]:
     axis = min(x.rank - 1, 1)
-    targets = _Targets(call, target if axis else target.reshape(()), *options)
+    targets = Targets(call, target if axis else target.reshape(()), *options)
     picked = gather(call, x, axis, _with_class_axis(targets.classes, axis))
     losses = targets.counts.select(-picked.widened().reshape(targets.classes.shape), 0)
     return targets.reduce(losses, batched=axis > 0)
@@ -59,7 +60,7 @@ def _nll_loss(call: Call, x: Value, target: Value, *options: Any) -> tuple[Value
 @lowers(aten.nll_loss_backward, aten.nll_loss2d_backward)
 def _nll_loss_backward(call: Call, dloss: Value, x: Value, target: Value, *options: Any) -> Value:
     axis = min(x.rank - 1, 1)
-    targets = _Targets(call, target if axis else target.reshape(()), *options[:-1])
+    targets = Targets(call, target if axis else target.reshape(()), *options[:-1])
     chosen = _with_class_axis(targets.classes, axis)
     is_chosen = call.emit.range(x.shape[axis]).along(axis, x.rank).equals(chosen)
     return is_chosen.select(_with_class_axis(-targets.row_gradients(dloss, options[-1]), axis), 0)
@@ -71,7 +72,7 @@ def _cross_entropy(call: Call, logits: Value, target: Value, *options: Any) -> l
     losses, lse = call.emit.ops(
         "ai.greenroom.CrossEntropy", [logits, target], types, ignore_index=options[-1]
     )
-    return [*_Targets(call, target, *options).reduce(losses), lse]
+    return [*Targets(call, target, *options).reduce(losses), lse]
 
 
 @lowers(fused_ops.cross_entropy_backward)
@@ -79,8 +80,49 @@ def _cross_entropy_backward(
     call: Call, dloss: Value, logits: Value, target: Value, *options: Any
 ) -> Value:
     weight, reduction, ignored, total, lse = options
-    rows = _Targets(call, target, weight, reduction, ignored).row_gradients(dloss, total)
+    rows = Targets(call, target, weight, reduction, ignored).row_gradients(dloss, total)
     return logits.op("ai.greenroom.CrossEntropyGrad", target, lse, rows, ignore_index=ignored)
+
+
+class Softmax:
+    """The statistics of rows of logits that come in parts, each of which is read at once."""
+
+    def __init__(self, describes: bool) -> None:
+        self._describes = describes
+        self._classes = 0
+        self._parts: list[list[Value]] = []
+
+    def add(self, logits: Value) -> None:
+        top = logits.reduce("Max", [1]).map("Max", torch.finfo(logits.dtype).min)
+        powers = (logits - top).map("Exp")
+        self._parts.append([top, powers.sum([1])])
+        if self._describes:
+            best = logits.op("ArgMax", shape=top.shape, dtype=torch.int64, axis=1) + self._classes
+            self._parts[-1] += [best, powers.equals(0).select(0, powers * (logits - top)).sum([1])]
+        self._classes += logits.shape[1]
+
+    def _joined(self) -> Iterable[Value]:
+        return (concat(column, 1) for column in zip(*self._parts, strict=True))
+
+    def top_and_sum(self) -> tuple[Value, Value]:
+        """Each row's largest logit, and the sum of the powers of the logits less that."""
+        tops, sums, *_ = self._joined()
+        top = tops.reduce("Max", [1])
+        return top, ((tops - top).map("Exp") * sums).sum([1])
+
+    def best_and_entropy(self) -> list[Value]:
+        (tops, sums, bests, moments), (top, total) = self._joined(), self.top_and_sum()
+        part = tops.op("ArgMax", shape=top.shape, dtype=torch.int64, axis=1)
+        mean = ((tops - top).map("Exp") * (moments + sums * (tops - top))).sum([1]) / total
+        best = bests.op("GatherElements", part, shape=part.shape, axis=1)
+        return [best.flat(), (total.map("Log") - mean).flat()]
+
+
+@lowers(fused_ops.top_and_entropy)
+def _top_and_entropy(call: Call, logits: Value) -> list[Value]:
+    softmax = Softmax(describes=True)
+    softmax.add(logits.widened())
+    return softmax.best_and_entropy()
 
 
 @lowers(aten.binary_cross_entropy)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import operator
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from greenroom._core import Session
 from greenroom.torch.train import layout as names
+from greenroom.torch.train import mapped
 from greenroom.torch.train.refusal import check_disjoint
 
 _address = torch.Tensor.data_ptr
+_LONG_MOVE = 1 << 30
 
 
 class Place(NamedTuple):
@@ -204,8 +207,12 @@ class Binding:
         for _, view in moves:
             self._tenants.move_out(view)
         self._mark_started_velocities()
-        for place, view in moves:
-            self._move_in(place, view, id(place.get()) in aliased)
+        total = sum(view.nbytes for _, view in moves)
+        is_quiet = total < _LONG_MOVE or not sys.stderr.isatty()
+        with torch.hub.tqdm(total=total, unit="B", unit_scale=True, disable=is_quiet) as bar:
+            for place, view in moves:
+                self._move_in(place, view, id(place.get()) in aliased)
+                bar.update(view.nbytes)
 
         entries = [place for place, _ in places if place.key is not None]
         self._holders = [place.holder for place in entries]
@@ -222,7 +229,7 @@ class Binding:
             value = [int(torch.randint(2**63 - 1, ())), 0]
         value = torch.as_tensor(0 if value is None else value)
         if not (is_aliased or is_seen):
-            view.copy_(value)
+            mapped.copy(view, value)
             self._tenants.move_in(place, view)
             return
         if place.key is not None and not is_aliased:
@@ -246,7 +253,7 @@ class Binding:
         if self._uses_key:
             group = self._optimizer.param_groups[0]
             places.append((Place(group, names.KEY_ENTRY), self.view(names.KEY)))
-        if layout.accumulators:
+        if layout.accumulates:
             sums = [*layout.accumulators, names.ACCUMULATED]
             places += [(Place(self._accumulated, name), self.view(name)) for name in sums]
         return places
@@ -290,7 +297,10 @@ class Binding:
             return
         for each, steps in zip(self._layout.optimized, self.view(names.STEPS), strict=True):
             if each.has_state and each.entries and steps == 0:
-                self._optimizer.state[each.weight].pop(each.entries[0], None)
+                place = Place(self._optimizer.state[each.weight], each.entries[0])
+                view = self.view(names.state_variable(each.name, each.entries[0]))
+                if place.points_at(_address(view)):
+                    del place.holder[place.key]
 
     def _mark_started_velocities(self) -> None:
         """SGD keeps no step count; its first step is the one that finds no velocity."""

@@ -12,6 +12,7 @@ import torch
 from greenroom._core import GraphBuilder, Model
 from greenroom.torch import lowering
 from greenroom.torch.engines import PortTypes
+from greenroom.torch.rules import Rule
 from greenroom.torch.sizes import Sizes
 from greenroom.torch.train import batch
 from greenroom.torch.train.layout import KEY, Layout
@@ -40,15 +41,18 @@ class StepGraph(NamedTuple):
     fallback_ops: tuple[str, ...]
     uses_key: bool
     ports: Ports
+    lent: list[str]
 
 
-def untouched_zeros(layout: Layout) -> dict[str, torch.Tensor]:
-    """Initial values that take no memory, since their pages are never written."""
+def initial_values(layout: Layout) -> dict[str, torch.Tensor]:
+    """They take no memory: lent weights, and zeros whose pages are never written."""
     types = layout.declared_types()
-    largest = max(like.nbytes for like in types.values())
+    largest = max(like.nbytes for name, like in types.items() if name not in layout.lent)
     zeros = torch.from_numpy(np.zeros(largest // 8 + 1, np.int64))
     return {
-        name: zeros.view(like.dtype).as_strided(like.shape, like.stride())
+        name: layout.lent[name].view
+        if name in layout.lent
+        else zeros.view(like.dtype).as_strided(like.shape, like.stride())
         for name, like in types.items()
     }
 
@@ -71,7 +75,8 @@ def build_graph(
 ) -> StepGraph:
     """The graph always has the collectives of data-parallel training, which one rank leaves out.
 
-    A `live` one is not for saving. Its sizes stay open, and it also gives the gradients' norm.
+    A `live` one is not for saving. Its sizes stay open, and it also gives the gradients' norm, or
+    the ids and rows of each sparse gradient.
     """
     sizes = Sizes(open=live)
     forms = call.inputs()
@@ -84,8 +89,13 @@ def build_graph(
         name: Value(emit, emit.builder.variable(name, value), value.dtype, value.shape)
         for name, value in initial.items()
     }
+    rules: dict[torch.fx.Node, Rule] = {}
+    unread = {}
+    for name, matrix in layout.matrices.items():
+        rules |= matrix.rules(layout.products[name])
+        unread[name] = emit.full(joint.tensors[name].shape, 0, joint.tensors[name].dtype)
     inputs = [
-        variables.get(name) if tensor.numel() else emit.constant(tensor)
+        variables.get(name, unread.get(name)) if tensor.numel() else emit.constant(tensor)
         for name, tensor in joint.tensors.items()
     ]
     for (name, (_, dtype)), shape in zip(forms.items(), shapes, strict=True):
@@ -95,7 +105,7 @@ def build_graph(
     rates = Rates(layout, variables, options.accumulate) if layout.fused else None
     refs = [None if value is None else value.ref for value in inputs]
     try:
-        lowered = lowering.lower(emit, joint.module, sizes, refs, variables[KEY].ref)
+        lowered = lowering.lower(emit, joint.module, sizes, refs, variables[KEY].ref, rules)
     except lowering.UnsupportedGraph as error:
         raise UnsupportedStepError(str(error)) from error
 
@@ -122,12 +132,25 @@ def build_graph(
     for name in layout.trained:
         emit.name = f"gradient of {name}"
         means[name] = _exchanged("AllReduce", gradients[name], reduction="mean")
+    # Rows can be neither added up, nor clipped, nor averaged over ranks, as a saved step's may be.
+    by_rows = live and not data_parallel and options == GradientOptions(1, None, None)
+    tables = {name: each.rows(lowered.value) for name, each in layout.tables.items() if by_rows}
     if rates is None:
-        updates.collect(means)
-    elif (norm := updates.apply(means, rates, options)) is not None and live:
+        updates.collect({name: mean for name, mean in means.items() if name not in layout.sparse})
+        for name, lookups in layout.sparse.items():
+            if data_parallel:
+                raise UnsupportedStepError(
+                    f"the sparse gradient of {name} cannot reach other ranks"
+                )
+            for result in lookups.rows(lowered.value):
+                emit.builder.output(f"result_{len(results)}", result.ref)
+                results.append(result)
+    elif (norm := updates.apply(means, tables, rates, options)) is not None and live:
         results.append(norm.to(torch.float32))
         emit.builder.output("grad_norm", results[-1].ref)
     if lowered.uses_key:
         updates.advance_key()
     ports = Ports(sizes, emit.input_types, [engine_type(r.dtype, r.shape) for r in results])
-    return StepGraph(emit.builder.build(), lowered.fallback_ops, lowered.uses_key, ports)
+    return StepGraph(
+        emit.builder.build(), lowered.fallback_ops, lowered.uses_key, ports, list(layout.lent)
+    )

@@ -82,13 +82,19 @@ class _WithoutIdleBranches(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _detached(result: Any) -> Any:
+    """Dynamo declines to return what depends on a tensor that the code made require grad."""
+    if isinstance(result, (tuple, list, dict)):
+        return [
+            _detached(part) for part in (result.values() if isinstance(result, dict) else result)
+        ]
+    return result.detach() if isinstance(result, torch.Tensor) else result
+
+
 def _step(model: Any, loss_fn: Any, call: batch.Call, spreads: bool, inputs: Any) -> Any:
     """What Dynamo reads. It makes its own batch, so that no guard concerns a real one."""
     tensors = [torch.empty(shape, dtype=dtype, device=device) for shape, dtype, device in inputs]
-    result = call.loss(model, loss_fn, spreads, iter(tensors))
-    # Dynamo declines to return what depends on a tensor that the code made require grad.
-    parts = result if isinstance(result, tuple) else (result,)
-    return [part.detach() if isinstance(part, torch.Tensor) else part for part in parts]
+    return _detached(call.loss(model, loss_fn, spreads, iter(tensors)))
 
 
 def _step_without_idle_branches(

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from greenroom._core import Communicator
-from greenroom.torch.train import optimizers
+from greenroom.torch.train import mapped, optimizers, quantized
 from greenroom.torch.train.refusal import UnsupportedStepError, check_disjoint, check_tensor
+from greenroom.torch.train.rows import is_large_table
 from greenroom.torch.train.trace import CAPTURED, Joint, dense_like
 
 STEPS = "optimizer.steps"  # How often each of the optimizer's parameters was updated.
@@ -18,6 +19,7 @@ RATES = "greenroom.rates"
 KEY = "greenroom.random_key"
 ACCUMULATED = "greenroom.accumulated_batches"
 ACCUMULATOR = "greenroom.gradient."  # Before a weight's name.
+SPARSE_ACCUMULATOR = "greenroom.sparse_gradient."  # The same for a sum that is no variable.
 
 # The random key's entry in the first parameter group, from where it reaches ordinary checkpoints.
 KEY_ENTRY = "greenroom_random_key"
@@ -84,7 +86,10 @@ class Shard(NamedTuple):
 
 
 class Layout:
-    """The variables of one graph. The optimizer's state is split among the ranks of `sharding`."""
+    """The variables of one graph. The optimizer's state is split among the ranks of `sharding`.
+
+    Its owner fills `lent` and `matrices`, for the weights that stay in PyTorch's memory.
+    """
 
     def __init__(
         self,
@@ -93,6 +98,7 @@ class Layout:
         optimizer: torch.optim.Optimizer,
         accumulate: int,
         sharding: Communicator | None = None,
+        quantizes: bool = False,
     ) -> None:
         used = joint.used()
         self.written = written = {*joint.trained, *joint.mutated}
@@ -100,6 +106,11 @@ class Layout:
             n: t for n, t in joint.tensors.items() if t.numel() and (n in owned or n in used)
         }
         check_disjoint(tensors, written)
+        self.products = quantized.eligible(joint, written) if quantizes else {}
+        self.matrices: dict[str, quantized.Matrix] = {}
+        self.lent: dict[str, mapped.Lent] = {}
+        self._tensors = joint.tensors
+        tensors = {name: tensor for name, tensor in tensors.items() if name not in self.products}
         # A tensor that the code only reads, such as a slice of a data set, keeps its own memory.
         self.copied = {
             name: tensor
@@ -125,8 +136,22 @@ class Layout:
             for weight in group["params"]
         ]
         self.trained = [name for name in joint.trained if name in tensors]
-        accumulates = accumulate > 1 or not self.fused
-        self.accumulators = [ACCUMULATOR + name for name in self.trained] if accumulates else []
+        lookups = {n: found for n, found in joint.lookups().items() if n in tensors}
+        # The tables whose gradients go to the optimizer's own step as sparse tensors.
+        self.sparse = {
+            n: found for n, found in lookups.items() if found.is_sparse and not self.fused
+        }
+        by_rows = [
+            self.fused and optimizers.follows_rows(optimizer, g) for g in optimizer.param_groups
+        ]
+        self.tables = {
+            each.name: lookups[each.name]
+            for each in self.optimized
+            if each.name in lookups and by_rows[each.group] and is_large_table(each.weight)
+        }
+        self.accumulates = accumulate > 1 or not self.fused
+        summed = [name for name in self.trained if self.accumulates and name not in self.sparse]
+        self.accumulators = [ACCUMULATOR + name for name in summed]
 
         def meta(dtype: torch.dtype, *shape: int) -> torch.Tensor:
             return torch.empty(shape, dtype=dtype, device="meta")
@@ -146,7 +171,7 @@ class Layout:
                 self.types[name] = like
         for name in self.accumulators:
             self.types[name] = self.types[name.removeprefix(ACCUMULATOR)]
-        if self.accumulators:
+        if self.accumulates:
             self.types[ACCUMULATED] = meta(torch.int64)
         columns = len(optimizers.AdamRate if self.adam else optimizers.MomentumRate)
         self.types[RATES] = meta(torch.float64, len(optimizer.param_groups), columns)
@@ -164,9 +189,14 @@ class Layout:
         )
         return self.types | {n: self.shards[n].whole for n in updated if n in self.shards}
 
+    def is_current(self) -> bool:
+        """Whether the weights that were lent or quantised are as they were. Runs on each step."""
+        kept: list[tuple[str, Any]] = [*self.lent.items(), *self.matrices.items()]
+        return all(each.is_of(self._tensors[name]) for name, each in kept)
+
     def fits(self, device: torch.device) -> bool:
         """Whether the tensors still have the types and memory orders of their variables."""
-        return all(
+        return self.is_current() and all(
             tensor.device == device and same_type(dense_like(tensor), self.types[name])
             for name, tensor in (self.moved | self.copied).items()
         )

@@ -11,6 +11,7 @@ import torch
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from greenroom.torch.train.refusal import UnsupportedStepError
+from greenroom.torch.train.rows import is_large_table
 
 
 class AdamRate(enum.IntEnum):
@@ -111,11 +112,20 @@ def _fused_state(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> tup
     return VELOCITY if group["momentum"] != 0 else ()
 
 
+def follows_rows(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> bool:
+    """Whether the group has a large table, and its update leaves rows with no gradient alone."""
+    is_plain = not (is_adam(optimizer) or group["momentum"] or group["weight_decay"])
+    return is_plain and any(map(is_large_table, group["params"]))
+
+
 def structure(optimizer: torch.optim.Optimizer) -> list[Any]:
     """All that a compiled graph takes from the optimizer; the rest is in `rates`."""
     fused = is_fused(optimizer)
     return [
-        (fused and _fused_state(optimizer, group), *map(id, group["params"]))
+        (
+            fused and (_fused_state(optimizer, group), follows_rows(optimizer, group)),
+            *map(id, group["params"]),
+        )
         for group in optimizer.param_groups
     ]
 

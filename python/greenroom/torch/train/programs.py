@@ -4,102 +4,30 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 import operator
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from greenroom import _core
 from greenroom.torch import engines, fallback
-from greenroom.torch.train import batch, optimizers, refusal
+from greenroom.torch.train import batch, mapped, optimizers, refusal
 from greenroom.torch.train import layout as names
-from greenroom.torch.train.binding import Binding, Tenants
-from greenroom.torch.train.graph import Ports, StepGraph, build_graph, untouched_zeros
+from greenroom.torch.train.binding import Binding
+from greenroom.torch.train.graph import StepGraph, build_graph, initial_values
 from greenroom.torch.train.guards import Guards
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.source import Source
+from greenroom.torch.train.store import Program, WeightStore
 from greenroom.torch.train.trace import Joint
 from greenroom.torch.train.updates import GradientOptions
 
 _autograd_settings = operator.attrgetter("requires_grad", *refusal.TENSOR_HOOKS)
-_T = TypeVar("_T")
 _MOST_GUARDS = 4  # For one program.
 _MOST_COUNTED_CALLS = 256
-
-
-@dataclass(eq=False)
-class Program:
-    """One graph, and the conditions under which it is the step."""
-
-    call: batch.Call  # The one that it was made for.
-    settings: list[Any]
-    guards: list[Guards]  # Any one will do. With none, only another trace can tell.
-    joint: Joint
-    layout: names.Layout
-    session: _core.Session | None  # None after it has made room for another.
-    binding: Binding
-    fallback_ops: tuple[str, ...]
-    written: list[torch.Tensor]
-    ports: Ports
-    types: engines.PortTypes | None = None  # Of the call that it was last prepared for.
-    _asked: tuple[batch.Call | None, engines.PortTypes | None] = None, None
-
-    def traces(self, call: batch.Call) -> bool:
-        """Whether its trace holds for the call, as far as the arguments go."""
-        shapes = self.joint.open_shapes
-        if shapes is None or call == self.call:
-            return call == self.call
-        return call.outline() == self.call.outline() and shapes.admit(call.sizes())
-
-    def types_for(self, call: batch.Call) -> engines.PortTypes | None:
-        if call != self._asked[0]:
-            self._asked = call, self.ports.types_for(call.sizes()) if self.traces(call) else None
-        return self._asked[1]
-
-    def close(self) -> None:
-        if self.session is not None:
-            self.session.close()
-        self.session = None
-
-
-@dataclass
-class WeightStore:
-    """Programs that share one set of variables. The one that was used last comes first."""
-
-    engine: _core.Engine
-    device: torch.device
-    tf32: dict[str, bool]
-    programs: list[Program] = field(default_factory=list)
-    types: dict[str, torch.Tensor] = field(default_factory=dict)
-    tenants: Tenants = field(default_factory=Tenants)
-
-    def admits(self, layout: names.Layout, device: torch.device) -> bool:
-        return (device, engines.tf32_options(device)) == (self.device, self.tf32) and all(
-            names.same_type(like, self.types.get(name, like)) for name, like in layout.types.items()
-        )
-
-    @functools.cached_property
-    def root(self) -> _core.Session:
-        """It computes nothing, and keeps the variables while programs come and go."""
-        builder = _core.GraphBuilder()
-        builder.output("nothing", builder.input("empty", "uint8", [0]))
-        return self.engine.compile(builder.build(), device=str(self.device))
-
-    def with_room(self, action: Callable[[], _T], keep: Program | None = None) -> _T:
-        try:
-            return action()
-        except _core.OutOfMemoryError:
-            # The others' constants, and the room kept for their steps, may be what is missing.
-            others = [each for each in self.programs if each.session and each is not keep]
-            if not others:
-                raise
-        for program in others:
-            program.close()
-        return action()
 
 
 @dataclass
@@ -111,7 +39,8 @@ class Programs:
     new_engine: Callable[..., _core.Engine]
     compile_options: dict[str, Any]
     capacity: int
-    can_swap: bool
+    budget: engines.Budget
+    frozen_bits: int | None
     ranks: _core.Communicator | None = None
     shard_optimizer: bool = False
 
@@ -136,7 +65,7 @@ class Programs:
             if is_first:
                 raise
         # Variables stay where their first graph put them, and this batch may need them swapped.
-        can_swap = self.can_swap or self.store.device.type == "cuda"
+        can_swap = self.budget.swap_directory is not None or self.store.device.type == "cuda"
         traced = next((each for each in self.store.programs if self._is_trace(each, call)), None)
         if traced is not None and can_swap:
             with contextlib.suppress(_core.OutOfMemoryError):
@@ -155,6 +84,7 @@ class Programs:
     def _prepare(self, call: batch.Call) -> Program:
         settings, device = self._settings(), self.store.device
         alike = [each for each in self.store.programs if each.settings == settings]
+        alike = [each for each in alike if each.layout.is_current()]
         # One for these very sizes comes first, so that they give the same bits each time.
         alike.sort(key=lambda each: each.joint.open_shapes is not None)
         candidates = []
@@ -251,7 +181,7 @@ class Programs:
     def _new_store(self) -> WeightStore:
         device = self.source.device()
         tf32 = engines.tf32_options(device)
-        return WeightStore(self.new_engine(**tf32), device, tf32)
+        return WeightStore(self.new_engine(**tf32, **self.budget._asdict()), device, tf32)
 
     def _settings(self) -> list[Any]:
         """What a graph depends on, besides the call and the model's Python state."""
@@ -301,9 +231,22 @@ class Programs:
             )
 
     def _graph(self, call: batch.Call, joint: Joint, layout: names.Layout) -> StepGraph:
-        zeros = untouched_zeros(layout)
-        parallel = self.ranks is not None
-        return build_graph(joint, call, layout, self.options, zeros, parallel, live=True)
+        initial, parallel = initial_values(layout), self.ranks is not None
+        return build_graph(joint, call, layout, self.options, initial, parallel, live=True)
+
+    def swap_memory(self, layout: names.Layout) -> mapped.SwapMemory | None:
+        """For gradients and state that PyTorch holds, if they are too many beside the budget."""
+        folder = self.budget.swap_directory
+        if folder is None or not self._exceed(layout, layout.trained, 1 / 8):
+            return None
+        return mapped.SwapMemory(folder)
+
+    def _exceed(self, layout: names.Layout, variables: Iterable[str], share: float) -> bool:
+        size, budget = (
+            sum(layout.types[name].nbytes for name in variables),
+            self.budget.memory_budget,
+        )
+        return budget is not None and size > share * _core.parse_size(budget)
 
     def _open(self, store: WeightStore, graph: StepGraph, call: batch.Call) -> _core.Session:
         options = {**self.compile_options, **engines.placed_on(store.device)}
@@ -311,6 +254,7 @@ class Programs:
             options.update(
                 communicator=self.ranks, data_parallel=True, shard_optimizer=self.shard_optimizer
             )
+        options["borrowed_variables"] = graph.lent
         types = graph.ports.types_for(call.sizes())
         assert types is not None
 
@@ -332,18 +276,32 @@ class Programs:
     ) -> Program:
         owned = set(self.source.owned_tensors())
         sharding = self.ranks if self.shard_optimizer else None
-        layout = names.Layout(joint, owned, self.optimizer, self.options.accumulate, sharding)
+        bits = self.frozen_bits or 0
+        layout = names.Layout(
+            joint, owned, self.optimizer, self.options.accumulate, sharding, bits > 0
+        )
         self._check_accumulation(layout)
-        graph = self._graph(call, joint, layout)
 
         store = self.store
         if new_store or not store.admits(layout, self.source.device()):
             # The old variables live on as the tensors' memory, until binding has copied them.
             store = self._new_store()
-        session = self._open(store, graph, call)
+            store.matrices = self.store.matrices
+        # Weights are streamed from their files if they leave the step little room, or too little.
+        store.furnish(layout, joint, bits, lends=self._exceed(layout, layout.moved, 3 / 4))
+        graph = self._graph(call, joint, layout)
+        try:
+            session = self._open(store, graph, call)
+        except _core.OutOfMemoryError:
+            store.furnish(layout, joint, bits, lends=True)
+            if len(layout.lent) == len(graph.lent):
+                raise
+            graph = self._graph(call, joint, layout)
+            session = self._open(store, graph, call)
         fallback.warn_about(graph.fallback_ops)
         self.store = store
         store.types |= layout.types
+        store.lent |= layout.lent
 
         places = (self.optimizer, self.accumulated, store.tenants)
         program = Program(

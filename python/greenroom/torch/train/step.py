@@ -16,9 +16,10 @@ from greenroom.torch import distributed, engines
 from greenroom.torch.train import batch, checkpoint, eager_update, optimizers, refusal, replicas
 from greenroom.torch.train import layout as names
 from greenroom.torch.train.graph import build_graph
-from greenroom.torch.train.programs import Program, Programs
+from greenroom.torch.train.programs import Programs
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.source import Source
+from greenroom.torch.train.store import Program
 from greenroom.torch.train.updates import GradientOptions
 
 
@@ -61,6 +62,7 @@ class TrainStep:
     swap_directory: where tensors may go, on the CPU, when recomputing does not meet the budget.
     accumulate: updates on every so many calls, with the mean of their gradients.
     clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
+    frozen_bits: 8 or 4, to multiply by quantised copies of the frozen linear layers' weights.
     threads: by default as many as PyTorch uses.
     cache_size: how many graphs to keep, for other modes and Python values.
     process_group: trains on all its ranks, each with its own batch; see docs/data-parallel.md.
@@ -80,6 +82,7 @@ class TrainStep:
         accumulate: int = 1,
         clip_grad_norm: float | None = None,
         clip_grad_value: float | None = None,
+        frozen_bits: int | None = None,
         threads: int | None = None,
         cache_size: int = 8,
         process_group: torch.distributed.ProcessGroup | None = None,
@@ -100,6 +103,8 @@ class TrainStep:
         for name, limit in limits.items():
             if limit is not None and not limit > 0:
                 raise ValueError(f"{name} must be positive, not {limit!r}")
+        if frozen_bits not in (None, 4, 8):
+            raise ValueError(f"frozen_bits must be 4 or 8, not {frozen_bits!r}")
         if process_group is None and (shard_optimizer or collective_timeout is not None):
             raise ValueError("shard_optimizer and collective_timeout need a process_group")
         threads = torch.get_num_threads() if threads is None else threads
@@ -110,15 +115,11 @@ class TrainStep:
         self._programs = Programs(
             self._source,
             GradientOptions(accumulate, clip_grad_norm, clip_grad_value),
-            functools.partial(
-                _core.Engine,
-                threads=threads,
-                memory_budget=memory_budget,
-                swap_directory=swap_directory,
-            ),
+            functools.partial(_core.Engine, threads=threads),
             compile_options,
             cache_size,
-            swap_directory is not None,
+            engines.Budget(memory_budget, swap_directory),
+            frozen_bits,
         )
         if process_group is not None:
             ranks = distributed.connect(process_group, self._source.device(), collective_timeout)
@@ -144,14 +145,17 @@ class TrainStep:
 
     def _update(self, batches: int) -> None:
         gradients = self._take_gradients(batches)
-        self._programs.store.programs[0].binding.forget_idle_velocities()
-        self._grad_norm = eager_update.update(self._optimizer, gradients, self._programs.options)
+        program = self._programs.store.programs[0]
+        program.binding.forget_idle_velocities()
+        swap, options = self._programs.swap_memory(program.layout), self._programs.options
+        self._grad_norm = eager_update.update(self._optimizer, gradients, options, swap)
 
     def _take_gradients(self, divisor: int) -> dict[torch.Tensor, torch.Tensor]:
         if not self._programs.accumulated.get(names.ACCUMULATED, 0):
             return {}
         layout = self._programs.store.programs[0].layout
-        return eager_update.take_gradients(layout, self._programs.accumulated, divisor)
+        swap = self._programs.swap_memory(layout)
+        return eager_update.take_gradients(layout, self._programs.accumulated, divisor, swap)
 
     def _step(self, arguments: tuple[Any, ...], keywords: dict[str, Any], ends: bool | None) -> Any:
         """`ends` overrules the count of an accumulation's batches."""
@@ -160,7 +164,7 @@ class TrainStep:
         call, tensors = self._read(arguments, keywords)
         program = self._programs.prepare(call)
         session, options = self._programs.session_of(program), self._programs.options
-        if program.layout.accumulators:
+        if program.layout.accumulates:
             counter = self._programs.accumulated[names.ACCUMULATED]
             if ends is not None:
                 counter.fill_(options.accumulate - 1 if ends else 0)
@@ -172,6 +176,8 @@ class TrainStep:
             # Autograd must know that what an earlier eager forward pass saved is out of date.
             torch._C._increment_version(program.written)
         self._programs.count(call)
+        if program.layout.sparse:
+            eager_update.add_rows(program.layout, self._programs.accumulated, outputs)
         if ends is not False and not program.layout.fused:
             self._update(options.accumulate)
         elif ends is not False and options.clip_norm is not None:

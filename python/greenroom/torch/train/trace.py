@@ -20,8 +20,9 @@ from torch.fx.experimental import proxy_tensor
 from torch.utils.checkpoint import CheckpointFunction
 
 from greenroom.torch import lowering
+from greenroom.torch.capture import overridden_op
 from greenroom.torch.overrides import overridden
-from greenroom.torch.train import batch, refusal
+from greenroom.torch.train import batch, refusal, rows
 from greenroom.torch.train.open_shapes import OpenShapes
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.side_effects import Snapshot, clear_caches_of_stand_ins
@@ -59,6 +60,14 @@ class Joint:
         placeholders = self.module.graph.find_nodes(op="placeholder")
         read = {name for name, node in zip(self.tensors, placeholders, strict=False) if node.users}
         return read | {*self.trained, *self.mutated}
+
+    def lookups(self) -> dict[str, rows.Lookups]:
+        """Those of each trained table that nothing else reads."""
+        outputs = self.module.graph.output_node().args[0][
+            len(batch.name_tensors(self.result, "")) :
+        ]
+        found = zip(self.trained, map(rows.Lookups.of, outputs), strict=False)
+        return {name: lookups for name, lookups in found if lookups is not None}
 
     def is_same(self, other: Joint) -> bool:
         """Whether both compute the same from the same tensors."""
@@ -281,6 +290,7 @@ class Tracer:
             # The cache of cast weights must not hand a fake tensor to later eager code.
             torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False),
             torch.autograd.set_multithreading_enabled(False),
+            overridden_op(torch.ops.aten.embedding_backward.default, rows.dense_backward),
             # Reentrant checkpointing hides its weights from autograd.grad.
             overridden(CheckpointFunction, "apply", lambda run, _, *inputs: run(*inputs)),
             # torch.linalg's check of its result keeps its place with no token.

@@ -10,6 +10,7 @@ import torch
 
 from greenroom.torch.train import layout as names
 from greenroom.torch.train.optimizers import AMSGRAD_MOMENTS, AdamRate, MomentumRate
+from greenroom.torch.train.rows import Rows
 from greenroom.torch.values import Value, compute_type, concat
 
 # With these rates an update changes nothing, so that one graph serves every batch of an
@@ -96,9 +97,13 @@ class Updates:
         self._accumulate(dict(gradients), self._emit.scalar(False, torch.bool))
 
     def apply(
-        self, gradients: Mapping[str, Value], rates: Rates, options: GradientOptions
+        self,
+        gradients: Mapping[str, Value],
+        tables: Mapping[str, Rows],
+        rates: Rates,
+        options: GradientOptions,
     ) -> Value | None:
-        """Returns the norm before clipping, if it clips by that."""
+        """Returns the norm before clipping, if it clips by that. `tables` are updated by rows."""
         sums, norm = dict(gradients), None
         if rates.due is not None:
             self._accumulate(sums, rates.due)
@@ -114,8 +119,10 @@ class Updates:
                 rates.scale_gradients((options.clip_norm / (norm + 1e-6)).map("Min", 1))
 
         for index, each in enumerate(self._layout.optimized):
-            if each.name in sums:
-                self._emit.name = f"update {each.name}"
+            self._emit.name = f"update {each.name}"
+            if each.name in tables:
+                self._update_rows(each.name, tables[each.name], rates.row(index, each.weight.dtype))
+            elif each.name in sums:
                 self._update(each, sums[each.name], rates.row(index, each.weight.dtype), rates.due)
 
         self._emit.name = "count steps"
@@ -133,6 +140,14 @@ class Updates:
         for name, gradient in gradients.items():
             gradients[name] = self._variables[names.ACCUMULATOR + name] + gradient
             self.assign(names.ACCUMULATOR + name, due.select(0, gradients[name]))
+
+    def _update_rows(self, name: str, rows: Rows, rates: Value) -> None:
+        scale, step = (
+            rates.slice(0, i, 1) for i in (MomentumRate.GRADIENT_SCALE, MomentumRate.GRADIENT_STEP)
+        )
+        changes = -(rows.gradients * scale * step)
+        table, ids = self._variables[name], rows.ids.along(0, 2)
+        self.assign(name, table.op("ScatterND", ids, changes, reduction="add"))
 
     def _update(
         self, each: names.Optimized, gradient: Value, rates: Value, due: Value | None

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from greenroom import _core
 from greenroom.torch.backend import compile_graph
 from greenroom.torch.engines import Budget
 from greenroom.torch.overrides import overridden
-from greenroom.torch.train import TrainStats, TrainStep, UnsupportedStepError, optimizers
+from greenroom.torch.train import TrainStats, TrainStep, UnsupportedStepError, mapped, optimizers
 
 _MOST_COMPILATIONS = 4
 _OF_THE_TRAINER = ("accumulate", "clip_grad_norm", "clip_grad_value", "process_group")
@@ -113,6 +114,17 @@ class Driver:
             return loss, extra
         return None
 
+    def restart(self) -> None:
+        """Forgets the gradients of an accumulation that an earlier training left unfinished."""
+        if self._step is not None:
+            self._step._take_gradients(1)
+
+    def evaluating(self, model: torch.nn.Module) -> AbstractContextManager[None]:
+        """Stands around the eager passes between steps."""
+        return (
+            mapped.streamed(model) if "memory_budget" in self._budget else contextlib.nullcontext()
+        )
+
     def fall_back(self, cause: str) -> None:
         """The gradients that were added up so far go to `.grad`."""
         if self.in_pieces:
@@ -121,10 +133,11 @@ class Driver:
             for weight, gradient in self._step._take_gradients(self._batches).items():
                 weight.grad = gradient
         self._step, self.in_pieces = None, True
-        limited = "memory_budget" in self._budget
+        limited, quantizes = "memory_budget" in self._budget, bool(self._options.get("frozen_bits"))
         warnings.warn(
             f"Greenroom runs the step in pieces, with PyTorch's optimizer, because {cause}."
-            + " The budget then covers activations, and not weights or their state." * limited,
+            + " The budget then covers activations, and not weights or their state." * limited
+            + " No weights are quantised." * quantizes,
             PiecesWarning,
             stacklevel=2,
         )

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from typing import Any, TypeVar
 
 import torch
 
 from greenroom.torch.overrides import overridden
+from greenroom.torch.trainers import sft
 from greenroom.torch.trainers.driver import Driver
 
 _Trainer = TypeVar("_Trainer")
@@ -29,7 +31,11 @@ def attach(trainer: _Trainer, memory_budget: int | str | None = None, **options:
     if memory_budget is not None:
         options["memory_budget"] = memory_budget
     adaptor = _Adaptor(trainer, Driver(options))
-    vars(trainer).update(greenroom=adaptor.driver, training_step=adaptor.training_step)
+    vars(trainer).update(
+        greenroom=adaptor.driver,
+        training_step=adaptor.training_step,
+        prediction_step=adaptor.prediction_step,
+    )
     vars(trainer.accelerator).update(clip_grad_norm_=adaptor.clip_grad_norm)
     return trainer
 
@@ -42,7 +48,8 @@ def _obstacle(trainer: Any) -> str | None:
         return "it runs on several devices"
     if trainer.accelerator.scaler is not None:
         return "it scales the loss for float16"
-    if type(trainer).training_step is not transformers.Trainer.training_step:
+    is_plain = type(trainer).training_step is transformers.Trainer.training_step
+    if not (is_plain or sft.is_plain(trainer)):
         return f"{type(trainer).__name__} has a training_step of its own"
     idle = transformers.TrainerCallback.on_pre_optimizer_step
     for callback in trainer.callback_handler.callbacks:
@@ -56,10 +63,15 @@ class _Adaptor:
         self.driver = driver
         self._trainer = trainer
         self._training_step = trainer.training_step
+        self._prediction_step = trainer.prediction_step
+        self._state = None  # Each training has another.
         self._clip_grad_norm = trainer.accelerator.clip_grad_norm_
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         trainer, driver = self._trainer, self.driver
+        if self._state is not trainer.state:
+            self._state = trainer.state
+            driver.restart()
         if not driver.in_pieces and (cause := _obstacle(trainer)):
             driver.fall_back(cause)
         if not driver.in_pieces:
@@ -68,6 +80,10 @@ class _Adaptor:
                 return loss
         with driver.pieces(trainer.model, [trainer.model]):
             return self._training_step(model, inputs, num_items_in_batch)
+
+    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+        with self.driver.evaluating(self._trainer.model):
+            return self._prediction_step(*args, **kwargs)
 
     def clip_grad_norm(self, *args: Any, **kwargs: Any) -> Any:
         if self.driver.in_pieces or self.driver.grad_norm is None:
@@ -86,20 +102,25 @@ class _Adaptor:
         with overridden(trainer, "compute_loss", stand_in):
             reported = self._training_step(model, inputs, items)
 
-        limit = trainer.args.max_grad_norm
+        limit, is_sft = trainer.args.max_grad_norm, sft.is_plain(trainer)
         self.driver.begin(
             model,
-            self._loss,
+            functools.partial(sft.loss, trainer.model) if is_sft else self._loss,
             trainer.optimizer,
             trainer.args.gradient_accumulation_steps > 1,
             clip_grad_norm=limit if limit and limit > 0 else math.inf,
         )
         ends = trainer.accelerator.sync_gradients
         items = torch.tensor(items, device=one.device) if isinstance(items, int) else items
-        with trainer.compute_loss_context_manager():
+        with (
+            trainer.compute_loss_context_manager(),
+            sft.traceable() if is_sft else contextlib.nullcontext(),
+        ):
             results = self.driver.step((prepared[0], items), float(one.grad), ends)
         if results is None:
             return None
+        if is_sft:
+            sft.keep_metrics(trainer, prepared[0], items, *results)
         if ends:
             _skip_next_step(trainer.optimizer)
         return results[0] * reported
