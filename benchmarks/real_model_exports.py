@@ -85,8 +85,8 @@ def token_feed(batch: int, tokens: int) -> Feed:
     return {"input_ids": torch.randint(1000, 20000, (batch, tokens)), "attention_mask": mask}
 
 
-def sentence_encoder() -> DynamicWorkload:
-    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+def sentence_encoder(name: str) -> DynamicWorkload:
+    model = transformers.AutoModel.from_pretrained(name)
     feeds = [token_feed(2, 12), token_feed(1, 1), token_feed(3, 37)]
     return DynamicWorkload(TextModel(model), feeds, dict.fromkeys(feeds[0], TOKEN_AXES))
 
@@ -205,7 +205,8 @@ def detector(name: str) -> DynamicWorkload:
 
 WORKLOADS: dict[str, Callable[[], DynamicWorkload]] = {
     "distilgpt2-cache": cached_decoder,
-    "all-MiniLM-L6-v2": sentence_encoder,
+    "all-MiniLM-L6-v2": partial(sentence_encoder, "sentence-transformers/all-MiniLM-L6-v2"),
+    "bert-base": partial(sentence_encoder, "google-bert/bert-base-uncased"),
     "resnet-50": trained_classifier,
     "whisper-tiny-encoder": speech_encoder,
     "whisper-tiny-decoder": speech_decoder,

@@ -5,7 +5,13 @@ import os
 import re
 from pathlib import Path
 
-PACKAGES = {"onnxruntime": "ONNX Runtime", "torch": "PyTorch", "transformers": "transformers"}
+PACKAGES = {
+    "onnxruntime": "ONNX Runtime",
+    "torch": "PyTorch",
+    "transformers": "transformers",
+    "onnxruntime-genai": "onnxruntime-genai",
+    "trl": "trl",
+}
 # Widest first.
 VECTORS = {
     "amx_bf16": "AVX-512 and AMX",
@@ -32,6 +38,10 @@ def hardware() -> str:
 
 def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def peak_resident_bytes() -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
 
 
 def version(package: str) -> str:
