@@ -116,7 +116,9 @@ Result<std::unique_ptr<Executor>> GraphScheduler::PlanAgain(const OpenProgram& o
   TaskGraph tasks = open.tasks;
   for (const BufferId id : tasks.buffers.ids()) {
     const auto& weight = open.weights[id];
-    if (weight && (tasks.buffers[id].resident = weight->lock()) == nullptr)
+    if (!weight) continue;
+    tasks.buffers[id].resident = weight->lock();
+    if (tasks.buffers[id].resident == nullptr)
       return Unavailable("the session's device was released; compile the model again");
   }
   GR_TRY(tasks.Resize({&sizes, 1}, devices_));

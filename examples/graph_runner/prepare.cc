@@ -40,7 +40,7 @@ Result<std::pair<std::string, std::string>> SplitInput(const Model& model,
 std::optional<std::int64_t> ParseSize(std::string_view text) {
   std::int64_t size = -1;
   const char* const end = text.data() + text.size();
-  const bool whole = std::from_chars(text.data(), end, size).ptr == end;
+  const bool whole = std::from_chars(end - text.size(), end, size).ptr == end;
   return whole && size >= 0 ? std::optional(size) : std::nullopt;
 }
 

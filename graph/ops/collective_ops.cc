@@ -24,14 +24,14 @@ Result<Reduction> ReadReduction(OpContext& op) {
   return Reduction::kMean;
 }
 
-Result<ValueId> Exchange(Emitter& emit, std::string_view kernel, ValueId input, Dims output,
+Result<ValueId> Exchange(Emitter& emit, std::string_view kernel, ValueId input, const Dims& output,
                          Reduction reduction = Reduction::kSum, std::int64_t root = 0) {
   // It would be dropped, and perhaps on this rank alone.
   GR_REQUIRE(ElementCount(emit.type(input).Fix().dims) > 0,
              "ranks cannot exchange an empty tensor");
   return emit.Kernel(kernel, {input},
                      {{"reduction", static_cast<std::int64_t>(reduction)}, {"root", root}},
-                     {emit.dtype(input), std::move(output)});
+                     {emit.dtype(input), output});
 }
 
 Status AllReduce(OpContext& op) {

@@ -33,7 +33,8 @@ const T* FindAttribute(const Attributes& attributes, std::string_view name) {
 template <class T>
 T AttributeOr(const Attributes& attributes, std::string_view name, T otherwise) {
   const T* const value = FindAttribute<T>(attributes, name);
-  return value != nullptr ? *value : std::move(otherwise);
+  if (value != nullptr) return *value;
+  return otherwise;
 }
 
 inline Result<Tensor> TensorOf(const RunValue& value, DType dtype) {

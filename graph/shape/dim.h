@@ -125,8 +125,8 @@ Shape Concatenated(Shape front, const Shape& back);
 struct SymbolicType {
   SymbolicType() = default;
   SymbolicType(DType dtype, Shape dims) : dtype(dtype), dims(std::move(dims)) {}
-  SymbolicType(const TensorType& type)
-      : dtype(type.dtype), dims(type.dims) {}  // NOLINT(*-explicit-*)
+  // NOLINTNEXTLINE(*-explicit-*)
+  SymbolicType(const TensorType& type) : dtype(type.dtype), dims(type.dims) {}
 
   TensorType hint() const { return {dtype, dims.hint()}; }
   TensorType Fix() const { return {dtype, dims.Fix()}; }

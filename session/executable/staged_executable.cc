@@ -97,11 +97,11 @@ class StagedExecutable final : public Executable {
       context_.weights->place_variables[this] = [this] { return PlaceVariables(); };
     }
     const auto largest = AtEnd(flow_.inputs(), &DimRange::highest);
-    const Status compiled = largest ? Prepare(*largest) : Status();
+    Status compiled = largest ? Prepare(*largest) : Status();
     if (compiled.code() != StatusCode::kInvalidArgument || context_.options.dim_ranges.empty())
       return compiled;
     // The upper ends need not go together, as when one size is the sum of two others.
-    const Status smallest = Prepare(AtEnd(flow_.inputs(), &DimRange::lowest).value_or(*largest));
+    Status smallest = Prepare(AtEnd(flow_.inputs(), &DimRange::lowest).value_or(*largest));
     if (smallest.code() == StatusCode::kOutOfMemory) return smallest;
     return smallest.ok() && stages_.CoversRanges(first_stage())
                ? smallest

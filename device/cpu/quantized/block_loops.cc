@@ -139,7 +139,8 @@ HWY_NOINLINE void MultiplyTile(const Chunk* a, std::int64_t chunks, const BlockS
       totals[r][v] = hn::MulAdd(hn::ConvertTo(kFloats, Sum::End(sums[r][v])), scale, totals[r][v]);
     }
     codes += kLength / 4 / kParts * kColumns;
-    if ((left -= kLength) > 0) continue;
+    left -= kLength;
+    if (left > 0) continue;
     left = b.block;
     at += kColumns;
   }

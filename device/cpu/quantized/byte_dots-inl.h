@@ -43,6 +43,7 @@ inline bool HasVnni() {
 // The bytes of `a` are unsigned, and those of `b` signed. Nothing saturates.
 template <bool kVnni>
 HWY_INLINE Words Add(Words a, Words b, Words sum) {
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the assembly.
   if constexpr (kVnni && HWY_TARGET <= HWY_AVX3) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
     return sum;

@@ -203,11 +203,14 @@ class IntegerGemm final : public Kernel {
           reinterpret_cast<std::uint8_t*>(rows + blocks_.size * (stride_ + wide_stride_));
       for (std::int64_t i = 0; i < blocks_.SizeOf(block); ++i) {
         const std::int64_t row = block * blocks_.size + i;
-        if (p_.windows) Unfold(*p_.windows, x, channels_, row, Requantizer::ZeroOf(args), window);
-        const std::uint8_t* const bytes = p_.windows ? window : x + row * p_.depth;
-        if (copies)
-          (is_narrow ? loops_.narrow : loops_.any)
-              .make_left(bytes, p_.depth, flip, left + i * stride);
+        float* const to = left + i * stride;
+        const bool is_ready = p_.windows && is_narrow && flip == 0;
+        std::uint8_t* const unfolded = is_ready ? reinterpret_cast<std::uint8_t*>(to) : window;
+        if (is_ready) to[format_.words() - 1] = 0;
+        if (p_.windows) Unfold(*p_.windows, x, channels_, row, Requantizer::ZeroOf(args), unfolded);
+        const std::uint8_t* const bytes = p_.windows ? unfolded : x + row * p_.depth;
+        if (copies && !is_ready)
+          (is_narrow ? loops_.narrow : loops_.any).make_left(bytes, p_.depth, flip, to);
         if (sums) prepared.row_sums[i] = loops_.sum_bytes(bytes, p_.depth, flip);
       }
     }

@@ -174,29 +174,43 @@ void Depthwise(const DepthwiseRun& run, std::int32_t* sums) {
 }
 
 template <class T>
-void FinishAs(const Requantization& how, const std::int32_t* sums, const std::int32_t* row_sums,
-              std::int64_t rows, std::int64_t columns, T* out, std::int64_t stride) {
+HWY_FLATTEN void FinishAs(const Requantization& how, const std::int32_t* sums,
+                          const std::int32_t* row_sums, std::int64_t rows, std::int64_t columns,
+                          T* out, std::int64_t stride) {
   const V low = Splat(how.low);
   const V high = Splat(how.high);
-  const Words zero_point = Splat(how.zero_point);
+  // Adding it leaves the nearest integer in the lowest bits.
+  const V rounder = Splat(0x1.8p23F);
+  const Words origin = AsWords(rounder) - Splat(how.zero_point);
+  const std::int64_t packed = sizeof(T) == 1 ? columns / (4 * kLanes) * (4 * kLanes) : 0;
   for (std::int64_t row = 0; row < rows; ++row, sums += kStrip, out += stride) {
-    ForEachVector<std::int32_t>(columns, [&, out, sums](auto place) HWY_ATTR {
-      const std::int64_t at = place.at;
-      Words total = hn::LoadU(kWords, sums + at) + hn::Load(kWords, how.offsets + at);
-      if (row_sums != nullptr)
-        total -= hn::Load(kWords, how.weight_zeros + at) * Splat(row_sums[row]);
-      const V scaled = hn::ConvertTo(kFloats, total) * hn::Load(kFloats, how.scales + at);
-      const V y = hn::Min(high, hn::Max(low, scaled + hn::Load(kFloats, how.bias + at)));
+    const auto total = [&, sums](std::int64_t at) HWY_ATTR {
+      const Words sum = hn::LoadU(kWords, sums + at) + hn::Load(kWords, how.offsets + at);
+      if (row_sums == nullptr) return sum;
+      return sum - hn::Load(kWords, how.weight_zeros + at) * Splat(row_sums[row]);
+    };
+    const auto result = [&](std::int64_t at) HWY_ATTR {
+      const V scaled = hn::ConvertTo(kFloats, total(at)) * hn::Load(kFloats, how.scales + at);
+      return hn::Min(high, hn::Max(low, scaled + hn::Load(kFloats, how.bias + at)));
+    };
+    const auto code = [&](std::int64_t at)
+                          HWY_ATTR { return AsWords(result(at) + rounder) - origin; };
+    if constexpr (sizeof(T) == 1) {
+      for (std::int64_t at = 0; at < packed; at += 4 * kLanes) {
+        const auto first = hn::OrderedDemote2To(kHalves, code(at), code(at + kLanes));
+        const auto second =
+            hn::OrderedDemote2To(kHalves, code(at + 2 * kLanes), code(at + 3 * kLanes));
+        hn::StoreU(hn::OrderedDemote2To(Tag<T>(), first, second), Tag<T>(), out + at);
+      }
+    }
+    ForEachVector<std::int32_t>(columns - packed, [&, out](auto place) HWY_ATTR {
       const auto to = place.template As<Narrow<T>>();
       if constexpr (std::is_same_v<T, std::int32_t>) {
-        to.Store(total, out);
+        to.Store(total(place.at), out);
       } else if constexpr (std::is_same_v<T, float>) {
-        to.Store(y, out);
+        to.Store(result(place.at), out);
       } else {
-        // Adding this leaves the nearest integer in the lowest bits.
-        const V rounder = Splat(0x1.8p23F);
-        to.Store(hn::DemoteTo(Narrow<T>(), AsWords(y + rounder) - (AsWords(rounder) - zero_point)),
-                 out);
+        to.Store(hn::DemoteTo(Narrow<T>(), code(packed + place.at)), out + packed);
       }
     });
   }

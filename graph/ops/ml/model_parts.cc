@@ -1,5 +1,6 @@
 #include "graph/ops/ml/model_parts.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "graph/ops/choice.h"
@@ -50,7 +51,8 @@ std::vector<double> Numbers(OpContext& op, const std::string& name) {
   return FindList(op, {name, name + "_as_tensor"}).value_or(Tensor()).ToDoubles();
 }
 
-ValueId NumbersAs(OpContext& op, const std::vector<double>& numbers, Dims dims, DType dtype) {
+ValueId NumbersAs(OpContext& op, const std::vector<double>& numbers, const Dims& dims,
+                  DType dtype) {
   return op.emit().Cast(op.emit().Constant(Tensor::From(dims, numbers)), dtype);
 }
 

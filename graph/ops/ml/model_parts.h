@@ -14,7 +14,7 @@ namespace greenroom {
 std::optional<Tensor> FindList(OpContext& op, std::initializer_list<std::string> names);
 // The attribute `name`, or `name`_as_tensor.
 std::vector<double> Numbers(OpContext& op, const std::string& name);
-ValueId NumbersAs(OpContext& op, const std::vector<double>& numbers, Dims dims, DType dtype);
+ValueId NumbersAs(OpContext& op, const std::vector<double>& numbers, const Dims& dims, DType dtype);
 
 // Input 0 as a matrix with a row for each sample.
 Result<ValueId> Samples(OpContext& op, DType dtype);

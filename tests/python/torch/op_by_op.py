@@ -38,7 +38,7 @@ def on_the_engine(op, args, kwargs, expected):
         if isinstance(expected, list | tuple)
         else [call]
     )
-    lowered = lower(Emitter(builder), SimpleNamespace(graph=graph), Sizes(), refs, key=None)
+    lowered = lower(Emitter(builder), SimpleNamespace(graph=graph), Sizes(), refs, None, {})
     warn_about(lowered.fallback_ops)
     for index, ref in enumerate(filter(None, lowered.outputs)):
         builder.output(f"output_{index}", ref)

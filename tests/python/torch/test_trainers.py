@@ -245,6 +245,17 @@ class Branching(Regression):
         return super().training_step(pair, index)["loss"] * (2 if index % 2 else 1)
 
 
+class Packing(Regression):
+    def __init__(self):
+        super().__init__()
+        self.lstm = torch.nn.LSTM(1, 5, batch_first=True)
+
+    def training_step(self, pair, index):
+        lengths = 2 + (pair[0] > 0).sum(1) // 2
+        rows = torch.nn.utils.rnn.pack_padded_sequence(pair[0][..., None], lengths, True, False)
+        return super().training_step((self.lstm(rows)[1][0][0], pair[1]), index)
+
+
 def fit(kind, folder, strategy="auto", epochs=2, resume=None):
     module, loader = kind(), [batch(index, 6 - index // 4) for index in range(5)]
     trainer = lightning.Trainer(
@@ -275,7 +286,7 @@ def test_lightning_logs_learns_and_resumes_the_same(tmp_path):
     assert_alike(fit(Regression, tmp_path / "half", strategy, resume=saved), expected)
 
 
-@pytest.mark.parametrize("kind", [Watching, Branching])
+@pytest.mark.parametrize("kind", [Watching, Branching, Packing])
 def test_lightning_in_pieces(kind, tmp_path):
     expected = fit(kind, tmp_path / "plain")
     with pytest.warns(PiecesWarning):
