@@ -6,6 +6,7 @@
 #include "session/files.h"
 #include "tests/conformance/small_trainer.h"
 #include "tests/cuda/emulated_engine.h"
+#include "tests/support/op_trial.h"
 #include "tests/support/random_graph.h"
 
 namespace greenroom::test {
@@ -130,6 +131,50 @@ TEST_CASE("quantised ops and storage types give the CPU's results") {
   const auto expected = Ok(Ok(Ok(Engine::Create()).Compile(model)).Run({input}));
   for (size_t i = 0; i < expected.size(); ++i)
     CHECK(actual[i].ToDoubles() == expected[i].ToDoubles());
+}
+
+TEST_CASE("a decoder keeps its weights small, and its cache as state") {
+  constexpr std::int64_t kWidth = 192;
+  constexpr std::int64_t kLayers = 12;
+  const auto number = [](std::int64_t value) {
+    return Ok(Tensor::From({1}, std::vector{static_cast<std::int32_t>(value)}));
+  };
+  GraphBuilder g;
+  auto x = g.Input("x", DType::kFloat32, {1, 1, kWidth});
+  for (std::int64_t layer = 0; layer < kLayers; ++layer) {
+    std::vector<std::uint8_t> codes(kWidth * kWidth / 2);
+    for (size_t i = 0; i < codes.size(); ++i)
+      codes[i] = static_cast<std::uint8_t>(i * (layer + 3) % 251);
+    x = g.Op("com.microsoft.MatMulNBits",
+             {x, g.Constant(Ok(Tensor::From({kWidth, 6, 16}, codes))),
+              g.Constant(Filled({kWidth, 6}, 0.015F))},
+             {{"K", kWidth}, {"N", kWidth}, {"block_size", 32}});
+  }
+  const auto past = [&](const char* name) {
+    return g.Input(name, DType::kFloat32, {1, 1, InputSpec::kUnknown, 32}, {"", "", "past", ""});
+  };
+  const auto last = g.Input("last", DType::kInt32, {1});
+  const auto results =
+      g.OpWithOutputs("com.microsoft.GroupQueryAttention",
+                      {x, {}, {}, past("k"), past("v"), last, g.Input("total", DType::kInt32, {1})},
+                      3, {{"num_heads", 4}, {"kv_num_heads", 1}});
+  for (size_t i = 0; const char* const name : {"y", "keys", "values"}) g.Output(name, results[i++]);
+  const Model model = Ok(g.Build());
+
+  const EmulatedGpus gpus;
+  CompileOptions options = {.state = {{"keys", "k"}, {"values", "v"}}};
+  Session host = Ok(Ok(Engine::Create()).Compile(model, options));
+  options.device = "cuda";
+  Session device = Ok(EmulatedEngine(gpus).Compile(model, options));
+  for (std::int64_t token = 0; token < 4; ++token) {
+    const std::vector<Tensor> inputs = {
+        Filled({1, 1, kWidth}, 0.25F * static_cast<float>(token + 1)), number(token),
+        number(token + 1)};
+    const Tensor expected = Ok(host.Run(inputs))[0];
+    CheckNear({expected.dims(), Ok(device.Run(inputs))[0].ToDoubles()},
+              {expected.dims(), expected.ToDoubles()}, 1e-4);
+  }
+  CHECK(device.stats().peak_bytes < Bytes(kLayers * kWidth * kWidth * sizeof(float) / 2));
 }
 
 TEST_CASE("TF32 is used only on request") {
