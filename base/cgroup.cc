@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <fstream>
+#include <limits>
 
 namespace greenroom {
 namespace {
@@ -66,5 +67,18 @@ std::optional<T> Least(const Cgroups& cgroups, const std::string& controller,
 std::optional<int> Cgroups::CpuLimit() const { return Least(*this, "cpu", QuotaOf); }
 
 std::optional<Bytes> Cgroups::AvailableMemory() const { return Least(*this, "memory", HeadroomOf); }
+
+Bytes AvailableHostMemory() {
+  std::ifstream meminfo("/proc/meminfo");
+  Bytes available;
+  std::uint64_t kibibytes = 0;
+  for (std::string key; meminfo >> key >> kibibytes;) {
+    if (key == "MemAvailable:" || key == "SwapFree:") available += Bytes::KiB(kibibytes);
+    meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  // That file speaks of the machine, even inside a container.
+  return std::min(available.empty() ? Bytes::Unlimited() : available,
+                  Cgroups().AvailableMemory().value_or(Bytes::Unlimited()));
+}
 
 }  // namespace greenroom

@@ -20,4 +20,7 @@ struct Cgroups {
   std::optional<Bytes> AvailableMemory() const;
 };
 
+// What the system says it can give without killing a process; unlimited if it does not say.
+Bytes AvailableHostMemory();
+
 }  // namespace greenroom

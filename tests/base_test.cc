@@ -6,6 +6,7 @@
 #include "base/bytes.h"
 #include "base/cgroup.h"
 #include "base/cpus.h"
+#include "base/disk_cache.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "base/worker_pool.h"
@@ -138,6 +139,23 @@ TEST_CASE("parallel loops run each task once, from many threads and nested") {
     }
   }
   CHECK(std::count(counts.begin(), counts.end(), 600) == 35);
+}
+
+TEST_CASE("in a cache on disk, the entries that were used longest ago make room") {
+  namespace fs = std::filesystem;
+  const DiskCache cache{fs::temp_directory_path() / "cache", Bytes(2500)};
+  fs::remove_all(cache.folder);
+  const auto value = [](const char* key) { return std::string(900, *key); };
+  for (const char* const key : {"a", "b"}) cache.Write(key, value(key));
+  for (const auto& entry : fs::directory_iterator(cache.folder))
+    fs::last_write_time(entry, fs::last_write_time(entry) - std::chrono::hours(1));
+  std::ofstream(cache.folder + "/notes.txt") << std::string(9000, 'x');
+  CHECK(cache.Read("a") == value("a"));
+  cache.Write("c", value("c"));
+  CHECK(cache.Read("a") == value("a"));
+  CHECK_FALSE(cache.Read("b").has_value());
+  CHECK(cache.Read("c") == value("c"));
+  CHECK(fs::exists(cache.folder + "/notes.txt"));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/cgroup.h"
 #include "base/errors.h"
 #include "base/library_call.h"
 #include "device/cpu/conv/packed_convolution.h"

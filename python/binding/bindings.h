@@ -8,6 +8,7 @@ namespace greenroom::python {
 void BindTensor(nb::module_& module);
 void BindSizes(nb::module_& module);
 void BindPages(nb::module_& module);
+void BindCache(nb::module_& module);
 void BindGraphs(nb::module_& module);
 void BindCommunicators(nb::module_& module);
 void BindSessions(nb::module_& module);

@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
   python::BindTensor(module);
   python::BindSizes(module);
   python::BindPages(module);
+  python::BindCache(module);
   python::BindGraphs(module);
   python::BindCommunicators(module);
   python::BindSessions(module);

@@ -4,11 +4,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <fstream>
-#include <limits>
-#include <string>
-
 #include "base/cgroup.h"
 
 namespace greenroom::cpu {
@@ -57,19 +52,6 @@ class HostMemory final : public SegmentSource, public Pager {
 };
 
 }  // namespace
-
-Bytes AvailableHostMemory() {
-  std::ifstream meminfo("/proc/meminfo");
-  Bytes available;
-  std::uint64_t kibibytes = 0;
-  for (std::string key; meminfo >> key >> kibibytes;) {
-    if (key == "MemAvailable:" || key == "SwapFree:") available += Bytes::KiB(kibibytes);
-    meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-  }
-  // That file speaks of the machine, even inside a container.
-  return std::min(available.empty() ? Bytes::Unlimited() : available,
-                  Cgroups().AvailableMemory().value_or(Bytes::Unlimited()));
-}
 
 std::unique_ptr<SegmentSource> MakeHostMemory() { return std::make_unique<HostMemory>(); }
 

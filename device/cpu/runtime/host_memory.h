@@ -6,9 +6,6 @@
 
 namespace greenroom::cpu {
 
-// What the system says it can give without killing a process; unlimited if it does not say.
-Bytes AvailableHostMemory();
-
 // Anonymous mappings, on huge pages where the system grants them. It has a Pager.
 std::unique_ptr<SegmentSource> MakeHostMemory();
 

@@ -38,14 +38,16 @@ class Writes:
             if node.op != "placeholder"
         )
 
-    def learn_from_trace(self) -> None:
+    def seen_in_trace(self) -> set[int]:
         """AOTAutograd also sees the writes that leave no mark on a tensor's version."""
         context = torch._guards.TracingContext.try_get()
         inputs = context.fw_metadata.input_info if context and context.fw_metadata else []
         written = {place for place, each in enumerate(inputs) if each.mutates_data}
         # It numbers the inputs otherwise if it has merged some.
-        self._written |= set(self._tensors) if written and len(inputs) != self._count else written
-        self._written &= set(self._tensors)
+        return set(self._tensors) if written and len(inputs) != self._count else written
+
+    def add(self, written: set[int]) -> None:
+        self._written |= written.intersection(self._tensors)
 
     def may_be_lost(self, inputs: Sequence[Any]) -> bool:
         if not self._written:

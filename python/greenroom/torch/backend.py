@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 from torch.utils.checkpoint import CheckpointPolicy
 
 from greenroom.torch.aliasing import Writes, eagerly
+from greenroom.torch.autograd_cache import Traced, caching, compiling
 from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph, Settings
 from greenroom.torch.engines import Budget
 from greenroom.torch.fallback import warn_about
@@ -22,9 +23,9 @@ from greenroom.torch.placement import Placement
 class Compilers:
     """What AOTAutograd calls to compile one of Dynamo's graphs."""
 
-    def __init__(self, settings: Settings, on_trace: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, settings: Settings, writes: Writes) -> None:
         self._settings = settings
-        self._on_trace = on_trace
+        self._writes = writes
         self._visible_results = 0
         self._expected: set[str] = set()
         self._reported: set[str] = set()
@@ -42,19 +43,25 @@ class Compilers:
         self._expected = Placement(backward.graph).fallback_ops()
         return forward, backward
 
-    def forward(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
-        self._on_trace()
+    def forward(self, module: GraphModule, example_inputs: Any) -> Traced:
         visible = module.graph.output_node().args[0][: self._visible_results]
-        free = channels_last_nodes(module.graph).difference(visible)
-        return CompiledGraph(module, self._report, self._settings, free)
+        free = {node.name for node in channels_last_nodes(module.graph).difference(visible)}
+        return Traced(module, [self._writes.seen_in_trace(), self._expected, free])
 
-    def backward(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
-        return CompiledGraph(module, self._report, self._settings)
+    def backward(self, module: GraphModule, example_inputs: Any) -> Traced:
+        return Traced(module, [set(), set(), set()])
 
-    def inference(self, module: GraphModule, example_inputs: Any) -> CompiledGraph:
-        self._on_trace()
+    def inference(self, module: GraphModule, example_inputs: Any) -> Traced:
         rewrite(module)
-        return CompiledGraph(module, self._report, self._settings)
+        return Traced(module, [self._writes.seen_in_trace(), set(), set()])
+
+    def compile(self, module: GraphModule, notes: Any) -> CompiledGraph:
+        """For a graph that was just traced, or that comes from the cache."""
+        written, expected, names = notes
+        self._writes.add(written)
+        self._expected |= expected
+        channels_last = {node for node in module.graph.nodes if node.name in names}
+        return CompiledGraph(module, self._report, self._settings, channels_last)
 
     def _report(self, ops: set[str]) -> None:
         new = (ops | self._expected) - self._reported
@@ -83,7 +90,8 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Compiles a graph that Dynamo captured."""
     writes = Writes(module)
-    compilers = Compilers(read_settings(mode, options or {}), writes.learn_from_trace)
+    settings = read_settings(mode, options or {})
+    compilers = Compilers(settings, writes)
     if writes.may_be_lost(example_inputs):
         return eagerly(module)
     compile_all = aot_autograd(
@@ -93,6 +101,7 @@ def compile_graph(
         partition_fn=compilers.partition,
         decompositions=decomposition_table(),
     )
-    with tracing():
+    recomputes = settings.budget.memory_budget is not None
+    with tracing(), compiling(compilers.compile), caching(module, example_inputs, recomputes):
         compiled: Callable[..., Any] = compile_all(module, example_inputs)
     return writes.guarded(compiled, module)

@@ -1,16 +1,11 @@
-"""A folder of JSON entries that is private to its user, and that any process may lose or share."""
+"""Traces in the engine's cache on disk, as JSON."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gzip
 import hashlib
 import json
-import logging
-import os
 import sys
-import tempfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,10 +13,9 @@ from typing import Any
 
 import torch
 
-MOST_BYTES = 256 << 20
-_SUFFIX = ".greenroom.json.gz"
+from greenroom import _core
 
-_log = logging.getLogger("greenroom")
+_NAME = "traces"
 
 
 @functools.cache
@@ -32,60 +26,22 @@ def _versions() -> list[Any]:
 
 
 def key_of(parts: Iterable[Any]) -> str:
-    """It also covers this package's code, PyTorch and Python."""
-    return hashlib.sha256(ascii([_versions(), *parts]).encode()).hexdigest()
-
-
-def _folder() -> Path | None:
-    """None if the cache is turned off. Raises OSError if others could write to it."""
-    chosen = os.environ.get("GREENROOM_CACHE_DIR")
-    if chosen == "":
-        return None
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(chosen or Path(home, "greenroom"), "traces")
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    found = folder.stat()
-    if found.st_uid != os.geteuid() or found.st_mode & 0o077:
-        raise PermissionError(f"{folder} is not private to this user")
-    return folder
+    """It also covers this package's code, Python, PyTorch and the switches that a trace follows."""
+    switches = [
+        torch.get_default_dtype(),
+        torch.are_deterministic_algorithms_enabled(),
+        torch.backends.mkldnn.enabled,
+        torch.backends.cudnn.enabled,
+        torch.nn.attention._cur_sdpa_kernel_backends(),
+    ]
+    return hashlib.sha256(ascii([_versions(), switches, *parts]).encode()).hexdigest()
 
 
 def read(key: str) -> Any:
     """None unless the entry is there and whole."""
-    try:
-        if (folder := _folder()) is None:
-            return None
-        path = folder / (key + _SUFFIX)
-        stored_key, value = json.loads(gzip.decompress(path.read_bytes()))
-        path.touch()
-    except (OSError, EOFError, ValueError, TypeError, zlib.error) as error:
-        _log.debug("no entry in the cache: %s", error)
-        return None
-    return value if stored_key == key else None
+    entry = _core.read_cache(_NAME, key)
+    return entry and json.loads(zlib.decompress(entry))
 
 
 def write(key: str, value: Any) -> None:
-    """The entries that were used longest ago make room. A failure only costs a later miss."""
-    try:
-        if (folder := _folder()) is None:
-            return
-        with tempfile.NamedTemporaryFile(dir=folder, suffix=_SUFFIX) as file:
-            file.write(gzip.compress(json.dumps([key, value]).encode(), 1))
-            file.flush()
-            (folder / (key + _SUFFIX)).unlink(missing_ok=True)
-            os.link(file.name, folder / (key + _SUFFIX))
-        _trim(folder)
-    except OSError as error:
-        _log.debug("cannot write to the cache: %s", error)
-
-
-def _trim(folder: Path) -> None:
-    entries = []
-    for path in folder.glob("*" + _SUFFIX):
-        with contextlib.suppress(FileNotFoundError):
-            entries.append((path.stat(), path))
-    total = 0
-    for found, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        total += found.st_size
-        if total > MOST_BYTES:
-            path.unlink(missing_ok=True)
+    _core.write_cache(_NAME, key, zlib.compress(json.dumps(value).encode(), 1))

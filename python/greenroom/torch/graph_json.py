@@ -19,7 +19,7 @@ from greenroom.torch.specs import SYMBOLIC
 
 _NUMBERS = {"int": torch.SymInt, "float": torch.SymFloat, "bool": torch.SymBool}
 _FUNCTIONS = {"number": int, "item": operator.getitem}
-_NAMESPACES = ("aten", "prims", "greenroom")  # Another op's definition could change unseen.
+NAMESPACES = ("aten", "prims", "greenroom")  # Another op's definition could change unseen.
 
 
 class NotPlain(Exception):
@@ -41,6 +41,8 @@ class Writer:
 
     def __init__(self) -> None:
         self.table: list[Any] = []
+        self.hints: dict[str, Any] = {}  # Of the symbols that stand alone somewhere.
+        self.symbols: set[str] = set()
         self._places: dict[Any, int] = {}
 
     def value(self, value: Any) -> Any:
@@ -48,6 +50,9 @@ class Writer:
             return {"node": value.name}
         if isinstance(value, SYMBOLIC):
             kind, expression = value.node.pytype.__name__, value.node.expr
+            self.symbols.update(symbol.name for symbol in expression.free_symbols)
+            if expression.is_Symbol:
+                self.hints[expression.name] = value.node.hint
             return self._listed((kind, expression), lambda: [kind, _formula(expression)])
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
             places = [value.shape, value.stride(), value.storage_offset()]
@@ -96,7 +101,7 @@ class Writer:
             return node.target
         if is_number(node) or node.target is operator.getitem:
             return "number" if is_number(node) else "item"
-        if not is_op(node) or node.target.namespace not in _NAMESPACES:
+        if not is_op(node) or node.target.namespace not in NAMESPACES:
             raise NotPlain(str(node.target))
         return str(node.target)
 

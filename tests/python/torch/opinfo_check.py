@@ -1,6 +1,8 @@
 """Runs one of PyTorch's OpInfo samples on the engine, and judges it."""
 
 import torch
+from greenroom.torch.aliasing import Writes
+from greenroom.torch.autograd_cache import compiling
 from greenroom.torch.backend import Compilers
 from greenroom.torch.compiled_graph import Settings
 from greenroom.torch.lowering import decomposition_table, tracing
@@ -15,7 +17,8 @@ MOST_ROUNDINGS = 16
 
 def traced(function, tensors, dtype, dynamic=False):
     """The back end without Dynamo, which would only add time."""
-    compilers = Compilers(Settings())
+    nothing = torch.fx.symbolic_trace(lambda: None)
+    compilers = Compilers(Settings(), Writes(nothing))
     compiled = aot_function(
         function,
         compilers.forward,
@@ -25,7 +28,7 @@ def traced(function, tensors, dtype, dynamic=False):
         inference_compiler=compilers.inference,
         dynamic=dynamic,
     )
-    with tracing():
+    with tracing(), compiling(compilers.compile):
         return results_and_gradients(compiled, tensors, dtype)
 
 

@@ -1,13 +1,11 @@
 """The traces that TrainStep keeps on disk."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from greenroom.torch import disk_cache
 from greenroom.torch.train import trace
 from test_train_shapes import Then, train_on_rows
 from train_pair import Pair
@@ -45,7 +43,7 @@ def test_a_second_process_traces_nothing_and_gives_the_same_bits(folder):
 
     cold, warm = run(), run()
     assert (cold[0], warm[0], cold[1]) == ("2", "0", warm[1])
-    assert all(path.stat().st_mode & 0o077 == 0 for path in (folder, *folder.iterdir()))
+    assert folder.stat().st_mode & 0o077 == 0
 
 
 def test_whatever_changes_the_step_is_a_miss(folder, traces):
@@ -92,16 +90,3 @@ def test_an_empty_name_turns_it_off(monkeypatch, traces):
     for _ in range(2):
         Pair().train(1)
     assert len(traces) == 2
-
-
-def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
-    monkeypatch.setattr(disk_cache, "MOST_BYTES", 2500)
-    values = {name: os.urandom(900).hex() for name in "abc"}
-    for age, name in enumerate("ab"):
-        disk_cache.write(name, values[name])
-        os.utime(next(folder.glob(f"{name}.*")), (age, age))
-    (folder / "notes.txt").write_text("x" * 9000)
-    assert disk_cache.read("a") == values["a"]
-    disk_cache.write("c", values["c"])
-    assert [disk_cache.read(name) for name in "abc"] == [values["a"], None, values["c"]]
-    assert (folder / "notes.txt").exists()

@@ -56,11 +56,6 @@ def key_for(
             call.sizes(),
             open_sizes,
             torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
-            torch.get_default_dtype(),
-            torch.are_deterministic_algorithms_enabled(),
-            torch.backends.mkldnn.enabled,
-            torch.backends.cudnn.enabled,
-            torch.nn.attention._cur_sdpa_kernel_backends(),
         ]
     )
 
