@@ -5,6 +5,7 @@
 #include "device/cpu/gemm/bfloat16_loops.h"
 #include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/gemm/matrix_stack.h"
+#include "device/cpu/runtime/task_split.h"
 #include "device/cpu/simd/conversion_loops.h"
 
 namespace greenroom::cpu {
@@ -38,7 +39,8 @@ class Bfloat16MatMul {
     return (depth_.size / 2 + rows_.size) * columns_.size + kRowsAtOnce * left_stride_;
   }
 
-  void Run(const LaunchArgs& args, int part, std::int64_t task) const {
+  void Run(const LaunchArgs& args, const TaskSplit::Turn& turn) const {
+    const std::int64_t task = turn.task;
     const std::int64_t column_block = task % columns_.count;
     const std::int64_t row_block = task / columns_.count % rows_.count;
     const std::int64_t matrix = task / columns_.count / rows_.count;
@@ -50,7 +52,7 @@ class Bfloat16MatMul {
     const Halves b = p_.b.Matrix(args.in<std::uint16_t>(1), matrix).From(0, column);
     BFloat16* const out =
         args.out<BFloat16>() + (matrix * p_.rows + first_row) * p_.columns + column;
-    float* const panels = static_cast<float*>(args.workspace) + part * workspace();
+    float* const panels = static_cast<float*>(args.workspace) + turn.part * workspace();
     float* const left = panels + depth_.size / 2 * columns_.size;
     float* const all_sums = left + kRowsAtOnce * left_stride_;
 
@@ -62,15 +64,17 @@ class Bfloat16MatMul {
         const std::int64_t count = std::min(kRowsAtOnce, rows - row);
         float* const sums = all_sums + (depth_.count > 1 ? row * columns_.size : 0);
         PackLeft(a.From(row, k), count, depth, left);
-        loops_.panels.multiply({.rows = count,
-                                .columns = Padded(columns),
-                                .depth = CeilDiv(depth, 2),
-                                .a = left,
-                                .a_stride = left_stride_,
-                                .b = panels,
-                                .c = sums,
-                                .c_stride = columns_.size,
-                                .addend = step > 0 ? sums : nullptr});
+        loops_.panels.multiply(
+            {.rows = count,
+             .columns = Padded(columns),
+             .depth = CeilDiv(depth, 2),
+             .a = left,
+             .a_stride = left_stride_,
+             .b = panels,
+             .c = sums,
+             .c_stride = columns_.size,
+             .addend = step > 0 ? sums : nullptr,
+             .upcoming = row == 0 ? Upcoming(args, turn.next, step) : std::span<const float>()});
         for (std::int64_t i = 0; step + 1 == depth_.count && i < count; ++i)
           conversions_.to_bfloat16(sums + i * columns_.size, columns, out + (row + i) * p_.columns);
       }
@@ -78,6 +82,18 @@ class Bfloat16MatMul {
   }
 
  private:
+  // The share of a task's part of b that is fetched during a step of the task before.
+  std::span<const float> Upcoming(const LaunchArgs& args, std::int64_t task,
+                                  std::int64_t step) const {
+    if (task == TaskSplit::kNone || p_.b.row_stride != 1 || p_.b.column_stride != p_.depth)
+      return {};
+    const std::int64_t block = task % columns_.count;
+    const Halves b = p_.b.Matrix(args.in<std::uint16_t>(1), task / columns_.count / rows_.count);
+    const std::int64_t share = columns_.SizeOf(block) * p_.depth / depth_.count;
+    return {reinterpret_cast<const float*>(b.From(0, block * columns_.size).data + step * share),
+            static_cast<size_t>(share / 2)};
+  }
+
   std::int64_t Padded(std::int64_t columns) const {
     return CeilDiv(columns, loops_.panels.lanes) * loops_.panels.lanes;
   }
@@ -114,6 +130,8 @@ class Bfloat16MatMul {
     const std::int64_t at_once = b.column_stride == 1 ? kStagedLines : depth;
     for (std::int64_t k = 0; k < depth; k += at_once) {
       const std::int64_t count = std::min(at_once, depth - k);
+      for (std::int64_t i = 0; b.column_stride == 1 && i < at_once; ++i)
+        Prefetch(b.From(k + at_once + i, 0).data, columns);
       for (std::int64_t column = 0; column < columns; column += loops_.panels.width) {
         const std::int64_t used = std::min(loops_.panels.width, columns - column);
         const std::int64_t width = Padded(used);
@@ -187,10 +205,10 @@ BuiltKernel BuildBfloat16MatMul(const KernelRequest& request, const Context& con
   const double nanoseconds =
       100 + static_cast<double>(ElementCount(out)) * static_cast<double>(stacked.depth + 8) / 40;
   const Bfloat16MatMul matmul(stacked, ThreadsFor(nanoseconds, context.workers));
-  const WorkSplit split(context, matmul.tasks(), nanoseconds, plan);
+  const TaskSplit split(context, matmul.tasks(), nanoseconds, plan);
   plan.workspace = Bytes(split.parts() * matmul.workspace() * sizeof(float));
   return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
-    split.RunEach([&](int part, std::int64_t task) { matmul.Run(args, part, task); });
+    split.Run([&](const TaskSplit::Turn& turn) { matmul.Run(args, turn); });
     return Status();
   });
 }

@@ -49,7 +49,7 @@ HWY_INLINE void MultiplyTile(const BlockGemm<T>& p, std::int64_t row, std::int64
   const std::int64_t b_step = p.b_stride;
   const std::int64_t depth = p.depth;
   for (std::int64_t k = 0; k < depth;) {
-    fetch.NextLine();
+    fetch.NextLines();
     const std::int64_t end = fetch.rows > 0 ? std::min(depth, k + kStepsForALine) : depth;
     HWY_UNROLL(2)
     for (; k < end; ++k) {

@@ -31,7 +31,7 @@ template <class T>
   for (std::int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(first + i, 0, 2);
 }
 
-// Contiguous rows that are brought into the cache a line at a time, between stretches of
+// Contiguous rows that are brought into the cache a few lines at a time, between stretches of
 // arithmetic.
 template <class T>
 struct Fetch {
@@ -39,16 +39,18 @@ struct Fetch {
   std::int64_t rows = 0;
   std::int64_t length = 0;
   std::int64_t stride = 0;
+  std::int64_t at_once = 1;
   std::int64_t at = 0;
 
-  [[gnu::always_inline]] void NextLine() {
-    if (rows <= 0) return;
-    __builtin_prefetch(row + at, 0, 2);
-    at += 64 / sizeof(T);
-    if (at < length) return;
-    at = 0;
-    row += stride;
-    --rows;
+  [[gnu::always_inline]] void NextLines() {
+    for (std::int64_t i = 0; i < at_once && rows > 0; ++i) {
+      __builtin_prefetch(row + at, 0, 2);
+      at += 64 / sizeof(T);
+      if (at < length) continue;
+      at = 0;
+      row += stride;
+      --rows;
+    }
   }
 };
 

@@ -4,6 +4,7 @@
 #include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/gemm/gemm_loops.h"
 #include "device/cpu/gemm/matrix_stack.h"
+#include "device/cpu/runtime/task_split.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cpu {
@@ -13,6 +14,8 @@ namespace {
 constexpr std::int64_t kSmallOperand = 8192;
 // The epilogue works on a strip of at most this many elements, in the first-level cache.
 constexpr std::int64_t kStripSize = 3072;
+// While the tiles of so many rows meet a block of b, they have turns to fetch each line of another.
+constexpr std::int64_t kRowsPerLine = 192;
 
 template <class T>
 class TiledMatMul {
@@ -34,7 +37,8 @@ class TiledMatMul {
     return PackedSize() + (copies_a_ ? kCopiedRows * CopiedStride(depth_.size) : 0);
   }
 
-  void Run(const LaunchArgs& args, int part, std::int64_t task) const {
+  void Run(const LaunchArgs& args, const TaskSplit::Turn& turn) const {
+    const std::int64_t task = turn.task;
     const std::int64_t column_block = task % columns_.count;
     const std::int64_t row_block = task / columns_.count % rows_.count;
     const std::int64_t matrix = task / columns_.count / rows_.count;
@@ -44,7 +48,7 @@ class TiledMatMul {
     const MatrixView<T> a = a_.Matrix(args.in<T>(0), matrix).From(first_row, 0);
     const MatrixView<T> b = b_.Matrix(args.in<T>(1), matrix).From(0, column);
     const std::int64_t origin = (matrix * rows_.total + first_row) * columns_.total + column;
-    T* const packed = static_cast<T*>(args.workspace) + part * workspace();
+    T* const packed = static_cast<T*>(args.workspace) + turn.part * workspace();
     T* const copied = packed + PackedSize();
     Fetch<T> next_copy;
 
@@ -62,6 +66,11 @@ class TiledMatMul {
         block.b_stride = kColumnPadding;
         block.b_panel_stride = PanelStride(depth_.size);
         loops_.pack_panels(b.From(k, 0), block.depth, block.columns, packed, block.b_panel_stride);
+      }
+      if (fetches_b_) {
+        const bool is_last = step + 1 == depth_.count;
+        next_copy = FetchOfB(args, is_last ? turn.next : task, is_last ? 0 : step + 1);
+        block.next_copy = &next_copy;
       }
       for (std::int64_t row = 0; row < rows; row += kCopiedRows) {
         const std::int64_t at = origin + row * columns_.total;
@@ -92,6 +101,19 @@ class TiledMatMul {
   }
 
  private:
+  // Paced so that the block has come by the end of the one before.
+  Fetch<T> FetchOfB(const LaunchArgs& args, std::int64_t task, std::int64_t step) const {
+    if (task == TaskSplit::kNone) return {};
+    const std::int64_t block = task % columns_.count;
+    const MatrixView<T> b = b_.Matrix(args.in<T>(1), task / columns_.count / rows_.count)
+                                .From(step * depth_.size, block * columns_.size);
+    const std::int64_t depth = depth_.SizeOf(step);
+    const std::int64_t columns = columns_.SizeOf(block);
+    const std::int64_t at_once = std::min<std::int64_t>(CeilDiv(kRowsPerLine, rows_.size), 8);
+    return b.column_stride == 1 ? Fetch<T>{b.data, depth, columns, b.row_stride, at_once}
+                                : Fetch<T>{b.data, columns, depth, b.column_stride, at_once};
+  }
+
   void ChooseBlocks(std::int64_t rows, std::int64_t columns, std::int64_t depth, int threads) {
     const bool large_a = rows * depth > kSmallOperand;
     copies_a_ = a_.column_stride != 1 && large_a;
@@ -113,6 +135,8 @@ class TiledMatMul {
         columns_ = columns_.Finer(kColumnPadding);
       }
     }
+    fetches_b_ = packs_b_ && !copies_a_ && rows <= 2 * kRowsPerLine && depth * columns > kBlock &&
+                 (b_.column_stride == 1 || b_.row_stride == 1);
   }
 
   std::int64_t PackedSize() const {
@@ -160,6 +184,7 @@ class TiledMatMul {
   bool copies_a_;
   bool fetches_a_;
   bool packs_b_;
+  bool fetches_b_;  // With few rows, waiting for a weight would take as long as multiplying by it.
 };
 
 template <class T>
@@ -172,10 +197,10 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
   for (size_t i = kernel_op::kFirstEpilogueInput; i < plan.inputs.size(); ++i) {
     if (product.writes_once()) plan.reuses.push_back({0, i});
   }
-  const WorkSplit split(context, product.tasks(), nanoseconds, plan);
+  const TaskSplit split(context, product.tasks(), nanoseconds, plan);
   plan.workspace = Bytes(split.parts() * product.workspace() * sizeof(T));
   return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
-    split.RunEach([&](int part, std::int64_t task) { product.Run(args, part, task); });
+    split.Run([&](const TaskSplit::Turn& turn) { product.Run(args, turn); });
     return Status();
   });
 }

@@ -1,4 +1,4 @@
-"""Frozen weights in 8 or 4 bits, for the kernels of quantised models."""
+"""Frozen weights as constants that are packed once: in 32 bits, or quantised to 8 or 4."""
 
 from __future__ import annotations
 
@@ -89,6 +89,10 @@ class Matrix:
 
         def multiply(turned: bool, call: Call, *operands: Any) -> Value:
             *bias, x, _ = operands
+            if self._bits == 32:
+                constants[:] = constants or [call.emit.constant(self._weight.detach().float())]
+                matrix = constants[0].permute([1, 0]) if turned else constants[0]
+                return sum(bias, x.to(torch.float32).op("MatMul", matrix, shape=call.shape))
             constants[:] = constants or map(call.emit.constant, self.codes_and_scales)
             op = "com.microsoft.MatMulNBits" if turned else "ai.greenroom.MatMulNBitsGrad"
             sizes = {"N": count, "K": depth, "bits": self._bits, "block_size": _BLOCK}

@@ -62,7 +62,7 @@ class TrainStep:
     swap_directory: where tensors may go, on the CPU, when recomputing does not meet the budget.
     accumulate: updates on every so many calls, with the mean of their gradients.
     clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
-    frozen_bits: 8 or 4, to multiply by quantised copies of the frozen linear layers' weights.
+    frozen_bits: 32, 8 or 4, to multiply by packed copies of the frozen linear layers' weights.
     threads: by default as many as PyTorch uses.
     cache_size: how many graphs to keep, for other modes and Python values.
     process_group: trains on all its ranks, each with its own batch; see docs/data-parallel.md.
@@ -103,8 +103,8 @@ class TrainStep:
         for name, limit in limits.items():
             if limit is not None and not limit > 0:
                 raise ValueError(f"{name} must be positive, not {limit!r}")
-        if frozen_bits not in (None, 4, 8):
-            raise ValueError(f"frozen_bits must be 4 or 8, not {frozen_bits!r}")
+        if frozen_bits not in (None, 4, 8, 32):
+            raise ValueError(f"frozen_bits must be 4, 8 or 32, not {frozen_bits!r}")
         if process_group is None and (shard_optimizer or collective_timeout is not None):
             raise ValueError("shard_optimizer and collective_timeout need a process_group")
         threads = torch.get_num_threads() if threads is None else threads
