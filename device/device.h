@@ -30,7 +30,8 @@ struct DeviceInfo {
   Bytes alignment = Bytes(64);
   // How many streams of kernels can usefully run at once; 0 if that is the engine's thread count.
   int compute_streams = 0;
-  bool has_quantized_kernels = false;  // All those of graph/kernel_ops/quantized_ops.h.
+  bool has_quantized_kernels = false;   // All those of graph/kernel_ops/quantized_ops.h.
+  bool groups_attention_heads = false;  // See graph/kernel_ops/fused_ops.h.
 };
 
 // What a back end implements for each of its devices. Thread-safe. Streams and kernels must not

@@ -61,10 +61,12 @@ class Stream {
 
   // For a host that uses the same device; the handles are the back end's own, such as a
   // cudaStream_t and a cudaEvent_t. The first two hold later work back until the host's work so far
-  // on `stream`, or its `event`, completes. The third records the host's `event` here.
+  // on `stream`, or its `event`, completes. The third records the host's `event` here, and the
+  // last holds the host's later work on `stream` back until the work that is queued here completes.
   virtual Status WaitForHostStream(void* /*stream*/) { return NoHandles(); }
   virtual Status WaitForHostEvent(void* /*event*/) { return NoHandles(); }
   virtual Status RecordHostEvent(void* /*event*/) { return NoHandles(); }
+  virtual Status HoldHostStream(void* /*stream*/) { return NoHandles(); }
 
  private:
   static Status NoHandles() {

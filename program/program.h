@@ -94,6 +94,7 @@ struct Segment {
   bool collective = false;
   // Its successors start only when the device has done its work, and so has reported any failure.
   bool awaited_to_completion = false;
+  bool checks = false;  // Its operands' values may fail it.
   double nanoseconds = 0;
   size_t first_update = 0;  // The first launch that writes a variable, or `end`.
   std::vector<SegmentId> predecessors;
@@ -115,6 +116,7 @@ struct Sizes {
   std::vector<TensorType> outputs;
   std::vector<std::shared_ptr<const Kernel>> kernels;
   Bytes step_footprint;  // What a step takes from the first device's pool.
+  Dims symbols;          // Their values decide all the rest.
 
   std::span<const Address> AddressesOf(size_t launch) const {
     const Launch& found = launches[launch];
@@ -152,7 +154,9 @@ struct Program {
   Sizes planned;
   std::shared_ptr<const ResizePlan> resizing;  // Null if all sizes are fixed.
 
-  // On an accelerator: whether transfers alone touch the inputs, and the outputs.
+  // On an accelerator: whether the inputs and outputs are in its memory, and if they are not,
+  // whether transfers alone touch them.
+  bool ports_on_device = false;
   bool inputs_only_uploaded = false;
   bool outputs_only_downloaded = false;
 

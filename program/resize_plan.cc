@@ -52,6 +52,7 @@ Sizes Resize(const Program& program, const SizeValues& values, const ResizedKern
               .addresses = planned.addresses,
               .slots = planned.slots,
               .transfers = planned.transfers};
+  for (const Dim symbol : plan.symbols->symbols()) sizes.symbols.push_back(values(symbol));
   sizes.kernels.reserve(kernels.size());
   for (const ResizedKernel& resized : kernels) sizes.kernels.push_back(resized.kernel);
   for (const auto& [launch, recipe] : plan.launches)

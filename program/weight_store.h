@@ -36,6 +36,8 @@ struct SharedConstant {
   bool streamed = false;       // That is the swap store of the device that reads it.
   std::weak_ptr<void> source;  // As in the scheduler's Buffer.
   std::string form;
+  bool immutable = false;
+  bool packed = false;
 };
 
 // What the graphs of one session share. Those that have variables take turns, so each

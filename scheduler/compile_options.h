@@ -14,6 +14,7 @@
 namespace greenroom {
 
 class Communicator;
+struct Precompiled;
 
 enum class Granularity : std::uint8_t {
   kSegment,  // An actor owns a run of kernels, over memory that was planned at compile time.
@@ -61,8 +62,9 @@ struct CompileOptions {
   // It halves those weights, and uses the CPU's bfloat16 instructions if it has them.
   bool bfloat16 = false;
 
-  // For a session whose runs take DeviceInterop: inputs and outputs pass through the accelerator
-  // even where the host computes with them, so that every model can take and give device memory.
+  // For a session whose runs take DeviceInterop: kernels read and write the caller's device memory
+  // where it lies. Tensors on the host are then copied before and after the step, and not during
+  // it.
   bool device_interop = false;
   // Replays each segment as a CUDA graph, which launches faster. While one is being captured, in
   // the second step, synchronising the whole device fails on every thread of the process.
@@ -79,6 +81,12 @@ struct CompileOptions {
   // Variables that nothing updates, and whose first values the host has mapped from a file. On the
   // CPU they stay there, and each step reads them as it would a swap file. Others are copied.
   std::set<std::string> borrowed_variables;
+
+  // On an accelerator: keeps the optimizer's state in the host's memory, and updates it there.
+  bool offload_optimizer = false;
+
+  // For the engine's own layers: that of the model, if it is a saved executable.
+  std::shared_ptr<const Precompiled> precompiled;
 };
 
 }  // namespace greenroom

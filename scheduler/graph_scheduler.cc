@@ -8,6 +8,7 @@
 #include "graph/ir/digest.h"
 #include "graph/kernel_ops/collective_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/training_ops.h"
 #include "graph/passes/data_parallel.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/specialize.h"
@@ -15,6 +16,7 @@
 #include "scheduler/build/clear_accumulators.h"
 #include "scheduler/build/evaluator.h"
 #include "scheduler/link/link.h"
+#include "scheduler/link/saved_weights.h"
 #include "scheduler/link/share_weights.h"
 #include "scheduler/memory/other_memory.h"
 #include "scheduler/memory/verify_memory.h"
@@ -128,7 +130,7 @@ Result<std::unique_ptr<Executor>> GraphScheduler::PlanAgain(const OpenProgram& o
 
 Result<std::unique_ptr<Program>> GraphScheduler::CompileWithoutActors(const Model& model) {
   const std::scoped_lock lock(weights_->compiling);
-  ports_on_host_ = false;
+  has_actors_ = false;
   GR_ASSIGN(Graph graph, Lower(model));
   if (HasStrings(graph)) return Unsupported("ops on strings run only in a session");
   BeFrugal();
@@ -247,12 +249,19 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
     Note("fold channel scales", Format("{} folded into weights", folded));
     Note("fuse epilogues", Format("{} fused into matmuls", FuseEpilogues(graph, supports)));
     Note("fuse separable", Format("{} fused", FuseSeparableConvolutions(graph, supports)));
-    if (policy_.merges_matmuls()) {
+    if (policy_.merges_kernels()) {
       const size_t merged = MergeMatMuls(graph, supports);
       could_be_leaner_ |= merged > 0;
       Note("merge matmuls", Format("{} merged", merged));
     }
+    const size_t grouped = device.info().groups_attention_heads ? GroupAttentionHeads(graph) : 0;
+    if (grouped > 0) Note("group attention heads", Format("{} read no repeats", grouped));
     Note("fuse elementwise", Format("{} fused into chains", FuseElementwise(graph, supports)));
+    const bool merges = accelerated_ && policy_.merges_kernels() && !options_.offload_optimizer;
+    if (const size_t merged = merges ? MergeUpdates(graph, supports) : 0; merged > 0) {
+      could_be_leaner_ = true;
+      Note("merge updates", Format("{} merged", merged));
+    }
   }
   if (options_.bfloat16 && !accelerated_)
     Note("round to bfloat16", Format("{} matmuls and convolutions", RoundMatMulsToBfloat16(graph)));
@@ -263,10 +272,23 @@ Status GraphScheduler::OptimizeForDevice(Graph& graph) {
   return {};
 }
 
+Result<Residency> GraphScheduler::ChooseResidency(const Graph& graph) const {
+  const bool binds = accelerated_ && options_.device_interop && !HasStrings(graph);
+  Residency residency{.ports_on_device = binds || !has_actors_, .marks_checks = binds};
+  if (!accelerated_ || !options_.offload_optimizer) return residency;
+  if (!HasPinnedMemory(devices_))
+    return Unsupported("{} cannot offload an optimizer", devices_.front()->name().ToString());
+  residency.offloaded =
+      OptimizerState(graph, devices_.back()->device(), [&](const std::string& name) {
+        const auto known = weights_->variables.Find(name);
+        return !known || (!known->streamed && !known->home->has_devices_memory());
+      });
+  return residency;
+}
+
 Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
-  const Ports on_host = options_.device_interop ? Ports::kBehindTransfers : Ports::kOnHost;
-  GR_ASSIGN(TaskGraph tasks,
-            BuildKernels(devices_, graph, ports_on_host_ ? on_host : Ports::kOnDevice));
+  GR_ASSIGN(Residency residency, ChooseResidency(graph));
+  GR_ASSIGN(TaskGraph tasks, BuildKernels(devices_, graph, std::move(residency)));
   for (const std::string& name : options_.donated_inputs) {
     const auto input = std::ranges::find(tasks.inputs, name, &TaskGraph::Port::name);
     if (input == tasks.inputs.end())
@@ -277,7 +299,8 @@ Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
   std::set<std::string> fallbacks;
   for (const Task& task : tasks.tasks) {
     if (task.device != kPrimaryDevice && task.info.op != kernel_op::kCopy &&
-        task.info.op != kernel_op::kSizes)
+        task.info.op != kernel_op::kSizes && task.info.op != kernel_op::kAdamUpdate &&
+        task.info.op != kernel_op::kMomentumUpdate)
       fallbacks.insert(task.info.op);
   }
   report_.host_fallbacks.assign(fallbacks.begin(), fallbacks.end());
@@ -302,8 +325,10 @@ Status GraphScheduler::ArrangeTasks(TaskGraph& tasks) {
 }
 
 Status GraphScheduler::ShareWeights(TaskGraph& tasks) {
-  if (!trusts_sources_) {
-    for (Buffer& buffer : tasks.buffers) buffer.source.reset();
+  for (Buffer& buffer : tasks.buffers) buffer.immutable = trusts_sources_;
+  if (options_.precompiled != nullptr) {
+    GR_ASSIGN(const Bytes adopted, AdoptPackedWeights(*options_.precompiled, tasks));
+    Note("find packed weights", adopted.ToString());
   }
   GR_ASSIGN(const Bytes shared, AdoptStoredBuffers(*weights_, devices_, policy_, tasks));
   if (!shared.empty()) Note("share weights", shared.ToString());
@@ -313,7 +338,7 @@ Status GraphScheduler::ShareWeights(TaskGraph& tasks) {
 }
 
 Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
-  if (accelerated_ && ports_on_host_)
+  if (accelerated_ && has_actors_)
     Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
   const int offered = devices_.front()->device().info().compute_streams;
   const int threads = offered > 0 ? 1 : runtime_.workers()->threads();
@@ -322,7 +347,7 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
     const bool reads = std::ranges::any_of(tasks.buffers, &Buffer::borrowed);
     const bool writes = accelerated_ || weights_->has_swap_directory;
     std::optional<SwapStore> store;
-    if (ports_on_host_ && (reads || writes)) {
+    if (has_actors_ && (reads || writes)) {
       store = OpenSwapStore(devices_, accelerated_, weights_->swap_files);
       store->is_writable = writes;
     }

@@ -10,6 +10,7 @@
 #include "base/function_ref.h"
 #include "graph/ir/graph.h"
 #include "graph/passes/specialize.h"
+#include "scheduler/build/build_kernels.h"
 #include "scheduler/build/task_graph.h"
 #include "scheduler/compile_options.h"
 #include "scheduler/memory/fit.h"
@@ -75,6 +76,7 @@ class GraphScheduler {
   Status Distribute(Graph& graph);
   Status SelectKernels(Graph& graph);
   Status OptimizeForDevice(Graph& graph);
+  Result<Residency> ChooseResidency(const Graph& graph) const;
   Result<TaskGraph> BuildTasks(Graph graph);
   Status ArrangeTasks(TaskGraph& tasks);
   Status ShareWeights(TaskGraph& tasks);
@@ -91,7 +93,7 @@ class GraphScheduler {
   const CompileOptions& options_;
   MemoryPolicy policy_;
   bool could_be_leaner_ = false;
-  bool ports_on_host_ = true;
+  bool has_actors_ = true;
   bool trusts_sources_ = false;
   std::uint64_t graph_digest_ = 0;
   std::optional<SwapStore> spill_;

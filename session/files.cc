@@ -9,6 +9,7 @@
 #include "base/library_call.h"
 #include "graph/io/npy.h"
 #include "graph/io/onnx/onnx_file.h"
+#include "graph/ir/graph.h"
 #include "graph/ir/op_def.h"
 #include "session/output_specs.h"
 
@@ -36,7 +37,12 @@ Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& cu
 Status SaveModel(const std::string& path, const Model& model) {
   return CatchExceptions([&] {
     // It may run the host's code, which builds custom ops.
-    const std::vector<InputSpec> outputs = OutputSpecs(model, model.inputs());
+    const auto& declared = model.graph().output_specs;
+    const bool is_declared =
+        !declared.empty() &&
+        std::ranges::all_of(declared, [](const auto& spec) { return spec.has_value(); });
+    const std::vector<InputSpec> outputs =
+        is_declared ? std::vector<InputSpec>() : OutputSpecs(model, model.inputs());
     const LibraryCall call;
     GR_TRY(call.Check());
     return WriteOnnxModel(path, model, outputs);

@@ -26,9 +26,13 @@ Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& cu
 
 // Writes an ONNX file that LoadModel reads back, with its variables' first values and its control
 // edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go into
-// "<path>.<checksum>.data". Refuses custom ops, control flow, sequences, strings, ai.onnx.ml, and
-// ops that run through ONNX's function bodies.
+// "<path>.<checksum>.data". A custom op is saved by its name, and LoadModel needs it again.
 Status SaveModel(const std::string& path, const Model& model);
+
+// As SaveModel, for the model that `session` was compiled from, with the variables' present values,
+// the options that decide results, and the weights as the session has packed them so far. Loaded
+// with LoadOptions::map_weights, it compiles without reading or packing those again.
+Status SaveExecutable(const std::string& path, const Model& model, Session& session);
 
 struct Checkpoint {
   std::int64_t step = 0;

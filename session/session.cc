@@ -180,7 +180,7 @@ std::string Session::DescribeAsDot() const {
 }
 
 Result<std::string> Session::TraceJson() const {
-  if (!state_->records_trace)
+  if (!state_->options.record_trace)
     return InvalidArgument("the session was compiled without record_trace");
   return state_->engine->Guarded([&]() -> Result<std::string> {
     const PlannedPrograms plans = state_->executable->All();

@@ -48,8 +48,8 @@ class RunHandle {
   Result<std::vector<Tensor>> Wait() const;
   // The same for a run that RunValuesAsync began.
   Result<std::vector<RunValue>> WaitForValues() const;
-  // Returns once DeviceInterop::completion_event is recorded, so that the host's streams can wait
-  // for it; the device may still be working. With no such event it waits as Wait does.
+  // Returns once DeviceInterop::completion_event is recorded, or the host's stream is joined; the
+  // device may still be working. For a run with neither it waits as Wait does.
   Status WaitUntilQueued() const;
   void Cancel() const;
 
@@ -139,6 +139,7 @@ class Session {
   friend class AllVariables;
   friend class EmbeddingCache;
   friend class Engine;
+  friend Status SaveExecutable(const std::string& path, const Model& model, Session& session);
   struct State;
   explicit Session(std::unique_ptr<State> state);
   RunHandle Submit(std::shared_ptr<greenroom::Run> run);

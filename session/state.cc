@@ -3,6 +3,7 @@
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
 #include "session/executable/executable.h"
+#include "session/saved_options.h"
 
 namespace greenroom {
 
@@ -51,12 +52,12 @@ Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engin
       weights->has_swap_directory = engine->has_swap_directory;
     }
     session->weights = weights;
-    session->records_trace = options.record_trace;
+    session->options = WithSavedOptions(model, options);
     GR_ASSIGN(const Devices devices, LeaseBeside(*weights, engine->registry, session->id));
     for (const auto& device : devices) session->pools.push_back(device->allocator());
 
     GR_ASSIGN(session->executable,
-              Executable::Create({engine, weights, devices, options}, std::move(model)));
+              Executable::Create({engine, weights, devices, session->options}, std::move(model)));
     const PlannedPrograms first = session->executable->Latest();
     session->report = first.empty() ? std::make_shared<CompileReport>(CompileReport{
                                           .memory = IdVector<DeviceId, DeviceMemory>(1)})

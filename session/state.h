@@ -80,7 +80,7 @@ struct Session::State : GraphRegistration {
   // Comes before the host's access to a variable of the store, or with a null `name` to all.
   Status ReachVariables(const std::string* name) const;
 
-  bool records_trace = false;
+  CompileOptions options;
   std::shared_ptr<WeightStore> weights;
   std::vector<std::shared_ptr<Allocator>> pools;  // The chosen device's comes first.
   std::unique_ptr<Executable> executable;

@@ -42,7 +42,7 @@ Status BlockActor::OnReturn() {
     spare_inputs_.reset();
     GR_TRY(part->outcome);
     NoteRanksMet(flow(), *program_, *part);
-    results = StageResults(std::move(part->outputs));
+    results = StageResults(part.get());
   }
   program_ = nullptr;
   Store(block_->statements[next_++].outputs, std::move(results));
@@ -76,7 +76,7 @@ Status BlockActor::Advance() {
     if (statement.kind == Statement::Kind::kStage) {
       GR_ASSIGN(const bool waits, StartStage(statement, std::move(arguments)));
       if (waits) return {};
-      Store(statement.outputs, StageResults({}));
+      Store(statement.outputs, StageResults(nullptr));
       program_ = nullptr;
     } else if (statement.kind == Statement::Kind::kValueOp) {
       Result<FlowValues> results = RunValueOp(statement, std::move(arguments), flow().host);
@@ -96,23 +96,32 @@ Status BlockActor::Advance() {
 
 Result<bool> BlockActor::StartStage(const Statement& statement, FlowValues arguments) {
   const std::vector<InputSpec>& specs = statement.stage->input_specs;
-  std::vector<Tensor> inputs;
-  inputs.reserve(arguments.size());
-  for (FlowValue& argument : arguments) {
-    const InputSpec& spec = specs[inputs.size()];
-    Result<Tensor> tensor = AsTensor(std::move(argument));
+  std::vector<Tensor> inputs(arguments.size());
+  std::vector<bool> away(arguments.size());
+  const auto take = [&](size_t i, bool may_stay) -> Status {
+    const auto* const on_device = std::get_if<DeviceTensor>(&arguments[i]);
+    away[i] = on_device != nullptr && may_stay;
+    Result<Tensor> tensor = away[i] ? on_device->tensor : AsTensor(std::move(arguments[i]));
     if (tensor.ok()) tensor = flow().host.Dense(*std::move(tensor));
-    if (!tensor.ok()) return tensor.status().In("the value " + Quoted(spec.name));
-    inputs.push_back(*std::move(tensor));
-  }
+    if (!tensor.ok()) return tensor.status().In("the value " + Quoted(specs[i].name));
+    inputs[i] = *std::move(tensor);
+    return {};
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) GR_TRY(take(i, !specs[i].decides_shapes));
   flow().runtime.workers()->ShareBacklog();
   GR_ASSIGN(program_, flow().programs.Resize(*statement.stage, inputs));
   if (program_->executor == nullptr) return false;
   std::vector<Tensor> taken;
   taken.reserve(inputs.size());
+  const bool binds = program_->executor->program().ports_on_device;
+  on_device_.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!specs[i].decides_shapes) taken.push_back(std::move(inputs[i]));
+    if (specs[i].decides_shapes) continue;
+    if (away[i] && !binds) GR_TRY(take(i, /*may_stay=*/false));
+    taken.push_back(std::move(inputs[i]));
+    if (binds) on_device_.push_back(away[i]);
   }
+  arguments.clear();
   const auto& nodes = statement.stage->nodes;
   if (flow().host.is_limited() && !block_->is_one_stage && std::ranges::none_of(nodes, HasEffects))
     spare_inputs_ = taken;
@@ -124,6 +133,7 @@ void BlockActor::Submit(std::vector<Tensor> inputs) {
   const Run& run = *flow().run;
   part_ = std::make_shared<Run>(std::move(inputs), nullptr, RunOptions());
   part_->sizes = program_->sizes;
+  if (program_->executor->program().ports_on_device) part_->on_device = on_device_;
   part_->owner = run.owner;
   // The flow may be gone before the sending is through, so it holds its own reference.
   part_->on_done = [actor = self(), owner = run.owner] {
@@ -133,15 +143,16 @@ void BlockActor::Submit(std::vector<Tensor> inputs) {
   program_->executor->Submit(part_);
 }
 
-FlowValues BlockActor::StageResults(std::vector<Tensor> computed) {
+FlowValues BlockActor::StageResults(Run* part) {
   FlowValues results;
   results.reserve(program_->constants.size());
-  auto next = computed.begin();
-  for (const std::optional<Tensor>& constant : program_->constants) {
+  for (size_t next = 0; const std::optional<Tensor>& constant : program_->constants) {
     if (constant) {
       results.emplace_back(*constant);
+    } else if (part->on_device && (*part->on_device)[next]) {
+      results.emplace_back(DeviceTensor{std::move(part->outputs[next++]), &flow().host});
     } else {
-      results.emplace_back(std::move(*next++));
+      results.emplace_back(std::move(part->outputs[next++]));
     }
   }
   return results;

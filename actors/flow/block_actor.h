@@ -30,7 +30,7 @@ class BlockActor final : public FlowActor {
   // Returns whether it has to wait.
   Result<bool> StartStage(const Statement& statement, FlowValues arguments);
   void Submit(std::vector<Tensor> inputs);
-  FlowValues StageResults(std::vector<Tensor> computed);
+  FlowValues StageResults(Run* part);  // Null if the stage has no program.
   FlowValues Gather(const std::vector<Source>& sources);
   void Store(const std::vector<RegisterId>& places, FlowValues results);
 
@@ -43,6 +43,7 @@ class BlockActor final : public FlowActor {
   std::shared_ptr<const StageProgram> program_;
   std::shared_ptr<Run> part_;
   std::optional<std::vector<Tensor>> spare_inputs_;  // If it may be tried again.
+  std::vector<bool> on_device_;                      // Of the stage's inputs.
 
   std::array<ControlActor*, Statement::kKinds> control_actors_{};
 };

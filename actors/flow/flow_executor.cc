@@ -48,7 +48,7 @@ FlowExecutor::FlowExecutor(ActorRuntime& runtime, std::shared_ptr<const FlowBloc
       inputs_(std::move(inputs)),
       programs_(programs),
       devices_(std::move(devices)),
-      host_(std::make_unique<HostTensors>(devices_.back()->allocator(),
+      host_(std::make_unique<HostTensors>(devices_.back()->allocator(), devices_.front(),
                                           [&programs] { return programs.Shrink(1); })),
       takes_turns_(takes_turns) {}
 

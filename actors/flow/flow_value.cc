@@ -1,5 +1,6 @@
 #include "actors/flow/flow_value.h"
 
+#include "actors/flow/host_tensors.h"
 #include "base/errors.h"
 
 namespace greenroom {
@@ -8,6 +9,8 @@ namespace {
 Status Mismatch(const FlowValue& value, std::string_view wanted) {
   std::string found = value.index() == 0 ? "an empty optional" : "a sequence";
   if (const auto* const tensor = std::get_if<Tensor>(&value)) found = tensor->type().ToString();
+  if (const auto* const away = std::get_if<DeviceTensor>(&value))
+    found = away->tensor.type().ToString();
   return InvalidArgument("it is {}, and {} is needed", found, wanted);
 }
 
@@ -15,6 +18,8 @@ Status Mismatch(const FlowValue& value, std::string_view wanted) {
 
 Result<Tensor> AsTensor(FlowValue value) {
   if (auto* const tensor = std::get_if<Tensor>(&value)) return std::move(*tensor);
+  if (const auto* const away = std::get_if<DeviceTensor>(&value))
+    return away->host->Download(away->tensor);
   return Mismatch(value, "a tensor");
 }
 

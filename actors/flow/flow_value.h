@@ -10,12 +10,20 @@
 
 namespace greenroom {
 
+class HostTensors;
+
 inline constexpr size_t kMaxSequenceLength = size_t{1} << 22;
 
 // As a RunValue, but copies share a sequence, which only its last owner may change. Nobody changes
 // the elements of a tensor.
 using SharedSequence = std::shared_ptr<Sequence>;
-using FlowValue = std::variant<std::monostate, Tensor, SharedSequence>;
+// A stage's result that is still on its accelerator. It passes through control flow as it is, and
+// whatever reads its elements gets a copy.
+struct DeviceTensor {
+  Tensor tensor;
+  const HostTensors* host;
+};
+using FlowValue = std::variant<std::monostate, Tensor, SharedSequence, DeviceTensor>;
 using FlowValues = std::vector<FlowValue>;
 
 // Each refuses a value of another kind.

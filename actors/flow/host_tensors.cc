@@ -36,6 +36,19 @@ Result<Tensor> HostTensors::Dense(Tensor tensor) const {
   return Clone(tensor);
 }
 
+Result<Tensor> HostTensors::Download(const Tensor& tensor) const {
+  GR_ASSIGN(Tensor copy, Allocate(tensor.type()));
+  const std::scoped_lock lock(downloading_);
+  if (stream_ == nullptr) {
+    GR_ASSIGN(stream_, device_->device().CreateStream());
+  }
+  Status status = stream_->Copy(copy.data(), tensor.data(), tensor.type().bytes(),
+                                CopyDirection::kDeviceToHost);
+  status.Update(Synchronize(*stream_));
+  GR_TRY(status);
+  return copy;
+}
+
 Status TensorStack::Push(const Tensor& tensor) {
   if (!item_) item_ = tensor.type();
   if (tensor.dtype() != item_->dtype || tensor.dims() != item_->dims) {

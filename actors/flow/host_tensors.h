@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 
+#include "device/device_lease.h"
 #include "graph/ir/model.h"
 #include "graph/tensor/copy_elements.h"
 #include "graph/tensor/tensor.h"
@@ -18,8 +20,10 @@ namespace greenroom {
 class HostTensors {
  public:
   // `make_room` is called when the pool is full, and returns whether it freed anything.
-  HostTensors(std::shared_ptr<Allocator> pool, std::function<bool()> make_room)
+  HostTensors(std::shared_ptr<Allocator> pool, std::shared_ptr<DeviceLease> device,
+              std::function<bool()> make_room)
       : pool_(std::move(pool)),
+        device_(std::move(device)),
         make_room_(std::move(make_room)),
         is_limited_(pool_->stats().limit != Bytes::Unlimited()) {}
 
@@ -28,11 +32,16 @@ class HostTensors {
   Result<Tensor> Allocate(const TensorType& type) const;
   Result<Tensor> Clone(const Tensor& tensor) const;
   Result<Tensor> Dense(Tensor tensor) const;
+  // For a dense one on the device, whose work is complete. It waits for the copy.
+  Result<Tensor> Download(const Tensor& tensor) const;
 
  private:
   std::shared_ptr<Allocator> pool_;
+  std::shared_ptr<DeviceLease> device_;
   std::function<bool()> make_room_;
   bool is_limited_;
+  mutable std::mutex downloading_;
+  mutable std::unique_ptr<Stream> stream_;
 };
 
 // Tensors of one type along a new first axis, in a buffer that doubles as it fills. Not

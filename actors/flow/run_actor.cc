@@ -134,6 +134,9 @@ Result<RunValue> RunActor::Detached(FlowValue value) const {
     GR_ASSIGN(tensor, flow().host.Clone(tensor));
     return {};
   };
+  if (std::holds_alternative<DeviceTensor>(value)) {
+    GR_ASSIGN(value, AsTensor(value));
+  }
   if (auto* const tensor = std::get_if<Tensor>(&value)) {
     GR_TRY(detach(*tensor));
     return std::move(*tensor);

@@ -29,7 +29,7 @@ StateStore::StateStore(std::vector<StateLink> links, std::vector<InputSpec> inpu
                        std::shared_ptr<Allocator> pool)
     : links_(std::move(links)),
       inputs_(std::move(inputs)),
-      host_(std::move(pool), [] { return false; }) {
+      host_(std::move(pool), nullptr, [] { return false; }) {
   for (const StateLink& link : links_) last_output_first_.push_back(link.output);
   std::ranges::sort(last_output_first_, std::greater());
 }

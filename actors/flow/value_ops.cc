@@ -144,6 +144,9 @@ class ValueOp {
 Result<FlowValues> RunOnHost(const Node& node, const FlowValues& inputs) {
   std::vector<RunValue> arguments(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (std::holds_alternative<DeviceTensor>(inputs[i])) {
+      GR_ASSIGN(arguments[i], AsTensor(inputs[i]));
+    }
     if (const auto* const tensor = std::get_if<Tensor>(&inputs[i])) arguments[i] = *tensor;
     if (const auto* const list = std::get_if<SharedSequence>(&inputs[i])) arguments[i] = **list;
   }

@@ -135,7 +135,7 @@ Status CheckBindings(const Program& program, const Sizes& sizes, Run& run) {
 
 bool UsesInterop(const DeviceInterop& interop) {
   return interop.stream || interop.ready_event != nullptr || interop.inputs_on_device ||
-         !interop.outputs.empty() || interop.completion_event != nullptr;
+         !interop.outputs.empty() || interop.completion_event != nullptr || interop.joins_stream;
 }
 
 Status Deliver(const std::vector<Tensor>& outputs, const std::vector<Tensor>& buffers) {
@@ -154,6 +154,7 @@ Status Deliver(const std::vector<Tensor>& outputs, const std::vector<Tensor>& bu
 
 std::vector<bool> DirectOutputs(const Program& program, const Run& run) {
   std::vector<bool> direct(run.options.outputs.size());
+  if (direct.empty()) return direct;
   const std::vector<Stretch> inputs =
       run.options.interop.inputs_on_device ? std::vector<Stretch>() : DenseStretches(run.inputs);
   auto next = inputs.begin();

@@ -67,6 +67,10 @@ class Run {
   };
   std::vector<Growing> growing;
 
+  // For a stage of a model, if its program has its ports on the device: which inputs are there, and
+  // afterwards which outputs. Small ones go to the host, which is likely to read them.
+  std::optional<std::vector<bool>> on_device;
+
   // The actors' until `done` is set, and the caller's afterwards.
   std::int64_t steps_done = 0;
   std::vector<Tensor> outputs;

@@ -27,6 +27,9 @@ struct DeviceInterop {
 
   // Recorded after the step's last work. See RunHandle::WaitUntilQueued.
   void* completion_event = nullptr;
+  // Later work on `stream` waits for the step, on the device. A run that counts as queued has then
+  // also passed its checks of indices and labels, so only a lost device can still fail it.
+  bool joins_stream = false;
 };
 
 struct RunOptions {

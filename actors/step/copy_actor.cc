@@ -17,9 +17,11 @@ Status CopyActor::LaunchOn(Stream& stream) {
   const Bytes size = state.sizes().transfers[id_];
   if (size.empty()) return {};
   const std::vector<void*>& device_outputs = state.run->options.interop.outputs;
-  const bool from_device =
-      state.inputs_on_device && state.program.slots[from.slot].kind == Slot::Kind::kInput;
-  const bool to_device = output_ && !device_outputs.empty();
+  // Where the ports are the host's, a run may still put device memory in their place.
+  const bool stands_in = !state.program.ports_on_device;
+  const bool from_device = stands_in && state.inputs_on_device &&
+                           state.program.slots[from.slot].kind == Slot::Kind::kInput;
+  const bool to_device = stands_in && output_ && !device_outputs.empty();
   if (segment().first_update < segment().end && !state.run->BeginUpdates()) return {};
   const Trace::Clock::time_point begin = Trace::Clock::now();
   const Status status = stream.Copy(

@@ -65,15 +65,10 @@ void DataSourceActor::Begin() {
     step_.blocks[step_.program.inputs[i].address.slot].data =
         prefetched ? step_.prefetcher.Uploaded(i) : run.inputs[i].data<std::byte>();
   }
-  if (!run.options.outputs.empty()) run.Fail(CatchExceptions([&] { return BindOutputs(); }));
-  for (const auto& [output, memory, filled, capacity] : run.growing) {
-    const Bytes size = step_.sizes().outputs[output].bytes();
-    const SlotId slot = step_.program.outputs[output].address.slot;
-    if (size > filled && size <= capacity && step_.program.slots[slot].kind == Slot::Kind::kOutput)
-      step_.blocks[slot].data = static_cast<std::byte*>(memory.get());
-  }
+  if (!step_.program.ports_on_device && (!run.options.outputs.empty() || !run.growing.empty()))
+    run.Fail(CatchExceptions([&] { return BindOutputs(); }));
   std::ranges::copy(frees_, step_.frees_left.begin());
-  if (step_.side_stream != nullptr) run.Fail(AwaitHostWork(step_));
+  if (step_.side_stream != nullptr) run.Fail(CatchExceptions([&] { return AwaitHostWork(step_); }));
   // An upload counts as part of this step, so that no run ends with a copy under way.
   const size_t uploads = run.queue != nullptr && TakeNextBatch() ? 1 : 0;
   step_.progress.Reset(all_frees_ + uploads, roots_.size() + uploads);
@@ -87,6 +82,12 @@ Status DataSourceActor::BindOutputs() {
     if (!direct[i]) continue;
     step_.blocks[step_.program.outputs[i].address.slot].data =
         step_.run->options.outputs[i].data<std::byte>();
+  }
+  for (const auto& [output, memory, filled, capacity] : step_.run->growing) {
+    const Bytes size = step_.sizes().outputs[output].bytes();
+    const SlotId slot = step_.program.outputs[output].address.slot;
+    if (size > filled && size <= capacity && step_.program.slots[slot].kind == Slot::Kind::kOutput)
+      step_.blocks[slot].data = static_cast<std::byte*>(memory.get());
   }
   return {};
 }

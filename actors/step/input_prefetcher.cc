@@ -5,7 +5,7 @@
 namespace greenroom {
 
 InputPrefetcher::InputPrefetcher(const Program& program) : program_(program) {
-  if (!program.inputs_only_uploaded) return;
+  if (!program.inputs_only_uploaded && !program.ports_on_device) return;
   const Bytes alignment = program.devices.front()->device().info().alignment;
   for (const Program::Port& input : program.inputs) {
     offsets_.push_back(size_);

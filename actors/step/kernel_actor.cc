@@ -21,44 +21,50 @@ KernelActor::KernelActor(StepState& step, SegmentId id) : MemoryAwareActor(step,
 
 Status KernelActor::LaunchOn(Stream& stream) {
   if (segment().begin == segment().end) return {};
-  const std::string& name = step().program.launch_infos[segment().begin].name;
-  if (const Recording* const recording = recordings_ ? Recorded(stream) : nullptr) {
-    if (segment().first_update < segment().end && !step().run->BeginUpdates()) return {};
-    const Status replayed = stream.Replay(name, *recording);
-    return replayed.ok() ? replayed : replayed.In(step().program.Describe(segment()));
+  auto* const pieces = recordings_ && records_ ? recordings_->Find(step()) : nullptr;
+  if (pieces == nullptr) return LaunchPlainly(stream, segment().begin, segment().end);
+  for (RecordingCache::Piece& piece : *pieces) {
+    if (piece.is_recordable && piece.recording == nullptr && records_) Record(stream, piece);
+    if (step().run->failed()) return {};
+    GR_TRY(piece.recording != nullptr ? Replay(stream, piece)
+                                      : LaunchPlainly(stream, piece.begin, piece.end));
   }
-  return stream.Launch(name, [&] { return LaunchEach(stream); });
+  return {};
 }
 
-const Recording* KernelActor::Recorded(Stream& stream) {
-  RecordingCache::Entry* const entry = recordings_->Find(step());
-  if (entry == nullptr) return nullptr;
-  if (entry->recording == nullptr) {
-    auto captured = stream.Capture([&] { return LaunchEach(stream); });
-    if (step().run->failed()) return nullptr;  // The loop stopped short.
-    if (!captured.ok() || *captured == nullptr) {
-      // Plain launches do the same work, and will report an error that is not the capture's own.
-      recordings_.reset();
-      return nullptr;
-    }
-    entry->recording = *std::move(captured);
-  }
-  return entry->recording.get();
+void KernelActor::Record(Stream& stream, RecordingCache::Piece& piece) {
+  auto captured = stream.Capture([&] { return LaunchEach(stream, piece.begin, piece.end); });
+  if (step().run->failed()) return;  // The loop stopped short.
+  // Plain launches do the same work, and will report an error that is not the capture's own.
+  records_ = captured.ok() && *captured != nullptr;
+  if (records_) piece.recording = *std::move(captured);
 }
 
-Status KernelActor::LaunchEach(Stream& stream) {
+Status KernelActor::Replay(Stream& stream, const RecordingCache::Piece& piece) {
+  if (segment().first_update < piece.end && !step().run->BeginUpdates()) return {};
+  const Program& program = step().program;
+  const Status replayed = stream.Replay(program.launch_infos[piece.begin].name, *piece.recording);
+  return replayed.ok() ? replayed : replayed.In(program.Describe(segment()));
+}
+
+Status KernelActor::LaunchPlainly(Stream& stream, size_t begin, size_t end) {
+  return stream.Launch(step().program.launch_infos[begin].name,
+                       [&] { return LaunchEach(stream, begin, end); });
+}
+
+Status KernelActor::LaunchEach(Stream& stream, size_t first, size_t end) {
   const StepState& state = step();
   const Program& program = state.program;
   Run& run = *state.run;
   void** const pointers = pointers_.data();
-  size_t index = segment().begin;
+  size_t index = first;
   const Status status = CatchExceptions([&]() -> Status {
     // Linking has checked these indices, and the loop is too hot to check them again.
     const auto* const launches = state.sizes().launches.data();
     const Address* const addresses = state.sizes().addresses.data();
     const auto* const blocks = std::to_address(state.blocks.begin());
     const size_t first_update = segment().first_update;
-    for (size_t i = index, end = segment().end; i < end && !run.failed(); index = ++i) {
+    for (size_t i = index; i < end && !run.failed(); index = ++i) {
       if (i == first_update && !run.BeginUpdates()) [[unlikely]]
         break;
       const auto [kernel, first_address, inputs, outputs] = launches[i];

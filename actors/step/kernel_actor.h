@@ -16,11 +16,14 @@ class KernelActor final : public MemoryAwareActor {
 
  private:
   Status LaunchOn(Stream& stream) override;
-  Status LaunchEach(Stream& stream);
-  const Recording* Recorded(Stream& stream);
+  void Record(Stream& stream, RecordingCache::Piece& piece);
+  Status Replay(Stream& stream, const RecordingCache::Piece& piece);
+  Status LaunchPlainly(Stream& stream, size_t begin, size_t end);
+  Status LaunchEach(Stream& stream, size_t first, size_t end);
 
   std::vector<void*> pointers_;
   std::optional<RecordingCache> recordings_;
+  bool records_ = true;  // Until a capture fails.
 };
 
 }  // namespace greenroom

@@ -29,11 +29,16 @@ MemoryAwareActor::MemoryAwareActor(StepState& step, SegmentId id)
     (early ? early_ : late_).push_back(next);
     signals_ |= early && program.segments[next].stream != segment_.stream;
   }
+  opens_stream_ = !segment_.collective && DeviceOf(program, id).index() == 0 &&
+                  std::ranges::none_of(segment_.predecessors, [&](SegmentId earlier) {
+                    return program.segments[earlier].stream == segment_.stream;
+                  });
 }
 
 void MemoryAwareActor::Receive(const Message& message) {
   if (message.kind == Message::Kind::kArrow) return OnArrow();
   if (message.kind == Message::Kind::kAllocated) return OnMemoryAllocFinish();
+  if (DelaysQueuing()) NoteSegmentQueued(step_);
   Finish(late_);
 }
 
@@ -66,7 +71,7 @@ void MemoryAwareActor::OnMemoryAllocFinish() {
 
 Status MemoryAwareActor::Launch(Stream& stream) {
   if (stream.synchronous()) return LaunchOn(stream);
-  if (step_.ready != nullptr && segment_.predecessors.empty()) GR_TRY(stream.Wait(step_.ready));
+  if (step_.ready != nullptr && opens_stream_) GR_TRY(stream.Wait(step_.ready));
   for (const SegmentId earlier : segment_.predecessors) {
     if (step_.events[earlier] != nullptr && !segment_.collective &&
         step_.program.segments[earlier].stream != segment_.stream &&
@@ -75,8 +80,7 @@ Status MemoryAwareActor::Launch(Stream& stream) {
     }
   }
   GR_TRY(LaunchOn(stream));
-  const bool completes =
-      segment_.successors.empty() && step_.run->options.interop.completion_event != nullptr;
+  const bool completes = segment_.successors.empty() && SignalsHost(step_.run->options.interop);
   if (!completes && !signals_) return {};
   GR_ASSIGN(step_.events[id_], stream.Record());
   return {};
@@ -84,7 +88,7 @@ Status MemoryAwareActor::Launch(Stream& stream) {
 
 // The actor keeps its token and its memory meanwhile, but no thread.
 void MemoryAwareActor::AwaitDevice(Stream& stream) {
-  NoteSegmentQueued(step_);
+  if (!DelaysQueuing()) NoteSegmentQueued(step_);
   stream.WhenComplete([this](const Status& status) {
     // At once, so that nothing which the stream completes later can launch on what this left.
     if (!status.ok()) {

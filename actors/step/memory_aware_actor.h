@@ -36,6 +36,8 @@ class MemoryAwareActor : public Actor {
   void FinishAtOnce();
   void Finish(const std::vector<SegmentId>& targets);
   void Log(Trace::Kind kind) const;
+  // A caller that will not look at the run again must hear of a bad index first.
+  bool DelaysQueuing() const { return segment_.checks && step_.run->options.interop.joins_stream; }
 
   StepState& step_;
   const SegmentId id_;
@@ -43,7 +45,8 @@ class MemoryAwareActor : public Actor {
   // Successors on the same device can be ordered by an event, so they need not wait for completion.
   std::vector<SegmentId> early_;
   std::vector<SegmentId> late_;
-  bool signals_ = false;  // An early one is on another stream, so it takes an event.
+  bool signals_ = false;       // An early one is on another stream, so it takes an event.
+  bool opens_stream_ = false;  // It is the first on a stream of the first device.
   size_t arrows_ = 0;
   std::uint32_t granted_ = 0;
 };

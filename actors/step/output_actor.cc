@@ -74,8 +74,12 @@ Status OutputActor::Deliver() {
 
 Status OutputActor::HandOver() {
   Run& run = *step_.run;
-  run.outputs.reserve(step_.program.outputs.size());
-  for (size_t i = 0; i < step_.program.outputs.size(); ++i) run.outputs.push_back(Take(i));
+  if (step_.program.ports_on_device) {
+    GR_ASSIGN(run.outputs, step_.ports.Collect(step_));
+  } else {
+    run.outputs.reserve(step_.program.outputs.size());
+    for (size_t i = 0; i < step_.program.outputs.size(); ++i) run.outputs.push_back(Take(i));
+  }
   if (!run.options.interop.outputs.empty()) run.outputs.clear();
   if (run.failed()) return {};
   for (Tensor& output : run.outputs) {

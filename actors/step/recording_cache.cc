@@ -5,7 +5,8 @@
 
 namespace greenroom {
 
-RecordingCache::RecordingCache(const Program& program, const Segment& segment) {
+RecordingCache::RecordingCache(const Program& program, const Segment& segment)
+    : program_(program), segment_(segment), moves_(program.slots.size()) {
   std::set<SlotId> slots;
   for (size_t i = segment.begin; i < segment.end; ++i) {
     for (const Address& address : program.planned.AddressesOf(i)) slots.insert(address.slot);
@@ -13,17 +14,50 @@ RecordingCache::RecordingCache(const Program& program, const Segment& segment) {
   slots_.assign(slots.begin(), slots.end());
 }
 
-RecordingCache::Entry* RecordingCache::Find(const StepState& step) {
-  const auto base_of = [&](SlotId slot) { return step.blocks[slot].data; };
-  for (Entry& entry : entries_) {
-    if (entry.sizes.lock() == step.run->sizes &&
-        std::ranges::equal(entry.bases, slots_, {}, {}, base_of))
-      return &entry;
+std::vector<RecordingCache::Piece>* RecordingCache::Find(const StepState& step) {
+  const auto found =
+      std::ranges::find_if(entries_, [&](const Entry& entry) { return Serves(entry, step); });
+  if (found == entries_.end()) {
+    if (entries_.size() == kMostEntries) entries_.pop_back();
+    Entry& entry = entries_.emplace_front(step.run->sizes);
+    for (const SlotId slot : slots_) entry.bases.push_back(step.blocks[slot].data);
+    return nullptr;
   }
-  if (entries_.size() == kMostEntries) entries_.pop_front();
-  std::ranges::transform(slots_, std::back_inserter(entries_.emplace_back().bases), base_of);
-  entries_.back().sizes = step.run->sizes;
-  return nullptr;
+  entries_.splice(entries_.begin(), entries_, found);
+  if (found->pieces.empty()) {
+    found->sizes = step.run->sizes;
+    found->pieces = Cut();
+  }
+  return &found->pieces;
+}
+
+bool RecordingCache::Serves(const Entry& entry, const StepState& step) {
+  if ((entry.sizes != nullptr ? *entry.sizes : program_.planned).symbols != step.sizes().symbols)
+    return false;
+  std::vector<SlotId> moved;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const SlotId slot = slots_[i];
+    if (moves_[slot] || entry.bases[i] == step.blocks[slot].data) continue;
+    if (program_.slots[slot].kind == Slot::Kind::kScratch) return false;
+    moved.push_back(slot);
+  }
+  if (moved.empty()) return true;
+  for (const SlotId slot : moved) moves_[slot] = true;
+  for (Entry& other : entries_) other.pieces.clear();
+  return true;
+}
+
+std::vector<RecordingCache::Piece> RecordingCache::Cut() const {
+  std::vector<Piece> pieces;
+  for (size_t i = segment_.begin; i < segment_.end; ++i) {
+    const bool stays = std::ranges::none_of(program_.planned.AddressesOf(i),
+                                            [&](const Address& at) { return moves_[at.slot]; });
+    if (pieces.empty() || pieces.back().is_recordable != stays) pieces.push_back({i, i, stays});
+    ++pieces.back().end;
+  }
+  // One launch costs no more than one replay.
+  for (Piece& piece : pieces) piece.is_recordable &= piece.end - piece.begin > 1;
+  return pieces;
 }
 
 }  // namespace greenroom

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 #include <memory>
 #include <vector>
 
@@ -9,27 +9,43 @@
 
 namespace greenroom {
 
-// A segment's captured launches. A recording freezes addresses and sizes, so there is one for each
-// recent placement of the segment's slots; the pool usually gives the same one on every step.
+// A segment's captured launches. A recording freezes sizes and addresses, so there is an entry for
+// each recent shape and arena. Once an input or an output has been seen to move, the launches that
+// touch it are left out of the recordings, and its later moves cost nothing.
 class RecordingCache {
  public:
-  struct Entry {
-    std::vector<std::byte*> bases;
-    std::weak_ptr<const Sizes> sizes;
+  struct Piece {
+    size_t begin;
+    size_t end;
+    bool is_recordable;
     std::unique_ptr<Recording> recording;
   };
 
   RecordingCache(const Program& program, const Segment& segment);
 
-  // The entry for where the slots are now. Null the first time: that step launches plainly, which
-  // also loads the kernels, as a capture could not. The segment's earlier work must be complete.
-  Entry* Find(const StepState& step);
+  // The segment's launches, in pieces whose recordings the caller makes. Null the first time: that
+  // step launches plainly, which also loads the kernels, as a capture could not. The segment's
+  // earlier work must be complete.
+  std::vector<Piece>* Find(const StepState& step);
 
  private:
-  static constexpr size_t kMostEntries = 4;
+  static constexpr size_t kMostEntries = 32;
 
+  struct Entry {
+    std::shared_ptr<const Sizes> sizes;  // Its kernels own what the recordings launch.
+    std::vector<std::byte*> bases;       // Of `slots_`.
+    std::vector<Piece> pieces;
+  };
+
+  // Whether the entry serves the step, if need be with more ports counted as moving.
+  bool Serves(const Entry& entry, const StepState& step);
+  std::vector<Piece> Cut() const;
+
+  const Program& program_;
+  const Segment& segment_;
   std::vector<SlotId> slots_;
-  std::deque<Entry> entries_;
+  IdVector<SlotId, bool> moves_;
+  std::list<Entry> entries_;  // The last one used comes first.
 };
 
 }  // namespace greenroom

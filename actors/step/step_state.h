@@ -7,6 +7,7 @@
 
 #include "actors/run/run.h"
 #include "actors/run/trace.h"
+#include "actors/step/device_ports.h"
 #include "actors/step/input_prefetcher.h"
 #include "actors/step/spill.h"
 #include "actors/system/message.h"
@@ -67,6 +68,7 @@ struct StepState {
   // On an accelerator. The side stream prefetches, and meets the host's streams.
   std::unique_ptr<Stream> side_stream;
   InputPrefetcher prefetcher{program};
+  DevicePorts ports;
   bool inputs_on_device = false;
   std::shared_ptr<Event> ready;
   std::atomic<size_t> segments_queued = 0;

@@ -15,16 +15,30 @@
 namespace greenroom::runner {
 namespace {
 
+// Only a run finds the shapes of a dynamic session's later stages.
+Result<Prepared> CompileAllStages(const Options& options) {
+  GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
+  GR_ASSIGN(Prepared prepared, Prepare(engine, options));
+  Session& session = prepared.session;
+  // A step would change the variables of an executable.
+  if (session.is_dynamic() && (!prepared.model || session.variables().empty())) {
+    const auto inputs = InputsInOrder(session, prepared.given, options.random_inputs);
+    if (inputs.ok()) GR_TRY(session.RunValues(*inputs).status());
+  }
+  return prepared;
+}
+
+Status CompileCommand(const Options& options) {
+  GR_TRY(CheckWritable(options.executable_file));
+  GR_ASSIGN(Prepared prepared, CompileAllStages(options));
+  if (!prepared.model) return InvalidArgument("--output needs a file's name");
+  return SaveExecutable(options.executable_file, *prepared.model, prepared.session);
+}
+
 Status InspectCommand(const Options& options) {
   GR_TRY(CheckWritable(options.dot_file));
   GR_TRY(CheckWritable(options.html_file));
-  GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
-  GR_ASSIGN(Prepared prepared, Prepare(engine, options));
-  // Only a run finds the shapes of a dynamic session's later stages.
-  if (prepared.session.is_dynamic()) {
-    const auto inputs = InputsInOrder(prepared.session, prepared.given, options.random_inputs);
-    if (inputs.ok()) GR_TRY(prepared.session.RunValues(*inputs).status());
-  }
+  GR_ASSIGN(const Prepared prepared, CompileAllStages(options));
   if (!options.dot_file.empty())
     GR_TRY(WriteFile(options.dot_file, prepared.session.DescribeAsDot()));
   if (!options.html_file.empty()) {
@@ -52,6 +66,7 @@ Status Main(int argc, const char* const* argv) {
   if (!options) return {};
   GR_TRY(CheckNoInputIsOverwritten(*options));
   if (options->command == "check") return CheckCommand(*options);
+  if (options->command == "compile") return CompileCommand(*options);
   if (options->command == "inspect") return InspectCommand(*options);
   if (options->command == "plan") return PlanCommand(*options);
   if (options->command == "replay") return ReplayCommand(*options);

@@ -120,6 +120,8 @@ void AddTrainingFlags(CLI::App& command, Options& options) {
       ->needs(checkpoint);
   command.add_flag("--resume", options.resume, "Go on from the checkpoint, up to --steps in all")
       ->needs(checkpoint);
+  command.add_flag("--offload-optimizer", options.compile.offload_optimizer,
+                   "Keep and update the optimizer's state on the host, beside a GPU");
   command.add_option("--log-every", options.log_every, "Show the loss every N steps")
       ->check(StepCount());
 }
@@ -182,6 +184,10 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   AddRankFlags(run, options, raw);
   AddRunFlags(AddModelCommand(app, "bench", "Warm up, then time steps", options, raw), options,
               raw);
+  AddModelCommand(app, "compile", "Save a model with its options and packed weights", options, raw)
+      .add_option("--output", options.executable_file, "The executable, for --map-weights")
+      ->type_name("FILE")
+      ->required();
   CLI::App& inspect = AddModelCommand(
       app, "inspect", "Show a model's stages, kernels, actors and memory", options, raw);
   inspect.add_option("--dot", options.dot_file, "Write the kernel graph for Graphviz")

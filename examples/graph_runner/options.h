@@ -46,6 +46,7 @@ struct Options {
   std::string html_file;
   std::string svg_file;
   std::string plan_file;
+  std::string executable_file;
   bool json = false;
 
   int rank() const { return compile.communicator != nullptr ? compile.communicator->rank() : 0; }

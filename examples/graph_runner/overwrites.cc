@@ -18,7 +18,8 @@ Status CheckNoInputIsOverwritten(const Options& options) {
       {"--dot", options.dot_file},
       {"--html", options.html_file},
       {"--svg", options.svg_file},
-      {"--output", plan_file}};
+      {"--output", plan_file},
+      {"--output", options.executable_file}};
   std::error_code missing;
   for (const auto& [flag, path] : written) {
     if (std::filesystem::equivalent(path, options.model, missing))

@@ -11,6 +11,7 @@
 #include "examples/graph_runner/commands.h"
 #include "graph/ir/graph.h"
 #include "graph/tensor/element.h"
+#include "session/saved_options.h"
 
 namespace greenroom::runner {
 namespace {
@@ -279,19 +280,22 @@ Result<Prepared> Prepare(const Engine& engine, const Options& options) {
   }
   GR_ASSIGN(Model model, LoadModel(options.model, {}, options.engine.swap_directory, loading));
   for (const std::string& argument : options.state) GR_TRY(ParseState(model, argument, compile));
+  compile = WithSavedOptions(model, std::move(compile));
   if (compile.data_parallel && std::ranges::count(model.output_names(), "loss") > 0)
     compile.averaged_outputs = {"loss"};
   GR_ASSIGN(const NamedFiles files, ListGiven(model, options));
   Batches batches;
   GR_ASSIGN(NamedValues given, LoadGiven(model, files, compile, batches));
   const std::vector<InputSpec> inputs = model.inputs();
+  std::optional<Model> kept;
+  if (!options.executable_file.empty()) kept = model;
   GR_ASSIGN(Session session, CompileFor(engine, std::move(model), compile, given));
   if (options.random_inputs && !compile.dim_ranges.empty())
     GR_TRY(DrawWithinRanges(inputs, compile, given));
   for (const InputSpec& spec : inputs) {
     if (spec.is_optional) given.try_emplace(spec.name);
   }
-  return Prepared{std::move(session), std::move(given), std::move(batches)};
+  return Prepared{std::move(session), std::move(given), std::move(batches), std::move(kept)};
 }
 
 Result<std::vector<RunValue>> InputsInOrder(const Session& session, const NamedValues& given,

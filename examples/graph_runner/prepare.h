@@ -17,6 +17,7 @@ struct Prepared {
   Session session;
   NamedValues given;  // With the first batch of each of `batches`.
   Batches batches;
+  std::optional<Model> model;  // Only for saving an executable.
 };
 
 // Loads the model and the inputs that `options` name, and compiles for them.

@@ -30,6 +30,7 @@ Status Lower(const CustomOp& op, OpContext& context) {
 std::shared_ptr<const OpDef> DefineCustomOp(CustomOp op) {
   auto def = std::make_shared<OpDef>(op.name, 0, OpDef::kMany);
   def->kind = op.has_side_effects ? OpDef::Kind::kOrdered : OpDef::Kind::kOpaque;
+  def->is_custom = true;
   def->lower = [op = std::move(op)](OpContext& context) { return Lower(op, context); };
   return def;
 }

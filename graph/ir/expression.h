@@ -11,12 +11,6 @@
 
 namespace greenroom {
 
-enum class Opcode : std::uint8_t {
-#define GR_ENUMERATOR(name, operands, formula) k##name,
-  GR_ELEMENTWISE_OPS(GR_ENUMERATOR)
-#undef GR_ENUMERATOR
-};
-
 std::string_view NameOf(Opcode opcode);
 size_t OperandCount(Opcode opcode);
 

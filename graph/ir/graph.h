@@ -25,6 +25,7 @@ namespace greenroom {
 struct BoundCustomKernel;
 struct Graph;
 struct OpDef;
+struct Precompiled;
 class Symbols;
 using ValueId = Id<struct ValueTag>;
 using NodeId = Id<struct NodeTag>;
@@ -117,7 +118,8 @@ struct Graph {
   std::vector<Output> outputs;
   // Empty, or one for each of `outputs`, as far as a file declares them.
   std::vector<std::optional<InputSpec>> output_specs;
-  std::shared_ptr<Symbols> symbols;  // Of a kernel graph's open sizes, or null.
+  std::shared_ptr<Symbols> symbols;                // Of a kernel graph's open sizes, or null.
+  std::shared_ptr<const Precompiled> precompiled;  // Null unless it is a saved executable's.
 
   // Hints may choose among rewrites. Whether one is right must be asked of the shapes.
   const TensorType& type(ValueId value) const { return values[value].type; }

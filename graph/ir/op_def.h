@@ -56,6 +56,7 @@ struct OpDef {
                                               const std::vector<RunValue>& inputs)>
       on_host;
   size_t host_outputs = 1;
+  bool is_custom = false;
 
   bool IsStatic(size_t input) const {
     return input >= first_static_input && input < end_static_input && input != run_time_input;

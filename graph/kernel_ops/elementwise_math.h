@@ -6,6 +6,8 @@
 // functions that the formulas name. True is 1 and false is 0.
 #pragma once
 
+#include <cstdint>
+
 // clang-format off
 #define GR_NUMERIC_OPS(X)                                                          \
   X(Identity, 1, a)                                                                \
@@ -93,3 +95,13 @@
 // clang-format on
 
 #define GR_ELEMENTWISE_OPS(X) GR_NUMERIC_OPS(X) GR_FLOAT_OPS(X) GR_INTEGER_OPS(X)
+
+namespace greenroom {
+
+enum class Opcode : std::uint8_t {
+#define GR_ENUMERATOR(name, operands, formula) k##name,
+  GR_ELEMENTWISE_OPS(GR_ENUMERATOR)
+#undef GR_ENUMERATOR
+};
+
+}  // namespace greenroom

@@ -29,9 +29,20 @@ inline constexpr std::string_view kMatMuls = "MatMuls";
 // (indices, matrix) -> y.
 inline constexpr std::string_view kGatherColumns = "GatherColumns";
 
+// Several AdamUpdates or MomentumUpdates of one type, each of variables in one memory order.
+// (the variables of each..., the gradients..., the rates...) -> the variables.
+inline constexpr std::string_view kAdamUpdates = "AdamUpdates";
+inline constexpr std::string_view kMomentumUpdates = "MomentumUpdates";
+inline constexpr size_t kMostMergedUpdates = 64;
+
 constexpr bool IsFused(std::string_view op) {
-  return op == kFusedAttention || op == kSeparableConv || op == kMatMuls || op == kGatherColumns;
+  return op == kFusedAttention || op == kSeparableConv || op == kMatMuls || op == kGatherColumns ||
+         op == kAdamUpdates || op == kMomentumUpdates;
 }
+
+// On a device that groups attention heads, the k and v of Attention, AttentionGrad and
+// FusedAttention may have fewer heads than q. Each then serves as many of its heads in a row, and
+// dk and dv still have a head for each of those.
 
 // An attribute of MatMul, MatMuls and Conv. With it, a kernel may round both sides to bfloat16.
 inline constexpr std::string_view kRoundsToBfloat16 = "bfloat16";

@@ -59,6 +59,12 @@ size_t FuseSeparableConvolutions(Graph& graph, Supports supports);
 // follows FuseEpilogues, and leaves those that have more than a bias.
 size_t MergeMatMuls(Graph& graph, Supports supports);
 
+// Makes one node of optimizer updates that nothing lies between, while their gradients are small.
+size_t MergeUpdates(Graph& graph, Supports supports);
+
+// Gives attention its keys and values from before they were repeated for a group of heads.
+size_t GroupAttentionHeads(Graph& graph);
+
 // Lets float32 matmuls and convolutions with constant weights round their operands to bfloat16.
 size_t RoundMatMulsToBfloat16(Graph& graph);
 

@@ -160,7 +160,10 @@ std::shared_ptr<Session> BoundSession::Get() const {
   return session_;
 }
 
-void BoundSession::Close() { session_.reset(); }
+void BoundSession::Close() {
+  session_.reset();
+  queued_.reset();
+}
 
 template <class Input>
 std::vector<Input> BoundSession::Execute(std::vector<Input> inputs, RunOptions options) {
@@ -198,6 +201,22 @@ std::vector<Input> BoundSession::Execute(std::vector<Input> inputs, RunOptions o
   step_elements_ = elements;
   if (steps > 0) step_time_ = (Clock::now() - start) / steps;
   return *std::move(results);
+}
+
+void BoundSession::Queue(std::vector<Tensor> inputs, RunOptions options) {
+  const std::shared_ptr<Session> session = Get();
+  // One run at a time, or each that is ahead of the device would hold an arena.
+  const std::optional<RunHandle> earlier = std::exchange(queued_, std::nullopt);
+  options.interop.joins_stream = true;
+  if (!OnMainThread()) options.cancellation = ExitToken();
+  Result<RunHandle> run = WithoutGil([&]() -> Result<RunHandle> {
+    if (earlier) GR_TRY(earlier->Wait().status());
+    RunHandle started = session->RunAsync(std::move(inputs), std::move(options));
+    GR_TRY(started.WaitUntilQueued());
+    return started;
+  });
+  if (!run.ok()) kernels.Raise(run.status());
+  queued_ = *std::move(run);
 }
 
 std::vector<Array> BoundSession::ImportAll(nb::handle sources, const std::vector<TensorInfo>& ports,
@@ -302,8 +321,12 @@ nb::list BoundSession::RunRaw(const std::vector<std::uintptr_t>& inputs,
     CheckCount(outputs->size(), outputs_, "output");
     DeliverTo(BorrowAll(&*outputs, output_types, outputs_), on_device, options);
   }
-  std::vector<Tensor> results =
-      Execute(BorrowAll(&inputs, input_types, inputs_), std::move(options));
+  std::vector<Tensor> given = BorrowAll(&inputs, input_types, inputs_);
+  if (on_device && outputs && options.interop.stream && !waits_for_ranks_) {
+    Queue(std::move(given), std::move(options));
+    return {};
+  }
+  std::vector<Tensor> results = Execute(std::move(given), std::move(options));
   return outputs ? nb::list() : Export(std::move(results));
 }
 

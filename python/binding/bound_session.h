@@ -44,6 +44,8 @@ class BoundSession {
  private:
   std::vector<Array> ImportAll(nb::handle sources, const std::vector<TensorInfo>& ports,
                                const char* kind) const;
+  // Returns once the run is queued, and the caller's stream waits for it.
+  void Queue(std::vector<Tensor> inputs, RunOptions options);
   template <class Input>
   std::vector<Input> Execute(std::vector<Input> inputs, RunOptions options);
 
@@ -57,6 +59,7 @@ class BoundSession {
   // Of the last run that succeeded.
   std::optional<std::chrono::duration<double>> step_time_;
   double step_elements_ = 1;
+  std::optional<RunHandle> queued_;  // The last run that was left to the device.
 };
 
 }  // namespace greenroom::python

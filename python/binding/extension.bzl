@@ -32,6 +32,7 @@ def extension(name, python, tags = []):
             "//graph",
             "//graph/flow",
             "//session",
+            "//session:engine",
             "@conda//:dlpack",
         ],
     )

@@ -17,6 +17,7 @@
 #include "python/binding/bindings.h"
 #include "python/binding/exceptions.h"
 #include "session/files.h"
+#include "session/saved_options.h"
 
 namespace greenroom::python {
 namespace {
@@ -221,6 +222,13 @@ void BindGraphs(nb::module_& module) {
       .def_prop_ro("inputs", [](const BoundModel& self) { return self.model.inputs(); })
       .def_prop_ro("defaulted_inputs",
                    [](const BoundModel& self) { return self.model.defaulted_inputs(); })
+      .def_prop_ro("saved_state",
+                   [](const BoundModel& self) {
+                     nb::dict state;
+                     for (const auto& [output, input] : WithSavedOptions(self.model, {}).state)
+                       state[nb::cast(output)] = input;
+                     return state;
+                   })
       .def_prop_ro("has_only_tensors",
                    [](const BoundModel& self) { return HasOnlyTensors(self.model.graph()); })
       .def_prop_ro("gives_maps",

@@ -110,6 +110,8 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
       options.bucket_size = ToBytes(value, name);
     } else if (name == "data_parallel") {
       options.data_parallel = As<bool>(value, name);
+    } else if (name == "offload_optimizer") {
+      options.offload_optimizer = As<bool>(value, name);
     } else if (name == "shard_optimizer") {
       options.shard_optimizer = As<bool>(value, name);
     } else {
@@ -249,6 +251,14 @@ void BindSession(nb::module_& module) {
       .def("view_variable", ViewVariable, "name"_a)
       .def("read_variable", ReadVariable, "name"_a)
       .def("write_variable", WriteVariable, "name"_a, "value"_a)
+      .def(
+          "save_executable",
+          [](Self self, nb::handle path, const BoundModel& model) {
+            Check(Call(self, [&, file = ToPath(path)](Session& s) {
+              return SaveExecutable(file, model.model, s);
+            }));
+          },
+          "path"_a, "model"_a)
       .def("save_checkpoint", Save, "path"_a, "step"_a = 0)
       .def("load_checkpoint", Load, "path"_a)
       .def("stats", [](Self self) { return Call(self, [](Session& s) { return s.stats(); }); })

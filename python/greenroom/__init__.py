@@ -19,7 +19,7 @@ from greenroom._core import (
     UnavailableError,
     UnsupportedError,
 )
-from greenroom._session import Session
+from greenroom._session import Session, save_executable
 
 __version__ = "0.2.0"
 
@@ -35,6 +35,7 @@ __all__ = [
     "Stats",
     "UnavailableError",
     "UnsupportedError",
+    "save_executable",
 ]
 
 

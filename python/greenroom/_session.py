@@ -129,7 +129,7 @@ class Session:
         bfloat16: rounds both sides of matmuls and convolutions with float32 weights to bfloat16.
         cuda_graphs: replays launches as CUDA graphs. While the second run captures them, no thread
             of the process can synchronise the whole GPU.
-        device_interop: lets runs take and give GPU tensors even where the host computes with them.
+        device_interop: kernels read and write a run's GPU tensors in place, and not in copies.
         record_trace: keeps what `trace_json` needs.
         process_group: the group of torch.distributed that the model's collectives reach.
     """
@@ -169,7 +169,7 @@ class Session:
             _load, swap_directory=swap_directory, map_weights=map_weights, threads=engine.threads
         )
         loaded = load(model)
-        state = dict(state or {})
+        state = dict(state or loaded.saved_state)
         self._specs = [spec for spec in loaded.inputs if spec.name not in state.values()]
         self._input_names = [spec.name for spec in self._specs]
         self._output_names = [name for name in loaded.output_names if name not in state]
@@ -196,7 +196,10 @@ class Session:
             options["communicator"] = distributed.connect(process_group, device)
         defaulted = [] if state else loaded.defaulted_inputs  # Another graph has other state.
         self._overrides = _Overrides(model, defaulted, load, options) if defaulted else None
-        self._compiled: _core.Session | None = engine.consume(loaded, **options)
+        self._compiled: _core.Session | None = self._compile(engine, loaded, options)
+
+    def _compile(self, engine: _core.Engine, model: _core.Model, options: Any) -> _core.Session:
+        return engine.consume(model, **options)
 
     @property
     def inputs(self) -> list[_core.InputSpec]:
@@ -296,3 +299,23 @@ class Session:
         if compiled is None:
             raise _core.UnavailableError("the session is closed")
         return compiled
+
+
+class _SessionWithModel(Session):
+    def _compile(self, engine: _core.Engine, model: _core.Model, options: Any) -> _core.Session:
+        self.model = model
+        return engine.compile(model, **options)
+
+
+def save_executable(
+    path: str | os.PathLike[str], model: ModelSource, example: Tensors | None = None, **options: Any
+) -> None:
+    """Saves `model` with `options`, which are a `Session`'s, and with its weights packed.
+
+    `Session(path, map_weights=True)` then starts without reading or packing them. A model whose
+    open dimensions have no ranges is compiled by a run on `example`.
+    """
+    with _SessionWithModel(model, **options) as session:
+        if example is not None:
+            session.run(example)
+        session._open().save_executable(path, session.model)

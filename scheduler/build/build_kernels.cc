@@ -18,13 +18,10 @@ Result<TaskGraph> KernelBuilder::Build() {
   result_.tasks.reserve(kernels + graph_.outputs.size());
   result_.buffers.reserve(kernels + graph_.inputs.size() + graph_.outputs.size());
   AddInputsAndVariables();
-  for (const ValueId input : graph_.inputs) {
-    if (!transfers_ports_ || graph_.type(input).bytes().empty()) continue;
-    GR_ASSIGN(const ValueId uploaded, Transferred(input, kPrimaryDevice));
-    Location location = LocationOf(uploaded);
-    Place(input) = std::move(location);
-  }
-  const IdVector<NodeId, bool> fallible = FallibleNodes(graph_);
+  const IdVector<NodeId, bool> fallible =
+      residency_.marks_checks || std::ranges::any_of(graph_.nodes, &Node::in_place)
+          ? FallibleNodes(graph_)
+          : IdVector<NodeId, bool>(graph_.nodes.size());
   for (const NodeId id : graph_.nodes.ids()) {
     const Node& node = graph_.nodes[id];
     if (const Status status = AddNode(node); !status.ok()) return status.In(node.Describe());
@@ -35,6 +32,7 @@ Result<TaskGraph> KernelBuilder::Build() {
     result_.outputs.push_back(
         {output.name, graph_.type(output.value), buffer, {}, graph_.shape(output.value)});
   }
+  result_.ports_on_device = ports_ != host_;
   result_.symbols = graph_.symbols;
   if (graph_.symbols != nullptr)
     result_.recipes = std::make_shared<KernelRecipes>(std::move(recipes_));
@@ -43,6 +41,8 @@ Result<TaskGraph> KernelBuilder::Build() {
 
 Status KernelBuilder::AddNode(const Node& node) {
   if (IsView(node)) return AddView(node);
+  if (node.in_place > 1 && residency_.offloaded.contains(node.inputs[1]))
+    return AddOffloadedUpdate(node);
   const DeviceId device = DeviceFor(devices_, graph_, node);
   if (IsCollective(node)) return AddCollective(node, device);
   const std::optional<Dims> order =
@@ -67,8 +67,9 @@ void KernelBuilder::AddInputsAndVariables() {
     const Value& value = graph_.values[id];
     if (value.kind != ValueKind::kVariable || !value.data) continue;
     const Layout layout = Layout::DenseInOrder(value.type.dims, value.data->layout().MemoryOrder());
+    const DeviceId home = residency_.offloaded.contains(id) ? host_ : kPrimaryDevice;
     const BufferId buffer = result_.buffers.Add(
-        StoredBuffer(Buffer::Kind::kVariable, value, *value.data, kPrimaryDevice, layout));
+        StoredBuffer(Buffer::Kind::kVariable, value, *value.data, home, layout));
     add(id, buffer, Symbolic(layout), result_.variables);
   }
 }
@@ -307,10 +308,7 @@ Result<BufferId> KernelBuilder::OutputBuffer(ValueId value) {
   const TensorType type = graph_.type(value);
   if (type.bytes().empty()) return BufferId();
   GR_ASSIGN(value, InLayout(value, SymbolicLayout::Dense(graph_.shape(value))));
-  if (transfers_ports_) {
-    GR_ASSIGN(value, OnDevice(value, kPrimaryDevice));
-  }
-  GR_ASSIGN(value, transfers_ports_ ? Transferred(value, ports_) : OnDevice(value, ports_));
+  GR_ASSIGN(value, OnDevice(value, ports_));
   const Buffer& buffer = result_.buffers[LocationOf(value).buffer];
   if (buffer.kind != Buffer::Kind::kTransient || buffer.group.valid() ||
       !Fills(value, LocationOf(value).buffer)) {
@@ -358,8 +356,8 @@ Status CheckKernelsExist(const Devices& devices, const Graph& graph) {
   return Unsupported("no kernel for: {}", Join(parts));
 }
 
-Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, Ports ports) {
-  return KernelBuilder(devices, graph, ports).Build();
+Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, Residency residency) {
+  return KernelBuilder(devices, graph, std::move(residency)).Build();
 }
 
 }  // namespace greenroom

@@ -14,11 +14,11 @@ namespace greenroom {
 
 class KernelBuilder {
  public:
-  KernelBuilder(const Devices& devices, Graph& graph, Ports ports)
+  KernelBuilder(const Devices& devices, Graph& graph, Residency residency)
       : devices_(devices),
         host_(devices.size() - 1),
-        ports_(ports == Ports::kOnDevice ? kPrimaryDevice : host_),
-        transfers_ports_(ports == Ports::kBehindTransfers && ports_ != kPrimaryDevice),
+        ports_(residency.ports_on_device ? kPrimaryDevice : host_),
+        residency_(std::move(residency)),
         graph_(graph),
         constants_(graph, result_) {}
 
@@ -102,6 +102,11 @@ class KernelBuilder {
   RecipeId RecipeFor(const Node& node, const std::vector<ValueId>& inputs,
                      const std::vector<Layout>& offered, KernelPlan plan, const Task& task);
 
+  // In offloaded_updates.cc.
+
+  // The host updates a download of the weight, which then goes back into the variable.
+  Status AddOffloadedUpdate(const Node& node);
+
   // In collective_tasks.cc.
 
   // Whether one node alone reads the value's memory, through whatever view.
@@ -112,7 +117,7 @@ class KernelBuilder {
   const Devices& devices_;
   const DeviceId host_;
   const DeviceId ports_;  // Where the inputs and outputs are.
-  const bool transfers_ports_;
+  const Residency residency_;
   Graph& graph_;
   TaskGraph result_;
   ConstantBuffers constants_;

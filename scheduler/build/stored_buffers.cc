@@ -156,6 +156,35 @@ Status FillForGood(Buffer& buffer, void* memory) {
   return filled;
 }
 
+Result<bool> PacksTo(const Buffer& buffer, const Tensor& bytes) {
+  const auto* const fill = buffer.fill.target<PackedFill>();
+  const Layout& whole = fill->data.layout();
+  const auto agrees = [&](const Tensor& part, size_t start, size_t size) -> Result<bool> {
+    // What a kernel leaves unwritten then counts as equal.
+    const std::span<const std::byte> saved(bytes.data<std::byte>() + start, size);
+    GR_ASSIGN(const Tensor ours, Tensor::FromBytes({DType::kUint8, {std::ssize(saved)}}, saved));
+    GR_TRY(fill->kernel->Pack(fill->input, part, ours.data()));
+    DropIfMapped(fill->data);
+    return std::memcmp(ours.data(), saved.data(), size) == 0;
+  };
+  if (!fill->slices) return agrees(fill->data, 0, buffer.size.count());
+  const auto [axis, count, size] = *fill->slices;
+  const std::int64_t total = whole.dims[axis];
+  for (const std::int64_t slice : {std::int64_t{0}, (total - 1) / count}) {
+    const Layout part =
+        whole.Sliced(axis, slice * count, std::min(count, total - slice * count), 1);
+    const size_t start = slice * size.count();
+    GR_ASSIGN(const bool same, agrees(fill->data.View(part), start,
+                                      std::min(size.count(), buffer.size.count() - start)));
+    if (!same) return false;
+  }
+  return true;
+}
+
+void FillFrom(Buffer& buffer, const Tensor& bytes) {
+  buffer.fill = PlainFill{bytes, bytes.layout()};
+}
+
 BufferId ConstantBuffers::Plain(ValueId constant, DeviceId device, const Layout& layout) {
   const Tensor& data = *graph_.constant(constant);
   Dims strides = layout.strides;
@@ -179,6 +208,7 @@ BufferId ConstantBuffers::Packed(ValueId constant, DeviceId device, const Kernel
         WithSource({Buffer::Kind::kConstant, graph_.values[constant].name, device, packing.size,
                     PackedFill{&kernel, packing.input, packing.slices, *graph_.constant(constant)}},
                    *graph_.constant(constant), packing.format));
+    tasks_.buffers[buffer].packed = true;
   }
   return buffer;
 }

@@ -29,6 +29,12 @@ std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment)
 // that, it goes piece by piece where it can, so that it is never in memory twice.
 Status FillForGood(Buffer& buffer, void* memory);
 
+// Whether the kernel of a packed buffer writes `bytes`, which have its size. Of a constant that is
+// packed in slices it tries the first and the last.
+Result<bool> PacksTo(const Buffer& buffer, const Tensor& bytes);
+// Makes `bytes` the buffer's contents.
+void FillFrom(Buffer& buffer, const Tensor& bytes);
+
 // Gives each constant one buffer for each device and form in which kernels want it.
 class ConstantBuffers {
  public:

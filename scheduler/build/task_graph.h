@@ -35,6 +35,8 @@ struct Buffer {
   // What `fill` reads and the form that it writes, if those two decide every byte.
   std::weak_ptr<void> source;
   std::string form;
+  bool immutable = false;  // The source never changes.
+  bool packed = false;     // The form is a kernel's own.
   // Or where it already is, if another graph of the session put it on the device.
   std::shared_ptr<std::byte> resident;
   std::shared_ptr<void> strings;  // What the elements of a constant point to.
@@ -122,6 +124,7 @@ struct TaskGraph {
   // Both are null if all sizes are fixed.
   std::shared_ptr<const Symbols> symbols;
   std::shared_ptr<const KernelRecipes> recipes;
+  bool ports_on_device = false;  // Of an accelerator.
 
   // Gives everything that is open its value at the first of `sizes`. A kernel's workspace need not
   // grow with them, so it gets the most that it takes at any.

@@ -123,7 +123,8 @@ Result<std::unique_ptr<Program>> LinkProgram(const Devices& devices, bool accele
   if (graph.symbols != nullptr)
     program->resizing = std::make_shared<ResizePlan>(PlanResizing(graph, schedule, plan));
   program->accelerated = accelerated;
-  if (accelerated) {
+  program->ports_on_device = graph.ports_on_device;
+  if (accelerated && !graph.ports_on_device) {
     program->inputs_only_uploaded =
         OnlyTransferred(graph, Buffer::Kind::kInput, CopyDirection::kHostToDevice);
     program->outputs_only_downloaded =

@@ -26,11 +26,11 @@ auto KeyOf(const Devices& devices, const Buffer& buffer) {
 
 bool AdoptSameSource(const WeightStore& weights, const Devices& devices, Buffer& buffer) {
   const std::shared_ptr<void> source = buffer.source.lock();
-  if (source == nullptr) return false;
+  if (source == nullptr || !buffer.immutable) return false;
   const auto [begin, end] = weights.constants.equal_range(KeyOf(devices, buffer));
   for (auto entry = begin; entry != end && buffer.resident == nullptr; ++entry) {
     const SharedConstant& known = entry->second;
-    if (known.source.lock() != source || known.form != buffer.form) continue;
+    if (!known.immutable || known.source.lock() != source || known.form != buffer.form) continue;
     buffer.resident = known.memory.lock();
     buffer.streamed = buffer.resident != nullptr && known.streamed;
   }
@@ -45,8 +45,8 @@ Status AdoptEqual(WeightStore& weights, const Devices& devices, Buffer& buffer) 
   std::optional<Tensor> ours;
   const auto [begin, end] = weights.constants.equal_range(KeyOf(devices, buffer));
   for (auto entry = begin; entry != end; ++entry) {
-    const auto& [weak, home, streamed, source, form] = entry->second;
-    const std::shared_ptr<std::byte> memory = weak.lock();
+    const std::shared_ptr<DeviceLease>& home = entry->second.home;
+    const std::shared_ptr<std::byte> memory = entry->second.memory.lock();
     if (memory == nullptr) continue;
     if (!ours) {
       GR_ASSIGN(ours, Tensor::Allocate(raw));
@@ -61,7 +61,7 @@ Status AdoptEqual(WeightStore& weights, const Devices& devices, Buffer& buffer) 
     }
     if (std::memcmp(ours->data(), theirs.data(), size) != 0) continue;
     buffer.resident = memory;
-    buffer.streamed = streamed;
+    buffer.streamed = entry->second.streamed;
     break;
   }
   return {};
@@ -156,8 +156,9 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Weig
     if (std::none_of(begin, end, [&](const auto& entry) {
           return entry.second.memory.lock() == buffer.resident;
         }))
-      weights.constants.emplace(key, SharedConstant{buffer.resident, devices[buffer.device],
-                                                    buffer.streamed, buffer.source, buffer.form});
+      weights.constants.emplace(
+          key, SharedConstant{buffer.resident, devices[buffer.device], buffer.streamed,
+                              buffer.source, buffer.form, buffer.immutable, buffer.packed});
   }
   if (weights.constants.size() > known)
     std::erase_if(weights.constants,

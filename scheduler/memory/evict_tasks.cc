@@ -16,8 +16,10 @@ class PlanApplier {
   PlanApplier(const TaskGraph& graph, const std::optional<SwapStore>& store)
       : graph_(graph),
         store_(store),
-        result_{graph.buffers, {},           graph.inputs, graph.outputs, graph.variables,
-                graph.symbols, graph.recipes},
+        result_{graph.buffers,   {},
+                graph.inputs,    graph.outputs,
+                graph.variables, graph.symbols,
+                graph.recipes,   graph.ports_on_device},
         first_run_(graph.tasks.size()),
         current_(graph.buffers.size()),
         copy_(graph.buffers.size()),
@@ -84,7 +86,8 @@ class PlanApplier {
     std::ranges::for_each(task.outputs, write);
     write(task.workspace);
     task.info.repeats = repeats;
-    if (repeats) task.ends_segment = task.awaited_to_completion = false;  // It passed once.
+    if (repeats)
+      task.ends_segment = task.awaited_to_completion = task.fallible = false;  // It passed once.
     if (!repeats) first_run_[id] = Next();
     return task;
   }

@@ -13,8 +13,8 @@ struct MemoryPolicy {
   bool frugal = false;
 
   bool has_budget() const { return budget != Bytes::Unlimited(); }
-  // Merged matmuls need all their matrices and results at once.
-  bool merges_matmuls() const { return !frugal; }
+  // Merged matmuls and updates need all their operands and results at once.
+  bool merges_kernels() const { return !frugal; }
   // Buckets that have long arrived take the room of tensors.
   size_t collectives_in_flight(size_t most) const { return frugal ? 1 : most; }
   // With no budget, that is for a graph which is larger than the device.

@@ -28,9 +28,16 @@ DeviceId EnlistPinned(Devices& devices) {
 
 }  // namespace
 
+bool HasPinnedMemory(const Devices& devices) { return PinnedMemory(devices) != nullptr; }
+
 Bytes StageInPinnedMemory(Devices& devices, TaskGraph& graph) {
   const std::shared_ptr<Allocator> allocator = PinnedMemory(devices);
   if (allocator == nullptr) return {};
+  // A host that views a variable takes it for the device's memory, which can reach pinned memory.
+  for (const TaskGraph::Port& variable : graph.variables) {
+    DeviceId& home = graph.buffers[variable.buffer].device;
+    if (home != kPrimaryDevice) home = EnlistPinned(devices);
+  }
   // Half of the cap is left to the streams, which copy all other host memory through it.
   const size_t runs = graph.variables.empty() ? Executor::kMostOverlappingRuns : 1;
   const Bytes allowance(allocator->stats().limit.count() / 2 / runs);

@@ -9,6 +9,8 @@
 
 namespace greenroom {
 
+bool HasPinnedMemory(const Devices& devices);
+
 // Moves the host's ends of transfers into the first device's pinned memory, as far as its cap has
 // room, so that the device copies them directly. Returns how much moved.
 Bytes StageInPinnedMemory(Devices& devices, TaskGraph& graph);

@@ -53,7 +53,6 @@ bool Updates(const TaskGraph& graph, const Task& task) {
 
 IdVector<NodeId, bool> FallibleNodes(const Graph& graph) {
   IdVector<NodeId, bool> fallible(graph.nodes.size());
-  if (std::ranges::none_of(graph.nodes, &Node::in_place)) return fallible;
   IdVector<ValueId, ValueId> origin;  // The value whose elements a view holds, all of them.
   for (const ValueId id : graph.values.ids()) origin.Add(id);
   std::set<IndexCheck> checked;
@@ -79,6 +78,7 @@ IdVector<NodeId, bool> FallibleNodes(const Graph& graph) {
 }
 
 void CheckBeforeScatters(Graph& graph) {
+  if (std::ranges::none_of(graph.nodes, &Node::in_place)) return;
   const IdVector<NodeId, bool> fallible = FallibleNodes(graph);
   const auto needs_check = [&](NodeId id) {
     const Node& node = graph.nodes[id];
@@ -121,7 +121,7 @@ void OrderUpdatesAfterChecks(TaskGraph& graph, bool asynchronous) {
   // The last check stands for them all, which keeps the edges few.
   const TaskId last = checks.back();
   for (const TaskId id : checks) {
-    graph.tasks[id].awaited_to_completion = asynchronous;
+    graph.tasks[id].awaited_to_completion = asynchronous && !graph.variables.empty();
     if (id != last) graph.tasks[last].predecessors.push_back(id);
   }
   graph.tasks[last].ends_segment = asynchronous;

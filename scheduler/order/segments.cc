@@ -69,6 +69,7 @@ Schedule CutSegments(const TaskGraph& graph, const StreamAssignment& assignment,
     members[current].push_back(id);
     schedule.segments[current].nanoseconds += task.nanoseconds;
     schedule.segments[current].awaited_to_completion |= task.awaited_to_completion;
+    schedule.segments[current].checks |= task.fallible;
   }
   for (const SegmentId id : members.ids()) {
     schedule.segments[id].begin = schedule.launches.size();

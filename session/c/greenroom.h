@@ -284,8 +284,8 @@ typedef struct GrCompileOptions {
   /* Replays segments as CUDA graphs. While one is being captured, synchronising the whole device
    * fails on every thread. Since revision 3. */
   uint32_t cuda_graphs;
-  /* Lets every model take and give device memory, even where the host computes with its inputs or
-   * outputs. Since revision 3. */
+  /* Kernels read and write a run's device memory in place, whatever the host computes of the model.
+   * Since revision 3. */
   uint32_t device_interop;
   /* Named dimensions that stay open, each with GR_INTS of its lowest and its highest size. If all
    * open ones have a range, the budget is checked for the largest shapes. Since revision 3. */
@@ -293,6 +293,8 @@ typedef struct GrCompileOptions {
   /* Outputs, each with the GR_STRING of the input that it feeds on the next run. Both leave the
    * session's ports. Since revision 3. */
   const GrAttribute* state;
+  /* On an accelerator, keeps and updates the optimizer's state on the host. Since revision 3. */
+  uint64_t offload_optimizer;
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
@@ -350,6 +352,9 @@ GrStatus* GrSessionWriteVariable(GrSession* session, const char* name, const DLT
  * `step`. */
 GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step);
 GrStatus* GrSessionLoadCheckpoint(GrSession* session, const char* path, int64_t* step);
+/* Saves `model`, which the session was compiled from, with its options, its variables' present
+ * values and its packed weights, for GrModelLoadMapped. Since revision 3. */
+GrStatus* GrSessionSaveExecutable(GrSession* session, const GrModel* model, const char* path);
 /* Gives every rank the variables of rank 0, but for sharded ones. All ranks call it. */
 GrStatus* GrSessionBroadcastVariables(GrSession* session, GrCommunicator* communicator);
 

@@ -244,6 +244,10 @@ Result<std::unique_ptr<Executable>> MakeStagedExecutable(ProgramContext context,
     if (block->is_one_stage && !block->input_specs[input - inputs.begin()].decides_shapes)
       options.donated_inputs.insert(name);
   }
+  // The tensors between stages then stay on an accelerator. No plan could make room for them there.
+  options.device_interop |=
+      !block->is_one_stage &&
+      context.devices.front()->allocator()->stats().limit == Bytes::Unlimited();
   auto executable =
       std::make_unique<StagedExecutable>(std::move(context), std::move(block), inputs);
   GR_TRY(executable->Open(model));

@@ -187,7 +187,7 @@ TEST_CASE("large weights go into a file beside the model, which a later save rem
   CHECK(folder.Names() == std::set<std::string>{"m.onnx", "m.onnx.mine.data"});
 }
 
-TEST_CASE("a custom op is refused by name when saving, and resolved when loading") {
+TEST_CASE("a custom op is saved by name, and resolved when loading") {
   CustomOp twice{.name = "my.domain.Twice"};
   twice.prepare = [](const std::vector<TensorType>& inputs, const Attributes&) {
     return CustomKernel{.outputs = inputs, .launch = [](const CustomLaunch& launch) {
@@ -199,8 +199,9 @@ TEST_CASE("a custom op is refused by name when saving, and resolved when loading
   const Folder folder;
   GraphBuilder g;
   g.Output("y", g.Custom(twice, {g.Input("x", DType::kFloat32, {1})})[0]);
-  Fails(SaveModel(folder / "m.onnx", Ok(g.Build())), kUnsupported, {"my.domain.Twice"});
-  CHECK(folder.Names().empty());
+  Ok(SaveModel(folder / "m.onnx", Ok(g.Build())));
+  Session saved = Compiled(Ok(LoadModel(folder / "m.onnx", {twice})));
+  CHECK(Ok(saved.Run({Filled({1}, 4)}))[0].ToDoubles() == Numbers{8});
 
   Fails(LoadModel("tests/files/custom_op.onnx"), kUnsupported, {"my.domain.Twice"});
   for (const char* name : {"my.domain.Twice", "Twice"}) {

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "graph/io/onnx/format_keys.h"
+#include "graph/io/onnx/metadata.h"
 #include "graph/io/onnx/proto_values.h"
 #include "graph/ir/op_context.h"
 #include "graph/ir/validate.h"
@@ -14,14 +15,6 @@
 
 namespace greenroom {
 namespace {
-
-template <class Proto>
-std::optional<std::string> Metadata(const Proto& proto, std::string_view key) {
-  for (const onnx::StringStringEntryProto& entry : proto.metadata_props()) {
-    if (entry.key() == key) return entry.value();
-  }
-  return std::nullopt;
-}
 
 std::string NameOfPort(const onnx::ValueInfoProto& proto) {
   return Metadata(proto, format_keys::kName).value_or(proto.name());
@@ -142,7 +135,23 @@ class Scope {
     return graph_.inputs.back();
   }
 
+  Status AddPacked(const onnx::TensorProto& proto, const std::string& source) {
+    const auto known = values_.find(source);
+    if (settings_.precompiled == nullptr || known == values_.end()) return {};
+    const Tensor* const constant = graph_.constant(known->second);
+    GR_REQUIRE(constant != nullptr && proto.data_type() == onnx::TensorProto::UINT8 &&
+                   proto.dims_size() == 1,
+               "it is no packing of a constant");
+    GR_ASSIGN(Tensor bytes, ImportTensor(proto, settings_.file, settings_.weights));
+    settings_.precompiled->packed.push_back({constant->storage(),
+                                             Metadata(proto, format_keys::kPackedForm).value_or(""),
+                                             std::move(bytes)});
+    return {};
+  }
+
   Status AddInitializer(const onnx::TensorProto& proto) {
+    if (const auto source = Metadata(proto, format_keys::kPackedFrom))
+      return AddPacked(proto, *source);
     GR_ASSIGN(Tensor data, ImportTensor(proto, settings_.file, settings_.weights));
     if (const auto order = Metadata(proto, format_keys::kMemoryOrder)) {
       GR_TRY(settings_.weights.Finish());

@@ -8,6 +8,7 @@
 #include "graph/io/onnx/op_resolver.h"
 #include "graph/io/onnx/weight_reader.h"
 #include "graph/ir/graph.h"
+#include "graph/ir/precompiled.h"
 
 namespace greenroom {
 
@@ -16,6 +17,8 @@ struct ImportSettings {
   const std::string& file;
   WeightReader& weights;
   const std::set<std::string>& given_inputs;  // As in LoadOptions.
+  // Gets a saved executable's packed weights. If it is null, they are not read.
+  Precompiled* precompiled = nullptr;
 };
 
 // A Model's graph, not yet validated, with its subgraphs and with the model's functions inlined.

@@ -13,6 +13,7 @@
 #include "graph/io/onnx/packed_elements.h"
 #include "graph/io/onnx/proto_values.h"
 #include "graph/io/onnx/regex_op.h"
+#include "graph/io/onnx/saved_options.h"
 #include "graph/io/onnx/sparse_tensors.h"
 #include "graph/io/onnx/streamed_weights.h"
 #include "graph/ir/graph.h"
@@ -40,8 +41,12 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   }
   const auto resolver = std::make_shared<OpResolver>(model, opset, file, custom_ops);
   GR_TRY(resolver->CheckSupport(model.graph()));
+  GR_ASSIGN(const std::shared_ptr<Precompiled> saved, ReadSavedOptions(model));
+  // Reading packed weights beside their sources would take longer than packing those.
   GR_ASSIGN(Graph graph, ImportGraph(*model.mutable_graph(), opset,
-                                     {*resolver, file, weights, options.given_inputs}));
+                                     {*resolver, file, weights, options.given_inputs,
+                                      options.map_weights ? saved.get() : nullptr}));
+  graph.precompiled = saved;
   return Model::FromGraph(std::move(graph));
 }
 

@@ -17,7 +17,8 @@ namespace greenroom {
 Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
                             const std::string& swap_directory, const LoadOptions& options);
 
-// `output_specs` gives the type of every output, or none, which leaves them to ONNX's inference.
+// `output_specs` gives the type of every output, or none, which leaves them to the model's
+// declarations and to ONNX's inference.
 Status WriteOnnxModel(const std::string& path, const Model& model,
                       const std::vector<InputSpec>& output_specs);
 

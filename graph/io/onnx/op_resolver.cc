@@ -254,6 +254,7 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
   if (schema == nullptr) return Unsupported("unsupported op: {}", Printable(node.op));
 
   auto lower = [self = shared_from_this(), proto, schema](OpContext& op) -> Status {
+    op.ReadAllAttributes();
     std::vector<SymbolicType> types;
     types.reserve(op.inputs().size());
     for (size_t i = 0; i < op.inputs().size(); ++i) types.push_back(op.type(i));
@@ -263,6 +264,7 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     return self->Inline(op, proto, body, op.opset());
   };
   node.def = std::make_shared<OpDef>(node.op, 0, proto.input_size(), std::move(lower));
+  GR_ASSIGN(node.attributes, ImportAttributes(proto, file_, /*skips_graphs=*/true));  // For saving.
   return {};
 }
 

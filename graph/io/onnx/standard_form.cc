@@ -3,6 +3,8 @@
 #include <onnx/defs/schema.h>
 #include <strings.h>
 
+#include "graph/ir/op_def.h"
+
 namespace greenroom {
 namespace {
 
@@ -62,7 +64,7 @@ Status Respell(Graph& graph, Node& node) {
 
 Result<Graph> InStandardForm(Graph graph) {
   for (Node& node : std::exchange(graph.nodes, {})) {
-    GR_TRY(Respell(graph, node));
+    if (node.def == nullptr || !node.def->is_custom) GR_TRY(Respell(graph, node));
     graph.nodes.Add(std::move(node));
   }
   return graph;

@@ -80,13 +80,13 @@ std::string PresentWeights(const fs::path& path) {
 }  // namespace
 
 Status WriteWithWeights(const std::string& path, onnx::ModelProto& model,
-                        std::span<const PendingTensor> tensors) {
+                        std::span<const PendingTensor> tensors, bool mappable) {
   GR_ASSIGN(ReplacementFile file, ReplacementFile::Begin(path));
   Bytes total;
   for (const PendingTensor& tensor : tensors) total += tensor.value.type().bytes();
   std::vector<PendingTensor> outside;
   for (const PendingTensor& tensor : tensors) {
-    if (total > kMostInside && tensor.value.type().bytes() >= kLeastOutside) {
+    if ((mappable || total > kMostInside) && tensor.value.type().bytes() >= kLeastOutside) {
       outside.push_back(tensor);
     } else {
       GR_ASSIGN(const Tensor dense, Packed(tensor.value));

@@ -17,9 +17,9 @@ struct PendingTensor {
 };
 
 // Replaces the model at `path`, whole or not at all. The tensors go into `model`, or, if they are
-// large, into one file beside it. That file's name holds its checksum, so the old model keeps its
-// own weights until the moment that it is replaced.
+// large or `mappable`, into one file beside it. That file's name holds its checksum, so the old
+// model keeps its own weights until the moment that it is replaced.
 Status WriteWithWeights(const std::string& path, onnx::ModelProto& model,
-                        std::span<const PendingTensor> tensors);
+                        std::span<const PendingTensor> tensors, bool mappable);
 
 }  // namespace greenroom

@@ -45,7 +45,6 @@ class CompiledGraph:
         settings: Settings,
         channels_last: Collection[Node] = (),
     ) -> None:
-        self._boxed_call = True  # Tells AOTAutograd to pass a list, which the call may empty.
         self._module = module
         self._report = report
         self._settings = settings
