@@ -5,6 +5,7 @@
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
+#include <nvrtc.h>
 
 // cuda.h turns some of these names into versioned ones, such as cuMemAlloc_v2; so do the members.
 // clang-format off
@@ -35,16 +36,14 @@
 
 #define GR_CUDNN_FUNCTIONS(X)                                                                     \
   X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream) X(cudnnGetErrorString)                         \
-  X(cudnnCreateTensorDescriptor) X(cudnnDestroyTensorDescriptor) X(cudnnSetTensorNdDescriptor)    \
-  X(cudnnCreateFilterDescriptor) X(cudnnDestroyFilterDescriptor) X(cudnnSetFilterNdDescriptor)    \
-  X(cudnnCreateConvolutionDescriptor) X(cudnnDestroyConvolutionDescriptor)                        \
-  X(cudnnSetConvolutionNdDescriptor) X(cudnnSetConvolutionGroupCount)                             \
-  X(cudnnSetConvolutionMathType) X(cudnnGetConvolutionForwardAlgorithm_v7)                        \
-  X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnConvolutionForward)                           \
-  X(cudnnCreateActivationDescriptor) X(cudnnDestroyActivationDescriptor)                          \
-  X(cudnnSetActivationDescriptor) X(cudnnConvolutionBiasActivationForward)                        \
-  X(cudnnGetConvolutionBackwardDataWorkspaceSize) X(cudnnConvolutionBackwardData)                 \
-  X(cudnnGetConvolutionBackwardFilterWorkspaceSize) X(cudnnConvolutionBackwardFilter)
+  X(cudnnGetVersion) X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor)             \
+  X(cudnnBackendSetAttribute) X(cudnnBackendGetAttribute) X(cudnnBackendFinalize)                 \
+  X(cudnnBackendExecute)
+
+#define GR_NVRTC_FUNCTIONS(X)                                                                     \
+  X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcCreateProgram) X(nvrtcDestroyProgram)             \
+  X(nvrtcCompileProgram) X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog)                          \
+  X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN)
 // clang-format on
 
 namespace greenroom::cuda {
@@ -60,6 +59,7 @@ struct Api {
   GR_CUDA_DRIVER_FUNCTIONS(GR_MEMBER)
   GR_CUBLASLT_FUNCTIONS(GR_MEMBER)
   GR_CUDNN_FUNCTIONS(GR_MEMBER)
+  GR_NVRTC_FUNCTIONS(GR_MEMBER)
 #undef GR_MEMBER
 };
 

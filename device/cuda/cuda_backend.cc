@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "base/cgroup.h"
 #include "base/errors.h"
 #include "device/cuda/context.h"
 #include "device/cuda/cuda_device.h"
@@ -17,7 +18,8 @@ std::string_view Setting(const char* name) {
 }
 
 Result<cuda::Options> OptionsFromEnvironment() {
-  cuda::Options options;
+  cuda::Options options{.pinned_limit = Bytes(AvailableHostMemory().count() / 2),
+                        .compiled = DiskCache::Named("cuda")};
   const std::string_view memory = Setting("GREENROOM_CUDA_MEMORY");
   if (!memory.empty() && memory != "mapped" && memory != "plain") {
     return InvalidArgument("GREENROOM_CUDA_MEMORY is {}, and must be mapped or plain",

@@ -34,11 +34,13 @@ class PackingKernel final : public Kernel {
 
 class CudaDevice final : public Device, public SwapSpace {
  public:
-  CudaDevice(StreamResources resources, std::shared_ptr<Allocator> pool, std::string description)
+  CudaDevice(StreamResources resources, std::shared_ptr<Allocator> pool, std::string description,
+             const DiskCache& compiled)
       : shared_(std::move(resources)),
         context_(*shared_.context),
         pool_(std::move(pool)),
         description_(std::move(description)),
+        cudnn_plans_(*shared_.gpu, compiled, context_.properties().model),
         outward_(shared_, CopyDirection::kDeviceToHost, *pool_, *shared_.pinned->blocks()),
         inward_(shared_, CopyDirection::kHostToDevice, *shared_.pinned->blocks(), *pool_) {}
 
@@ -46,7 +48,8 @@ class CudaDevice final : public Device, public SwapSpace {
     return {.description = description_,
             .host_accessible = false,
             .alignment = kAlignment,
-            .compute_streams = kComputeStreams};
+            .compute_streams = kComputeStreams,
+            .groups_attention_heads = true};
   }
   std::shared_ptr<Allocator> allocator() const override { return pool_; }
 
@@ -72,7 +75,8 @@ class CudaDevice final : public Device, public SwapSpace {
       const Context::Scope scope(context_);
       GR_TRY(scope.status());
       GR_ASSIGN(const OpenGpu::Cudnn cudnn, shared_.gpu->BorrowCudnn(nullptr));
-      GR_ASSIGN(BuiltKernel built, cuda::BuildKernel(request, *shared_.gpu, cudnn.get()));
+      GR_ASSIGN(BuiltKernel built,
+                cuda::BuildKernel(request, {*shared_.gpu, cudnn_plans_, cudnn.get()}));
       if (!built.plan.packings.empty()) {
         built.kernel = std::make_unique<PackingKernel>(std::move(built.kernel), context_);
       }
@@ -98,6 +102,7 @@ class CudaDevice final : public Device, public SwapSpace {
   Context& context_;
   const std::shared_ptr<Allocator> pool_;
   const std::string description_;
+  CudnnPlans cudnn_plans_;
   SwapLane outward_;
   SwapLane inward_;
 };
@@ -123,15 +128,16 @@ Result<std::unique_ptr<Device>> Open(const Api& api, const Options& options, int
     return InvalidArgument("the host's memory for a GPU must be aligned to {} bytes, not {}",
                            kAlignment.count(), source->alignment().count());
   }
-  GR_ASSIGN(
-      std::shared_ptr<OpenGpu> gpu,
-      OpenGpu::Create(context, {environment.allow_tf32, environment.allow_tf32_convolutions}));
+  GR_ASSIGN(std::shared_ptr<OpenGpu> gpu,
+            OpenGpu::Create(context, {environment.allow_tf32, environment.allow_tf32_convolutions},
+                            options.compiled));
   return std::make_unique<CudaDevice>(
       StreamResources{context, std::move(gpu), std::make_shared<EventPool>(context),
                       std::make_shared<PinnedPool>(context, options.pinned_limit)},
       std::make_shared<CachingPool>(std::move(source), environment.memory_budget),
       Format("{}, sm_{}{}, {} multiprocessors, {} of {} memory", properties.model, properties.major,
-             properties.minor, properties.multiprocessors, Bytes(total).ToString(), kind));
+             properties.minor, properties.multiprocessors, Bytes(total).ToString(), kind),
+      options.compiled);
 }
 
 }  // namespace

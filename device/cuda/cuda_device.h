@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/disk_cache.h"
 #include "device/cuda/api.h"
 #include "device/device.h"
 
@@ -11,6 +12,7 @@ struct Options {
   bool virtual_memory = true;
   // The most page-locked host memory that a device holds, for staging and swapping.
   Bytes pinned_limit = Bytes::MiB(1024);
+  DiskCache compiled;  // For what NVRTC and cuDNN compile.
 };
 
 // The back end over a given function table, which it copies. Its devices are also SwapSpaces.

@@ -22,6 +22,12 @@ class ProfilerRange {
   ~ProfilerRange() { nvtxRangePop(); }
 };
 
+// On our threads, the per-thread default stream is not the caller's. The legacy one is ordered with
+// both.
+CUstream HostStream(void* handle) {
+  return handle == CU_STREAM_PER_THREAD ? CU_STREAM_LEGACY : static_cast<CUstream>(handle);
+}
+
 struct StreamDestroyer {
   Context* context;
   void operator()(CUstream stream) const {
@@ -171,11 +177,17 @@ class CudaStream final : public LaunchTarget {
     GR_TRY(NotCapturing("wait for a stream"));
     const Context::Scope scope(context_);
     GR_TRY(scope.status());
-    // On this thread, the per-thread default stream is not the caller's. The legacy one follows
-    // both.
-    if (stream == CU_STREAM_PER_THREAD) stream = CU_STREAM_LEGACY;
-    GR_ASSIGN(const auto event, shared_.events->Record(static_cast<CUstream>(stream)));
+    GR_ASSIGN(const auto event, shared_.events->Record(HostStream(stream)));
     return Wait(event);
+  }
+
+  Status HoldHostStream(void* stream) override {
+    GR_ASSIGN(const auto event, Record());
+    const Context::Scope scope(context_);
+    GR_TRY(scope.status());
+    return context_.Check(
+        api_.cuStreamWaitEvent(HostStream(stream), EventPool::HandleOf(*event), 0),
+        "cuStreamWaitEvent");
   }
 
   Status WaitForHostEvent(void* event) override {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "base/status.h"
@@ -27,6 +28,8 @@ class Gpu {
 
   // A kernel of ours, by its extern "C" name.
   virtual Result<CUfunction> Function(const char* name) = 0;
+  // The kernel `Chain` of `source`, which may use all of device_code/elementwise.cuh.
+  virtual Result<CUfunction> Chain(const std::string& source) = 0;
   virtual cublasLtHandle_t cublas() const = 0;
 
   // Each names `call` in its error, and marks the device lost if the error is one that stays.

@@ -67,6 +67,10 @@ Status LoadMathLibraries(Api& api, const LibraryNames& names) {
   Library library{names.cublas, Format("cuBLAS {}", CUBLAS_VER_MAJOR), remedy};
   GR_TRY(library.Open(folders));
   GR_CUBLASLT_FUNCTIONS(GR_LOAD)
+  // cuDNN looks for NVRTC too, and finds it loaded.
+  library = {names.nvrtc, Format("NVRTC {}", CUDA_VERSION / 1000), remedy};
+  GR_TRY(library.Open(folders));
+  GR_NVRTC_FUNCTIONS(GR_LOAD)
   library = {names.cudnn, Format("cuDNN {}", CUDNN_MAJOR), remedy};
   GR_TRY(library.Open(folders));
   GR_CUDNN_FUNCTIONS(GR_LOAD)

@@ -14,6 +14,7 @@ struct LibraryNames {
   std::string driver = "libcuda.so.1";
   std::string cublas = "libcublasLt.so." + std::to_string(CUBLAS_VER_MAJOR);
   std::string cudnn = "libcudnn.so." + std::to_string(CUDNN_MAJOR);
+  std::string nvrtc = "libnvrtc.so." + std::to_string(CUDA_VERSION / 1000);
 };
 
 Status LoadDriver(Api& api, const LibraryNames& names = {});

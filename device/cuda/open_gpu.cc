@@ -1,14 +1,16 @@
 #include "device/cuda/open_gpu.h"
 
 #include "base/text.h"
+#include "device/cuda/chain_compiler.h"
 
 namespace greenroom::cuda {
 
 // The fat binary of device_code/all_kernels.cu.
 extern const unsigned char kKernelImage[];
 
-Result<std::shared_ptr<OpenGpu>> OpenGpu::Create(std::shared_ptr<Context> context, Tf32 tf32) {
-  std::shared_ptr<OpenGpu> gpu(new OpenGpu(std::move(context), tf32));
+Result<std::shared_ptr<OpenGpu>> OpenGpu::Create(std::shared_ptr<Context> context, Tf32 tf32,
+                                                 DiskCache compiled) {
+  std::shared_ptr<OpenGpu> gpu(new OpenGpu(std::move(context), tf32, std::move(compiled)));
   const Api& api = gpu->api();
   CUmodule module = nullptr;
   GR_TRY(gpu->Check(api.cuModuleLoadData(&module, kKernelImage), "cuModuleLoadData"));
@@ -23,6 +25,7 @@ OpenGpu::~OpenGpu() {
   const Context::Scope scope(*context_);
   for (cudnnHandle_t handle : idle_cudnn_) api().cudnnDestroy(handle);
   if (cublas_ != nullptr) api().cublasLtDestroy(cublas_);
+  for (CUmodule module : chain_modules_) api().cuModuleUnload(module);
   if (module_ != nullptr) api().cuModuleUnload(module_);
 }
 
@@ -58,6 +61,23 @@ Result<CUfunction> OpenGpu::Function(const char* name) {
                Format("cuModuleGetFunction({})", name)));
   functions_.emplace(name, function);
   return function;
+}
+
+Result<CUfunction> OpenGpu::Chain(const std::string& source) {
+  std::unique_lock lock(mutex_);
+  if (const auto known = chains_.find(source); known != chains_.end()) return known->second;
+  lock.unlock();
+  const Context::Properties& properties = context_->properties();
+  GR_ASSIGN(const std::string image,
+            CompileChain(api(), source, 10 * properties.major + properties.minor, compiled_));
+  lock.lock();
+  if (const auto known = chains_.find(source); known != chains_.end()) return known->second;
+  CUmodule module = nullptr;
+  GR_TRY(Check(api().cuModuleLoadData(&module, image.data()), "cuModuleLoadData"));
+  chain_modules_.push_back(module);
+  CUfunction function = nullptr;
+  GR_TRY(Check(api().cuModuleGetFunction(&function, module, "Chain"), "cuModuleGetFunction"));
+  return chains_[source] = function;
 }
 
 }  // namespace greenroom::cuda

@@ -6,12 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "base/disk_cache.h"
 #include "device/cuda/context.h"
 #include "device/cuda/launch_target.h"
 
 namespace greenroom::cuda {
 
-// The code that runs on one GPU: our kernels' module and the libraries' handles. Thread-safe. Its
+// The code that runs on one GPU: our kernels' modules and the libraries' handles. Thread-safe. Its
 // calls need the context to be current.
 class OpenGpu final : public Gpu {
  public:
@@ -23,7 +24,8 @@ class OpenGpu final : public Gpu {
   };
   using Cudnn = std::unique_ptr<cudnnContext, CudnnReturn>;
 
-  static Result<std::shared_ptr<OpenGpu>> Create(std::shared_ptr<Context> context, Tf32 tf32);
+  static Result<std::shared_ptr<OpenGpu>> Create(std::shared_ptr<Context> context, Tf32 tf32,
+                                                 DiskCache compiled);
   OpenGpu(const OpenGpu&) = delete;
   OpenGpu& operator=(const OpenGpu&) = delete;
   ~OpenGpu() override;
@@ -35,6 +37,7 @@ class OpenGpu final : public Gpu {
   int multiprocessors() const override { return context_->properties().multiprocessors; }
   Tf32 tf32() const override { return tf32_; }
   Result<CUfunction> Function(const char* name) override;
+  Result<CUfunction> Chain(const std::string& source) override;
   cublasLtHandle_t cublas() const override { return cublas_; }
 
   Status Check(CUresult result, std::string_view call) override {
@@ -48,16 +51,19 @@ class OpenGpu final : public Gpu {
   }
 
  private:
-  OpenGpu(std::shared_ptr<Context> context, Tf32 tf32)
-      : context_(std::move(context)), tf32_(tf32) {}
+  OpenGpu(std::shared_ptr<Context> context, Tf32 tf32, DiskCache compiled)
+      : context_(std::move(context)), tf32_(tf32), compiled_(std::move(compiled)) {}
 
   const std::shared_ptr<Context> context_;
   const Tf32 tf32_;
+  const DiskCache compiled_;
   CUmodule module_ = nullptr;
   cublasLtHandle_t cublas_ = nullptr;
 
   std::mutex mutex_;
   std::map<std::string, CUfunction, std::less<>> functions_;
+  std::map<std::string, CUfunction> chains_;  // By their source, which names no size.
+  std::vector<CUmodule> chain_modules_;
   std::vector<cudnnHandle_t> idle_cudnn_;
 };
 

@@ -115,6 +115,31 @@ TEST_CASE("the place of an extreme is the first or the last among equals", "[ops
   }
 }
 
+TEST_CASE("the largest or smallest of a line come in order, and equals in theirs", "[ops]") {
+  OpChecker check;
+  Operands operands;
+  const auto compare = [&](const Tensor& x, std::int64_t axis, std::int64_t kept) {
+    Dims dims = x.dims();
+    dims[axis] = kept;
+    for (const std::int64_t largest : {0, 1}) {
+      check.Exact({.op = kernel_op::kTopK,
+                   .inputs = {x},
+                   .output = {x.dtype(), dims},
+                   .attributes = {{"axis", axis}, {"largest", largest}},
+                   .more_outputs = {{kInt64, dims}}});
+    }
+  };
+  for (size_t i = 0; i < kNumbers.size(); ++i) {
+    ForEachLineShape(i, [&](const Dims& dims, std::int64_t axis, View view) {
+      compare(operands.Numbers({kNumbers[i], dims}, view), axis,
+              view == View::kDense ? dims[axis] : 1 + dims[axis] / 3);
+    });
+  }
+  compare(operands.Numbers({kInt64, {9000}}), 0, 9000);
+  const std::vector<double> special = {0.0, -0.0, NAN, -HUGE_VAL, 0.0, -NAN, HUGE_VAL, -1e-40};
+  compare(TensorOf({kFloat32, {8}}, special), 0, 8);
+}
+
 TEST_CASE("NaN and infinities count alike wherever they stand in a line", "[ops]") {
   OpChecker check;
   Operands operands;

@@ -69,4 +69,6 @@ Tensor Operands::Numbers(const TensorType& type, View view) {
   return Uniform(type, view, -bound, bound);
 }
 
+Tensor Key() { return test::Ok(Tensor::From({2}, Dims{-0x1234'5678'9abc, 7})); }
+
 }  // namespace greenroom

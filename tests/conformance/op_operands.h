@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <random>
 #include <span>
@@ -38,6 +39,12 @@ std::int64_t ElementsSpanned(const Layout& layout);
 
 // `values`, in row-major order, converted to `type`.
 Tensor TensorOf(const TensorType& type, std::span<const double> values);
+
+// The size of a sum of so many terms of random sign.
+inline double SumOf(std::int64_t terms) { return std::sqrt(static_cast<double>(terms)); }
+
+// For the ops that draw.
+Tensor Key();
 
 // Gives the same tensors in the same order on every platform.
 class Operands {

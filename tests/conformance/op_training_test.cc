@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "graph/kernel_ops/fused_ops.h"
 #include "graph/kernel_ops/training_ops.h"
 #include "tests/conformance/op_checker.h"
 #include "tests/conformance/op_windows.h"
@@ -15,11 +14,6 @@ namespace greenroom {
 namespace {
 
 using enum DType;
-
-// The size of a sum of so many terms of random sign.
-double SumOf(std::int64_t terms) { return std::sqrt(static_cast<double>(terms)); }
-
-Tensor Key() { return test::Ok(Tensor::From({2}, Dims{-0x1234'5678'9abc, 7})); }
 
 TEST_CASE("a convolution's gradients agree, also on operands that are not aligned", "[training]") {
   OpChecker check;
@@ -115,78 +109,6 @@ TEST_CASE("batch norm, layer norm and their gradients agree", "[training]") {
     CheckNorm(check, operands, operands.Uniform({kFloat32, {600, 40}}, View::kDense, 299, 301),
               over_batch);
   }
-}
-
-struct Attention {
-  std::int64_t queries;
-  std::int64_t keys;
-  std::int64_t depth;
-  std::int64_t value_depth;
-  bool causal = false;
-  float ratio = 0;
-  Dims mask;
-
-  void Check(OpChecker& check, Operands& operands, DType dtype, bool tokens_outermost) const {
-    const auto heads = [&](std::int64_t rows, std::int64_t columns) {
-      if (!tokens_outermost)
-        return operands.Numbers({dtype, {2, 2, rows, columns}}, View::kCropped);
-      const Tensor tokens = operands.Numbers({dtype, {2, rows, 2, columns}});
-      return tokens.View(tokens.layout().Transposed({0, 2, 1, 3}));
-    };
-    const Tensor q = heads(queries, depth);
-    const Tensor k = heads(keys, depth);
-    const Tensor v = heads(keys, value_depth);
-    std::optional<Tensor> added;
-    if (!mask.empty()) {
-      std::vector<double> values = operands.Numbers({dtype, mask}).ToDoubles();
-      for (double& value : values) value = value < -0.5 ? -HUGE_VAL : 4 * value;
-      // The first query sees nothing.
-      std::fill_n(values.begin(), mask[3], -HUGE_VAL);
-      added = TensorOf({dtype, mask}, values);
-    }
-    const std::optional<Tensor> key = ratio > 0 ? std::optional(Key()) : std::nullopt;
-    const OpCase forward{.op = kernel_op::kAttention,
-                         .inputs = {q, k, v, added, key},
-                         .output = {dtype, {2, 2, queries, value_depth}},
-                         .attributes = {{"scale", 0.4F},
-                                        {"causal", std::int64_t{causal}},
-                                        {"ratio", ratio},
-                                        {"stream", 3}},
-                         .more_outputs = {{kFloat32, {2, 2, queries}}}};
-    check.Close(forward);
-    // The fused op's mask has an element for each key. Its first query gives NaN, or zeros.
-    for (std::int64_t zeroes_nan = 0; zeroes_nan < 2 && (!added || mask[3] == keys); ++zeroes_nan) {
-      const OpCase fused{
-          .op = kernel_op::kFusedAttention,
-          .inputs = {q, k, v, added, std::nullopt},
-          .output = forward.output,
-          .attributes = {
-              {"scale", 0.4F}, {"zeroes_nan", zeroes_nan}, {"hides_if", 0}, {"fill", 0.0F}}};
-      check.Close(fused);
-    }
-    const std::vector<Tensor> saved = check.Reference(forward);
-    check.Close({.op = kernel_op::kAttentionGrad,
-                 .inputs = {heads(queries, value_depth), q, k, v, saved[0], saved[1], added, key},
-                 .output = q.type(),
-                 .attributes = forward.attributes,
-                 .more_outputs = {k.type(), v.type()}},
-                SumOf(value_depth));
-  }
-};
-
-TEST_CASE("attention and its gradient agree across tiles, masks and dropout", "[training]") {
-  OpChecker check;
-  Operands operands;
-  const std::vector<Attention> cases = {{1, 1, 1, 1},
-                                        {9, 13, 8, 8, false, 0.3F, {2, 1, 1, 13}},
-                                        {64, 64, 16, 16, true},
-                                        {70, 131, 5, 7, false, 0, {1, 2, 70, 131}},
-                                        {130, 67, 4, 4, true, 0.5F},
-                                        {10, 140, 6, 6, true, 0, {1, 1, 10, 1}},
-                                        {6, 5, 70, 3},
-                                        {5, 6, 3, 70}};
-  for (size_t i = 0; i < cases.size(); ++i) cases[i].Check(check, operands, kFloat32, i % 2 == 1);
-  for (const DType dtype : {kFloat16, kBFloat16}) cases[1].Check(check, operands, dtype, true);
 }
 
 TEST_CASE("cross entropy and its gradient agree, and a bad target fails", "[training]") {

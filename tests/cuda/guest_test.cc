@@ -69,12 +69,15 @@ TEST_CASE("outputs that the host computes, or that are constants, reach the call
   const EmulatedGpus gpus({.delay_seed = 3});
   GraphBuilder g;
   const auto x = g.Input("x", DType::kFloat32, {4});
-  g.Output("sorted", g.OpWithOutputs("TopK", {x, g.Constant(Integer(4))}, 2)[0]);
+  const auto cast = [&](GraphBuilder::Ref from, DType to) {
+    return g.Op("Cast", {from}, {{"to", static_cast<std::int64_t>(to)}});
+  };
+  g.Output("rounded", cast(cast(x, DType::kFloat8E5M2), DType::kFloat32));
   g.Output("constant", g.Constant(Filled({4}, 7)));
   Session session =
       Ok(EmulatedEngine(gpus).Compile(Ok(g.Build()), {.device = "cuda", .device_interop = true}));
   const Host host(gpus.api());
-  Ok(session.Run({host.Upload({2, 4, 1, 3}, host.stream)},
+  Ok(session.Run({host.Upload({4.1F, 3, 2, 1}, host.stream)},
                  {.interop = {.stream = host.stream,
                               .inputs_on_device = true,
                               .outputs = {host.Slot(1), host.Slot(2)}}}));
@@ -191,11 +194,10 @@ TEST_CASE("our own kernels take over when a library declines, early or at the la
   cuda::Api api = gpus.api();
   if (GENERATE(false, true)) {
     api.cublasLtMatmul = [](auto...) { return CUBLAS_STATUS_NOT_SUPPORTED; };
-    api.cudnnConvolutionForward = [](auto...) { return CUDNN_STATUS_NOT_SUPPORTED_SHAPE; };
-    api.cudnnConvolutionBiasActivationForward = [](auto...) { return CUDNN_STATUS_NOT_SUPPORTED; };
+    api.cudnnBackendExecute = [](auto...) { return CUDNN_STATUS_NOT_SUPPORTED_SHAPE; };
   } else {
     api.cublasLtMatmulAlgoGetHeuristic = [](auto...) { return CUBLAS_STATUS_INVALID_VALUE; };
-    api.cudnnGetConvolutionForwardAlgorithm_v7 = [](auto...) { return CUDNN_STATUS_NOT_SUPPORTED; };
+    api.cudnnBackendGetAttribute = [](auto...) { return CUDNN_STATUS_NOT_SUPPORTED; };
   }
   for (const double error : Errors(EngineOver(api))) CHECK(error < kRounding);
 }
@@ -203,7 +205,7 @@ TEST_CASE("our own kernels take over when a library declines, early or at the la
 TEST_CASE("a cuDNN that lacks a part is reported, not passed over") {
   const EmulatedGpus gpus;
   cuda::Api api = gpus.api();
-  api.cudnnGetConvolutionForwardAlgorithm_v7 = [](auto...) {
+  api.cudnnBackendGetAttribute = [](auto...) {
     return CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
   };
   Fails(EngineOver(api).Compile(Products(), {.device = "cuda"}), StatusCode::kUnavailable,

@@ -49,18 +49,20 @@ Product Convolution(std::int64_t groups, std::int64_t before, std::int64_t after
   return conv;
 }
 
-TEST_CASE("convolutions run on cuDNN unless they are depthwise or unevenly padded") {
+TEST_CASE("convolutions run on cuDNN unless they are depthwise") {
   const EmulatedGpus gpus;
   const std::unique_ptr<Device> device = gpus.Open();
   const auto choice = [&](const Product& conv) { return conv.PlanOn(*device).implementation; };
-  CHECK(choice(Convolution(1, 1, 1).Then(Opcode::kRelu)) == "cuDNN");
+  CHECK(choice(Convolution(1, 1, 1).Then(Opcode::kRelu)) == "cuDNN + epilogue");
   CHECK(choice(Convolution(1, 1, 0)) == "cuDNN");
-  CHECK(choice(Convolution(1, 1, 1).Then(Opcode::kClip)) == "cuDNN + epilogue");
   CHECK(choice(Convolution(16, 1, 1).Then(Opcode::kClip)) == "cuda direct");
-  CHECK(choice(Convolution(1, 0, 1)) == "cuda direct");
+  CHECK(choice(Convolution(1, 0, 1)) == "cuDNN");
+  // Only the engines on tensor cores fuse an activation that keeps NaN.
+  const auto rough = test::Ok(MakeBackend(gpus.api()).create(0, {.allow_tf32_convolutions = true}));
+  CHECK(Convolution(1, 1, 1).Then(Opcode::kClip).PlanOn(*rough).implementation == "cuDNN");
 }
 
-TEST_CASE("so do their gradients, unless they are unevenly padded") {
+TEST_CASE("so do their gradients") {
   const EmulatedGpus gpus;
   const std::unique_ptr<Device> device = gpus.Open();
   for (const size_t wanted : {0, 1}) {
@@ -71,7 +73,7 @@ TEST_CASE("so do their gradients, unless they are unevenly padded") {
       const ValueId dy = std::exchange(node.outputs[0], node.inputs[wanted]);
       node.inputs = {dy, node.inputs[1 - wanted]};
       conv.layouts = {Layout::Dense(conv.graph.type(dy).dims), conv.layouts[1 - wanted]};
-      CHECK(conv.PlanOn(*device).implementation == (before == 1 ? "cuDNN" : "cuda direct"));
+      CHECK(conv.PlanOn(*device).implementation == "cuDNN");
     }
   }
 }

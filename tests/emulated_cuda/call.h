@@ -123,5 +123,6 @@ void BindGraphCalls(Api& api);
 void BindLaunchCalls(Api& api);
 void BindCublasCalls(Api& api);
 void BindCudnnCalls(Api& api);
+void BindNvrtcCalls(Api& api);
 
 }  // namespace greenroom::cuda::emulated

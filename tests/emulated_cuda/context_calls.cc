@@ -98,7 +98,7 @@ void GetName(Call& call, char* name, int size, CUdevice device) {
 int AttributeValue(const EmulatorOptions& options, CUdevice_attribute attribute) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-      return 8;
+      return options.major;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
       return 0;

@@ -1,15 +1,12 @@
 #include "tests/emulated_cuda/convolution.h"
 
-#include <cmath>
-#include <vector>
-
-#include "tests/emulated_cuda/device_access.h"
+#include "tests/emulated_cuda/dense_math.h"
 
 namespace greenroom::cuda::emulated {
 namespace {
 
-std::int64_t Volume(const DeviceTensor& tensor) {
-  return tensor.sizes[2] * tensor.sizes[3] * tensor.sizes[4];
+std::int64_t Volume(const std::vector<std::int64_t>& sizes) {
+  return sizes[2] * sizes[3] * sizes[4];
 }
 
 // For each tap of the filter and each output position: where in a channel it reads, or -1 for
@@ -17,15 +14,15 @@ std::int64_t Volume(const DeviceTensor& tensor) {
 std::vector<std::int64_t> Sources(const Convolution& convolution) {
   const std::int64_t taps = Volume(convolution.w);
   const std::int64_t positions = Volume(convolution.y);
-  const std::vector<std::int64_t>& in = convolution.x.sizes;
-  const std::vector<std::int64_t>& out = convolution.y.sizes;
+  const std::vector<std::int64_t>& in = convolution.x;
+  const std::vector<std::int64_t>& out = convolution.y;
   std::vector<std::int64_t> sources;
   sources.reserve(taps * positions);
   for (std::int64_t tap = 0; tap < taps; ++tap) {
     std::array<std::int64_t, 3> origin{};
-    std::int64_t rest = convolution.flipped ? taps - 1 - tap : tap;
+    std::int64_t rest = tap;
     for (int axis = 2; axis >= 0; --axis) {
-      const std::int64_t size = convolution.w.sizes[2 + axis];
+      const std::int64_t size = convolution.w[2 + axis];
       origin[axis] = rest % size * convolution.dilations[axis] - convolution.pads[axis];
       rest /= size;
     }
@@ -44,81 +41,51 @@ std::vector<std::int64_t> Sources(const Convolution& convolution) {
   return sources;
 }
 
+}  // namespace
+
 // One matrix product for each group of each image, over its unfolded windows.
-std::vector<float> Convolve(const Convolution& convolution) {
-  const std::vector<float> input = convolution.x.Read(convolution.tf32);
-  const std::vector<float> weights = convolution.w.Read(convolution.tf32);
-  const std::vector<std::int64_t> sources = Sources(convolution);
-  const std::int64_t channels = convolution.w.sizes[1];
-  const std::int64_t filters = convolution.w.sizes[0] / convolution.groups;
-  const std::int64_t positions = Volume(convolution.y);
-  const std::int64_t depth = channels * Volume(convolution.w);
-  const std::int64_t parts = convolution.x.sizes[0] * convolution.groups;
-  std::vector<float> result(parts * filters * positions);
-  std::vector<float> windows(depth * positions);
-  for (std::int64_t part = 0; part < parts; ++part) {
+Convolution::Floats Convolution::Output(const Floats& input, const Floats& weights) const {
+  const std::vector<std::int64_t> sources = Sources(*this);
+  const std::int64_t groups = x[1] / w[1];
+  const std::int64_t filters = w[0] / groups;
+  const std::int64_t positions = Volume(y);
+  const std::int64_t depth = w[1] * Volume(w);
+  Floats result(y[0] * y[1] * positions);
+  Floats windows(depth * positions);
+  for (std::int64_t part = 0; part < x[0] * groups; ++part) {
     float* next = windows.data();
-    for (std::int64_t channel = 0; channel < channels; ++channel) {
-      const float* plane = &input[(part * channels + channel) * Volume(convolution.x)];
+    for (std::int64_t channel = 0; channel < w[1]; ++channel) {
+      const float* plane = &input[(part * w[1] + channel) * Volume(x)];
       for (const std::int64_t source : sources) *next++ = source < 0 ? 0 : plane[source];
     }
-    AddProduct(&weights[part % convolution.groups * filters * depth], windows.data(),
+    AddProduct(&weights[part % groups * filters * depth], windows.data(),
                &result[part * filters * positions], filters, positions, depth);
   }
   return result;
 }
 
-}  // namespace
-
-void Convolution::operator()() const {
-  const bool in_place = z.address == y.address;
-  std::vector<float> result = Convolve(*this);
-  std::vector<float> shifts;
-  std::vector<float> addends;
-  if (bias.address != 0) shifts = bias.Read();
-  if (beta != 0 && !in_place) addends = z.Read();
-  ProtectInputs();
-  workspace.Fill();
-  if (beta != 0 && in_place) addends = z.Read();
-
-  for (std::size_t i = 0; i < result.size(); ++i) {
-    float value = alpha * result[i];
-    if (!addends.empty()) value += beta * addends[i];
-    if (!shifts.empty()) value += shifts[i];
-    result[i] = relu && (value < 0 || (!relu_keeps_nan && std::isnan(value))) ? 0 : value;
-  }
-  y.Write(result);
-}
-
-void ConvolutionGradient::operator()() const {
-  const DeviceTensor& target = of_weights ? forward.w : forward.x;
-  const std::vector<float> dy = forward.y.Read(forward.tf32);
-  const std::vector<float> other = (of_weights ? forward.x : forward.w).Read(forward.tf32);
-  ProtectInputs();
-  forward.workspace.Fill();
-
-  const std::vector<std::int64_t> sources = Sources(forward);
-  const std::int64_t filters = forward.w.sizes[0];
-  const std::int64_t channels = forward.w.sizes[1];
-  const std::int64_t taps = Volume(forward.w);
-  const std::int64_t positions = Volume(forward.y);
-  std::vector<double> sums(target.sizes[0] * target.sizes[1] * Volume(target));
-  for (std::int64_t plane = 0; plane < forward.y.sizes[0] * filters; ++plane) {
-    const std::int64_t filter = plane % filters;
-    const std::int64_t part = plane / (filters / forward.groups);  // An image's group.
-    for (std::int64_t i = 0; i < channels * taps; ++i) {
-      const std::int64_t weight = filter * channels * taps + i;
-      const std::int64_t input = (part * channels + i / taps) * Volume(forward.x);
+Convolution::Floats Convolution::Gradient(const Floats& dy, const Floats& other,
+                                          bool of_weights) const {
+  const std::vector<std::int64_t>& target = of_weights ? w : x;
+  const std::vector<std::int64_t> sources = Sources(*this);
+  const std::int64_t groups = x[1] / w[1];
+  const std::int64_t taps = Volume(w);
+  const std::int64_t positions = Volume(y);
+  std::vector<double> sums(target[0] * target[1] * Volume(target));
+  for (std::int64_t plane = 0; plane < y[0] * w[0]; ++plane) {
+    const std::int64_t part = plane / (w[0] / groups);  // An image's group.
+    for (std::int64_t i = 0; i < w[1] * taps; ++i) {
+      const std::int64_t weight = plane % w[0] * w[1] * taps + i;
+      const std::int64_t input = (part * w[1] + i / taps) * Volume(x);
       for (std::int64_t position = 0; position < positions; ++position) {
         const std::int64_t source = sources[i % taps * positions + position];
         if (source < 0) continue;
-        sums[of_weights ? weight : input + source] += forward.alpha *
-                                                      dy[plane * positions + position] *
-                                                      other[of_weights ? input + source : weight];
+        sums[of_weights ? weight : input + source] +=
+            dy[plane * positions + position] * other[of_weights ? input + source : weight];
       }
     }
   }
-  target.Write({sums.begin(), sums.end()});
+  return {sums.begin(), sums.end()};
 }
 
 }  // namespace greenroom::cuda::emulated

@@ -27,6 +27,7 @@ EmulatedCuda::EmulatedCuda(const EmulatorOptions& options)
   emulated::BindLaunchCalls(api_);
   emulated::BindCublasCalls(api_);
   emulated::BindCudnnCalls(api_);
+  emulated::BindNvrtcCalls(api_);
 }
 
 EmulatedCuda::~EmulatedCuda() = default;

@@ -1,6 +1,6 @@
-// A CUDA driver, cuBLASLt and cuDNN that run on the host, behind the product's function table. It
-// executes the source of our kernels, and reports the mistakes that a GPU would punish only now
-// and then.
+// A CUDA driver, cuBLASLt, cuDNN and NVRTC that run on the host, behind the product's function
+// table. It executes the source of our kernels, and reports the mistakes that a GPU would punish
+// only now and then.
 #pragma once
 
 #include <cstddef>
@@ -26,6 +26,7 @@ struct EmulatorOptions {
   bool virtual_memory = true;
   std::size_t granularity = std::size_t{2} << 20;  // Of virtual mappings; a power of two.
   int multiprocessors = 2;                         // Few, so that grid-stride loops do loop.
+  int major = 8;                                   // Of the compute capability.
 };
 
 struct EmulatorCounters {
@@ -46,11 +47,16 @@ struct EmulatorCounters {
   std::int64_t host_functions = 0;
   std::int64_t copies = 0;
   std::int64_t pageable_copies = 0;  // Those that made the caller wait for the stream.
+  std::int64_t bytes_uploaded = 0;
+  std::int64_t bytes_downloaded = 0;
+  std::int64_t compilations = 0;  // By NVRTC, and of cuDNN's engines.
 
   // Operations that, when queued, were not ordered after the last such work of another stream.
   // While the streams are held, these depend on the order of the calls alone.
   std::int64_t kernels_overlapping_kernels = 0;
   std::int64_t copies_overlapping_kernels = 0;  // Whichever of the two was queued first.
+  std::int64_t uploads_overlapping_kernels = 0;
+  std::int64_t downloads_overlapping_kernels = 0;
 
   // The present state.
   std::int64_t pending_operations = 0;  // Queued and not finished.

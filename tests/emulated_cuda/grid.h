@@ -4,6 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
 
 namespace greenroom::cuda::emulated {
 
@@ -14,13 +17,18 @@ struct Dim3 {
 struct HostKernel {
   const char* name;
   std::size_t parameter_bytes;
-  unsigned most_threads;                // In a block.
-  void (*run)(const void* parameters);  // One thread.
+  unsigned most_threads;                            // In a block.
+  std::function<void(const void* parameters)> run;  // One thread.
 };
 
 // Kernels register themselves before main.
 bool RegisterKernel(const HostKernel& kernel);
 const HostKernel* FindKernel(const char* name);
+
+// The stand-in for NVRTC makes an image of this and the source. Loading it calls `read_source`,
+// which the product's kernels set. That gives nothing for a source that it does not understand.
+inline constexpr std::string_view kSourceImage = "source:";
+inline std::optional<HostKernel> (*read_source)(std::string_view source) = nullptr;
 
 // Throws a DeviceFault. CUDA promises no order of blocks or threads, so a correct kernel gives the
 // same result `backwards`.

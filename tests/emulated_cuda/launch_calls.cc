@@ -1,4 +1,5 @@
-// Modules and kernel launches. Every image loads as the kernels that were compiled for the host.
+// Modules and kernel launches. Every image but NVRTC's loads as the kernels that were compiled for
+// the host.
 #include <atomic>
 #include <map>
 
@@ -15,6 +16,7 @@ constexpr unsigned kMostSharedBytes = 48 << 10;
 struct Module : Object {
   int device = 0;
   std::atomic<bool> loaded = true;  // Streams read it without the mutex.
+  std::optional<HostKernel> compiled;
   std::map<const HostKernel*, CUfunction> functions;
 };
 
@@ -27,6 +29,11 @@ void LoadModule(Call& call, CUmodule* result, const void* image) {
   auto module = std::make_shared<Module>();
   module->device = call.Device();
   RequireValue(result != nullptr && image != nullptr, "a pointer is null");
+  if (const std::string_view text = static_cast<const char*>(image);
+      text.starts_with(kSourceImage)) {
+    if (read_source != nullptr) module->compiled = read_source(text);
+    Require(module->compiled.has_value(), CUDA_ERROR_INVALID_IMAGE, "the source is not understood");
+  }
   *result = call.Add<CUmodule>(std::move(module));
 }
 
@@ -41,7 +48,8 @@ void GetFunction(Call& call, CUfunction* result, CUmodule handle, const char* na
   call.Device();
   const auto module = call.Find<Module>(handle);
   RequireValue(result != nullptr && name != nullptr, "a pointer is null");
-  const HostKernel* kernel = FindKernel(name);
+  const bool is_compiled = module->compiled && std::string_view(module->compiled->name) == name;
+  const HostKernel* kernel = is_compiled ? &*module->compiled : FindKernel(name);
   Require(kernel != nullptr, CUDA_ERROR_NOT_FOUND, "no kernel of this name is exported");
   CUfunction& known = module->functions[kernel];
   if (known == nullptr) {

@@ -144,12 +144,10 @@ void RunStream(Machine& machine, StreamState& stream) {
 }
 
 void CountOverlap(Machine& machine, StreamState& stream, Work::Kind kind) {
-  bool beside_kernel = false;
-  bool beside_copy = false;
-  for (const auto& other : machine.streams) {
-    beside_kernel |= other->last_kernel > stream.clock[other->id];
-    beside_copy |= other->last_copy > stream.clock[other->id];
-  }
+  const bool beside_kernel = machine.HasKernelBeside(stream);
+  const bool beside_copy = std::ranges::any_of(machine.streams, [&](const auto& other) {
+    return other->last_copy > stream.clock[other->id];
+  });
   if (kind == Work::Kind::kKernel) {
     machine.counters.kernels_overlapping_kernels += beside_kernel;
     machine.counters.copies_overlapping_kernels += beside_copy;
@@ -230,6 +228,11 @@ void Machine::WakeStreams() {
   for (const auto& stream : streams) {
     if (CanProceed(*this, *stream)) stream->wake.notify_one();
   }
+}
+
+bool Machine::HasKernelBeside(const StreamState& stream) const {
+  return std::ranges::any_of(
+      streams, [&](const auto& other) { return other->last_kernel > stream.clock[other->id]; });
 }
 
 Clock Machine::Queued(int device) const {

@@ -101,6 +101,8 @@ struct Machine {
   void Enqueue(StreamState& stream, std::shared_ptr<const Work> work);
   void WakeStreams();
 
+  // Whether the stream's next operation is not ordered after another stream's last kernel.
+  bool HasKernelBeside(const StreamState& stream) const;
   // All that has been queued on a device.
   Clock Queued(int device) const;
   // Gives up `lock` until all of `clock` has finished or been dropped.

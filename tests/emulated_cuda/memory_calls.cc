@@ -292,6 +292,9 @@ void CopyToDevice(Call& call, CUdeviceptr to, const void* from, std::size_t size
   StreamState& stream = call.OwnStream(handle);
   if (size == 0) return;
   RequireDeviceRange(call.machine, to, size);
+  EmulatorCounters& counters = call.machine.counters;
+  counters.bytes_uploaded += static_cast<std::int64_t>(size);
+  counters.uploads_overlapping_kernels += call.machine.HasKernelBeside(stream);
   if (IsPinned(call.machine, from, size)) {
     return SubmitCopy(call, stream, kName, to, std::bit_cast<Address>(from), size);
   }
@@ -303,6 +306,9 @@ void CopyToHost(Call& call, void* to, CUdeviceptr from, std::size_t size, CUstre
   StreamState& stream = call.OwnStream(handle);
   if (size == 0) return;
   RequireDeviceRange(call.machine, from, size);
+  EmulatorCounters& counters = call.machine.counters;
+  counters.bytes_downloaded += static_cast<std::int64_t>(size);
+  counters.downloads_overlapping_kernels += call.machine.HasKernelBeside(stream);
   if (IsPinned(call.machine, to, size)) {
     return SubmitCopy(call, stream, kName, std::bit_cast<Address>(to), from, size);
   }

@@ -6,6 +6,7 @@ dependencies:
   - cuda-version=13.0
   - cuda-nvcc-impl
   - cuda-cudart-dev
+  - cuda-nvrtc-dev
   - cuda-nvtx-dev
   - libcublas-dev
   - libcudnn-dev=9

@@ -51,7 +51,7 @@ def check(options: argparse.Namespace, folder: Path) -> int:
     where = "on the CPU, as a rehearsal" if options.rehearse else "on the GPU"
     for name in (name for name in STAGES if name in options.stages):
         stage, start = STAGES[name], time.monotonic()
-        rows = speed if name == "speed" else correctness
+        rows = speed if stage.is_race else correctness
         if lacks := stage.lacks(gpu.verdict == "PASS", options.rehearse):
             rows.append(Row(name, "MISSING", f"it needs {lacks}"))
         else:

@@ -33,7 +33,7 @@ class Finished:
 
 
 def native_environment() -> dict[str, str]:
-    """For our programs: PyTorch's cuBLAS, cuDNN and NCCL."""
+    """For our programs: PyTorch's cuBLAS, cuDNN, NVRTC and NCCL."""
     folders: list[Path] = []
     if (wheels := importlib.util.find_spec("nvidia")) is not None:
         for root in wheels.submodule_search_locations or []:

@@ -48,7 +48,8 @@ def session(device: str, cuda_graphs: bool = False) -> str:
 
 def host_ops(device: str) -> str:
     def function(x: torch.Tensor) -> list[torch.Tensor]:
-        return [x.topk(3).values, x.sort().values * 2, torch.ones(4, device=x.device)]
+        whole = (x * 9).long()
+        return [x.topk(3).values, whole.double() @ whole.double().T, torch.ones(4, device=x.device)]
 
     x = torch.randn(5, 40, device=device)
     return within(0, torch.compile(function, backend="greenroom")(x), function(x))

@@ -17,6 +17,11 @@ from typing import Any, Literal
 from kit_process import KIT, RUNNER, SUITE, Finished, run
 
 MODELS = ("resnet50", "mobilenet_v2", "bert", "gpt2", "vit_b_16")
+STEPS = {name: f"{name} step against Inductor" for name in ("mlp", "resnet18", "gpt2")}
+SIZES = {
+    "rows": "largest batch in 8 GiB against checkpointing",
+    "layers": "largest model in 8 GiB against checkpointing",
+}
 PACKAGES = ("numpy", "torch", "torchvision", "transformers", "onnx")
 # Each part of the suite runs in a process of its own, so that both end in time under a sanitizer.
 SUITE_PARTS = {"conformance": "~[training]~[nccl]", "training": "[training]"}
@@ -148,19 +153,40 @@ def speed(at: Setting) -> list[Row]:
         if output.verdict != "PASS":
             rows.append(output)
             continue
-        for peer, label, target in (("eager", "eager", 2.0), ("graph", "CUDA graphs", 1.0)):
+        for peer, label, target in (("eager", "eager", 2.0), ("graph", "CUDA graphs", 1.1)):
             check = f"{model} against {label}"
             if peer not in result:
                 rows.append(Row(check, "MISSING", f"PyTorch's graph mode: {result['no_graph']}"))
                 continue
-            ours, theirs = result["greenroom"], result[peer]
-            detail = (
-                f"{ours:.3f} ms against {theirs:.3f} ms: {theirs / ours:.2f}x (target {target:g}x)"
-            )
-            if at.rehearse:
-                rows.append(Row(check, "MISSING", f"it needs a GPU; on the CPU, {detail}"))
-            else:
-                rows.append(judge(check, theirs / ours >= target, detail))
+            rows.append(faster(check, result["greenroom"], result[peer], target, at))
+    return rows
+
+
+def contest(check: str, won: bool, detail: str, at: Setting) -> Row:
+    if at.rehearse:
+        return Row(check, "MISSING", f"it needs a GPU; on the CPU, {detail}")
+    return judge(check, won, detail)
+
+
+def faster(check: str, ours: float, theirs: float, target: float, at: Setting) -> Row:
+    detail = f"{ours:.3f} ms against {theirs:.3f} ms: {theirs / ours:.2f}x (target {target:g}x)"
+    return contest(check, theirs / ours >= target, detail, at)
+
+
+def race_training(action: str, names: dict[str, str], at: Setting) -> list[Row]:
+    rows = []
+    for name, check in names.items():
+        arguments = [action, name, *["--steps", "2"] * at.rehearse]
+        done = script("race_training.py", arguments, at, f"{name}-{action}", at.deadline)
+        if not done.ok:
+            rows.append(Row(check, "FAIL", done.last_words()))
+            continue
+        result = json.loads(done.stdout.splitlines()[-1])
+        ours, theirs = result["greenroom"], result["peer"]
+        if action == "speed":
+            rows.append(faster(check, ours, theirs, 1.2, at))
+        else:
+            rows.append(contest(check, ours > theirs, f"{ours} {name} against {theirs}", at))
     return rows
 
 
@@ -169,6 +195,7 @@ class Stage:
     seconds: int
     rows: Callable[[Setting], list[Row]]
     in_python: bool = True  # It needs PyTorch, and can be rehearsed on the CPU.
+    is_race: bool = False
 
     def lacks(self, has_gpu: bool, rehearse: bool) -> str | None:
         absent = [name for name in PACKAGES if importlib.util.find_spec(name) is None]
@@ -192,5 +219,7 @@ STAGES = {
     "nccl": Stage(60, nccl, in_python=False),
     "memcheck": Stage(200, functools.partial(sanitized, "memcheck"), in_python=False),
     "racecheck": Stage(200, functools.partial(sanitized, "racecheck"), in_python=False),
-    "speed": Stage(300, speed),
+    "speed": Stage(300, speed, is_race=True),
+    "training": Stage(400, functools.partial(race_training, "speed", STEPS), is_race=True),
+    "capacity": Stage(580, functools.partial(race_training, "capacity", SIZES), is_race=True),
 }

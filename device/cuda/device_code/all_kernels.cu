@@ -1,8 +1,7 @@
-// The one unit in which our kernels are compiled, so that a device loads a single module.
+// The one unit in which our kernels are compiled, but for the elementwise chains.
 
 #include "device/cuda/device_code/attention.cuh"
 #include "device/cuda/device_code/copy.cuh"
-#include "device/cuda/device_code/elementwise.cuh"
 #include "device/cuda/device_code/gather.cuh"
 #include "device/cuda/device_code/gemm.cuh"
 #include "device/cuda/device_code/loss.cuh"
@@ -11,6 +10,7 @@
 #include "device/cuda/device_code/random.cuh"
 #include "device/cuda/device_code/reduce.cuh"
 #include "device/cuda/device_code/scatter.cuh"
+#include "device/cuda/device_code/top_k.cuh"
 #include "device/cuda/device_code/update.cuh"
 #include "device/cuda/device_code/window.cuh"
 #include "device/cuda/device_code/window_gradient.cuh"

@@ -14,6 +14,14 @@
 
 namespace greenroom::cuda::on_device {
 
+__device__ __forceinline__ bool IsCoarse(float lse) {
+  return fabsf(lse) > kernel_op::kLargestTrustedLse;
+}
+
+__device__ __forceinline__ bool IsLeftAlone(const AttentionParameters& p, std::int64_t head) {
+  return p.doubts != nullptr && Load<float>(p.doubts + head) == 0;
+}
+
 class Head {
  public:
   // `index` counts the heads of the whole batch.
@@ -21,11 +29,22 @@ class Head {
       : p_(p), place_(Divide(index, p.heads)), first_query_(index * p.q.rows) {}
 
   __device__ __forceinline__ Matrix Of(const HeadMatrices& all) const {
-    return {all, p_.dtype, place_.quotient * all.strides[0] + place_.remainder * all.strides[1]};
+    const int head = static_cast<int>(place_.remainder) / all.served;
+    return {all, p_.dtype, place_.quotient * all.strides[0] + head * all.strides[1]};
   }
   // A query's place in `lse` and `delta`.
   __device__ __forceinline__ std::int64_t Place(std::int64_t query) const {
     return first_query_ + query;
+  }
+
+  // Whether cuDNN's results stand for the tile of queries from `query` on.
+  __device__ __forceinline__ bool CudnnIsRight(std::int64_t query) const {
+    bool is_right = true;
+    for (int i = 0; i < AtMost(kAttentionTile, p_.q.rows - query); ++i) {
+      const float lse = Load(p_.lse_of_cudnn + Place(query + i));
+      is_right &= (lse < 0 || lse > 0) && !IsCoarse(lse);
+    }
+    return is_right;
   }
 
   // The end of the keys that the tile of queries from `query` on may see.
@@ -99,6 +118,7 @@ __device__ __forceinline__ void ForEachTile(const AttentionParameters& p,
   for (std::int64_t index = blockIdx.x; index < blocks.count; index += gridDim.x) {
     const Division column = Divide(index, blocks.across);
     const Division row = Divide(column.quotient, blocks.down);
+    if (IsLeftAlone(p, row.quotient)) continue;
     visit(Head(p, row.quotient), row.remainder * kAttentionTile, column.remainder * kAttentionTile);
   }
 }
@@ -107,6 +127,12 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
     Attention(const AttentionParameters p) {
   __shared__ TileSpace space;
   ForEachTile(p, p.query_blocks, [&](const Head& head, std::int64_t query, std::int64_t column) {
+    if (p.lse_of_cudnn != nullptr && head.CudnnIsRight(query)) {
+      const std::int64_t own = query + threadIdx.x;
+      if (p.lse != nullptr && column == 0 && threadIdx.x < kAttentionTile && own < p.q.rows)
+        Store(p.lse + head.Place(own), Load(p.lse_of_cudnn + head.Place(own)));
+      return;
+    }
     Patch y{};
     Vector<float> tops = Filled(-INFINITY);
     Vector<float> sums{};  // Of this thread's keys alone.
@@ -148,9 +174,36 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
 GR_EXPORT_KERNEL(Attention);
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
+    AttentionKept(const KeptParameters p) {
+  const RandomStream stream = StreamOf(p.dropout);
+  for (std::int64_t index = GridThread(); index < p.groups.count; index += GridThreads()) {
+    const Group group = GroupAt(p.groups, index);
+    const Vector<float> draws =
+        DrawsAt(stream, p.first + group.row * p.groups.row_length + group.column, 1);
+    StoreNumbers<float>(p.output, p.dtype, group.row * p.pitch + group.column, 1, group.count,
+                        EachLane(draws, [&](float draw) {
+                          return DropoutFactor<float>(draw, p.dropout.ratio) == 0 ? 0.0F : 1.0F;
+                        }));
+  }
+}
+GR_EXPORT_KERNEL(AttentionKept);
+
+extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
+    AttentionDoubts(const AttentionParameters p) {
+  ForEachLine(p.head_lines, [&](const Line& line) {
+    const float doubts = SumOverPlaces(p.head_lines, line, [&](auto, std::int64_t position) {
+      return IsCoarse(Load<float>(p.lse + position)) ? 1.0F : 0.0F;
+    });
+    if (line.leads()) Store(p.doubts + line.index, doubts);
+  });
+}
+GR_EXPORT_KERNEL(AttentionDoubts);
+
+extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
     AttentionDelta(const AttentionParameters p) {
-  ForEachLine(p.rows, [&](const Line& line) {
+  ForEachLine(p.rows, [&](Line line) {
     const Division query = Divide(line.index, p.queries);
+    if (line.length > 0 && IsLeftAlone(p, query.quotient)) line.length = 0;
     const Head head(p, query.quotient);
     const float delta = SumOverPlaces(p.rows, line, [&](std::int64_t column, auto) {
       return LoadNumber(p.dy.data, p.dtype, head.Of(p.dy).Position(query.remainder, column)) *
@@ -169,9 +222,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
     const auto lse_of = [&](std::int64_t own) {
       return own < p.q.rows ? Load(p.lse + head.Place(own)) : 0;
     };
-    const auto is_coarse = [](float lse) { return fabsf(lse) > kernel_op::kLargestTrustedLse; };
     bool any = false;  // Every thread of the block finds the same.
-    for (int i = 0; i < kAttentionTile; ++i) any |= is_coarse(lse_of(query + i));
+    for (int i = 0; i < kAttentionTile; ++i) any |= IsCoarse(lse_of(query + i));
     Vector<float> sums{};
     for (std::int64_t key = 0; any && key < head.KeysEnd(query); key += kAttentionTile) {
       const Patch scores = head.Scores(space, query, key);
@@ -187,7 +239,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
       const float sum = AcrossTileRow(sums.lanes[i], [](float a, float b) { return a + b; });
       const std::int64_t own = query + PatchRow() + i;
       if (PatchColumn() == 0 && own < p.q.rows)
-        Store(p.lost + head.Place(own), is_coarse(lse_of(own)) ? Log(sum) : 0);
+        Store(p.lost + head.Place(own), IsCoarse(lse_of(own)) ? Log(sum) : 0);
     }
   });
 }

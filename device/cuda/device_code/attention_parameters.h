@@ -17,6 +17,7 @@ struct HeadMatrices {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t strides[4];
+  int served;  // How many heads of the queries each of its heads serves.
 };
 
 // The blocks of one kernel, numbered as [batch, heads, tiles of rows, tiles of columns].
@@ -47,9 +48,26 @@ struct AttentionParameters {
   float* delta;
   float* lost;
 
+  // After cuDNN, our kernels do again what it may have got wrong. Forward, those are the tiles in
+  // which its lse shows a query that sees nothing, a NaN or huge scores. Backward, they are the
+  // heads whose `doubts` are not 0. Each is null if all is ours to do.
+  const float* lse_of_cudnn;
+  float* doubts;
+  Teams head_lines;  // Of `lse`.
+
   AttentionBlocks query_blocks;  // Of y, or of dq.
   AttentionBlocks key_blocks;    // Of dk and dv.
   Teams rows;                    // Of y, for `delta`.
+};
+
+// Dropout's choices as ones and zeros, for rows of the scores from position `first` on.
+struct KeptParameters {
+  Groups groups;
+  std::int64_t first;
+  std::int64_t pitch;
+  DType dtype = DType::kFloat32;
+  void* output;
+  RandomSource dropout;
 };
 
 }  // namespace greenroom::cuda

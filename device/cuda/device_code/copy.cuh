@@ -66,4 +66,10 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads)
 }
 GR_EXPORT_KERNEL(CopyTransposed);
 
+extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
+    StoreImmediate(const ImmediateParameters p) {
+  if (GridThread() < p.count) Store(p.output + GridThread(), p.bytes[GridThread()]);
+}
+GR_EXPORT_KERNEL(StoreImmediate);
+
 }  // namespace greenroom::cuda::on_device

@@ -35,4 +35,13 @@ struct TransposeParameters {
   Strides<kAllAxes> to_strides;
 };
 
+// A few bytes that travel with the launch.
+struct ImmediateParameters {
+  static constexpr int kMost = 256;
+
+  std::uint8_t* output;
+  int count;
+  std::uint8_t bytes[kMost];
+};
+
 }  // namespace greenroom::cuda

@@ -12,9 +12,6 @@
 
 #ifdef __CUDACC__
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #define GR_EXPORT_KERNEL(name) static_assert(true)
 // Goes before a loop over a thread's own array, which stays in registers only if the loop unrolls.
 #define GR_UNROLL _Pragma("unroll")
@@ -31,17 +28,24 @@ __device__ __forceinline__ void Store(T* address, const T& value) {
   *address = value;
 }
 
+// In PTX, because NVRTC comes without the toolkit's headers.
 __device__ __forceinline__ float Float16BitsToFloat(std::uint16_t bits) {
-  return __half2float(__ushort_as_half(bits));
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
 }
 __device__ __forceinline__ std::uint16_t FloatToFloat16Bits(float value) {
-  return __half_as_ushort(__float2half_rn(value));
+  std::uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
 }
 __device__ __forceinline__ float BFloat16BitsToFloat(std::uint16_t bits) {
-  return __bfloat162float(__ushort_as_bfloat16(bits));
+  return __uint_as_float(std::uint32_t{bits} << 16);
 }
 __device__ __forceinline__ std::uint16_t FloatToBFloat16Bits(float value) {
-  return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+  std::uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
 }
 
 }  // namespace greenroom::cuda

@@ -1,5 +1,5 @@
-// Interprets an Expression, so that a fused chain reads and writes memory once. Every thread takes
-// the same branch at each step, and spreads its cost over a vector of elements.
+// What the source of a chain is written with (kernels/chain_source.h). A thread reads a vector of
+// each input, keeps every step's result in registers, and writes a vector of the output.
 #pragma once
 
 #include <cstdint>
@@ -12,82 +12,61 @@
 
 namespace greenroom::cuda::on_device {
 
-template <class T>
-__device__ __forceinline__ Vector<T> RunStep(const ElementwiseStep& step, Vector<T> a,
-                                             const Vector<T>& b, const Vector<T>& c) {
-#define GR_CASE(name, operands, formula)                                                   \
-  case Opcode::k##name:                                                                    \
-    GR_UNROLL                                                                              \
-    for (int i = 0; i < kLanesOf<T>; ++i) {                                                \
-      a.lanes[i] = Formulas<T>::Of##name(a.lanes[i], b.lanes[i], c.lanes[i], alpha, beta); \
-    }                                                                                      \
-    break;
-  if constexpr (std::is_integral_v<T>) {
-    const T alpha = 0;
-    const T beta = 0;
-    switch (step.opcode) {
-      GR_NUMERIC_OPS(GR_CASE)
-      GR_INTEGER_OPS(GR_CASE)
-      default:
-        break;
-    }
-  } else {
-    const T alpha = step.alpha;
-    const T beta = step.beta;
-    switch (step.opcode) {
-      GR_NUMERIC_OPS(GR_CASE)
-      GR_FLOAT_OPS(GR_CASE)
-      default:
-        break;
-    }
+template <class T, int kInputs>
+struct ChainGroup {
+  const ChainParameters<kInputs>& p;
+  Group group;
+
+  __device__ __forceinline__ Vector<T> Read(int input, int dtype) const {
+    const Strides<kElementwiseAxes>& strides = p.inputs[input].strides;
+    return LoadConverted<T>(p.inputs[input].data, static_cast<DType>(dtype),
+                            PositionOf(p.rows, strides, group.row, group.column), strides.column,
+                            group.count);
   }
+
+  // `alpha` and `beta` are the bits of floats.
+  template <Opcode kOpcode>
+  __device__ __forceinline__ Vector<T> Apply(Vector<T> a, const Vector<T>& b, const Vector<T>& c,
+                                             [[maybe_unused]] std::uint32_t alpha,
+                                             [[maybe_unused]] std::uint32_t beta) const {
+    T first = 0;
+    T second = 0;
+    if constexpr (!std::is_integral_v<T>) {
+      first = BitCast<float>(alpha);
+      second = BitCast<float>(beta);
+    } else if constexpr (kOpcode == Opcode::kDiv || kOpcode == Opcode::kTruncatedMod ||
+                         kOpcode == Opcode::kFlooredMod) {
+      CheckDivisor(b);
+    }
+    GR_UNROLL
+    for (int i = 0; i < kLanesOf<T>; ++i) {
+#define GR_CASE(name, operands, formula)    \
+  if constexpr (kOpcode == Opcode::k##name) \
+    a.lanes[i] = Formulas<T>::Of##name(a.lanes[i], b.lanes[i], c.lanes[i], first, second);
+      GR_ELEMENTWISE_OPS(GR_CASE)
 #undef GR_CASE
-  return a;
-}
-
-template <class T>
-__device__ __forceinline__ void Elementwise(const ElementwiseParameters& p) {
-  // Each thread has a column to itself, so there is no barrier.
-  __shared__ Vector<T> slots[kSlots][kElementwiseThreads];
-  for (std::int64_t index = GridThread(); index < p.groups.count; index += GridThreads()) {
-    const Group group = GroupAt(p.groups, index);
-    for (int i = 0; i < p.input_count; ++i) {
-      const ElementwiseInput& input = p.inputs[i];
-      slots[i][threadIdx.x] = LoadConverted<T>(
-          input.data, input.dtype, PositionOf(p.rows, input.strides, group.row, group.column),
-          input.strides.column, group.count);
     }
-    Vector<T> latest{};
-    for (int i = 0; i < p.step_count; ++i) {
-      const ElementwiseStep& step = p.steps[i];
-      Vector<T> operands[3];
-      GR_UNROLL
-      for (int j = 0; j < 3; ++j) {
-        operands[j] = latest;
-        if (step.operands[j] != kLatest) operands[j] = slots[step.operands[j]][threadIdx.x];
-      }
-      if constexpr (std::is_integral_v<T>) {
-        const bool divides = step.opcode == Opcode::kDiv || step.opcode == Opcode::kTruncatedMod ||
-                             step.opcode == Opcode::kFlooredMod;
-        bool by_zero = false;
-        GR_UNROLL
-        for (int j = 0; j < kLanesOf<T>; ++j)
-          by_zero |= j < group.count && operands[1].lanes[j] == 0;
-        // Threads that meet here all write the same.
-        if (divides && by_zero && Load<std::int64_t>(p.fault) == 0)
-          Store(p.fault, std::int64_t{kDividedByZero});
-      }
-      latest = RunStep<T>(step, operands[0], operands[1], operands[2]);
-      if (step.result != kLatest) slots[step.result][threadIdx.x] = latest;
-    }
-    StoreConverted<T>(p.output, p.output_dtype, group.row * p.groups.row_length + group.column,
-                      group.count, latest);
+    return a;
   }
-}
 
-GR_TYPED_KERNEL(Elementwise, Float32, float, kElementwiseThreads);
-GR_TYPED_KERNEL(Elementwise, Float64, double, kElementwiseThreads);
-GR_TYPED_KERNEL(Elementwise, Int64, std::int64_t, kElementwiseThreads);
-GR_TYPED_KERNEL(Elementwise, Uint64, std::uint64_t, kElementwiseThreads);
+  __device__ __forceinline__ void Write(int dtype, const Vector<T>& values) const {
+    StoreConverted<T>(p.output, static_cast<DType>(dtype),
+                      group.row * p.groups.row_length + group.column, group.count, values);
+  }
+
+  __device__ __forceinline__ void CheckDivisor(const Vector<T>& divisor) const {
+    bool is_zero = false;
+    GR_UNROLL
+    for (int i = 0; i < kLanesOf<T>; ++i) is_zero |= i < group.count && divisor.lanes[i] == 0;
+    // Threads that meet here all write the same.
+    if (is_zero && Load<std::int64_t>(p.fault) == 0) Store(p.fault, std::int64_t{kDividedByZero});
+  }
+};
+
+template <class T, int kInputs, class Body>
+__device__ __forceinline__ void ForEachGroup(const ChainParameters<kInputs>& p, Body body) {
+  for (std::int64_t index = GridThread(); index < p.groups.count; index += GridThreads())
+    body(ChainGroup<T, kInputs>{p, GroupAt(p.groups, index)});
+}
 
 }  // namespace greenroom::cuda::on_device

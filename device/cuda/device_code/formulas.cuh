@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include "device/cuda/device_code/vectors.cuh"
-#include "graph/ir/expression.h"
 #include "graph/kernel_ops/elementwise_math.h"
 
 namespace greenroom::cuda::on_device {

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/geometry.h"
-#include "graph/ir/expression.h"
+#include "graph/kernel_ops/elementwise_math.h"
 #include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {

@@ -4,10 +4,18 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "device/cuda/device_code/block_algorithms.cuh"
 #include "device/cuda/device_code/formulas.cuh"
 #include "device/cuda/device_code/teams.cuh"
 
 namespace greenroom::cuda::on_device {
+
+// As AcrossTeam, for the leader alone.
+template <class T, class Combine>
+__device__ __forceinline__ T ReduceTeam(const Teams& teams, T value, Combine combine) {
+  return teams.members == kBlockThreads ? ReduceBlock(value, combine)
+                                        : AcrossTeam(teams, value, combine);
+}
 
 template <class T>
 __device__ __forceinline__ void Reduce(const ReduceParameters& p) {
@@ -23,7 +31,7 @@ __device__ __forceinline__ void Reduce(const ReduceParameters& p) {
       total = combine(total, run);
       run = BitCast<T>(p.identity);
     });
-    total = AcrossTeam(operands.teams, combine(total, run), combine);
+    total = ReduceTeam(operands.teams, combine(total, run), combine);
     if (!line.leads()) return;
     const Vector<T> result{{total / static_cast<T>(p.divisor)}};
     StoreNumbers<T>(operands.output, operands.output_dtype, line.index, 1, 1, result);
@@ -61,7 +69,7 @@ __device__ __forceinline__ void ArgReduce(const ArgReduceParameters& p) {
     Share<T>(operands, line).ForEachElement([&](T value, std::int64_t place) {
       best = better(best, {value, place});
     });
-    best = AcrossTeam(operands.teams, best, better);
+    best = ReduceTeam(operands.teams, best, better);
     if (line.leads()) Store(static_cast<std::int64_t*>(operands.output) + line.index, best.place);
   });
 }
@@ -77,21 +85,30 @@ struct TeamSums {
   T of_all;
 };
 
-// All threads of the block must call this together.
+template <class T>
+struct SumOfRun {
+  T sum;
+  int restarts;  // Whether a team's first member is in the run.
+};
+
+// All kBlockThreads threads must call this together. It lines the teams up one after another, and
+// scans them all at once.
 template <class T>
 __device__ __forceinline__ TeamSums<T> ScanTeam(const Teams& teams, int member, T value) {
   __shared__ T sums[kBlockThreads];
   const int thread = static_cast<int>(threadIdx.x);
-  sums[thread] = value;
+  const int span = teams.width * teams.members;
+  const int first = thread / span * span + thread % teams.width * teams.members;
+  sums[first + member] = value;
   __syncthreads();
-  for (int distance = 1; distance < teams.members; distance *= 2) {
-    if (member >= distance) value += sums[thread - distance * teams.width];
-    __syncthreads();
-    sums[thread] = value;
-    __syncthreads();
-  }
-  const TeamSums<T> result{member > 0 ? sums[thread - teams.width] : T{0},
-                           sums[thread + (teams.members - 1 - member) * teams.width]};
+  sums[thread] =
+      ScanBlock(SumOfRun<T>{sums[thread], thread % teams.members == 0}, [](SumOfRun<T> a,
+                                                                           SumOfRun<T> b) {
+        return b.restarts ? b : SumOfRun<T>{a.sum + b.sum, a.restarts};
+      }).sum;
+  __syncthreads();
+  const TeamSums<T> result{member > 0 ? sums[first + member - 1] : T{0},
+                           sums[first + teams.members - 1]};
   __syncthreads();
   return result;
 }

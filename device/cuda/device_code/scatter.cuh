@@ -8,6 +8,7 @@
 #include "device/cuda/device_code/formulas.cuh"
 #include "device/cuda/device_code/gather.cuh"
 #include "device/cuda/device_code/scatter_parameters.h"
+#include "device/cuda/device_code/sort.cuh"
 
 namespace greenroom::cuda::on_device {
 
@@ -15,44 +16,12 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
     ScatterKeys(const ScatterKeyParameters p) {
   for (std::int64_t index = GridThread(); index < p.count; index += GridThreads()) {
     const std::int64_t named = RowAt(p.indices, 0, index, /*reports=*/true);
-    // An update that goes nowhere sorts behind every row.
     const std::int64_t row =
-        named < 0 || named == p.skipped_row ? -1 : PositionOf(p.shape, p.strides, index, named);
-    Store(p.keys + index,
-          static_cast<std::uint64_t>(row) << p.number_bits | static_cast<std::uint64_t>(index));
+        named < 0 || named == p.skipped_row ? p.rows : PositionOf(p.shape, p.strides, index, named);
+    Store(p.entries + index, SortEntry{static_cast<std::uint64_t>(row), index});
   }
 }
 GR_EXPORT_KERNEL(ScatterKeys);
-
-// The first place from `begin` to `end` whose key is at least `key`, or `end`.
-__device__ __forceinline__ std::int64_t LowerBound(const std::uint64_t* keys, std::int64_t begin,
-                                                   std::int64_t end, std::uint64_t key) {
-  while (begin < end) {
-    const std::int64_t middle = (begin + end) >> 1;
-    if (Load(keys + middle) < key) {
-      begin = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return begin;
-}
-
-// A key's new place is the number of smaller keys in the runs that merge.
-extern "C" __global__ void __launch_bounds__(kBlockThreads, 2) MergeRuns(const MergeParameters p) {
-  for (std::int64_t index = GridThread(); index < p.count; index += GridThreads()) {
-    const std::uint64_t key = Load(p.from + index);
-    std::int64_t begin = index & -(p.run * kMergedRuns);  // Both are powers of two.
-    std::int64_t place = begin;
-    for (int i = 0; i < kMergedRuns && begin < p.count; ++i, begin += p.run) {
-      const std::int64_t end = begin + p.run < p.count ? begin + p.run : p.count;
-      place +=
-          (index >= begin && index < end ? index : LowerBound(p.from, begin, end, key)) - begin;
-    }
-    Store(p.to + place, key);
-  }
-}
-GR_EXPORT_KERNEL(MergeRuns);
 
 template <class T>
 __device__ __forceinline__ void Scatter(const ScatterParameters& p) {
@@ -62,14 +31,14 @@ __device__ __forceinline__ void Scatter(const ScatterParameters& p) {
   };
   for (std::int64_t index = GridThread(); index < p.groups.count; index += GridThreads()) {
     const Group group = GroupAt(p.groups, index);
-    const std::uint64_t lowest = static_cast<std::uint64_t>(group.row) << p.number_bits;
+    const auto key = static_cast<std::uint64_t>(group.row);
     // The number of the update at `place`, or -1 if that goes to a later row.
     const auto update_at = [&](std::int64_t place) -> std::int64_t {
       if (place == p.count) return -1;
-      const std::uint64_t number = Load(p.keys + place) - lowest;
-      return number >> p.number_bits == 0 ? static_cast<std::int64_t>(number) : -1;
+      const SortEntry entry = Load(p.entries + place);
+      return entry.key == key ? entry.number : -1;
     };
-    std::int64_t place = LowerBound(p.keys, 0, p.count, lowest);
+    std::int64_t place = LowerBound(p.entries, 0, p.count, {key, 0});
     std::int64_t update = update_at(place);
     if (update < 0 && p.data == p.output) continue;
 

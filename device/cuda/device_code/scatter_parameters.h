@@ -1,21 +1,20 @@
-// Parameters of the kernels that write at indices. An update is a row. Its key holds the row that
-// it goes to above its own number, so sorted keys list each row's updates in their order.
+// Parameters of the kernels that write at indices. An update is a row. Its key is the row that it
+// goes to, so a stable sort lists each row's updates in their order.
 #pragma once
 
 #include <cstdint>
 
 #include "device/cuda/device_code/gather_parameters.h"
-#include "graph/ir/expression.h"
+#include "device/cuda/device_code/sort_parameters.h"
+#include "graph/kernel_ops/elementwise_math.h"
 #include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {
 
-inline constexpr int kMergedRuns = 8;
-
 struct ScatterKeyParameters {
-  std::uint64_t* keys;
+  SortEntry* entries;
   std::int64_t count;
-  int number_bits;
+  std::int64_t rows;  // Of the output. An update that goes nowhere has this key.
   IndexTuples indices;
   // An update's row is its position in these, with what its tuple names as the column.
   Shape<kAllAxes> shape;
@@ -23,19 +22,10 @@ struct ScatterKeyParameters {
   std::int64_t skipped_row;  // Or -1.
 };
 
-// Merges each kMergedRuns neighbouring sorted runs of `run` keys. No two keys are equal.
-struct MergeParameters {
-  const std::uint64_t* from;
-  std::uint64_t* to;
-  std::int64_t count;
-  std::int64_t run;
-};
-
 // Data, updates and output are dense.
 struct ScatterParameters {
-  const std::uint64_t* keys;  // Sorted.
+  const SortEntry* entries;  // Sorted.
   std::int64_t count;
-  int number_bits;
   Groups groups;  // Of the output.
   DType dtype = DType::kFloat32;
   Opcode opcode;     // kAdd, kMul, kMax, kMin, or kIdentity to overwrite.

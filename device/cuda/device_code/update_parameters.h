@@ -21,6 +21,25 @@ struct UpdateParameters {
 using AdamUpdateParameters = UpdateParameters;
 using MomentumUpdateParameters = UpdateParameters;
 
+inline constexpr int kMostUpdatedTensors = 64;
+
+// The operands of each tensor are dense in one order. The tensors' vectors are numbered end to end.
+struct UpdatesParameters {
+  struct Tensor {
+    void* operands[kMostUpdateOperands];
+    const void* rates;
+    std::int64_t elements;
+    std::int64_t first_vector;
+  };
+
+  DType dtype = DType::kFloat32;
+  int count;
+  std::int64_t vectors;
+  Tensor tensors[kMostUpdatedTensors];
+};
+using AdamUpdatesParameters = UpdatesParameters;
+using MomentumUpdatesParameters = UpdatesParameters;
+
 // What selects an op's draws; see graph/kernel_ops/training_ops.h.
 struct RandomSource {
   const std::int64_t* key;  // Dense.

@@ -1,9 +1,12 @@
 // Attention and its gradient. Heads are read where they lie, and a result is laid out like the
 // operand that it belongs to, so tokens pass to and from the neighbouring products with no copy.
+// cuDNN computes them where it can, and our own kernels do the rest.
 
 #include <algorithm>
+#include <optional>
 
 #include "device/cuda/device_code/attention_parameters.h"
+#include "device/cuda/kernels/cudnn_attention.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "device/cuda/kernels/passes.h"
 #include "graph/kernel_ops/fused_ops.h"
@@ -19,7 +22,7 @@ Layout LaidOutLike(const Dims& dims, const Layout& model) {
 }
 
 HeadMatrices MatricesOf(const Layout& layout) {
-  HeadMatrices matrices{.rows = layout.dims[2], .columns = layout.dims[3]};
+  HeadMatrices matrices{.rows = layout.dims[2], .columns = layout.dims[3], .served = 1};
   std::ranges::copy(layout.strides, matrices.strides);
   return matrices;
 }
@@ -63,13 +66,15 @@ AttentionParameters Describe(const KernelRequest& request, Places places, int pr
                         .q = Read(request, places.q, plan),
                         .k = Read(request, places.q + 1, plan),
                         .v = Read(request, places.q + 2, plan)};
+  p.k.served = static_cast<int>(q[1] / request.input(places.q + 1).dims[1]);
+  p.v.served = static_cast<int>(q[1] / request.input(places.q + 2).dims[1]);
   if (node.op == kernel_op::kFusedAttention) {
     p.undefined =
         node.Int("zeroes_nan") != 0 ? UndefinedSoftmax::kAlwaysZero : UndefinedSoftmax::kNan;
   } else {
     p.causal = node.Int("causal") != 0;
     p.dropout = {.stream = static_cast<std::uint32_t>(node.Int("stream")),
-                 .ratio = node.Float("ratio")};
+                 .ratio = request.has(places.mask + 1) ? node.Float("ratio") : 0};
   }
   if (request.has(places.mask)) {
     plan.inputs[places.mask] = request.layouts[places.mask];
@@ -89,18 +94,78 @@ void Bind(AttentionParameters& p, const LaunchArgs& args, Places places) {
   p.dropout.key = static_cast<const std::int64_t*>(optional(places.mask + 1));
 }
 
+struct AttentionLaunch {
+  AttentionParameters prepared;
+  std::vector<Grid> ours;
+  std::optional<CudnnAttention> cudnn;
+  bool checks_cudnn = false;
+  Bytes own_workspace;  // cuDNN's follows it.
+
+  Status AddPasses(Gpu& gpu, const std::vector<Pass>& passes) {
+    for (const Pass& pass : passes) {
+      GR_ASSIGN(Grid grid, Grid::For(gpu, pass.kernel, pass.threads));
+      ours.push_back(std::move(grid));
+    }
+    return {};
+  }
+
+  // `floats` are for the launch itself. What a range of shapes reserves must not depend on whether
+  // cuDNN takes its largest.
+  Status PlanCudnn(const KernelRequest& request, const BuildContext& context, std::int64_t floats,
+                   KernelPlan& plan) {
+    own_workspace = Bytes(floats * sizeof(float)).RoundedUpTo(Bytes(256));
+    GR_ASSIGN(cudnn, CudnnAttention::Prepare(request, context, prepared,
+                                             checks_cudnn || request.node.outputs.size() > 1));
+    plan.workspace = own_workspace + (cudnn ? cudnn->workspace() : Bytes());
+    if (request.resizable)
+      plan.workspace =
+          own_workspace + CudnnAttention::MostWorkspace(prepared, request.output().dims[0]);
+    if (cudnn) plan.implementation = checks_cudnn ? "cuDNN + check" : "cuDNN";
+    return {};
+  }
+
+  // Returns whether cuDNN has queued all of it.
+  Result<bool> TryCudnn(const LaunchArgs& args, const AttentionParameters& p) const {
+    if (!cudnn) return false;
+    const Status launched =
+        cudnn->Launch(args, p, static_cast<std::byte*>(args.workspace) + own_workspace.count());
+    if (launched.code() == StatusCode::kUnsupported) return false;
+    GR_TRY(launched);
+    return true;
+  }
+
+  Status RunOurs(const LaunchArgs& args, AttentionParameters& p) const {
+    for (const Grid& grid : ours) GR_TRY(grid.Launch(args, p));
+    return {};
+  }
+};
+
 Result<BuiltKernel> BuildForward(const KernelRequest& request, const BuildContext& context) {
   KernelPlan plan = DensePlan(request, "cuda tiled attention");
-  AttentionParameters prepared = Describe(request, kForward, 2, plan);
+  AttentionLaunch launch{Describe(request, kForward, 2, plan)};
+  AttentionParameters& prepared = launch.prepared;
   prepared.y = Write(request, 0, kForward.q, plan);
   const Dims& y = request.output().dims;
   prepared.query_blocks = BlocksFor(y[0] * y[1], y[2], y[3]);
-  return MakePasses(context.gpu, std::move(plan),
-                    {{"Attention", prepared.query_blocks.count * kBlockThreads}}, prepared,
-                    [](AttentionParameters& p, const LaunchArgs& args) {
+  GR_TRY(
+      launch.AddPasses(context.gpu, {{"Attention", prepared.query_blocks.count * kBlockThreads}}));
+  if (CudnnAttention::Suits(request, prepared, context.gpu)) {
+    launch.checks_cudnn =
+        request.has(kForward.mask) || prepared.undefined == UndefinedSoftmax::kAlwaysZero;
+    GR_TRY(launch.PlanCudnn(request, context, launch.checks_cudnn ? y[0] * y[1] * y[2] : 0, plan));
+  }
+  return MakeKernel(std::move(plan),
+                    [launch = std::move(launch)](const LaunchArgs& args) -> Status {
+                      AttentionParameters p = launch.prepared;
                       Bind(p, args, kForward);
                       p.y.data = args.outputs[0];
-                      p.lse = args.outputs.size() > 1 ? args.out<float>(1) : nullptr;
+                      float* const lse = args.outputs.size() > 1 ? args.out<float>(1) : nullptr;
+                      p.lse = launch.checks_cudnn ? static_cast<float*>(args.workspace) : lse;
+                      GR_ASSIGN(const bool queued, launch.TryCudnn(args, p));
+                      if (queued && !launch.checks_cudnn) return {};
+                      if (queued) p.lse_of_cudnn = p.lse;
+                      p.lse = lse;
+                      return launch.RunOurs(args, p);
                     });
 }
 
@@ -108,7 +173,8 @@ Result<BuiltKernel> BuildBackward(const KernelRequest& request, const BuildConte
   constexpr size_t kY = 4;
   constexpr size_t kLse = 5;
   KernelPlan plan = DensePlan(request, "cuda tiled attention");
-  AttentionParameters prepared = Describe(request, kBackward, 7, plan);
+  AttentionLaunch launch{Describe(request, kBackward, 7, plan)};
+  AttentionParameters& prepared = launch.prepared;
   prepared.dy = Read(request, 0, plan);
   prepared.y = Read(request, kY, plan);
   prepared.dq = Write(request, 0, kBackward.q, plan);
@@ -116,29 +182,48 @@ Result<BuiltKernel> BuildBackward(const KernelRequest& request, const BuildConte
   prepared.dv = Write(request, 2, kBackward.q + 2, plan);
   const Dims& y = request.input(kY).dims;
   const std::int64_t heads = y[0] * y[1];
-  prepared.rows = MakeTeams({.outer = heads * y[2], .length = y[3]}, 1, kWholeLines);
+  const std::int64_t queries = heads * y[2];
+  prepared.rows = MakeTeams({.outer = queries, .length = y[3]}, 1, kWholeLines);
+  prepared.head_lines =
+      MakeTeams({.outer = heads, .length = std::max<std::int64_t>(y[2], 1)}, 1, kWholeLines);
   prepared.query_blocks = BlocksFor(heads, y[2], prepared.q.columns);
   prepared.key_blocks = BlocksFor(heads, prepared.k.rows, std::max(prepared.k.columns, y[3]));
-  plan.workspace = request.input(kLse).bytes() + request.input(kLse).bytes();
-  // Only the first pass reads y.
-  if (request.output().dims == y) plan.reuses = {{0, kY}};
-  return MakePasses(context.gpu, std::move(plan),
-                    {{"AttentionDelta", ThreadsOf(prepared.rows)},
-                     {"AttentionLost", prepared.query_blocks.count * kBlockThreads},
-                     {"AttentionQueryGrad", prepared.query_blocks.count * kBlockThreads},
-                     {"AttentionKeyGrad", prepared.key_blocks.count * kBlockThreads}},
-                    prepared,
-                    [queries = heads * y[2]](AttentionParameters& p, const LaunchArgs& args) {
-                      Bind(p, args, kBackward);
-                      p.dy.data = args.inputs[0];
-                      p.y.data = args.inputs[kY];
-                      p.lse = static_cast<float*>(args.inputs[kLse]);
-                      p.delta = static_cast<float*>(args.workspace);
-                      p.lost = p.delta + queries;
-                      p.dq.data = args.outputs[0];
-                      p.dk.data = args.outputs[1];
-                      p.dv.data = args.outputs[2];
-                    });
+  GR_TRY(launch.AddPasses(context.gpu,
+                          {{"AttentionDelta", ThreadsOf(prepared.rows)},
+                           {"AttentionLost", prepared.query_blocks.count * kBlockThreads},
+                           {"AttentionQueryGrad", prepared.query_blocks.count * kBlockThreads},
+                           {"AttentionKeyGrad", prepared.key_blocks.count * kBlockThreads}}));
+  GR_ASSIGN(const Grid find_doubts,
+            Grid::For(context.gpu, "AttentionDoubts", ThreadsOf(prepared.head_lines)));
+  if (CudnnAttention::Suits(request, prepared, context.gpu)) {
+    launch.checks_cudnn = request.has(kBackward.mask);
+    GR_TRY(launch.PlanCudnn(request, context, 2 * queries + heads, plan));
+  } else {
+    plan.workspace = Bytes(2 * queries * sizeof(float));
+    // Only the first pass reads y.
+    if (request.output().dims == y) plan.reuses = {{0, kY}};
+  }
+  return MakeKernel(
+      std::move(plan),
+      [launch = std::move(launch), find_doubts, queries](const LaunchArgs& args) -> Status {
+        AttentionParameters p = launch.prepared;
+        Bind(p, args, kBackward);
+        p.dy.data = args.inputs[0];
+        p.y.data = args.inputs[kY];
+        p.lse = static_cast<float*>(args.inputs[kLse]);
+        p.delta = static_cast<float*>(args.workspace);
+        p.lost = p.delta + queries;
+        p.dq.data = args.outputs[0];
+        p.dk.data = args.outputs[1];
+        p.dv.data = args.outputs[2];
+        GR_ASSIGN(const bool queued, launch.TryCudnn(args, p));
+        if (queued && !launch.checks_cudnn) return {};
+        if (queued) {
+          p.doubts = p.lost + queries;
+          GR_TRY(find_doubts.Launch(args, p));
+        }
+        return launch.RunOurs(args, p);
+      });
 }
 
 }  // namespace

@@ -23,25 +23,15 @@ struct ConvolutionLaunch {
   std::optional<ElementwiseLaunch> pass;
 
   Status operator()(const LaunchArgs& args) const {
-    const bool on_cudnn = cudnn && IsVectorAligned(args.inputs[0]) &&
-                          IsVectorAligned(args.inputs[1]) && IsVectorAligned(args.outputs[0]);
-    Result<bool> fused = on_cudnn ? cudnn->Launch(args) : direct.Launch(args);
-    // cuDNN may decline only now what it accepted when it was asked.
-    if (on_cudnn && fused.status().code() == StatusCode::kUnsupported) fused = direct.Launch(args);
-    GR_TRY(fused.status());
-    return pass && !*fused ? (*pass)(args) : Status();
+    if (cudnn) {
+      Status launched = cudnn->Launch(args);
+      if (launched.ok() && pass && !cudnn->fuses()) return (*pass)(args);
+      if (launched.code() != StatusCode::kUnsupported) return launched;
+    }
+    GR_ASSIGN(const bool fused, direct.Launch(args));
+    return pass && !fused ? (*pass)(args) : Status();
   }
 };
-
-Result<std::optional<CudnnConvolution>> TryCudnn(const KernelRequest& request,
-                                                 const BuildContext& context) {
-  if (DirectConvolution::IsDepthwise(request)) return std::optional<CudnnConvolution>();
-  Result<CudnnConvolution> prepared = CudnnConvolution::Prepare(request, context);
-  if (prepared.status().code() == StatusCode::kUnsupported)
-    return std::optional<CudnnConvolution>();
-  GR_TRY(prepared.status());
-  return std::optional(*std::move(prepared));
-}
 
 Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
   const Dims& out = request.output().dims;
@@ -52,7 +42,10 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
                   .nanoseconds = RoughNanoseconds(request, static_cast<double>(ElementCount(out)) *
                                                                static_cast<double>(per_output))};
   PlanEpilogueInputs(request, plan);
-  GR_ASSIGN(auto cudnn, TryCudnn(request, context));
+  std::optional<CudnnConvolution> cudnn;
+  if (!DirectConvolution::IsDepthwise(request)) {
+    GR_ASSIGN(cudnn, CudnnConvolution::Prepare(request, context));
+  }
   GR_ASSIGN(auto direct, DirectConvolution::Prepare(request, context.gpu));
   GR_ASSIGN(auto pass,
             PrepareEpiloguePass(request, context.gpu, plan.outputs[0], /*channel_axis=*/1));

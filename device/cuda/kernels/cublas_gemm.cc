@@ -13,8 +13,8 @@
 namespace greenroom::cuda {
 namespace {
 
-// The workspace counts against the memory budget, and only matmuls of few tiles make use of it.
-constexpr Bytes kMostWorkspace = Bytes::MiB(8);
+// What Hopper's kernels may want. The budget counts only what the chosen kernel asks for.
+constexpr Bytes kMostWorkspace = Bytes::MiB(32);
 
 cudaDataType_t CublasType(DType dtype) {
   if (dtype == DType::kFloat16) return CUDA_R_16F;

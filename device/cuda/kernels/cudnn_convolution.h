@@ -1,38 +1,33 @@
 #pragma once
 
-#include "device/cuda/kernels/cudnn_problem.h"
+#include <memory>
+#include <optional>
+
 #include "device/cuda/kernels/kernels.h"
 
 namespace greenroom::cuda {
 
-// A Conv node on cuDNN, with its algorithm chosen. Its input, weights and output are channels last.
-// Immutable; the Gpu must outlive it.
+// A convolution, a transposed one or a gradient on cuDNN. Its input, weights and output are
+// channels last. Immutable.
 class CudnnConvolution {
  public:
-  // Unsupported if cuDNN cannot express the convolution, or has no deterministic algorithm for it.
-  static Result<CudnnConvolution> Prepare(const KernelRequest& request,
-                                          const BuildContext& context);
+  // Nothing if cuDNN cannot express it, or has no engine that follows the rules.
+  static Result<std::optional<CudnnConvolution>> Prepare(const KernelRequest& request,
+                                                         const BuildContext& context);
 
-  Bytes workspace() const { return workspace_; }
-  // Whether it expects to do the node's bias and expression too.
-  bool fuses() const { return activation_ != nullptr; }
+  Bytes workspace() const { return plan_->workspace(); }
+  // Whether it does the node's bias and expression too.
+  bool fuses() const { return fuses_; }
 
-  // Queues the convolution, and returns whether that includes the bias and the expression.
-  Result<bool> Launch(const LaunchArgs& args) const;
+  // As CudnnPlan::Launch.
+  Status Launch(const LaunchArgs& args) const;
 
  private:
-  explicit CudnnConvolution(Gpu& gpu) : gpu_(&gpu) {}
+  CudnnConvolution(std::shared_ptr<const CudnnPlan> plan, bool fuses)
+      : plan_(std::move(plan)), fuses_(fuses) {}
 
-  Status ChooseAlgorithm(cudnnHandle_t cudnn);
-  Status DescribeEpilogue(const KernelRequest& request);
-
-  Gpu* gpu_;
-  CudnnProblem problem_;
-  cudnnConvolutionFwdAlgo_t algorithm_ = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-  Bytes workspace_;
-  // Both are null unless it fuses.
-  Descriptor<cudnnTensorDescriptor_t> bias_;
-  Descriptor<cudnnActivationDescriptor_t> activation_;
+  std::shared_ptr<const CudnnPlan> plan_;
+  bool fuses_;
 };
 
 }  // namespace greenroom::cuda

@@ -7,7 +7,7 @@
 
 namespace greenroom::cuda {
 
-// Owns a descriptor of cuBLASLt or cuDNN. They lie in host memory, and need no current context.
+// Owns a descriptor of cuBLASLt. It lies in host memory, and needs no current context.
 template <class Handle>
 using Descriptor = std::shared_ptr<std::remove_pointer_t<Handle>>;
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "device/cuda/kernels/chain_source.h"
 #include "device/cuda/kernels/elementwise_launch.h"
-#include "device/cuda/kernels/slot_program.h"
 
 namespace greenroom::cuda {
 namespace {
@@ -19,7 +19,7 @@ bool Supports(const Graph& graph, const Node& node) {
     return graph.type(input).dims == dims || ElementCount(graph.type(input).dims) == 1;
   };
   return (HasFewAxes(dims) || std::ranges::all_of(node.inputs, flattens)) &&
-         SlotProgram::From(node.expression).has_value();
+         CanCompile(node.expression);
 }
 
 // That of the first computed input of the output's shape, so that a layout carries through.

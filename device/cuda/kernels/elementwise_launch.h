@@ -21,8 +21,7 @@ class ElementwiseLaunch {
   };
 
   // `operands` has one entry for each input of the expression, and `output` is dense in some order.
-  // Unsupported if the expression has no SlotProgram, or if the layouts need more than
-  // kElementwiseAxes axes together.
+  // Unsupported if the layouts need more than kElementwiseAxes axes together.
   static Result<ElementwiseLaunch> Prepare(Gpu& gpu, const Expression& expression,
                                            std::span<const Operand> operands,
                                            const Operand& output);
@@ -34,9 +33,8 @@ class ElementwiseLaunch {
 
   Grid grid_;
   bool divides_ = false;  // Integers.
-  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): it misses the inputs' default.
-  ElementwiseParameters parameters_{};
-  std::vector<std::optional<size_t>> sources_;  // For each slot that is loaded.
+  ChainParameters<Expression::kMaxRegisters> parameters_{};
+  std::vector<std::optional<size_t>> sources_;  // For each operand.
 };
 
 }  // namespace greenroom::cuda

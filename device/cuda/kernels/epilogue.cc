@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "device/cuda/kernels/slot_program.h"
+#include "device/cuda/kernels/chain_source.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
@@ -49,9 +49,7 @@ std::optional<SimpleEpilogue> SimpleEpilogue::Of(const Node& node) {
   return epilogue;
 }
 
-bool SupportsEpiloguePass(const Node& node) {
-  return SlotProgram::From(WithBias(node)).has_value();
-}
+bool SupportsEpiloguePass(const Node& node) { return CanCompile(WithBias(node)); }
 
 void PlanEpilogueInputs(const KernelRequest& request, KernelPlan& plan) {
   plan.inputs.resize(kBiasInput + 1);

@@ -7,19 +7,26 @@
 #include "device/cuda/kernels/make_geometry.h"
 
 namespace greenroom::cuda {
+namespace {
 
-Result<Grid> Grid::For(Gpu& gpu, std::string kernel, std::int64_t items, int most_block_threads) {
-  constexpr std::int64_t kBlocksPerMultiprocessor = 64;
-  Grid grid;
-  grid.gpu_ = &gpu;
-  GR_ASSIGN(grid.function_, gpu.Function(kernel.c_str()));
-  grid.call_ = "cuLaunchKernel of " + std::move(kernel);
-  grid.block_threads_ = std::bit_ceil(
-      static_cast<unsigned>(std::clamp<std::int64_t>(items, kWarpThreads, most_block_threads)));
-  grid.blocks_ = static_cast<unsigned>(std::min(DivideRoundingUp(items, grid.block_threads_),
-                                                gpu.multiprocessors() * kBlocksPerMultiprocessor));
-  return grid;
+constexpr std::int64_t kBlocksPerMultiprocessor = 64;
+
+}  // namespace
+
+Result<Grid> Grid::For(Gpu& gpu, const std::string& kernel, std::int64_t items) {
+  GR_ASSIGN(CUfunction function, gpu.Function(kernel.c_str()));
+  return Grid(gpu, function, kernel, items);
 }
+
+Grid::Grid(Gpu& gpu, CUfunction function, std::string_view name, std::int64_t items)
+    : gpu_(&gpu),
+      call_(Format("cuLaunchKernel of {}", name)),
+      function_(function),
+      block_threads_(std::bit_ceil(
+          static_cast<unsigned>(std::clamp<std::int64_t>(items, kWarpThreads, kBlockThreads)))),
+      blocks_(static_cast<unsigned>(
+          std::clamp<std::int64_t>(DivideRoundingUp(items, block_threads_), 1,
+                                   gpu.multiprocessors() * kBlocksPerMultiprocessor))) {}
 
 Status Grid::LaunchWith(LaunchTarget& target, void* parameters) const {
   return gpu_->Check(

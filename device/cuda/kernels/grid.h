@@ -14,8 +14,8 @@ class Grid {
  public:
   // A thread for each of `items`, in blocks of a power of two. Past what fills the GPU several
   // times over there are fewer, and the kernel's grid-stride loop makes up for them.
-  static Result<Grid> For(Gpu& gpu, std::string kernel, std::int64_t items,
-                          int most_block_threads = kBlockThreads);
+  static Result<Grid> For(Gpu& gpu, const std::string& kernel, std::int64_t items);
+  Grid(Gpu& gpu, CUfunction function, std::string_view name, std::int64_t items);
 
   // `parameters` must have the type that the kernel takes.
   template <class Parameters>
@@ -24,14 +24,13 @@ class Grid {
   }
 
  private:
-  Grid() = default;
   Status LaunchWith(LaunchTarget& target, void* parameters) const;
 
-  Gpu* gpu_ = nullptr;
+  Gpu* gpu_;
   std::string call_;
-  CUfunction function_ = nullptr;
-  unsigned blocks_ = 0;
-  unsigned block_threads_ = 0;
+  CUfunction function_;
+  unsigned block_threads_;
+  unsigned blocks_;
 };
 
 // The name of the kernel of `family` that computes in `compute`, such as "ReduceFloat32".

@@ -18,6 +18,8 @@ const KernelDef* FindKernel(std::string_view op) {
   static const auto& kKernels = *new std::unordered_map<std::string_view, KernelDef>{
       {kernel_op::kCopy, CopyKernel()},
       {kernel_op::kBitCast, CopyKernel()},
+      {kernel_op::kSizes, SizesKernel()},
+      {kernel_op::kTopK, TopKKernel()},
       {kernel_op::kConcat, ConcatKernel()},
       {kernel_op::kElementwise, ElementwiseKernel()},
       {kernel_op::kConv, ConvolutionKernel()},
@@ -54,6 +56,8 @@ const KernelDef* FindKernel(std::string_view op) {
       {kernel_op::kDropout, DropoutKernel()},
       {kernel_op::kAdamUpdate, UpdateKernel()},
       {kernel_op::kMomentumUpdate, UpdateKernel()},
+      {kernel_op::kAdamUpdates, UpdatesKernel()},
+      {kernel_op::kMomentumUpdates, UpdatesKernel()},
   };
   const auto found = kKernels.find(op);
   return found == kKernels.end() ? nullptr : &found->second;
@@ -66,12 +70,12 @@ bool HasKernel(const Graph& graph, const Node& node) {
   return def != nullptr && def->supports(graph, node);
 }
 
-Result<BuiltKernel> BuildKernel(const KernelRequest& request, Gpu& gpu, cudnnHandle_t cudnn) {
+Result<BuiltKernel> BuildKernel(const KernelRequest& request, const BuildContext& context) {
   if (!HasKernel(request.graph, request.node)) {
     return Unsupported("CUDA has no kernel for {} on {}", request.node.OpLabel(),
                        request.input(0).ToString());
   }
-  return FindKernel(request.node.op)->build(request, {gpu, cudnn});
+  return FindKernel(request.node.op)->build(request, context);
 }
 
 }  // namespace greenroom::cuda

@@ -1,13 +1,20 @@
 #pragma once
 
+#include "device/cuda/cudnn/cudnn_plans.h"
 #include "device/cuda/launch_target.h"
 #include "device/kernel.h"
 
 namespace greenroom::cuda {
 
-// Device::Supports and Device::BuildKernel. The GPU's context is current during BuildKernel, and
-// `cudnn` is a handle that this thread may use for queries until it returns.
+// Kernels may keep `gpu`. `cudnn` is a handle that this thread may use until its kernel is built.
+struct BuildContext {
+  Gpu& gpu;
+  CudnnPlans& cudnn_plans;
+  cudnnHandle_t cudnn;
+};
+
+// Device::Supports and Device::BuildKernel. The GPU's context is current during BuildKernel.
 bool HasKernel(const Graph& graph, const Node& node);
-Result<BuiltKernel> BuildKernel(const KernelRequest& request, Gpu& gpu, cudnnHandle_t cudnn);
+Result<BuiltKernel> BuildKernel(const KernelRequest& request, const BuildContext& context);
 
 }  // namespace greenroom::cuda

@@ -7,17 +7,12 @@
 #include <utility>
 
 #include "device/cuda/device_code/geometry.h"
+#include "device/cuda/kernels/kernel_table.h"
 #include "device/cuda/launch_target.h"
 #include "device/kernel.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
-
-// Kernels may keep `gpu`, but not `cudnn`.
-struct BuildContext {
-  Gpu& gpu;
-  cudnnHandle_t cudnn;
-};
 
 struct KernelDef {
   bool (*supports)(const Graph& graph, const Node& node);
@@ -25,7 +20,9 @@ struct KernelDef {
 };
 
 KernelDef CopyKernel();
+KernelDef SizesKernel();
 KernelDef ConcatKernel();
+KernelDef TopKKernel();
 KernelDef ElementwiseKernel();
 KernelDef ConvolutionKernel();
 KernelDef ConvTransposeKernel();
@@ -55,6 +52,7 @@ KernelDef EmbeddingGradKernel();
 KernelDef RandomUniformKernel();
 KernelDef DropoutKernel();
 KernelDef UpdateKernel();
+KernelDef UpdatesKernel();
 
 inline bool Always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
 

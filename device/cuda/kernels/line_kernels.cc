@@ -1,5 +1,6 @@
 // Kernels that work along an axis, wherever in a dense tensor that axis lies.
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -65,9 +66,11 @@ struct LineLaunch {
 };
 
 template <class Parameters>
-Result<LineLaunch<Parameters>> Prepare(Gpu& gpu, std::string kernel, const Parameters& parameters) {
+Result<LineLaunch<Parameters>> Prepare(Gpu& gpu, const std::string& kernel,
+                                       const Parameters& parameters) {
   const Teams& teams = parameters.operands.teams;
-  GR_ASSIGN(Grid grid, Grid::For(gpu, std::move(kernel), teams.lines * teams.members));
+  const std::int64_t least = std::is_same_v<Parameters, CumSumParameters> ? kBlockThreads : 1;
+  GR_ASSIGN(Grid grid, Grid::For(gpu, kernel, std::max(least, teams.lines * teams.members)));
   return LineLaunch<Parameters>{std::move(grid), parameters};
 }
 

@@ -5,47 +5,30 @@
 #include <utility>
 
 #include "device/cuda/device_code/scatter_parameters.h"
-#include "device/cuda/kernels/grid.h"
 #include "device/cuda/kernels/index_tuples.h"
+#include "device/cuda/kernels/line_sort.h"
 #include "device/cuda/kernels/make_geometry.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom::cuda {
 namespace {
 
-int BitsFor(std::int64_t count) { return std::bit_width(static_cast<std::uint64_t>(count)); }
-
-// A key has to hold a row of the output and the number of an update.
-bool KeysFit(const Graph& graph, const Node& node) {
-  const auto bits = [&](ValueId value) { return BitsFor(ElementCount(graph.type(value).dims)); };
-  return bits(node.outputs[0]) + bits(node.inputs[1]) < 64;
-}
-
 struct ScatterLaunch {
   Grid keys_grid;
-  Grid merge_grid;
+  LineSort sort;
   Grid scatter_grid;
   ScatterKeyParameters keys;
   ScatterParameters scatter;
   bool has_data;  // The inputs are (data, indices, updates), or else (updates, indices).
 
   Status operator()(const LaunchArgs& args) const {
-    auto* sorted = static_cast<std::uint64_t*>(args.workspace);
-    std::uint64_t* spare = sorted + keys.count;
     ScatterKeyParameters first = keys;
-    first.keys = sorted;
+    first.entries = static_cast<SortEntry*>(args.workspace);
     first.indices.data = args.in<std::int64_t>(1);
     first.indices.fault = FaultFieldsOf(args);
     GR_TRY(keys_grid.Launch(args, first));
-
-    for (std::int64_t run = 1; run < keys.count; run *= kMergedRuns) {
-      MergeParameters merge{sorted, spare, keys.count, run};
-      GR_TRY(merge_grid.Launch(args, merge));
-      std::swap(sorted, spare);
-    }
-
     ScatterParameters last = scatter;
-    last.keys = sorted;
+    GR_ASSIGN(last.entries, sort.Launch(args));
     last.data = has_data ? args.inputs[0] : nullptr;
     last.updates = args.inputs[has_data ? 2 : 0];
     last.output = args.outputs[0];
@@ -60,27 +43,24 @@ Result<BuiltKernel> BuildScatter(const KernelRequest& request, Gpu& gpu, Scatter
   const DType compute = ComputeTypeFor(output.dtype);
   const bool has_data = request.has(2);
   keys.count = ElementCount(request.input(1).dims) / keys.indices.depth;
-  keys.number_bits = BitsFor(keys.count);
+  keys.rows = ElementCount(output.dims) / row_length;
   const ScatterParameters scatter{
       .count = keys.count,
-      .number_bits = keys.number_bits,
       .groups = MakeGroups(ElementCount(output.dims), row_length, LanesOf(compute)),
       .dtype = output.dtype,
       .opcode = opcode};
 
   KernelPlan plan = DensePlan(request, "cuda sorted scatter");
-  plan.workspace = Bytes(2 * sizeof(std::uint64_t) * keys.count);
-  for (std::int64_t run = 1; run < keys.count; run *= kMergedRuns) {
-    plan.nanoseconds += RoughNanoseconds(plan.workspace);
-  }
+  GR_ASSIGN(LineSort sort,
+            LineSort::Prepare(gpu, 1, keys.count, std::bit_width(static_cast<size_t>(keys.rows))));
+  sort.Plan(plan);
   if (has_data) plan.reuses = {{0, 0}};
   GR_ASSIGN(Grid keys_grid, Grid::For(gpu, "ScatterKeys", keys.count));
-  GR_ASSIGN(Grid merge_grid, Grid::For(gpu, "MergeRuns", keys.count));
   GR_ASSIGN(Grid scatter_grid,
             Grid::For(gpu, TypedKernel("Scatter", compute), scatter.groups.count));
   return MakeKernel(std::move(plan),
-                    ScatterLaunch{std::move(keys_grid), std::move(merge_grid),
-                                  std::move(scatter_grid), keys, scatter, has_data});
+                    ScatterLaunch{std::move(keys_grid), std::move(sort), std::move(scatter_grid),
+                                  keys, scatter, has_data});
 }
 
 Opcode OpcodeOf(const Node& node) {
@@ -122,8 +102,8 @@ Result<BuiltKernel> BuildEmbeddingGrad(const KernelRequest& request, const Build
 
 }  // namespace
 
-KernelDef ScatterElementsKernel() { return {KeysFit, BuildScatterElements}; }
-KernelDef ScatterNdKernel() { return {KeysFit, BuildScatterNd}; }
-KernelDef EmbeddingGradKernel() { return {KeysFit, BuildEmbeddingGrad}; }
+KernelDef ScatterElementsKernel() { return {Always, BuildScatterElements}; }
+KernelDef ScatterNdKernel() { return {Always, BuildScatterNd}; }
+KernelDef EmbeddingGradKernel() { return {Always, BuildEmbeddingGrad}; }
 
 }  // namespace greenroom::cuda
