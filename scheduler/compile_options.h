@@ -54,8 +54,10 @@ struct CompileOptions {
   // Each rank has its own batch: averages over the ranks whatever would make their variables
   // differ.
   bool data_parallel = false;
-  // These two need `data_parallel`. With the first, a rank keeps its part of the optimizer's state.
+  // These three need `data_parallel`. With the first, a rank keeps its part of the optimizer's
+  // state, and with the second also of the weights and their gradients.
   bool shard_optimizer = false;
+  bool shard_weights = false;
   std::set<std::string> averaged_outputs;
 
   // Rounds both sides of float32 matmuls and convolutions with constant weights to bfloat16.
@@ -84,6 +86,12 @@ struct CompileOptions {
 
   // On an accelerator: keeps the optimizer's state in the host's memory, and updates it there.
   bool offload_optimizer = false;
+
+  // With `shard_weights`: the variables to shard. By default they are those that gradients update,
+  // their state, and those of 64 KiB or more that nothing updates.
+  std::optional<std::set<std::string>> sharded_variables;
+  // With `data_parallel`: variables of which each rank has its own, such as its sums of gradients.
+  std::set<std::string> own_variables;
 
   // For the engine's own layers: that of the model, if it is a saved executable.
   std::shared_ptr<const Precompiled> precompiled;

@@ -18,6 +18,7 @@
 #include "scheduler/link/link.h"
 #include "scheduler/link/saved_weights.h"
 #include "scheduler/link/share_weights.h"
+#include "scheduler/memory/budgets.h"
 #include "scheduler/memory/other_memory.h"
 #include "scheduler/memory/verify_memory.h"
 #include "scheduler/order/order_tasks.h"
@@ -200,8 +201,10 @@ void GraphScheduler::NoteLowering(const Graph& model, const Graph& graph) {
 Status GraphScheduler::Distribute(Graph& graph) {
   if (options_.data_parallel && options_.communicator == nullptr)
     return InvalidArgument("data_parallel needs a communicator");
-  if (!options_.data_parallel && (options_.shard_optimizer || !options_.averaged_outputs.empty()))
-    return InvalidArgument("shard_optimizer and averaged_outputs need data_parallel");
+  if (!options_.data_parallel &&
+      (options_.shard_optimizer || options_.shard_weights || !options_.averaged_outputs.empty()))
+    return InvalidArgument(
+        "shard_optimizer, shard_weights and averaged_outputs need data_parallel");
   if (options_.communicator == nullptr) return {};
   const Communicator::Membership& group = options_.communicator->membership();
   GR_TRY(group.Check());
@@ -209,16 +212,26 @@ Status GraphScheduler::Distribute(Graph& graph) {
   if (options_.data_parallel) {
     report_.replicas = options_.communicator;
     DrawApart(graph, group.rank);
-    GR_TRY(KeepReplicasEqual(graph, options_.averaged_outputs));
+    GR_TRY(KeepReplicasEqual(graph, options_.averaged_outputs, options_.own_variables));
   }
-  if (options_.shard_optimizer) {
+  if (options_.shard_weights) {
+    GR_ASSIGN(ShardedWeights sharded,
+              ShardWeights(graph, {group.rank, group.ranks, options_.sharded_variables,
+                                   options_.bucket_size, policy_.budget}));
+    report_.sharded = std::move(sharded.wholes);
+    report_.keeping = sharded.keeping;
+    Note("shard the weights",
+         Format("{} variables; {} of {} stay gathered for the backward pass",
+                report_.sharded.size(), sharded.kept.ToString(), sharded.keeping.most.ToString()));
+  } else if (options_.shard_optimizer) {
     GR_ASSIGN(report_.sharded, ShardOptimizer(graph, group.rank, group.ranks));
     Note("shard the optimizer", Format("{} variables", report_.sharded.size()));
   }
   const auto tensors = std::ranges::count_if(graph.nodes, IsCollective);
   const size_t buckets = BucketCollectives(graph, options_.bucket_size, group.backend);
   Note("bucket collectives",
-       Format("{} tensors in {} buckets, among {} ranks", tensors, buckets, group.ranks));
+       Format("{} tensors in {} buckets, among {} ranks; a rank sends {}", tensors, buckets,
+              group.ranks, BytesSent(graph, group.ranks).ToString()));
   return {};
 }
 
@@ -362,9 +375,14 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   const bool looks =
       policy_.has_budget() || weights_->steps.size() <= 64 || weights_->steps.size() % 1024 == 0;
   const Bytes other_step = looks ? weights_->LargestStep() : Bytes();
-  GR_ASSIGN(Fitted fitted, FitTasks(tasks, devices_, options_,
-                                    {in_order ? 1 : std::max(offered, threads), threads, open_store,
-                                     other_step, policy_}));
+  Result<Fitted> attempt = FitTasks(
+      tasks, devices_, options_,
+      {in_order ? 1 : std::max(offered, threads), threads, open_store, other_step, policy_});
+  // A larger budget would keep more gathered weights.
+  if (const std::optional<Bytes> floor = BudgetNamedIn(attempt.status());
+      floor && !report_.keeping.most.empty())
+    return NamingBudget(attempt.status(), report_.keeping.BudgetFor(*floor));
+  GR_ASSIGN(Fitted fitted, std::move(attempt));
   const auto& [schedule, plan, slowdown] = fitted;
   report_.slowdown = slowdown;
   if (slowdown > 1) Note("fit the budget", DescribeEvictions(tasks, slowdown));

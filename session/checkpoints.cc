@@ -16,17 +16,16 @@ namespace {
 
 using Types = std::map<std::string, TensorType>;
 
-Status RequireSameVariables(const Checkpoint& checkpoint, const Types& types) {
+Status RequireSameVariables(const Types& stored, const Types& types) {
   for (const auto& [name, type] : types) {
-    const auto saved = checkpoint.variables.find(name);
-    if (saved == checkpoint.variables.end())
-      return InvalidArgument("it lacks the variable {}", Quoted(name));
-    if (saved->second.type() != type) {
+    const auto saved = stored.find(name);
+    if (saved == stored.end()) return InvalidArgument("it lacks the variable {}", Quoted(name));
+    if (saved->second != type) {
       return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name),
-                             saved->second.type().ToString(), type.ToString());
+                             saved->second.ToString(), type.ToString());
     }
   }
-  for (const auto& [name, value] : checkpoint.variables) {
+  for (const auto& [name, type] : stored) {
     if (!types.contains(name))
       return InvalidArgument("this one has no variable {}, in any graph added so far",
                              Quoted(name));
@@ -98,10 +97,10 @@ class ShardedWriter {
   const std::map<std::string, Dims>& wholes_;
 };
 
-Tensor OwnPart(const AllVariables& all, const std::string& name, const Tensor& whole) {
+Result<Tensor> OwnPart(const AllVariables& all, const std::string& name, const Tensor& whole) {
   if (!all.sharded.contains(name)) return whole;
   const auto shard = ShardOf(whole.dims(), all.replicas->rank(), all.replicas->ranks());
-  return shard ? whole.View(shard->Within(whole.layout())) : whole;
+  return shard ? whole.View(shard->Within(whole.layout())).Clone() : whole;
 }
 
 }  // namespace
@@ -121,7 +120,11 @@ Status SaveCheckpoint(const std::string& path, Session& session, const TrainingP
 Result<Checkpoint> ReadCheckpoint(const std::string& path) {
   return CatchExceptions([&]() -> Result<Checkpoint> {
     Checkpoint checkpoint;
-    GR_ASSIGN(checkpoint.step, ReadCheckpointFile(path, checkpoint.variables, checkpoint.batches));
+    const auto take = [&](const std::string& name, Tensor value) {
+      checkpoint.variables[name] = std::move(value);
+      return Status();
+    };
+    GR_ASSIGN(checkpoint.step, ReadCheckpointFile(path, take, checkpoint.batches));
     return checkpoint;
   });
 }
@@ -132,15 +135,23 @@ Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session) {
 }
 
 Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& session) {
-  GR_ASSIGN(const Checkpoint checkpoint, ReadCheckpoint(path));
+  TrainingPosition position;
   GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
-    GR_TRY(RequireSameVariables(checkpoint, all.types)
+    Types stored;
+    std::map<std::string, Tensor> parts;
+    const auto take = [&](const std::string& name, const Tensor& value) -> Status {
+      stored[name] = value.type();
+      GR_ASSIGN(parts[name], OwnPart(all, name, value));
+      return {};
+    };
+    GR_ASSIGN(position.step,
+              CatchExceptions([&] { return ReadCheckpointFile(path, take, position.batches); }));
+    GR_TRY(RequireSameVariables(stored, all.types)
                .In(Format("the checkpoint {} is of another model", Quoted(path))));
-    for (const auto& [name, value] : checkpoint.variables)
-      GR_TRY(all.store.Write(name, OwnPart(all, name, value)));
+    for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
     return {};
   }));
-  return TrainingPosition{checkpoint.step, checkpoint.batches};
+  return position;
 }
 
 }  // namespace greenroom

@@ -48,7 +48,7 @@ struct TrainingPosition {
 // Writes `step` and the variables of the session, and of every graph added to it, as safetensors.
 // It replaces the file whole or not at all. A run in the background pauses between two steps
 // meanwhile, so all values are of one step.
-// With a sharded optimizer every rank must call it, and rank 0 writes the whole state.
+// With sharded variables every rank must call it, and rank 0 writes the whole state.
 Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t step = 0);
 Status SaveCheckpoint(const std::string& path, Session& session, const TrainingPosition& position);
 // Refuses a file of ours in which any byte has changed. It also reads other tools' safetensors.

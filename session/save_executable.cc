@@ -49,7 +49,8 @@ Status SaveExecutable(const std::string& path, const Model& model, Session& sess
   return state.engine->Guarded([&]() -> Status {
     if (state.executable->compilations() == 0)
       return InvalidArgument("nothing is compiled yet; give the open sizes ranges, or run it once");
-    if (options.shard_optimizer) return Unsupported("a rank of a sharded session cannot be saved");
+    if (options.shard_optimizer || options.shard_weights)
+      return Unsupported("a rank of a sharded session cannot be saved");
     Graph graph = model.graph();
     GR_TRY(BindInputs(graph, options));
     for (Value& value : graph.values) {

@@ -46,8 +46,8 @@ GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40,
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
                           GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes),
                           GR_AT(cached_shapes), GR_AT(communicator), GR_AT(bucket_bytes),
-                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop), GR_AT(dim_ranges), GR_AT(state), GR_AT(offload_optimizer)),
-       128, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100, 104, 112, 120);
+                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop), GR_AT(dim_ranges), GR_AT(state), GR_AT(offload_optimizer), GR_AT(shard_weights)),
+       128, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100, 104, 112, 120, 124);
 GR_PIN(GrCollective, (GR_AT(kind), GR_AT(operation), GR_AT(dtype), GR_AT(root), GR_AT(count),
                       GR_AT(input), GR_AT(output), GR_AT(on_device), GR_AT(stream)),
        64, 8, 12, 16, 20, 24, 32, 40, 48, 56);

@@ -29,6 +29,8 @@ PARTS = {
     "accuracy": Part("training_checks.accuracy", "gradients and loss curves at full size"),
     "soak": Part("training_checks.soak", "resident memory over 10,000 training steps"),
     "data-parallel": Part("data_parallel.measure", "TrainStep on several ranks, beside DDP"),
+    "sharded": Part("sharded.measure", "SmolLM2-135M with sharded weights, beside FSDP2"),
+    "sharded-plan": Part("sharded.plan", "one of 64 ranks for a Llama of 8 billion parameters"),
     "single-ops": Part("single_ops.measure", "a cached op from Python, beside PyTorch's"),
     "budgets": Part("budgets.training", "training in a share of the memory"),
     "streaming": Part("budgets.streaming", "GPT-2 in half the size of its weights"),

@@ -95,8 +95,11 @@ Result<Tensor> GatherShards(Communicator& communicator, std::string_view name, c
   GR_ASSIGN(const Tensor parts, GatherFromAll(communicator, name, own));
   GR_ASSIGN(Tensor joined, Tensor::Allocate({own.dtype(), whole}));
   Layout part = Layout::Dense(own.dims());
-  for (int rank = 0; rank < ranks && own.size() > 0; ++rank, part.offset += own.size())
+  // Where shards overlap, their owner is the earliest rank.
+  for (int rank = ranks - 1; rank >= 0 && own.size() > 0; --rank) {
+    part.offset = rank * own.size();
     StridedCopy(part, place_of(rank), SizeOf(own.dtype())).Run(parts.data(), joined.data());
+  }
   return joined;
 }
 

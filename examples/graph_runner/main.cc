@@ -67,7 +67,7 @@ Status Main(int argc, const char* const* argv) {
   GR_TRY(CheckNoInputIsOverwritten(*options));
   if (options->command == "check") return CheckCommand(*options);
   if (options->command == "compile") return CompileCommand(*options);
-  if (options->command == "inspect") return InspectCommand(*options);
+  if (options->command == "inspect") return InspectCommand(WithPlannedRanks(*options));
   if (options->command == "plan") return PlanCommand(*options);
   if (options->command == "replay") return ReplayCommand(*options);
   if (options->command == "sweep") return SweepCommand(*options);

@@ -126,10 +126,11 @@ void AddTrainingFlags(CLI::App& command, Options& options) {
       ->check(StepCount());
 }
 
-void AddRankFlags(CLI::App& command, Options& options, Raw& raw) {
-  CLI::Option* const parallel =
-      command.add_flag("--data-parallel", options.compile.data_parallel,
-                       "Share the batches among the processes that mpirun started");
+void AddShardFlags(CLI::App& command, CLI::Option* parallel, Options& options, Raw& raw) {
+  command
+      .add_flag("--shard-weights", options.compile.shard_weights,
+                "Keep only this rank's part of the weights, their gradients and their state")
+      ->needs(parallel);
   command
       .add_flag("--shard-optimizer", options.compile.shard_optimizer,
                 "Keep only this rank's part of the optimizer's state")
@@ -138,6 +139,13 @@ void AddRankFlags(CLI::App& command, Options& options, Raw& raw) {
       .add_option("--bucket-size", raw.bucket_size, "The most to exchange at once (default: 8MiB)")
       ->type_name("SIZE")
       ->needs(parallel);
+}
+
+void AddRankFlags(CLI::App& command, Options& options, Raw& raw) {
+  CLI::Option* const parallel =
+      command.add_flag("--data-parallel", options.compile.data_parallel,
+                       "Share the batches among the processes that mpirun started");
+  AddShardFlags(command, parallel, options, raw);
   command
       .add_option("--collective-timeout", options.collective_timeout_seconds,
                   "Fail if another rank keeps this one waiting for longer")
@@ -193,6 +201,13 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   inspect.add_option("--dot", options.dot_file, "Write the kernel graph for Graphviz")
       ->type_name("FILE");
   AddHtmlFlag(inspect, options);
+  AddShardFlags(inspect,
+                inspect
+                    .add_option("--ranks", options.planned_ranks,
+                                "Show the first of so many data-parallel ranks")
+                    ->type_name("N")
+                    ->check(CLI::Range(1, 1 << 20)),
+                options, raw);
   AddPlanFlags(
       AddModelCommand(app, "plan", "Place the buffers of a model or a CSV file", options, raw),
       options, raw);
@@ -234,6 +249,8 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
     return InvalidArgument("a command is required\n\n{}", app.help());
 
   options.command = app.get_subcommands().front()->get_name();
+  // The session copies its shards, and so never touches the rest of the file.
+  options.map_weights |= options.compile.shard_weights;
   options.compile.fusion = !raw.no_fusion;
   options.compile.record_trace = !options.trace_file.empty();
   if (raw.granularity == "kernel") options.compile.granularity = Granularity::kKernel;

@@ -22,6 +22,7 @@ struct Options {
   std::vector<std::string> state;  // OUTPUT=INPUT
 
   bool map_weights = false;
+  int planned_ranks = 0;  // For inspect.
   EngineOptions engine;
   CompileOptions compile{.cuda_graphs = true};  // No other thread of this process uses the GPU.
   std::optional<std::int64_t> steps;

@@ -72,7 +72,25 @@ Status ShareTheFiles(Options& options) {
   return {};
 }
 
+class PlannedRanks final : public Communicator {
+ public:
+  using Communicator::Communicator;
+  Status Start(const Collective& /*collective*/) override {
+    return Unsupported("these ranks are only planned");
+  }
+  Result<bool> Wait(Seconds /*patience*/) override { return true; }
+};
+
 }  // namespace
+
+Options WithPlannedRanks(Options options) {
+  if (options.planned_ranks == 0) return options;
+  const std::string& device = options.compile.device;
+  options.compile.data_parallel = true;
+  options.compile.communicator = std::make_shared<PlannedRanks>(Communicator::Membership{
+      .ranks = options.planned_ranks, .backend = device.substr(0, device.find(':'))});
+  return options;
+}
 
 Status RunAmongRanks(Options options) {
   GR_ASSIGN(options.compile.communicator,

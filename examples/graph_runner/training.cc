@@ -49,8 +49,9 @@ Status Training::Start() {
   if (const std::int64_t odd = left % options_.ranks(); odd > 0 && !options_.steps)
     Remark(Format(
         "the last {} batches are too few for all ranks, so the others take the first again", odd));
-  if (options_.compile.shard_optimizer && options_.ranks() > 1 && !sharded_)
-    Remark("the model has no optimizer state that can be sharded");
+  if ((options_.compile.shard_optimizer || options_.compile.shard_weights) &&
+      options_.ranks() > 1 && !sharded_)
+    Remark("the model has no variable that can be sharded");
   return {};
 }
 

@@ -11,6 +11,9 @@
 namespace greenroom {
 namespace {
 
+// From this size on, a collective's delay counts for less than a copy of its tensor.
+constexpr Bytes kLargeCollective = Bytes::MiB(1);
+
 // A level's nodes have equally many collectives on their longest path from the inputs, so none of
 // them depends on one of the level's collectives.
 std::vector<std::vector<Node>> TakeLevels(Graph& graph) {
@@ -79,19 +82,22 @@ class Bucketer {
   // Gives the buckets in the order in which they become complete.
   std::vector<Bucket> Fill(std::vector<Node> collectives) const {
     std::vector<Bucket> buckets;
-    std::map<std::tuple<std::string, DType, std::int64_t, std::int64_t>, size_t> open;
+    std::map<std::tuple<std::string, DType, std::int64_t, std::int64_t>, std::optional<size_t>>
+        open;
     for (size_t place = 0; Node& node : collectives) {
       const TensorType& type = graph_.type(node.outputs[0]);
       const DType carried = node.op == kernel_op::kBroadcast ? DType::kUint8 : type.dtype;
-      const auto [entry, is_first] =
-          open.try_emplace({node.op, carried, node.Int("reduction"), node.Int("root")});
-      // The parts of several tensors for one rank would not lie together.
-      if (is_first || node.op == kernel_op::kReduceScatter ||
-          buckets[entry->second].size + type.bytes() > size_) {
-        entry->second = buckets.size();
+      std::optional<size_t>& shared =
+          open[{node.op, carried, node.Int("reduction"), node.Int("root")}];
+      // The parts of several tensors for one rank would not lie together, and those of a gathered
+      // tensor have to be copied out of a bucket that it shares.
+      const bool is_alone = node.op == kernel_op::kReduceScatter ||
+                            (node.op == kernel_op::kAllGather && type.bytes() >= kLargeCollective);
+      const bool is_new = is_alone || !shared || buckets[*shared].size + type.bytes() > size_;
+      if (is_new)
         buckets.push_back({{.name = node.name, .op = node.op, .attributes = node.attributes}});
-      }
-      Bucket& bucket = buckets[entry->second];
+      if (is_new && !is_alone) shared = buckets.size() - 1;
+      Bucket& bucket = is_new ? buckets.back() : buckets[*shared];
       bucket.node.inputs.push_back(node.inputs[0]);
       bucket.node.outputs.push_back(node.outputs[0]);
       bucket.node.after.insert(bucket.node.after.end(), node.after.begin(), node.after.end());
@@ -114,6 +120,18 @@ class Bucketer {
 std::int64_t ReadyAt(const Node& node) {
   return node.attributes.contains(kReadyAt) ? node.Int(kReadyAt)
                                             : std::numeric_limits<std::int64_t>::max();
+}
+
+Bytes BytesSent(const Graph& graph, int ranks) {
+  std::uint64_t sent = 0;
+  for (const Node& node : graph.nodes) {
+    if (!IsCollective(node)) continue;
+    for (const ValueId value : node.op == kernel_op::kAllGather ? node.outputs : node.inputs) {
+      const std::uint64_t passes = node.op == kernel_op::kAllReduce ? 2 : 1;
+      sent += passes * graph.type(value).bytes().count() * (ranks - 1) / ranks;
+    }
+  }
+  return Bytes(sent);
 }
 
 size_t BucketCollectives(Graph& graph, Bytes size, const std::string& backend) {

@@ -15,7 +15,12 @@ bool Draws(const Node& node) { return node.attributes.contains("stream"); }
 
 class Equalizer {
  public:
-  explicit Equalizer(Graph& graph) : graph_(graph), differs_(graph.values.size()) {
+  Equalizer(Graph& graph, const std::set<std::string>& own)
+      : graph_(graph), differs_(graph.values.size()) {
+    for (const ValueId id : graph.values.ids()) {
+      const Value& value = graph.values[id];
+      differs_[id] = value.kind == ValueKind::kVariable && own.contains(value.name);
+    }
     for (const ValueId input : graph.inputs) differs_[input] = true;
   }
 
@@ -36,7 +41,7 @@ class Equalizer {
 
  private:
   Status Visit(Node& node) {
-    if (node.in_place == 0) {
+    if (node.in_place == 0 || differs_[node.inputs[0]]) {
       const bool reads = std::ranges::any_of(
           node.inputs, [&](ValueId input) { return input.valid() && differs_[input]; });
       const bool differs = IsCollective(node) ? node.op == kernel_op::kReduceScatter
@@ -140,12 +145,14 @@ void DrawApart(Graph& graph, int rank) {
   }
 }
 
-Status KeepReplicasEqual(Graph& graph, const std::set<std::string>& outputs) {
-  GR_TRY(Equalizer(graph).Run(outputs));
+Status KeepReplicasEqual(Graph& graph, const std::set<std::string>& outputs,
+                         const std::set<std::string>& own) {
+  GR_TRY(Equalizer(graph, own).Run(outputs));
   // The gradients of an empty batch are constants, which this rank alone would not exchange.
   const auto empty = std::ranges::find_if(
       graph.inputs, [&](ValueId input) { return ElementCount(graph.type(input).dims) == 0; });
-  if (empty != graph.inputs.end() && std::ranges::none_of(graph.nodes, IsCollective) &&
+  if (empty != graph.inputs.end() && own.empty() &&
+      std::ranges::none_of(graph.nodes, IsCollective) &&
       std::ranges::any_of(graph.nodes, [](const Node& node) { return node.in_place > 0; })) {
     return InvalidArgument(
         "input {} is empty, and every rank of a data-parallel step needs a batch",

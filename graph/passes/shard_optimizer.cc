@@ -1,14 +1,12 @@
-#include <algorithm>
 #include <utility>
 
 #include "base/errors.h"
-#include "graph/ir/emitter.h"
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/collective_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/training_ops.h"
 #include "graph/passes/data_parallel.h"
-#include "graph/tensor/shard.h"
+#include "graph/passes/shard_views.h"
 
 namespace greenroom {
 namespace {
@@ -20,9 +18,7 @@ class Sharder {
         rank_(rank),
         ranks_(ranks),
         uses_(graph.UseCounts()),
-        emit_(graph, [](const Graph&, const Node&) -> Result<std::vector<Tensor>> {
-          return Unsupported("nothing is folded here");
-        }) {}
+        emit_(PlainEmitter(graph)) {}
 
   Result<std::map<std::string, Dims>> Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
@@ -65,7 +61,7 @@ class Sharder {
     const ValueId stacked = emit_.Kernel(
         kernel_op::kAllGather, {own}, {{"reduction", std::int64_t{0}}, {"root", std::int64_t{0}}},
         {part.dtype, Concatenated({ranks_}, part.dims)});
-    emit_.Assign(weight, Joined(stacked, shard, whole));
+    emit_.Assign(weight, JoinShards(emit_, stacked, shard, whole));
     GR_TRY(emit_.status());
     graph_.nodes.back().outputs[0] = updated;
     return {};
@@ -81,23 +77,6 @@ class Sharder {
     state.data = state.data->View(shard.Within(state.data->layout()));
     graph_.values[after].type = state.type = state.data->type();
     return {};
-  }
-
-  // The tensor whose shards are `stacked`.
-  ValueId Joined(ValueId stacked, const Shard& shard, const TensorType& whole) {
-    Dims order = AllAxes(whole.dims.size() + 1);
-    std::rotate(order.begin(), order.begin() + 1,
-                order.begin() + 1 + static_cast<std::ptrdiff_t>(shard.axis));
-    Dims dims = whole.dims;
-    const std::int64_t length = std::exchange(dims[shard.axis], shard.count * ranks_);
-    const ValueId all = emit_.Reshape(emit_.Transpose(stacked, order), dims);
-    // The last rank's part ends where the axis does.
-    const std::int64_t rest = length % shard.count;
-    const ValueId front = emit_.Slice(all, shard.axis, 0, length - rest);
-    if (rest == 0) return front;
-    const ValueId back = emit_.Slice(all, shard.axis, dims[shard.axis] - rest, rest);
-    return emit_.Kernel(kernel_op::kConcat, {front, back},
-                        {{"axis", static_cast<std::int64_t>(shard.axis)}}, whole);
   }
 
   Graph& graph_;

@@ -9,11 +9,13 @@
 namespace greenroom {
 
 // A rank's part of a tensor: `count` positions along `axis`, from `start` on. All ranks' parts have
-// one shape, so the last ones overlap where the axis does not split evenly.
+// one shape, so the last ones overlap where the axis does not split evenly. Its first `borrowed`
+// positions are then an earlier rank's, and its own copies of them may hold anything.
 struct Shard {
   size_t axis = 0;
   std::int64_t start = 0;
   std::int64_t count = 0;
+  std::int64_t borrowed = 0;
 
   Layout Within(const Layout& whole) const { return whole.Sliced(axis, start, count, 1); }
 };
@@ -28,7 +30,8 @@ inline std::optional<Shard> ShardOf(const Dims& dims, int rank, int ranks) {
     const double fraction = static_cast<double>(count) / static_cast<double>(dims[axis]);
     if (fraction >= smallest) continue;
     smallest = fraction;
-    best = {axis, std::min(rank * count, dims[axis] - count), count};
+    const std::int64_t start = std::min(rank * count, dims[axis] - count);
+    best = {axis, start, count, std::min(rank * count - start, count)};
   }
   return best;
 }

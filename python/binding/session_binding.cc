@@ -65,6 +65,12 @@ void ReadDims(nb::handle dims, CompileOptions& options) {
   }
 }
 
+std::set<std::string> ToNames(nb::handle iterable) {
+  std::set<std::string> names;
+  for (const nb::handle name : iterable) names.insert(As<std::string>(name, "a name"));
+  return names;
+}
+
 CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
   CompileOptions options;
   for (const auto& [key, value] : keywords) {
@@ -96,11 +102,9 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
       options.constant_inputs =
           ToMap<Tensor>(value, [](nb::handle tensor) { return Check(ImportToKeep(tensor)); });
     } else if (name == "donated_inputs") {
-      for (const nb::handle input : value)
-        options.donated_inputs.insert(As<std::string>(input, "a name"));
+      options.donated_inputs = ToNames(value);
     } else if (name == "borrowed_variables") {
-      for (const nb::handle variable : value)
-        options.borrowed_variables.insert(As<std::string>(variable, "a name"));
+      options.borrowed_variables = ToNames(value);
     } else if (name == "state") {
       options.state = ToMap<std::string>(
           value, [](nb::handle input) { return As<std::string>(input, "a name"); });
@@ -112,6 +116,11 @@ CompileOptions ToCompileOptions(const nb::kwargs& keywords) {
       options.data_parallel = As<bool>(value, name);
     } else if (name == "offload_optimizer") {
       options.offload_optimizer = As<bool>(value, name);
+    } else if (name == "sharded_variables") {
+      options.shard_weights = true;
+      options.sharded_variables = ToNames(value);
+    } else if (name == "own_variables") {
+      options.own_variables = ToNames(value);
     } else if (name == "shard_optimizer") {
       options.shard_optimizer = As<bool>(value, name);
     } else {

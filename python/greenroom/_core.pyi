@@ -234,6 +234,8 @@ class _CompileOptions(TypedDict, total=False):
     bucket_size: int | str
     data_parallel: bool
     shard_optimizer: bool
+    sharded_variables: Iterable[str]
+    own_variables: Iterable[str]
     offload_optimizer: bool
     record_trace: bool
     dynamic_shapes: bool

@@ -6,6 +6,8 @@
 namespace greenroom {
 namespace {
 
+constexpr std::string_view kBefore = "budget that fits is ";
+
 // The launch that has the most bytes live on `device`; among equals, the one that touches most.
 std::optional<size_t> BusiestLaunch(const TaskGraph& graph, const Schedule& schedule,
                                     const MemoryPlan& plan, DeviceId device) {
@@ -106,12 +108,17 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
 }
 
 std::optional<Bytes> BudgetNamedIn(const Status& refusal) {
-  constexpr std::string_view kBefore = "budget that fits is ";
   const size_t place = refusal.message().rfind(kBefore);
   if (place == std::string_view::npos) return std::nullopt;
   const std::string_view named = refusal.message().substr(place + kBefore.size());
   const Result<Bytes> budget = Bytes::Parse(named.substr(0, named.rfind('.')));
   return budget.ok() ? std::optional(*budget) : std::nullopt;
+}
+
+Status NamingBudget(const Status& refusal, Bytes budget) {
+  const std::string_view text = refusal.message();
+  return OutOfMemory("{}{}.", text.substr(0, text.rfind(kBefore) + kBefore.size()),
+                     budget.ToString());
 }
 
 }  // namespace greenroom

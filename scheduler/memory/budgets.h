@@ -33,5 +33,7 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
 
 // The smallest budget that such a refusal names.
 std::optional<Bytes> BudgetNamedIn(const Status& refusal);
+// Such a refusal with another budget in its place.
+Status NamingBudget(const Status& refusal, Bytes budget);
 
 }  // namespace greenroom

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/passes/data_parallel.h"
 #include "memory/plan/plan_picture.h"
 #include "program/program.h"
 #include "scheduler/memory/plan_memory.h"
@@ -28,6 +29,7 @@ struct CompileReport {
   // If it is data-parallel: the ranks, and the whole shapes of the variables that they split.
   std::shared_ptr<Communicator> replicas;
   std::map<std::string, Dims> sharded;
+  KeepingRule keeping;
 };
 
 // The ports, stages, actors with their kernels, and memory.

@@ -294,7 +294,9 @@ typedef struct GrCompileOptions {
    * session's ports. Since revision 3. */
   const GrAttribute* state;
   /* On an accelerator, keeps and updates the optimizer's state on the host. Since revision 3. */
-  uint64_t offload_optimizer;
+  uint32_t offload_optimizer;
+  /* As shard_optimizer, for the weights and their gradients too. Since revision 3. */
+  uint32_t shard_weights;
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */

@@ -25,6 +25,7 @@ Result<CompileOptions> ReadOptions(const GrCompileOptions* from) {
   if (given.bucket_bytes > 0) options.bucket_size = Bytes(given.bucket_bytes);
   options.data_parallel = given.data_parallel != 0;
   options.shard_optimizer = given.shard_optimizer != 0;
+  options.shard_weights = given.shard_weights != 0;
   options.offload_optimizer = given.offload_optimizer != 0;
   options.bfloat16 = given.bfloat16 != 0;
   options.cuda_graphs = given.cuda_graphs != 0;

@@ -111,8 +111,7 @@ class Reader {
            std::string_view(text_).substr(kCovered).starts_with(kAfterChecksum);
   }
 
-  Result<std::int64_t> ReadRest(std::map<std::string, Tensor>& tensors,
-                                std::int64_t& batches) const {
+  Result<std::int64_t> ReadRest(TakeTensor take, std::int64_t& batches) const {
     const bool sealed = IsSealed();
     if (sealed && (!text_.starts_with(kHeaderStart) || text_.size() < kCovered))
       return InvalidArgument("its header does not start with a checksum");
@@ -124,7 +123,7 @@ class Reader {
       GR_TRY(file_.Read(kLengthBytes + text_.size() + entry.begin,
                         {tensor.data<std::byte>(), entry.end - entry.begin}));
       checksum = absl::ExtendCrc32c(checksum, Contents(tensor));
-      tensors[entry.name] = std::move(tensor);
+      GR_TRY(take(entry.name, std::move(tensor)));
     }
     if (sealed && Digits(checksum) != Metadata("crc32c")) {
       return InvalidArgument(
@@ -209,8 +208,7 @@ Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int6
   return file.Commit();
 }
 
-Result<std::int64_t> ReadCheckpointFile(const std::string& path,
-                                        std::map<std::string, Tensor>& tensors,
+Result<std::int64_t> ReadCheckpointFile(const std::string& path, TakeTensor take,
                                         std::int64_t& batches) {
   GR_ASSIGN(const InputFile file, InputFile::Open(path));
   const auto damaged = [&](const Status& cause) {
@@ -224,7 +222,7 @@ Result<std::int64_t> ReadCheckpointFile(const std::string& path,
     return Unsupported("the checkpoint {} is damaged or too new: its version is {}, not {}",
                        Quoted(path), Quoted(version), kVersion);
   }
-  Result<std::int64_t> step = reader.ReadRest(tensors, batches);
+  Result<std::int64_t> step = reader.ReadRest(take, batches);
   if (!step.ok()) return damaged(step.status());
   return step;
 }

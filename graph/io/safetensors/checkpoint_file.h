@@ -16,10 +16,11 @@ Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int6
                            const std::map<std::string, TensorType>& types,
                            FunctionRef<Result<Tensor>(const std::string& name)> value_of);
 
-// Fills `tensors` and `batches`, and returns the step. Refuses a file of ours in which any byte has
-// changed. Another tool's has no checksum, and its step is 0.
-Result<std::int64_t> ReadCheckpointFile(const std::string& path,
-                                        std::map<std::string, Tensor>& tensors,
+// Gives `take` one tensor at a time, fills `batches`, and returns the step. It refuses a file of
+// ours in which any byte has changed, but only at the end. Another tool's has no checksum, and its
+// step is 0.
+using TakeTensor = FunctionRef<Status(const std::string& name, Tensor value)>;
+Result<std::int64_t> ReadCheckpointFile(const std::string& path, TakeTensor take,
                                         std::int64_t& batches);
 
 }  // namespace greenroom

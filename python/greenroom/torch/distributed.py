@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,8 @@ _DEFAULT_TIMEOUT = timedelta(minutes=10)
 # The group gets our deadline too, and notices it a little later than we do.
 _GRACE = timedelta(seconds=0.5)
 _SHORTEST_WAIT = timedelta(milliseconds=1)  # To PyTorch, 0 means no limit.
+_MOST_SCRATCH = 32 << 20
+_REDUCTIONS: dict[str, Any] = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
 
 
 class _GroupTransport:
@@ -26,11 +29,13 @@ class _GroupTransport:
         self._device = device
         self._work: Any = None
         self._results: tuple[torch.Tensor, ...] = ()  # Where it is wanted, and where it arrives.
+        self._reduce: Any = None
+        self._scratch = torch.empty(0, dtype=torch.uint8)
 
     def start(
         self, kind: str, source: _core.Tensor, target: _core.Tensor, operation: str, root: int
     ) -> None:
-        self._work = None
+        self._work = self._reduce = None
         wanted = torch.from_dlpack(target.capsule())
         result = wanted.to(self._device)
         self._results = (wanted, result)
@@ -45,13 +50,14 @@ class _GroupTransport:
             if kind == "all_gather":
                 parts = list(result.chunk(self._group.size()))
                 self._work = self._group.allgather([parts], [given], self._options("Allgather"))
-            elif (
-                self._device.type == "cpu"
-            ):  # Gloo's reduce-scatter can only be awaited to its end.
-                whole = given.clone()
-                self._results = (wanted, whole.chunk(self._group.size())[self._group.rank()])
-                options = self._options("Allreduce", reduceOp=reduction)
-                self._work = self._group.allreduce([whole], options)
+            elif self._device.type == "cpu":
+                # Gloo's own reduce-scatter can only be awaited to its end, and sends twice as much.
+                arrived = self._landing(given)
+                self._results = (wanted, arrived.view(self._group.size(), -1))
+                self._reduce = functools.partial(_REDUCTIONS[operation], dim=0)
+                self._work = self._group.alltoall_base(
+                    arrived, given, [], [], self._options("AllToAll")
+                )
             else:
                 parts = list(given.chunk(self._group.size()))
                 options = self._options("ReduceScatter", reduceOp=reduction)
@@ -62,13 +68,23 @@ class _GroupTransport:
             return False
         self._work.wait()
         wanted, result = self._results
-        if result is not wanted:
+        if self._reduce is not None:
+            self._reduce(result, out=wanted)
+        elif result is not wanted:
             wanted.copy_(result)
         self._work, self._results = None, ()
         return True
 
     def abort(self) -> bool:
         return self._device.type != "cpu" or self._work is None or self._ends_within(_GRACE)
+
+    def _landing(self, like: torch.Tensor) -> torch.Tensor:
+        """New pages are slow to touch, so those of the usual sizes are kept."""
+        if like.nbytes > _MOST_SCRATCH:
+            return torch.empty_like(like)
+        if like.nbytes > len(self._scratch):
+            self._scratch = torch.empty(like.nbytes, dtype=torch.uint8)
+        return self._scratch[: like.nbytes].view(like.dtype)
 
     def _ends_within(self, patience: timedelta) -> bool:
         """Well or badly. NCCL would take a wait that times out for a failure."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy, ddp
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from greenroom.torch.overrides import overridden
-from greenroom.torch.train import TrainStats, optimizers
+from greenroom.torch.train import TrainStats, distributed_checkpoint, optimizers, weights_file
 from greenroom.torch.trainers.driver import Driver
 
 # Each may read or change the gradients, which one graph does not show.
@@ -47,19 +47,10 @@ class _Recorder:
         return output["loss"] if isinstance(output, Mapping) else output, (output, calls)
 
 
-class GreenroomStrategy(SingleDeviceStrategy):
-    """`lightning.Trainer(strategy=GreenroomStrategy(memory_budget="2GiB"))`.
-
-    It takes TrainStep's options, apart from those that the trainer's settings decide.
-    """
-
+class _OnEngine(Strategy):
     strategy_name = "greenroom"
 
-    def __init__(
-        self, memory_budget: int | str | None = None, *, device: Any = None, **options: Any
-    ) -> None:
-        super().__init__(device or "cpu")
-        self._follows_accelerator = device is None
+    def _drive(self, memory_budget: int | str | None, options: dict[str, Any]) -> None:
         if memory_budget is not None:
             options["memory_budget"] = memory_budget
         self._driver = Driver(options)
@@ -68,11 +59,6 @@ class GreenroomStrategy(SingleDeviceStrategy):
     def stats(self) -> TrainStats | None:
         """None while the step runs in pieces."""
         return self._driver.stats()
-
-    @property
-    def root_device(self) -> torch.device:
-        on_gpu = isinstance(self.accelerator, lightning.pytorch.accelerators.CUDAAccelerator)
-        return torch.device("cuda:0") if on_gpu and self._follows_accelerator else self._root_device
 
     def training_step(self, *args: Any, **kwargs: Any) -> Any:
         module, driver = self.lightning_module, self._driver
@@ -150,3 +136,82 @@ class GreenroomStrategy(SingleDeviceStrategy):
         for method, positional, keywords in calls:
             getattr(module, method)(*positional, **keywords)
         return output
+
+
+class GreenroomStrategy(_OnEngine, SingleDeviceStrategy):
+    """`lightning.Trainer(strategy=GreenroomStrategy(memory_budget="2GiB"))`.
+
+    It takes TrainStep's options, apart from those that the trainer's settings decide. With
+    `shard_weights=True` it spans the trainer's devices and nodes, and a checkpoint is a folder.
+    """
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        return _Sharded(*args, **options) if options.get("shard_weights") else super().__new__(cls)
+
+    def __init__(
+        self, memory_budget: int | str | None = None, *, device: Any = None, **options: Any
+    ) -> None:
+        super().__init__(device or "cpu")
+        self._follows_accelerator = device is None
+        self._drive(memory_budget, options)
+
+    @property
+    def root_device(self) -> torch.device:
+        on_gpu = isinstance(self.accelerator, lightning.pytorch.accelerators.CUDAAccelerator)
+        return torch.device("cuda:0") if on_gpu and self._follows_accelerator else self._root_device
+
+
+class _Sharded(_OnEngine, DDPStrategy):
+    _REST = "lightning.pt"  # What a checkpoint has beside the model and the optimizer.
+
+    def __init__(self, memory_budget: int | str | None = None, **options: Any) -> None:
+        super().__init__()
+        self._drive(memory_budget, options)
+        self._folder: Any = None  # Of the checkpoint that is being loaded.
+
+    @property
+    def restore_checkpoint_after_setup(self) -> bool:
+        return True
+
+    def configure_ddp(self) -> None:
+        self._driver.spread(self.lightning_module)
+
+    def setup(self, trainer: Any) -> None:
+        with overridden(ddp, "_sync_module_states", self._driver.spread):
+            super().setup(trainer)
+
+    def teardown(self) -> None:
+        with overridden(self.lightning_module, "cpu", lambda: None):
+            super().teardown()
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], filepath: Any, *_: Any, **__: Any
+    ) -> None:
+        has_optimizer = bool(checkpoint.get("optimizer_states"))
+        rest = (
+            checkpoint | {"state_dict": {}} | ({"optimizer_states": [{}]} if has_optimizer else {})
+        )
+        distributed_checkpoint.save(
+            self.broadcast(filepath),
+            weights_file.tensors_of(self.lightning_module),
+            self.optimizers[0] if has_optimizer else None,
+            self._driver.group,
+            lambda folder: torch.save(rest, folder / self._REST),
+        )
+
+    def load_checkpoint(self, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """It also takes the file of another strategy."""
+        self._folder = distributed_checkpoint.found(checkpoint_path)
+        path = self._folder / self._REST if self._folder else checkpoint_path
+        return super().load_checkpoint(path, *args, **kwargs)
+
+    def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
+        if self._folder is None:
+            return super().load_model_state_dict(checkpoint, strict)
+        tensors = weights_file.tensors_of(self.lightning_module)
+        return distributed_checkpoint.load(self._folder, tensors, None, self._driver.group)
+
+    def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
+        if self._folder is None:
+            return super().load_optimizer_state_dict(checkpoint)
+        return distributed_checkpoint.load(self._folder, {}, self.optimizers[0], self._driver.group)

@@ -94,13 +94,24 @@ def test_a_sharded_checkpoint_resumes_at_other_rank_counts(mpirun, tmp_path):
     job = Job(mpirun, tmp_path)
     flags = ["step.onnx", *DATA, "--checkpoint=state.safetensors", "--resume"]
     job.run([[*flags, "--shard-optimizer", "--steps=3"]] * 2)
-    job.run([[*flags, "--shard-optimizer", "--steps=7", "--checkpoint-every=2"]] * 3)
-    job.run([[*flags, "--steps=9"]] * 4)
+    job.run([[*flags, "--shard-weights", "--steps=7", "--checkpoint-every=2"]] * 3)
+    job.run([[*flags, "--shard-weights", "--bucket-size=32", "--steps=9"]] * 4)
     subprocess.run([RUNNER, "run", *flags, "--steps=11"], cwd=tmp_path, check=True)
     for first, steps, ranks in ((0, 3, 2), (6, 4, 3), (18, 2, 4), (26, 2, 1)):
         job.eager(first, steps, ranks)
     assert job.position("state.safetensors") == [11, 28]
     job.assert_matches("state.safetensors")
+
+
+def test_sharded_weights_accumulate_and_clip_and_are_planned_alone(mpirun, tmp_path):
+    job = Job(mpirun, tmp_path, accumulate=2, clip_grad_norm=0.5)
+    job.run([["step.onnx", *DATA, "--checkpoint=state.safetensors", "--shard-weights"]] * 3)
+    job.eager(0, BATCHES // 3, 3)
+    job.assert_matches("state.safetensors")
+    command = [RUNNER, "inspect", tmp_path / "step.onnx", "--ranks=64", "--shard-weights"]
+    plan = subprocess.check_output(command, text=True)
+    assert re.search(r"shard the weights .* 16 variables", plan)
+    assert "among 64 ranks; a rank sends" in plan
 
 
 def test_a_step_that_has_no_collectives_gets_them(mpirun, tmp_path):

@@ -15,7 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from greenroom._core import Session
 from greenroom.torch.train import layout as names
-from greenroom.torch.train import mapped
+from greenroom.torch.train import mapped, optimizers, shards
 from greenroom.torch.train.refusal import check_disjoint
 
 _address = torch.Tensor.data_ptr
@@ -50,6 +50,11 @@ class Place(NamedTuple):
     def points_at(self, address: int) -> bool:
         value = self.get()
         return isinstance(value, torch.Tensor) and _address(value) == address
+
+
+def _place_of(tensor: torch.Tensor) -> Place:
+    part = shards.part_of(tensor)
+    return Place(part.tensors, "own") if part else Place(tensor)
 
 
 class Tenants:
@@ -238,7 +243,7 @@ class Binding:
 
     def _places(self) -> list[tuple[Place, torch.Tensor]]:
         layout = self._layout
-        places = [(Place(tensor), self.view(name)) for name, tensor in layout.moved.items()]
+        places = [(_place_of(tensor), self.view(name)) for name, tensor in layout.moved.items()]
         steps = self.view(names.STEPS)
         for index, each in enumerate(layout.optimized):
             if not (each.has_state and each.entries):
@@ -260,7 +265,7 @@ class Binding:
 
     def _check_state_shapes(self) -> None:
         layout = self._layout
-        owner = self._optimizer.param_groups[0].get(names.SHARD_ENTRY)
+        owner = self._optimizer.param_groups[0].get(optimizers.SHARD_ENTRY)
         for each in layout.optimized:
             for entry in each.entries:
                 value = self._optimizer.state.get(each.weight, {}).get(entry)
@@ -282,7 +287,7 @@ class Binding:
         layout = self._layout
         if not layout.shards:
             return
-        self._optimizer.param_groups[0][names.SHARD_ENTRY] = layout.shard_owner
+        self._optimizer.param_groups[0][optimizers.SHARD_ENTRY] = layout.shard_owner
         for each in layout.optimized:
             state = self._optimizer.state.get(each.weight, {})
             for entry in each.entries:

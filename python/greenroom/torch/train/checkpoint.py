@@ -9,7 +9,7 @@ import torch
 
 from greenroom import _core
 from greenroom.torch.train import layout as names
-from greenroom.torch.train import optimizers
+from greenroom.torch.train import optimizers, shards
 
 
 def load_checkpoint(
@@ -47,7 +47,7 @@ def load_checkpoint(
     key = entry(names.KEY, torch.empty(2, dtype=torch.int64))
 
     for tensor, value in weights:
-        tensor.detach().copy_(value)
+        shards.write(tensor, value)
     optimizer.state.clear()
     optimizer.state.update(state)
     if key.any():

@@ -15,7 +15,7 @@ from greenroom.torch.engines import PortTypes
 from greenroom.torch.rules import Rule
 from greenroom.torch.sizes import Sizes
 from greenroom.torch.train import batch
-from greenroom.torch.train.layout import KEY, Layout
+from greenroom.torch.train.layout import ACCUMULATED, KEY, Layout
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.trace import Joint
 from greenroom.torch.train.updates import GradientOptions, Rates, Updates
@@ -72,11 +72,13 @@ def build_graph(
     initial: Mapping[str, torch.Tensor],
     data_parallel: bool = False,
     live: bool = False,
+    ends: bool | None = None,
 ) -> StepGraph:
     """The graph always has the collectives of data-parallel training, which one rank leaves out.
 
     A `live` one is not for saving. Its sizes stay open, and it also gives the gradients' norm, or
-    the ids and rows of each sparse gradient.
+    the ids and rows of each sparse gradient. Given `ends`, it serves only the batches that end an
+    accumulation, or only the others, which exchange no gradients.
     """
     sizes = Sizes(open=live)
     forms = call.inputs()
@@ -102,7 +104,11 @@ def build_graph(
         while name in variables:
             name += "_"
         inputs.append(emit.input(name, dtype, sizes.describe(shape)))
-    rates = Rates(layout, variables, options.accumulate) if layout.fused else None
+    rates = (
+        Rates(layout, variables, options.accumulate if ends is None else 1)
+        if layout.fused and ends is not False
+        else None
+    )
     refs = [None if value is None else value.ref for value in inputs]
     try:
         lowered = lowering.lower(emit, joint.module, sizes, refs, variables[KEY].ref, rules)
@@ -131,7 +137,10 @@ def build_graph(
     means = {}
     for name in layout.trained:
         emit.name = f"gradient of {name}"
-        means[name] = _exchanged("AllReduce", gradients[name], reduction="mean")
+        own = updates.take_sum(name, gradients[name]) if ends else gradients[name]
+        means[name] = own if ends is False else _exchanged("AllReduce", own, reduction="mean")
+    if ends:
+        updates.assign(ACCUMULATED, emit.scalar(0, torch.int64))
     # Rows can be neither added up, nor clipped, nor averaged over ranks, as a saved step's may be.
     by_rows = live and not data_parallel and options == GradientOptions(1, None, None)
     tables = {name: each.rows(lowered.value) for name, each in layout.tables.items() if by_rows}
@@ -145,6 +154,9 @@ def build_graph(
             for result in lookups.rows(lowered.value):
                 emit.builder.output(f"result_{len(results)}", result.ref)
                 results.append(result)
+        if ends is False and options.clip_norm is not None:
+            results.append(emit.scalar(0, torch.float32))  # So that both graphs give the same.
+            emit.builder.output("grad_norm", results[-1].ref)
     elif (norm := updates.apply(means, tables, rates, options)) is not None and live:
         results.append(norm.to(torch.float32))
         emit.builder.output("grad_norm", results[-1].ref)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from greenroom._core import Communicator
-from greenroom.torch.train import mapped, optimizers, quantized
+from greenroom.torch.train import mapped, optimizers, quantized, shards
 from greenroom.torch.train.refusal import UnsupportedStepError, check_disjoint, check_tensor
 from greenroom.torch.train.rows import is_large_table
 from greenroom.torch.train.trace import CAPTURED, Joint, dense_like
@@ -23,7 +23,6 @@ SPARSE_ACCUMULATOR = "greenroom.sparse_gradient."  # The same for a sum that is 
 
 # The random key's entry in the first parameter group, from where it reaches ordinary checkpoints.
 KEY_ENTRY = "greenroom_random_key"
-SHARD_ENTRY = "greenroom_shard"  # Beside it: whose part the state is, as [rank, ranks].
 
 
 def state_variable(weight: str, entry: str) -> str:
@@ -86,7 +85,8 @@ class Shard(NamedTuple):
 
 
 class Layout:
-    """The variables of one graph. The optimizer's state is split among the ranks of `sharding`.
+    """The variables of one graph. The optimizer's state is split among the ranks of `sharding`,
+    or if weights are, that of those. A rank sums their gradients whole if they fit in `room`.
 
     Its owner fills `lent` and `matrices`, for the weights that stay in PyTorch's memory.
     """
@@ -99,6 +99,7 @@ class Layout:
         accumulate: int,
         sharding: Communicator | None = None,
         quantizes: bool = False,
+        room: int = 0,
     ) -> None:
         used = joint.used()
         self.written = written = {*joint.trained, *joint.mutated}
@@ -122,7 +123,7 @@ class Layout:
         names = {id(tensor): name for name, tensor in joint.tensors.items()}
         self.fused = optimizers.is_fused(optimizer)
         if sharding and not self.fused:
-            raise UnsupportedStepError("only the state of plain SGD, Adam and AdamW can be sharded")
+            raise UnsupportedStepError("only plain SGD, Adam and AdamW can work on shards")
         self.adam = optimizers.is_adam(optimizer)
         self.optimized = [
             Optimized(
@@ -160,17 +161,30 @@ class Layout:
         self.types = {name: dense_like(tensor) for name, tensor in tensors.items()}
         self.shards: dict[str, Shard] = {}
         self.shard_owner = [sharding.rank, sharding.ranks] if sharding else None
+        parts = {name: part for name, t in tensors.items() if (part := shards.part_of(t))}
+        self.shards_weights = bool(parts)
+        wholes = dict(self.types)
+
+        def declare(name: str, weight: str, place: tuple[int, int, int] | None) -> None:
+            self.types[name] = wholes[weight]
+            if place:
+                self.shards[name] = Shard(wholes[weight], *place)
+                self.types[name] = dense_like(self.shards[name].of(wholes[weight]))
+
+        places = {name: part.place for name, part in parts.items()}
+        for name, place in places.items():
+            declare(name, name, place)
         for each in self.optimized:
-            if sharding and each.entries == optimizers.AMSGRAD_MOMENTS:
-                raise UnsupportedStepError("the state of amsgrad=True cannot be sharded")
+            shards_state = sharding is not None and not parts
+            if shards_state and each.entries == optimizers.AMSGRAD_MOMENTS:
+                raise UnsupportedStepError("the state of amsgrad=True cannot be sharded alone")
+            own = sharding.shard_of(list(each.weight.shape)) if sharding and not parts else None
             for entry in each.entries if each.has_state else ():
-                name, like = state_variable(each.name, entry), self.types[each.name]
-                if sharding and (place := sharding.shard_of(list(like.shape))):
-                    self.shards[name] = Shard(like, *place)
-                    like = dense_like(self.shards[name].of(like))
-                self.types[name] = like
-        for name in self.accumulators:
-            self.types[name] = self.types[name.removeprefix(ACCUMULATOR)]
+                declare(state_variable(each.name, entry), each.name, places.get(each.name, own))
+        # Only the last batch of an accumulation then exchanges gradients.
+        self.sums_apart = bool(parts and summed) and sum(wholes[n].nbytes for n in summed) <= room
+        for name in summed:
+            declare(ACCUMULATOR + name, name, None if self.sums_apart else places.get(name))
         if self.accumulates:
             self.types[ACCUMULATED] = meta(torch.int64)
         columns = len(optimizers.AdamRate if self.adam else optimizers.MomentumRate)
@@ -179,7 +193,9 @@ class Layout:
         self.types[KEY] = meta(torch.int64, 2)
 
     def declared_types(self) -> dict[str, torch.Tensor]:
-        """As a graph declares them: the engine itself cuts down the state that it updates."""
+        """As a graph declares them. The engine cuts down what it is told to, or else the state that it updates."""
+        if self.shards_weights:
+            return self.types | {name: shard.whole for name, shard in self.shards.items()}
         trained = set(self.trained)
         updated = (
             state_variable(each.name, entry)
@@ -189,6 +205,9 @@ class Layout:
         )
         return self.types | {n: self.shards[n].whole for n in updated if n in self.shards}
 
+    def _whole(self, name: str) -> torch.Tensor:
+        return self.shards[name].whole if name in self.shards else self.types[name]
+
     def is_current(self) -> bool:
         """Whether the weights that were lent or quantised are as they were. Runs on each step."""
         kept: list[tuple[str, Any]] = [*self.lent.items(), *self.matrices.items()]
@@ -197,7 +216,7 @@ class Layout:
     def fits(self, device: torch.device) -> bool:
         """Whether the tensors still have the types and memory orders of their variables."""
         return self.is_current() and all(
-            tensor.device == device and same_type(dense_like(tensor), self.types[name])
+            tensor.device == device and same_type(dense_like(tensor), self._whole(name))
             for name, tensor in (self.moved | self.copied).items()
         )
 

@@ -22,7 +22,7 @@ def is_mapped(tensor: torch.Tensor) -> bool:
     return is_dense and _core.is_mapped_from_file(tensor.data_ptr(), tensor.nbytes)
 
 
-def _drop_pages(tensor: torch.Tensor) -> None:
+def drop_pages(tensor: torch.Tensor) -> None:
     if tensor.is_cpu and tensor.layout == torch.strided and tensor.is_contiguous():
         _core.drop_file_pages(tensor.data_ptr(), tensor.nbytes)
 
@@ -47,7 +47,7 @@ def copy(to: torch.Tensor, source: torch.Tensor) -> None:
     rows = max(1, _PIECE * len(source) // source.nbytes)
     for target, piece in zip(to.split(rows), source.split(rows), strict=True):
         target.copy_(piece)
-        _drop_pages(piece)
+        drop_pages(piece)
 
 
 @contextlib.contextmanager
@@ -56,7 +56,7 @@ def streamed(model: torch.nn.Module) -> Iterator[None]:
 
     def drop(module: torch.nn.Module, *_: Any) -> None:
         for weight in module.parameters(recurse=False):
-            _drop_pages(weight)
+            drop_pages(weight)
 
     with contextlib.ExitStack() as stack:
         for module in model.modules():

@@ -13,6 +13,9 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.rows import is_large_table
 
+# In the first parameter group: whose part the state is, as [rank, ranks].
+SHARD_ENTRY = "greenroom_shard"
+
 
 class AdamRate(enum.IntEnum):
     """AdamUpdate's rates, and the two from which the graph works out the bias corrections."""

@@ -174,9 +174,18 @@ class Programs:
     def session_of(self, program: Program) -> _core.Session:
         if program.session is None:
             graph = self._graph(program.call, program.joint, program.layout)
-            program.session = self._open(self.store, graph, program.call)
+            program.session = self._open(self.store, graph, program.call, program.layout)
             program.ports, program.types = graph.ports, None
         return program.session
+
+    def collector_of(self, program: Program) -> _core.Session:
+        """For the batch that `prepare` last saw, if it ends no accumulation."""
+        if not program.layout.sums_apart:
+            return self.session_of(program)
+        if program.collector is None:
+            graph = self._graph(program.call, program.joint, program.layout, ends=False)
+            program.collector = self._open(self.store, graph, program.call, program.layout)
+        return program.collector
 
     def _new_store(self) -> WeightStore:
         device = self.source.device()
@@ -230,9 +239,12 @@ class Programs:
                 "the set of trained parameters changed in the middle of a gradient accumulation"
             )
 
-    def _graph(self, call: batch.Call, joint: Joint, layout: names.Layout) -> StepGraph:
+    def _graph(
+        self, call: batch.Call, joint: Joint, layout: names.Layout, ends: bool = True
+    ) -> StepGraph:
         initial, parallel = initial_values(layout), self.ranks is not None
-        return build_graph(joint, call, layout, self.options, initial, parallel, live=True)
+        batches = ends if layout.sums_apart else None
+        return build_graph(joint, call, layout, self.options, initial, parallel, True, batches)
 
     def swap_memory(self, layout: names.Layout) -> mapped.SwapMemory | None:
         """For gradients and state that PyTorch holds, if they are too many beside the budget."""
@@ -248,12 +260,17 @@ class Programs:
         )
         return budget is not None and size > share * _core.parse_size(budget)
 
-    def _open(self, store: WeightStore, graph: StepGraph, call: batch.Call) -> _core.Session:
+    def _open(
+        self, store: WeightStore, graph: StepGraph, call: batch.Call, layout: names.Layout
+    ) -> _core.Session:
         options = {**self.compile_options, **engines.placed_on(store.device)}
         if self.ranks is not None:
             options.update(
                 communicator=self.ranks, data_parallel=True, shard_optimizer=self.shard_optimizer
             )
+        if layout.shards_weights:
+            options["sharded_variables"] = list(layout.shards)
+            options["own_variables"] = layout.accumulators if layout.sums_apart else []
         options["borrowed_variables"] = graph.lent
         types = graph.ports.types_for(call.sizes())
         assert types is not None
@@ -277,8 +294,9 @@ class Programs:
         owned = set(self.source.owned_tensors())
         sharding = self.ranks if self.shard_optimizer else None
         bits = self.frozen_bits or 0
+        room = _core.parse_size(self.budget.memory_budget or 0) // 4
         layout = names.Layout(
-            joint, owned, self.optimizer, self.options.accumulate, sharding, bits > 0
+            joint, owned, self.optimizer, self.options.accumulate, sharding, bits > 0, room
         )
         self._check_accumulation(layout)
 
@@ -291,13 +309,13 @@ class Programs:
         store.furnish(layout, joint, bits, lends=self._exceed(layout, layout.moved, 3 / 4))
         graph = self._graph(call, joint, layout)
         try:
-            session = self._open(store, graph, call)
+            session = self._open(store, graph, call, layout)
         except _core.OutOfMemoryError:
             store.furnish(layout, joint, bits, lends=True)
             if len(layout.lent) == len(graph.lent):
                 raise
             graph = self._graph(call, joint, layout)
-            session = self._open(store, graph, call)
+            session = self._open(store, graph, call, layout)
         fallback.warn_about(graph.fallback_ops)
         self.store = store
         store.types |= layout.types

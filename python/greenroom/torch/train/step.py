@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,8 +13,18 @@ from typing import Any
 import torch
 
 from greenroom import _core
-from greenroom.torch import distributed, engines
-from greenroom.torch.train import batch, checkpoint, eager_update, optimizers, refusal, replicas
+from greenroom.torch import engines
+from greenroom.torch.train import (
+    batch,
+    checkpoint,
+    distributed_checkpoint,
+    eager_update,
+    optimizers,
+    refusal,
+    replicas,
+    shards,
+    weights_file,
+)
 from greenroom.torch.train import layout as names
 from greenroom.torch.train.graph import build_graph
 from greenroom.torch.train.programs import Programs
@@ -67,6 +78,7 @@ class TrainStep:
     cache_size: how many graphs to keep, for other modes and Python values.
     process_group: trains on all its ranks, each with its own batch; see docs/data-parallel.md.
     shard_optimizer: each of those ranks keeps only its part of the optimizer's state.
+    shard_weights: likewise of the weights and their gradients. They may be on the meta device.
     collective_timeout: how long to wait for other ranks, in seconds; by default the group's.
     compile_options: go to the engine's compiler, as those of a `greenroom.Session` do.
     """
@@ -87,6 +99,7 @@ class TrainStep:
         cache_size: int = 8,
         process_group: torch.distributed.ProcessGroup | None = None,
         shard_optimizer: bool = False,
+        shard_weights: bool = False,
         collective_timeout: float | timedelta | None = None,
         **compile_options: Any,
     ) -> None:
@@ -105,13 +118,26 @@ class TrainStep:
                 raise ValueError(f"{name} must be positive, not {limit!r}")
         if frozen_bits not in (None, 4, 8, 32):
             raise ValueError(f"frozen_bits must be 4, 8 or 32, not {frozen_bits!r}")
-        if process_group is None and (shard_optimizer or collective_timeout is not None):
-            raise ValueError("shard_optimizer and collective_timeout need a process_group")
+        if process_group is None and (
+            shard_optimizer or shard_weights or collective_timeout is not None
+        ):
+            raise ValueError("sharding and collective_timeout need a process_group")
+        if shard_weights and frozen_bits:
+            raise ValueError(
+                "frozen_bits keeps whole copies of weights, so it excludes shard_weights"
+            )
         threads = torch.get_num_threads() if threads is None else threads
         self._optimizer = optimizer
         self._grad_norm: torch.Tensor | None = None
         # torch.compile's wrapper only prefixes the names.
         self._source = Source(getattr(model, "_orig_mod", model), loss_fn, optimizer)
+        self._group: shards.Group | None = None
+        self._sharded: list[torch.Tensor] = []
+        if process_group is not None:
+            self._join(process_group, collective_timeout, shard_weights)
+        if not shard_weights and any(map(shards.part_of, self._source.model.parameters())):
+            raise ValueError("the model is sharded, so the step needs shard_weights=True")
+        self._lacks_values = bool(self._sharded)
         self._programs = Programs(
             self._source,
             GradientOptions(accumulate, clip_grad_norm, clip_grad_value),
@@ -121,11 +147,26 @@ class TrainStep:
             engines.Budget(memory_budget, swap_directory),
             frozen_bits,
         )
-        if process_group is not None:
-            ranks = distributed.connect(process_group, self._source.device(), collective_timeout)
-            if ranks.ranks > 1:
-                replicas.start_alike(ranks, self._source.owned_tensors(), optimizer)
-                self._programs.ranks, self._programs.shard_optimizer = ranks, shard_optimizer
+        if self._group is not None:
+            self._programs.ranks = self._group.ranks
+            self._programs.shard_optimizer = shard_optimizer or shard_weights
+
+    def _join(
+        self, process_group: Any, timeout: float | timedelta | None, shards_weights: bool
+    ) -> None:
+        model, optimizer = self._source.model, self._optimizer
+        group = shards.connect(model, process_group, timeout)
+        if group.ranks.ranks == 1:
+            return
+        self._group = group
+        if shards_weights:
+            if not optimizers.is_fused(optimizer):
+                raise UnsupportedStepError("only plain SGD, Adam and AdamW can work on shards")
+            shards.spread(group, model)
+            self._sharded = list(filter(shards.part_of, model.parameters()))
+        with shards.as_shapes(self._sharded):
+            plain = {n: t for n, t in self._source.owned_tensors().items() if not shards.part_of(t)}
+            replicas.start_alike(group.ranks, plain, optimizer)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Returns what `loss_fn` does: the loss, or a tuple that starts with it."""
@@ -140,7 +181,7 @@ class TrainStep:
         """Updates with the mean over an accumulation that is not complete, if there is one."""
         if batches := int(self._programs.accumulated.get(names.ACCUMULATED, 0)):
             if self._programs.shard_optimizer:
-                raise UnsupportedStepError("flush() cannot update a sharded optimizer")
+                raise UnsupportedStepError("flush() cannot update shards")
             self._update(batches)
 
     def _update(self, batches: int) -> None:
@@ -159,6 +200,17 @@ class TrainStep:
 
     def _step(self, arguments: tuple[Any, ...], keywords: dict[str, Any], ends: bool | None) -> Any:
         """`ends` overrules the count of an accumulation's batches."""
+        if not self._sharded:
+            return self._train(arguments, keywords, ends)
+        if self._lacks_values:
+            shards.require_values(self._sharded)
+            self._lacks_values = False
+        with shards.as_shapes(self._sharded):
+            return self._train(arguments, keywords, ends)
+
+    def _train(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], ends: bool | None
+    ) -> Any:
         if not torch.is_grad_enabled():
             raise UnsupportedStepError("a step trains, so it cannot run under no_grad")
         call, tensors = self._read(arguments, keywords)
@@ -169,6 +221,8 @@ class TrainStep:
             if ends is not None:
                 counter.fill_(options.accumulate - 1 if ends else 0)
             ends = int(counter) >= options.accumulate - 1
+        if ends is False:
+            session = self._programs.collector_of(program)
         try:
             with program.binding.borrowing():
                 outputs = _run(session, program, tensors, self._programs.store.device)
@@ -187,7 +241,9 @@ class TrainStep:
 
     def compile(self, /, *arguments: Any, **keywords: Any) -> None:
         """Compiles for this batch and trains nothing. Raises if the budget is too small."""
-        self._programs.prepare(self._read(arguments, keywords)[0])
+        with shards.as_shapes(self._sharded):
+            program = self._programs.prepare(self._read(arguments, keywords)[0])
+            self._programs.collector_of(program)
 
     def stats(self) -> TrainStats:
         programs = self._programs.store.programs
@@ -217,8 +273,14 @@ class TrainStep:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the step for the usual batch shape, with the present weights, state and rates.
 
-        With a sharded optimizer every rank must call it, and rank 0 writes the file.
+        With sharding every rank must call it, and holds all of it; rank 0 writes the file.
         """
+        if self._sharded:
+            self._require_whole_update("save")
+        with shards.as_shapes(self._sharded):
+            self._save(path)
+
+    def _save(self, path: str | os.PathLike[str]) -> None:
         self._latest()
         program, call = self._programs.prepare_usual()
         if not program.layout.fused:
@@ -242,11 +304,49 @@ class TrainStep:
             return dict(self._optimizer.state_dict())
         return replicas.whole_state_dict(self._programs.ranks, self._optimizer)
 
+    def save_checkpoint(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the model and the optimizer with torch.distributed.checkpoint, from every rank."""
+        self._require_whole_update("save_checkpoint")
+        tensors = weights_file.tensors_of(self._source.model) | self._other_tensors()
+        distributed_checkpoint.save(folder, tensors, self._optimizer, self._group)
+
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
-        """Loads the runner's checkpoint of a saved step into the model and the optimizer."""
-        sums = checkpoint.load_checkpoint(path, self._source.owned_tensors(), self._optimizer)
+        """Loads what `save_checkpoint` wrote at any rank count, or the runner's checkpoint."""
+        sums = {}
+        if distributed_checkpoint.found(path):
+            tensors = weights_file.tensors_of(self._source.model) | self._other_tensors()
+            distributed_checkpoint.load(path, tensors, self._optimizer, self._group)
+        else:
+            with shards.as_shapes(self._sharded):
+                sums = checkpoint.load_checkpoint(
+                    path, self._source.owned_tensors(), self._optimizer
+                )
+        if self._sharded and sums.get(names.ACCUMULATED, 0):
+            warnings.warn("the checkpoint's unfinished accumulation starts again", stacklevel=2)
         self._programs.accumulated.clear()
-        self._programs.accumulated.update(sums)
+        self._programs.accumulated.update({} if self._sharded else sums)
+
+    def save_weights(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model as a safetensors file. Every rank must call it."""
+        weights_file.save(path, self._source.model, self._group)
+
+    def load_weights(self, path: str | os.PathLike[str]) -> None:
+        """From a safetensors file, or a folder of them. A rank reads only its parts."""
+        weights_file.load(path, self._source.model)
+
+    def _other_tensors(self) -> dict[str, torch.Tensor]:
+        """Those of the loss function, and the optimizer's that are in neither."""
+        with shards.as_shapes(self._sharded):
+            owned = self._source.owned_tensors()
+        return {
+            n: t for n, t in owned.items() if n.startswith(("loss_fn.", "optimizer.parameters."))
+        }
+
+    def _require_whole_update(self, method: str) -> None:
+        if self._programs.accumulated.get(names.ACCUMULATED, 0):
+            raise UnsupportedStepError(
+                f"{method}() would lose the gradients of an accumulation that is under way"
+            )
 
     def _latest(self) -> _core.Session:
         if not self._programs.store.programs:

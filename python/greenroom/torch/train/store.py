@@ -36,6 +36,7 @@ class Program:
     written: list[torch.Tensor]
     ports: Ports
     types: engines.PortTypes | None = None  # Of the call that it was last prepared for.
+    collector: _core.Session | None = None  # For batches that end no accumulation, if they differ.
     _asked: tuple[batch.Call | None, engines.PortTypes | None] = None, None
 
     def traces(self, call: batch.Call) -> bool:
@@ -51,9 +52,9 @@ class Program:
         return self._asked[1]
 
     def close(self) -> None:
-        if self.session is not None:
-            self.session.close()
-        self.session = None
+        for session in filter(None, (self.session, self.collector)):
+            session.close()
+        self.session = self.collector = None
 
 
 @dataclass

@@ -93,8 +93,14 @@ class Updates:
         self.assign(names.KEY, self._variables[names.KEY] + self._emit.integers([0, 1]))
 
     def collect(self, gradients: Mapping[str, Value]) -> None:
-        """Only adds them up, for an optimizer that is not fused."""
+        """Only adds them up, for an update by other means."""
         self._accumulate(dict(gradients), self._emit.scalar(False, torch.bool))
+
+    def take_sum(self, name: str, gradient: Value) -> Value:
+        """With those that `collect` has added up, which it clears."""
+        total = self._variables[names.ACCUMULATOR + name] + gradient
+        self.assign(names.ACCUMULATOR + name, self._emit.full(total.shape, 0, total.dtype))
+        return total
 
     def apply(
         self,

@@ -15,7 +15,14 @@ from greenroom import _core
 from greenroom.torch.backend import compile_graph
 from greenroom.torch.engines import Budget
 from greenroom.torch.overrides import overridden
-from greenroom.torch.train import TrainStats, TrainStep, UnsupportedStepError, mapped, optimizers
+from greenroom.torch.train import (
+    TrainStats,
+    TrainStep,
+    UnsupportedStepError,
+    mapped,
+    optimizers,
+    shards,
+)
 
 _MOST_COMPILATIONS = 4
 _OF_THE_TRAINER = ("accumulate", "clip_grad_norm", "clip_grad_value", "process_group")
@@ -58,7 +65,9 @@ class Driver:
             raise TypeError(f"{taken[0]} comes from the trainer's own settings")
         self._budget = {name: options[name] for name in Budget._fields if name in options}
         _core.Engine(threads=1, **self._budget)  # It checks them.
-        self._options = options
+        self._options = {name: value for name, value in options.items() if name != "shard_weights"}
+        self.wants_shards = bool(options.get("shard_weights"))
+        self.group: shards.Group | None = None  # Once the model is sharded.
         self._step: TrainStep | None = None
         self._made_for: tuple[Any, ...] = ()
         self._batches = 1
@@ -72,6 +81,15 @@ class Driver:
     def stats(self) -> TrainStats | None:
         """None while it runs in pieces."""
         return self._step.stats() if self._step else None
+
+    def spread(self, model: torch.nn.Module) -> None:
+        """Shards the model over all ranks, if there are several."""
+        world = torch.distributed.group.WORLD
+        if world is None or world.size() == 1:
+            return
+        self.group = shards.connect(model, world, self._options.get("collective_timeout"))
+        shards.spread(self.group, model)
+        self._options |= {"process_group": world, "shard_weights": True}
 
     def begin(
         self,
@@ -103,7 +121,8 @@ class Driver:
 
         Returns what `compute` does, or None if the trainer must run this and all later steps.
         """
-        if self._step is not None and self._step._programs.compilations > _MOST_COMPILATIONS:
+        compilations = self._step._programs.compilations if self._step and not self.group else 0
+        if compilations > _MOST_COMPILATIONS:
             self.fall_back("one graph would be compiled again and again")
         if self._step is None:
             return None
@@ -129,6 +148,8 @@ class Driver:
         """The gradients that were added up so far go to `.grad`."""
         if self.in_pieces:
             return
+        if self.group is not None:
+            raise UnsupportedStepError(f"shard_weights needs the step as one graph, and {cause}")
         if self._step is not None:
             for weight, gradient in self._step._take_gradients(self._batches).items():
                 weight.grad = gradient

@@ -12,6 +12,7 @@ import torch
 from greenroom.torch.overrides import overridden
 from greenroom.torch.trainers import sft
 from greenroom.torch.trainers.driver import Driver
+from greenroom.torch.trainers.sharded_trainer import ShardedTrainer, resume_optimizer
 
 _Trainer = TypeVar("_Trainer")
 
@@ -37,14 +38,21 @@ def attach(trainer: _Trainer, memory_budget: int | str | None = None, **options:
         prediction_step=adaptor.prediction_step,
     )
     vars(trainer.accelerator).update(clip_grad_norm_=adaptor.clip_grad_norm)
+    if adaptor.driver.wants_shards:
+        adaptor.driver.spread(trainer.model)
+    if adaptor.driver.group is not None:
+        ShardedTrainer(trainer, adaptor.driver.group).install()
+    vars(trainer)["_load_optimizer_and_scheduler"] = functools.partial(
+        resume_optimizer, trainer, adaptor.driver.group, trainer._load_optimizer_and_scheduler
+    )
     return trainer
 
 
-def _obstacle(trainer: Any) -> str | None:
+def _obstacle(trainer: Any, is_sharded: bool) -> str | None:
     """Why the update cannot happen within `training_step`."""
     import transformers
 
-    if trainer.accelerator.num_processes > 1 or trainer.args.n_gpu > 1:
+    if (trainer.accelerator.num_processes > 1 and not is_sharded) or trainer.args.n_gpu > 1:
         return "it runs on several devices"
     if trainer.accelerator.scaler is not None:
         return "it scales the loss for float16"
@@ -72,7 +80,7 @@ class _Adaptor:
         if self._state is not trainer.state:
             self._state = trainer.state
             driver.restart()
-        if not driver.in_pieces and (cause := _obstacle(trainer)):
+        if not driver.in_pieces and (cause := _obstacle(trainer, driver.group is not None)):
             driver.fall_back(cause)
         if not driver.in_pieces:
             loss = self._whole_step(model, inputs, num_items_in_batch)
@@ -105,7 +113,9 @@ class _Adaptor:
         limit, is_sft = trainer.args.max_grad_norm, sft.is_plain(trainer)
         self.driver.begin(
             model,
-            functools.partial(sft.loss, trainer.model) if is_sft else self._loss,
+            functools.partial(sft.loss, trainer.model, sft.ranks_in_count(trainer))
+            if is_sft
+            else self._loss,
             trainer.optimizer,
             trainer.args.gradient_accumulation_steps > 1,
             clip_grad_norm=limit if limit and limit > 0 else math.inf,

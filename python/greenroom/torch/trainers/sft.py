@@ -50,10 +50,19 @@ def traceable() -> AbstractContextManager[None]:
     return overridden(sys.modules[_HOME], _SCORER, _Scorer)
 
 
-def loss(model: Any, inputs: Any, items: Any) -> tuple[torch.Tensor, list[torch.Tensor]]:
+def ranks_in_count(trainer: Any) -> int:
+    """Over how many ranks the trainer counts a batch's tokens."""
+    return int(
+        trainer.accelerator.num_processes if trainer.args.average_tokens_across_devices else 1
+    )
+
+
+def loss(
+    model: Any, ranks: int, inputs: Any, items: Any
+) -> tuple[torch.Tensor, list[torch.Tensor]]:
     outputs = model(**{**inputs, "use_cache": False}, fused_lm_head=True)
-    tokens = outputs.label_mask.sum() if items is None else items
-    return -outputs.log_probs.sum() / tokens.clamp(min=1), [outputs[name] for name in _RESULTS]
+    tokens = outputs.label_mask.sum().clamp(min=1) if items is None else items.clamp(min=1) / ranks
+    return -outputs.log_probs.sum() / tokens, [outputs[name] for name in _RESULTS]
 
 
 def keep_metrics(trainer: Any, inputs: Any, items: Any, ours: torch.Tensor, results: Any) -> None:
