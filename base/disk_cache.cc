@@ -48,7 +48,8 @@ void Trim(const std::string& folder, Bytes limit) {
   std::ranges::sort(entries, std::greater());
   Bytes total;
   for (const auto& [used, size, path] : entries) {
-    if ((total += Bytes(size)) > limit) fs::remove(path, gone);
+    total += Bytes(size);
+    if (total > limit) fs::remove(path, gone);
   }
 }
 

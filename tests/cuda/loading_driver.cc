@@ -5,10 +5,10 @@
   extern "C" int name() { return 34; }
 #define GR_SUCCEEDS(name) \
   extern "C" int name() { return 0; }
-#define GR_GIVES_A_HANDLE(name)        \
-  extern "C" int name(void** handle) { \
-    *handle = handle;                  \
-    return 0;                          \
+#define GR_GIVES_A_HANDLE(name)           \
+  extern "C" int name(void** handle) {    \
+    *handle = static_cast<void*>(handle); \
+    return 0;                             \
   }
 
 GR_FAILS(cuCtxGetCurrent)

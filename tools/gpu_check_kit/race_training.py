@@ -43,7 +43,7 @@ def speed(options: argparse.Namespace) -> dict[str, Any]:
     compiled = torch.compile(
         lambda x, y: theirs.loss_fn(theirs.model(x), y), mode="reduce-overhead"
     )
-    steps = {
+    steps: dict[str, Step] = {
         "greenroom": TrainStep(ours.model, ours.loss_fn, ours.optimizer(), cuda_graphs=True),
         "peer": peer_step(compiled, theirs.optimizer(fused=True)),
     }

@@ -89,7 +89,7 @@ class CudnnPlans::Search {
     }
     GR_ASSIGN(const std::int64_t count,
               heuristic.Read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                             kMostCandidates, handles.data()));
+                             kMostCandidates, static_cast<void*>(handles.data())));
     for (std::int64_t i = 0; i < std::min<std::int64_t>(count, kMostCandidates); ++i) {
       if (Found found = Try(candidates[i]); !IsDeclined(found.status())) return found;
     }
@@ -105,7 +105,9 @@ class CudnnPlans::Search {
     GR_ASSIGN(const BackendDescriptor engine,
               BackendDescriptor::Empty(gpu_, CUDNN_BACKEND_ENGINE_DESCRIPTOR));
     cudnnBackendDescriptor_t filled = engine.get();
-    GR_TRY(candidate.Read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &filled)
+    GR_TRY(candidate
+               .Read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                     static_cast<void*>(&filled))
                .status());
     GR_ASSIGN(const auto numerics, NotesOf<cudnnBackendNumericalNote_t>(
                                        engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,

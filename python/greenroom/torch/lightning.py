@@ -207,11 +207,13 @@ class _Sharded(_OnEngine, DDPStrategy):
 
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:
         if self._folder is None:
-            return super().load_model_state_dict(checkpoint, strict)
-        tensors = weights_file.tensors_of(self.lightning_module)
-        return distributed_checkpoint.load(self._folder, tensors, None, self._driver.group)
+            super().load_model_state_dict(checkpoint, strict)
+        else:
+            tensors = weights_file.tensors_of(self.lightning_module)
+            distributed_checkpoint.load(self._folder, tensors, None, self._driver.group)
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         if self._folder is None:
-            return super().load_optimizer_state_dict(checkpoint)
-        return distributed_checkpoint.load(self._folder, {}, self.optimizers[0], self._driver.group)
+            super().load_optimizer_state_dict(checkpoint)
+        else:
+            distributed_checkpoint.load(self._folder, {}, self.optimizers[0], self._driver.group)

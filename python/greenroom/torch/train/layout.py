@@ -193,7 +193,7 @@ class Layout:
         self.types[KEY] = meta(torch.int64, 2)
 
     def declared_types(self) -> dict[str, torch.Tensor]:
-        """As a graph declares them. The engine cuts down what it is told to, or else the state that it updates."""
+        """As a graph declares them: whole wherever the engine cuts them down itself."""
         if self.shards_weights:
             return self.types | {name: shard.whole for name, shard in self.shards.items()}
         trained = set(self.trained)

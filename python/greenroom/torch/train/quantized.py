@@ -92,7 +92,8 @@ class Matrix:
             if self._bits == 32:
                 constants[:] = constants or [call.emit.constant(self._weight.detach().float())]
                 matrix = constants[0].permute([1, 0]) if turned else constants[0]
-                return sum(bias, x.to(torch.float32).op("MatMul", matrix, shape=call.shape))
+                product: Value = x.to(torch.float32).op("MatMul", matrix, shape=call.shape)
+                return sum(bias, product)
             constants[:] = constants or map(call.emit.constant, self.codes_and_scales)
             op = "com.microsoft.MatMulNBits" if turned else "ai.greenroom.MatMulNBitsGrad"
             sizes = {"N": count, "K": depth, "bits": self._bits, "block_size": _BLOCK}

@@ -67,7 +67,8 @@ class Part:
 
 
 def part_of(tensor: torch.Tensor) -> Part | None:
-    return vars(tensor).get(_ATTRIBUTE)
+    part: Part | None = vars(tensor).get(_ATTRIBUTE)
+    return part
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,7 +102,7 @@ class ShardedParameter(torch.nn.Parameter):
     `detach()` and `data`, and so `state_dict()`, give a DTensor instead, with no exchange.
     """
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return f"ShardedParameter({list(self.shape)}, {self.dtype})"
 
     def __deepcopy__(self, memo: Any) -> Any:
