@@ -1,10 +1,13 @@
 #include "graph/graph_builder.h"
 
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/errors.h"
 #include "graph/ir/graph.h"
 #include "graph/ir/op_def.h"
+#include "graph/training/trainable.h"
 
 namespace greenroom {
 
@@ -13,6 +16,10 @@ struct GraphBuilder::State {
   Status error;
   std::set<std::string> unknown_ops;
   std::vector<std::pair<ValueId, ValueId>> control_edges;
+  int opset = kNewestOpset;
+  size_t imported_nodes = 0;
+  std::map<std::string, ValueId> imported_values;
+  std::map<ValueId, ValueId> replacements;
 
   ValueId Resolve(Ref ref, bool optional = false) {
     if (ref.owner_ == this) return ValueId(ref.index_);
@@ -31,7 +38,7 @@ struct GraphBuilder::State {
 
   std::vector<Ref> AddNode(Node node, const std::vector<Ref>& inputs, size_t outputs) {
     if (node.name.empty()) node.name = Format("{}_{}", node.op, graph.nodes.size());
-    node.opset = kNewestOpset;
+    node.opset = opset;
     if (node.def == nullptr) unknown_ops.insert(Printable(node.op));
     for (const Ref input : inputs) node.inputs.push_back(Resolve(input, /*optional=*/true));
     std::vector<Ref> results;
@@ -48,6 +55,41 @@ GraphBuilder::GraphBuilder() : state_(std::make_unique<State>()) {}
 GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
 GraphBuilder& GraphBuilder::operator=(GraphBuilder&&) noexcept = default;
 GraphBuilder::~GraphBuilder() = default;
+
+Result<GraphBuilder> GraphBuilder::Import(const Model& model, const ImportOptions& options) {
+  return CatchExceptions([&]() -> Result<GraphBuilder> {
+    GraphBuilder builder;
+    State& state = *builder.state_;
+    Graph& graph = state.graph = model.graph();
+    for (const Graph::Output& output : graph.outputs)
+      state.imported_values.try_emplace(output.name, output.value);
+    for (const ValueId id : graph.values.ids())
+      state.imported_values.try_emplace(graph.values[id].name, id);
+    graph.outputs.clear();
+    graph.output_specs.clear();
+    graph.precompiled = nullptr;
+    if (!graph.nodes.empty())
+      state.opset = std::ranges::max_element(graph.nodes, {}, &Node::opset)->opset;
+    GR_TRY(MakeTrainable(graph, options.variables, options.training_mode));
+    state.imported_nodes = graph.nodes.size();
+    return builder;
+  });
+}
+
+Result<GraphBuilder::Ref> GraphBuilder::Find(const std::string& name) const {
+  const auto found = state_->imported_values.find(name);
+  if (found == state_->imported_values.end())
+    return InvalidArgument("the imported model has no value {}", Quoted(name));
+  return Ref(state_.get(), found->second.index());
+}
+
+void GraphBuilder::Replace(Ref value, Ref replacement) {
+  state_->replacements[state_->Resolve(value)] = state_->Resolve(replacement);
+}
+
+const Value* GraphBuilder::ValueOf(Ref ref) const {
+  return ref.owner_ == state_.get() ? &state_->graph.values[ValueId(ref.index_)] : nullptr;
+}
 
 GraphBuilder::Ref GraphBuilder::Input(std::string name, DType dtype, Dims dims,
                                       std::vector<std::string> dim_names) {
@@ -114,6 +156,12 @@ Result<Model> GraphBuilder::Build() const {
   }
   return CatchExceptions([&]() -> Result<Model> {
     Graph graph = state_->graph;
+    for (size_t i = 0; i < state_->imported_nodes; ++i) {
+      for (ValueId& input : graph.nodes[NodeId(i)].inputs) {
+        const auto found = state_->replacements.find(input);
+        if (found != state_->replacements.end()) input = found->second;
+      }
+    }
     const IdVector<ValueId, NodeId> producers = graph.Producers();
     for (const auto& [later, earlier] : state_->control_edges) {
       if (!producers[later].valid()) {

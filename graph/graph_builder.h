@@ -9,8 +9,17 @@
 #include "graph/ir/custom_op.h"
 #include "graph/ir/model.h"
 #include "graph/tensor/tensor.h"
+#include "graph/training/optimizer.h"
 
 namespace greenroom {
+
+struct Value;
+
+struct ImportOptions {
+  std::vector<std::string> variables;  // The initializers that become variables.
+  // Dropout drops, and BatchNormalization uses each batch's statistics and updates its own.
+  bool training_mode = false;
+};
 
 // Builds a Model in code, from ONNX's ops at the newest opset. Mistakes are reported by Build, or
 // by compilation where they depend on shapes. Not thread-safe.
@@ -30,6 +39,9 @@ class GraphBuilder {
   };
 
   GraphBuilder();
+  // Starts with the inputs and nodes of `model`, and with no outputs. Ops that are added follow the
+  // model's opset.
+  static Result<GraphBuilder> Import(const Model& model, const ImportOptions& options = {});
   GraphBuilder(GraphBuilder&&) noexcept;
   GraphBuilder& operator=(GraphBuilder&&) noexcept;
   ~GraphBuilder();
@@ -57,13 +69,31 @@ class GraphBuilder {
   // A control edge: the op that gives `later` starts only after `earlier` is computed.
   void RunAfter(Ref later, Ref earlier);
 
+  // An input, initializer, node result or output of the imported model.
+  Result<Ref> Find(const std::string& name) const;
+  // The imported model's nodes read `replacement` instead of `value`, which added nodes still read.
+  void Replace(Ref value, Ref replacement);
+
+  // The gradient of `loss`, which is one number, for each of `sources`: variables or inputs.
+  std::vector<Ref> Gradients(Ref loss, const std::vector<Ref>& sources);
+  // Each step updates the variables `weights` so that `loss` falls. The optimizer's state is
+  // further variables, named after the weights. Returns the norm of the gradients before clipping.
+  Result<Ref> Minimize(Ref loss, const std::vector<Ref>& weights, Ref learning_rate,
+                       const Optimizer& optimizer = {});
+
   void Output(std::string name, Ref value);
 
   Result<Model> Build() const;
 
  private:
   struct State;
+  const Value* ValueOf(Ref ref) const;  // Null unless it is of this builder.
+
   std::unique_ptr<State> state_;
 };
+
+// The names of a model's floating-point initializers that have at least one axis, sorted, without
+// the running statistics of batch norms. Its weights are among them, and perhaps tables and masks.
+std::vector<std::string> WeightNames(const Model& model);
 
 }  // namespace greenroom

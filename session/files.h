@@ -34,6 +34,11 @@ Status SaveModel(const std::string& path, const Model& model);
 // with LoadOptions::map_weights, it compiles without reading or packing those again.
 Status SaveExecutable(const std::string& path, const Model& model, Session& session);
 
+// As SaveModel, but each initializer or variable of `model` is a plain initializer, with the
+// present value of the session's variable of that name if there is one. So a model for inference
+// takes the weights that the session has trained, and any ONNX runtime can run the file.
+Status ExportModel(const std::string& path, const Model& model, Session& session);
+
 struct Checkpoint {
   std::int64_t step = 0;
   std::map<std::string, Tensor> variables;

@@ -43,6 +43,9 @@ GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget)
                          GR_AT(swap_directory)),
        88, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80);
 GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40, 8, 16, 24, 32);
+GR_PIN(GrOptimizer, (GR_AT(kind), GR_AT(weight_decay), GR_AT(momentum), GR_AT(betas), GR_AT(epsilon),
+                     GR_AT(max_gradient_norm), GR_AT(accumulation_steps), GR_AT(decay_only_matrices)),
+       64, 8, 16, 24, 32, 40, 48, 56, 60);
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
                           GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes),
                           GR_AT(cached_shapes), GR_AT(communicator), GR_AT(bucket_bytes),

@@ -25,6 +25,9 @@ PARTS = {
     "quantized": Part("quantized.measure", "four models in int8, beside ONNX Runtime"),
     "decoders": Part("decoders.measure", "SmolLM2 in int4, beside onnxruntime-genai and llama.cpp"),
     "fine-tuning": Part("fine_tuning.measure", "whole trainer scripts: time and resident memory"),
+    "native-training": Part(
+        "native_training.measure", "training from ONNX files, beside TrainStep"
+    ),
     "real-models": Part("real_models.measure", "errors of real models with dynamic axes"),
     "accuracy": Part("training_checks.accuracy", "gradients and loss curves at full size"),
     "soak": Part("training_checks.soak", "resident memory over 10,000 training steps"),

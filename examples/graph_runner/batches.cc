@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
+#include <random>
 #include <span>
 
 #include "base/errors.h"
@@ -90,11 +92,35 @@ Result<Tensor> Batches::File::Read(std::int64_t index) const {
   return batch;
 }
 
+const std::vector<std::int64_t>& Batches::OrderOf(std::int64_t pass) const {
+  orders_.erase(orders_.begin(), orders_.lower_bound(pass - 1));
+  std::vector<std::int64_t>& order = orders_[pass];
+  if (order.empty()) {
+    order.resize(files_.front().length());
+    std::iota(order.begin(), order.end(), 0);
+    std::shuffle(order.begin(), order.end(), std::mt19937_64(pass));
+  }
+  return order;
+}
+
+Result<Tensor> Batches::ReadShuffled(const File& file, std::int64_t index) const {
+  GR_ASSIGN(Tensor batch, Tensor::Allocate({file.array.type().dtype, file.dims}));
+  for (std::int64_t i = 0; i < file.rows; ++i) {
+    const Wide place = Wide{index} * file.rows + i;
+    const auto& order = OrderOf(static_cast<std::int64_t>(place / file.length()));
+    GR_ASSIGN(const Tensor row,
+              file.array.ReadRows(order[static_cast<size_t>(place % file.length())], 1));
+    CopyElements(batch.View(batch.layout().Sliced(0, i, 1, 1)), row);
+  }
+  return batch;
+}
+
 Status Batches::Read(std::int64_t index, const std::vector<TensorInfo>& ports,
                      std::vector<Tensor>& inputs) const {
   for (const File& file : files_) {
     const auto port = std::ranges::find(ports, file.input, &TensorInfo::name);
-    GR_ASSIGN(inputs[port - ports.begin()], file.Read(index));
+    GR_ASSIGN(inputs[port - ports.begin()],
+              shuffles_ ? ReadShuffled(file, index) : file.Read(index));
   }
   return {};
 }

@@ -13,6 +13,7 @@
 
 namespace greenroom::runner {
 
+// One thread at a time.
 class Batches {
  public:
   // Takes the file at `path` if it holds batches for `spec`: more rows than the input, or one more
@@ -22,6 +23,10 @@ class Batches {
 
   // Refuses an input that stays the same in every step and looks like a single batch of the data.
   Status CheckBeside(const std::string& name, const Tensor& fixed) const;
+
+  // From now on, each pass takes the rows in an order of its own, which is the same in every run.
+  // The files must have equally many.
+  void Shuffle() { shuffles_ = true; }
 
   // How many it takes to see every row of the files; 0 if there are none.
   std::int64_t count() const { return files_.empty() ? 0 : files_.front().count(); }
@@ -45,7 +50,12 @@ class Batches {
     Result<Tensor> Read(std::int64_t index) const;
   };
 
+  Result<Tensor> ReadShuffled(const File& file, std::int64_t index) const;
+  const std::vector<std::int64_t>& OrderOf(std::int64_t pass) const;
+
   std::vector<File> files_;
+  bool shuffles_ = false;
+  mutable std::map<std::int64_t, std::vector<std::int64_t>> orders_;  // Of the last two passes.
 };
 
 // Fills a queue, on a thread of its own, with `count` batches: every `stride`-th from `first` on.

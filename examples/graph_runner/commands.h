@@ -5,10 +5,17 @@
 
 #include "examples/graph_runner/options.h"
 #include "memory/plan/plan_picture.h"
+#include "memory/pool/allocation_trace.h"
 
 namespace greenroom::runner {
 
+struct Prepared;
+
 Status RunCommand(const Options& options);  // Also `bench`.
+// The same from the compiled session on. `allocations` is for --allocation-trace.
+Status RunPrepared(const Engine& engine, const Options& options, Prepared& prepared,
+                   const AllocationRecorder* allocations = nullptr);
+Status TrainCommand(Options options);
 Status CheckCommand(const Options& options);
 Status PlanCommand(const Options& options);
 Status ReplayCommand(const Options& options);

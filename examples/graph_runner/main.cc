@@ -73,6 +73,7 @@ Status Main(int argc, const char* const* argv) {
   if (options->command == "sweep") return SweepCommand(*options);
   if (options->command == "devices") return DevicesCommand();
   if (options->compile.data_parallel) return RunAmongRanks(*options);
+  if (options->command == "train") return TrainCommand(*options);
   if (options->command != "ops") return RunCommand(*options);
   Print(Join(SupportedOps(), "\n") + "\n");
   return {};

@@ -12,6 +12,7 @@ namespace {
 // The flags that are converted after parsing.
 struct Raw {
   std::string granularity = "segment";
+  std::string optimizer = "adamw";
   std::optional<std::string> budget;
   std::optional<std::string> capacity;
   std::optional<std::string> bucket_size;
@@ -155,6 +156,82 @@ void AddRankFlags(CLI::App& command, Options& options, Raw& raw) {
       ->needs(parallel);
 }
 
+void AddObjectiveFlags(CLI::App& command, TrainOptions& train) {
+  command
+      .add_option("--labels", train.labels_file, "A .npy file with a row for each of the inputs'")
+      ->type_name("FILE")
+      ->required();
+  command.add_option("--loss", train.loss, "By default, cross-entropy if the labels are integers")
+      ->check(CLI::IsMember({"cross-entropy", "binary-cross-entropy", "mse"}));
+  command
+      .add_option("--prediction", train.prediction,
+                  "What the loss reads (default: the first output)")
+      ->type_name("NAME");
+  command
+      .add_option("--weights", train.weights, "The initializers to train (default: all weights)")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  command.add_option("--freeze", train.frozen, "Leave these initializers as they are")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  command.add_flag("!--no-training-mode", train.training_mode,
+                   "Keep dropout off and the statistics of batch norms fixed");
+  CLI::Option* const labels = command
+                                  .add_option("--eval-labels", train.evaluation_labels_file,
+                                              "Labels to evaluate on at the end")
+                                  ->type_name("FILE");
+  CLI::Option* const inputs =
+      command.add_option("--eval-input", train.evaluation_inputs, "An input for those")
+          ->type_name("NAME=FILE")
+          ->allow_extra_args(false)
+          ->needs(labels);
+  labels->needs(inputs);
+}
+
+void AddOptimizerFlags(CLI::App& command, TrainOptions& train, Raw& raw) {
+  const auto number = [&](const char* flag, double& value, const char* description) {
+    command.add_option(flag, value, description)->capture_default_str()->check(NumberFrom(0));
+  };
+  command.add_option("--optimizer", raw.optimizer, "How the weights are updated")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"adamw", "sgd"}));
+  number("--learning-rate", train.learning_rate, "The highest of the schedule");
+  command.add_option("--schedule", train.schedule, "How it falls after the warm-up")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"constant", "linear", "cosine"}));
+  command.add_option("--warmup-steps", train.warmup_steps, "It rises over so many steps")
+      ->check(CLI::Range(std::int64_t{0}, std::int64_t{1} << 40));
+  number("--weight-decay", train.optimizer.weight_decay, "For weights with two axes or more");
+  number("--momentum", train.optimizer.momentum, "For sgd");
+  number("--clip-norm", train.optimizer.max_gradient_norm,
+         "The gradients' largest norm; 0 for any");
+  command.add_option("--accumulate", train.optimizer.accumulation_steps, "Update every N steps")
+      ->check(StepCount());
+}
+
+void AddTrainCommand(CLI::App& app, Options& options, Raw& raw) {
+  CLI::App& command =
+      AddModelCommand(app, "train", "Fine-tune a model for inference on labels", options, raw);
+  TrainOptions& train = options.train;
+  AddObjectiveFlags(command, train);
+  AddOptimizerFlags(command, train, raw);
+  command
+      .add_option("--batch-size", train.batch_size, "Rows in a step (default: the model's, or 32)")
+      ->check(StepCount());
+  command.add_flag("!--no-shuffle", train.shuffles, "Take the rows in order");
+  command.add_option("--output", train.output_file, "Write the trained model")->type_name("FILE");
+  AddRunFlags(command, options, raw);
+  command.add_option("--epochs", train.epochs, "Passes over the data")
+      ->check(CLI::Range(1, 1 << 20))
+      ->excludes("--steps");
+  AddTrainingFlags(command, options);
+  AddRankFlags(command, options, raw);
+  for (const char* const flag :
+       {"--inputs", "--random-inputs", "--dim", "--state", "--json", "--output-dir",
+        "--output-format", "--allocation-trace", "--shard-weights", "--shard-optimizer"})
+    command.remove_option(command.get_option(flag));
+}
+
 void AddPlanFlags(CLI::App& command, Options& options, Raw& raw) {
   command.get_option("model")->description("An ONNX file, or a CSV file of id,lower,upper,size");
   command.add_option("--capacity", raw.capacity, "Search until the arena fits in this")
@@ -190,6 +267,7 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   AddRunFlags(run, options, raw);
   AddTrainingFlags(run, options);
   AddRankFlags(run, options, raw);
+  AddTrainCommand(app, options, raw);
   AddRunFlags(AddModelCommand(app, "bench", "Warm up, then time steps", options, raw), options,
               raw);
   AddModelCommand(app, "compile", "Save a model with its options and packed weights", options, raw)
@@ -254,6 +332,9 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   options.compile.fusion = !raw.no_fusion;
   options.compile.record_trace = !options.trace_file.empty();
   if (raw.granularity == "kernel") options.compile.granularity = Granularity::kKernel;
+  if (raw.optimizer == "sgd") options.train.optimizer.kind = Optimizer::Kind::kSgd;
+  if (raw.optimizer != "sgd" && options.train.optimizer.momentum > 0)
+    return InvalidArgument("--momentum needs --optimizer sgd");
   if (raw.verbose) options.engine.log_level = LogLevel::kDebug;
   if (raw.steps > 0) options.steps = raw.steps;
   if (raw.timeout > 0) options.timeout_seconds = raw.timeout;

@@ -9,6 +9,26 @@
 
 namespace greenroom::runner {
 
+// What `train` adds to the flags of `run`.
+struct TrainOptions {
+  std::string labels_file;
+  std::string loss;                  // Empty to go by the labels' type.
+  std::string prediction;            // Empty for the model's first output.
+  std::vector<std::string> weights;  // These two are shell patterns.
+  std::vector<std::string> frozen;
+  Optimizer optimizer{.decay_only_matrices = true};
+  double learning_rate = 1e-3;
+  std::string schedule = "constant";
+  std::int64_t warmup_steps = 0;
+  std::optional<std::int64_t> batch_size;
+  std::int64_t epochs = 1;
+  bool shuffles = true;
+  bool training_mode = true;
+  std::vector<std::string> evaluation_inputs;  // NAME=FILE
+  std::string evaluation_labels_file;
+  std::string output_file;
+};
+
 // The command line, parsed.
 struct Options {
   std::string command;
@@ -49,6 +69,7 @@ struct Options {
   std::string plan_file;
   std::string executable_file;
   bool json = false;
+  TrainOptions train;
 
   int rank() const { return compile.communicator != nullptr ? compile.communicator->rank() : 0; }
   int ranks() const { return compile.communicator != nullptr ? compile.communicator->ranks() : 1; }

@@ -19,12 +19,19 @@ Status CheckNoInputIsOverwritten(const Options& options) {
       {"--html", options.html_file},
       {"--svg", options.svg_file},
       {"--output", plan_file},
-      {"--output", options.executable_file}};
+      {"--output", options.executable_file},
+      {"--output", options.train.output_file}};
+  const TrainOptions& train = options.train;
+  std::vector<std::string> inputs = {"=" + train.labels_file, "=" + train.evaluation_labels_file};
+  for (const auto* const list : {&options.inputs, &train.evaluation_inputs})
+    inputs.insert(inputs.end(), list->begin(), list->end());
+  if (!train.output_file.empty() && train.output_file == options.checkpoint_file)
+    return InvalidArgument("--output would overwrite the checkpoint");
   std::error_code missing;
   for (const auto& [flag, path] : written) {
     if (std::filesystem::equivalent(path, options.model, missing))
       return InvalidArgument("{} would overwrite the model", flag);
-    for (const std::string& input : options.inputs) {
+    for (const std::string& input : inputs) {
       if (std::filesystem::equivalent(path, input.substr(input.find('=') + 1), missing))
         return InvalidArgument("{} would overwrite an input", flag);
     }

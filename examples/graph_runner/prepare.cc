@@ -19,25 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using NamedFiles = std::map<std::string, std::string>;
 
-// A name may contain "=", so the longest one that the argument starts with wins. With one input,
-// the name may be left out.
-Result<std::pair<std::string, std::string>> SplitInput(const Model& model,
-                                                       const std::string& argument) {
-  const InputSpec* best = nullptr;
-  std::vector<std::string> names;
-  for (const InputSpec& spec : model.inputs()) {
-    names.push_back(Quoted(spec.name));
-    if (argument.starts_with(spec.name + "=") &&
-        (best == nullptr || spec.name.size() > best->name.size()))
-      best = &spec;
-  }
-  if (best != nullptr) return std::pair(best->name, argument.substr(best->name.size() + 1));
-  if (names.size() == 1 && argument.find('=') == std::string::npos)
-    return std::pair(model.inputs()[0].name, argument);
-  return InvalidArgument("--input {} is not NAME=FILE for an input of the model, which has {}",
-                         Quoted(argument), names.empty() ? "none" : Join(names));
-}
-
 std::optional<std::int64_t> ParseSize(std::string_view text) {
   std::int64_t size = -1;
   const char* const end = text.data() + text.size();
@@ -243,6 +224,25 @@ Status DrawWithinRanges(const std::vector<InputSpec>& specs, const CompileOption
 
 }  // namespace
 
+// A name may contain "=", so the longest one that the argument starts with wins. With one input,
+// the name may be left out.
+Result<std::pair<std::string, std::string>> SplitInput(const Model& model,
+                                                       const std::string& argument) {
+  const InputSpec* best = nullptr;
+  std::vector<std::string> names;
+  for (const InputSpec& spec : model.inputs()) {
+    names.push_back(Quoted(spec.name));
+    if (argument.starts_with(spec.name + "=") &&
+        (best == nullptr || spec.name.size() > best->name.size()))
+      best = &spec;
+  }
+  if (best != nullptr) return std::pair(best->name, argument.substr(best->name.size() + 1));
+  if (names.size() == 1 && argument.find('=') == std::string::npos)
+    return std::pair(model.inputs()[0].name, argument);
+  return InvalidArgument("--input {} is not NAME=FILE for an input of the model, which has {}",
+                         Quoted(argument), names.empty() ? "none" : Join(names));
+}
+
 Result<NamedValues> LoadInputFolder(const Model& model, const fs::path& folder) {
   GR_ASSIGN(const NamedFiles files, ListInputFolder(model, folder));
   NamedValues given;
@@ -271,14 +271,22 @@ Result<Session> CompileFor(const Engine& engine, Model model, CompileOptions opt
 }
 
 Result<Prepared> Prepare(const Engine& engine, const Options& options) {
-  CompileOptions compile = options.compile;
-  for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile));
+  GR_ASSIGN(Model model, LoadGivenModel(engine, options));
+  return PrepareModel(engine, options, std::move(model));
+}
+
+Result<Model> LoadGivenModel(const Engine& engine, const Options& options) {
   LoadOptions loading{.threads = engine.threads(), .map_weights = options.map_weights};
   for (const std::string& argument : options.inputs) {
     if (const size_t end = argument.find('='); end != std::string::npos)
       loading.given_inputs.insert(argument.substr(0, end));
   }
-  GR_ASSIGN(Model model, LoadModel(options.model, {}, options.engine.swap_directory, loading));
+  return LoadModel(options.model, {}, options.engine.swap_directory, loading);
+}
+
+Result<Prepared> PrepareModel(const Engine& engine, const Options& options, Model model) {
+  CompileOptions compile = options.compile;
+  for (const std::string& argument : options.dims) GR_TRY(ParseDim(argument, compile));
   for (const std::string& argument : options.state) GR_TRY(ParseState(model, argument, compile));
   compile = WithSavedOptions(model, std::move(compile));
   if (compile.data_parallel && std::ranges::count(model.output_names(), "loss") > 0)

@@ -23,6 +23,14 @@ struct Prepared {
 // Loads the model and the inputs that `options` name, and compiles for them.
 Result<Prepared> Prepare(const Engine& engine, const Options& options);
 
+// Its two halves.
+Result<Model> LoadGivenModel(const Engine& engine, const Options& options);
+Result<Prepared> PrepareModel(const Engine& engine, const Options& options, Model model);
+
+// An --input argument as the name of one of the model's inputs, and a path.
+Result<std::pair<std::string, std::string>> SplitInput(const Model& model,
+                                                       const std::string& argument);
+
 // Compiles for the shapes of `given`, and for the values of the small ones that decide shapes.
 Result<Session> CompileFor(const Engine& engine, Model model, CompileOptions options,
                            const NamedValues& given);

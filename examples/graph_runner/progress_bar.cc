@@ -17,7 +17,11 @@ ProgressBar::ProgressBar(std::int64_t total)
                                             : std::chrono::steady_clock::time_point::max()) {}
 
 ProgressBar::~ProgressBar() {
-  if (bar_ != nullptr) std::cerr << "\r\033[K" << std::flush;
+  if (bar_ != nullptr) Erase();
+}
+
+void ProgressBar::Erase() {
+  if (isatty(STDERR_FILENO) != 0) std::cerr << "\r\033[K" << std::flush;
 }
 
 void ProgressBar::Update(std::int64_t done, std::chrono::steady_clock::time_point now) {

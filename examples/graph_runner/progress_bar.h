@@ -19,6 +19,8 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();  // Erases it.
 
+  // Makes room for a line on the terminal. The bar comes back below it.
+  static void Erase();
   void Update(std::int64_t done, std::chrono::steady_clock::time_point now);
 
  private:

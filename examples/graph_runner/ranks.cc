@@ -98,7 +98,8 @@ Status RunAmongRanks(Options options) {
   if (options.ranks() == 1) Remark("there is one rank; Open MPI's `mpirun -n N` starts more");
   Status status = ShareTheFiles(options);
   if (status.ok()) status = ShareTheMachine(options);
-  if (status.ok()) status = RunCommand(options);
+  if (status.ok())
+    status = options.command == "train" ? TrainCommand(options) : RunCommand(options);
   // Or this rank would wait for the others before it could say what went wrong.
   if (!status.ok()) options.compile.communicator->Break(status);
   return status.In(Format("rank {}", options.rank()));

@@ -67,7 +67,7 @@ Result<Outcome> RunSteps(Prepared& prepared, const Values& inputs, RunOptions op
   const std::int64_t end = training.total_steps();
   if (first == end) return Outcome();
   Session& session = prepared.session;
-  StepTimes times(training.prints_steps() || rank != 0 ? 0 : end - first);
+  StepTimes times(rank != 0 ? 0 : end - first);
   options.steps = end - first;
   options.on_step = [&](std::int64_t step, const std::vector<Tensor>& outputs) {
     times.End();
@@ -227,7 +227,6 @@ Status PrepareOutputFolder(const Session& session, const Options& options) {
 }  // namespace
 
 Status RunCommand(const Options& options) {
-  const bool bench = options.command == "bench";
   GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
   GR_TRY(CheckWritable(options.allocation_trace_file));
   const auto allocations = std::make_shared<AllocationRecorder>();
@@ -236,6 +235,12 @@ Status RunCommand(const Options& options) {
     pool->Record(allocations);
   }
   GR_ASSIGN(Prepared prepared, Prepare(engine, options));
+  return RunPrepared(engine, options, prepared, allocations.get());
+}
+
+Status RunPrepared(const Engine& engine, const Options& options, Prepared& prepared,
+                   const AllocationRecorder* allocations) {
+  const bool bench = options.command == "bench";
   Session& session = prepared.session;
   const bool noise = options.random_inputs || (bench && prepared.given.empty());
   if (noise && !options.random_inputs && !session.inputs().empty()) Remark("using random inputs");
@@ -270,7 +275,7 @@ Status RunCommand(const Options& options) {
     const Result<std::string> trace = session.TraceJson();
     status.Update(trace.ok() ? WriteFile(options.trace_file, *trace) : trace.status());
   }
-  if (!options.allocation_trace_file.empty()) {
+  if (allocations != nullptr && !options.allocation_trace_file.empty()) {
     status.Update(
         WriteFile(options.allocation_trace_file, FormatAllocationTrace(allocations->trace())));
   }

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/progress_bar.h"
 #include "examples/graph_runner/ranks.h"
 #include "scheduler/report/report.h"
 
@@ -17,7 +18,7 @@ Training::Training(const Options& options, Session& session, std::int64_t batche
       session_(session),
       batches_(batches),
       sharded_(!session.report().sharded.empty()) {
-  if (options.json || options.rank() != 0 || options.command != "run" ||
+  if (options.json || options.rank() != 0 || options.command == "bench" ||
       session.variables().empty())
     return;
   for (size_t i = 0; const auto& [name, type] : session.outputs()) {
@@ -95,7 +96,7 @@ Status Training::JoinOtherRanks() {
     }
     if (sharded_ && all[rank] != all[0]) {
       return InvalidArgument(
-          "rank 0 resumes at step {} and rank {} at step {}; with --shard-optimizer, all must be "
+          "rank 0 resumes at step {} and rank {} at step {}; with sharded variables, all must be "
           "able to read the checkpoint",
           all[0][0], rank, all[rank][0]);
     }
@@ -119,6 +120,7 @@ Status Training::AfterStep(std::int64_t done, const std::vector<Tensor>& outputs
       if (outputs[index].size() == 1)
         line += Format("  {} {:.7g}", name, outputs[index].ToDoubles()[0]);
     }
+    ProgressBar::Erase();
     Print(line + "\n");
     std::fflush(stdout);
     next_line_ = now + std::chrono::seconds(10);

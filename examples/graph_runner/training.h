@@ -8,9 +8,9 @@
 
 namespace greenroom::runner {
 
-// What `run` does around the steps of a model that has variables: it shows the loss, keeps the
-// checkpoint and knows the place in the data. One thread at a time. `options` and `session` must
-// outlive it.
+// What `run` and `train` do around the steps of a model that has variables: it shows the loss,
+// keeps the checkpoint and knows the place in the data. One thread at a time. `options` and
+// `session` must outlive it.
 class Training {
  public:
   // The data has `batches` batches, or none.
@@ -28,11 +28,10 @@ class Training {
   // in between still has a step to resume with, and writes them then.
   Status Finish() { return Save(total_steps_); }
 
-  bool prints_steps() const { return !shown_.empty(); }
-
  private:
   using Clock = std::chrono::steady_clock;
 
+  bool prints_steps() const { return !shown_.empty(); }
   Status CheckCheckpointPath() const;
   Status Resume();
   Status JoinOtherRanks();

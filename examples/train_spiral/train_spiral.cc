@@ -25,7 +25,6 @@ gr::Result<gr::Tensor> Normal(const gr::Dims& dims, float deviation, std::mt1993
 gr::Result<gr::Model> BuildTrainingStep(std::mt19937& random) {
   gr::GraphBuilder g;
   using Ref = gr::GraphBuilder::Ref;
-  const auto number = [&](double value) { return g.Constant(gr::Tensor::Scalar(value)); };
   const Ref x = g.Input("points", gr::DType::kFloat32, {kBatch, 2});
   const Ref y = g.Input("labels", gr::DType::kFloat32, {kBatch, 1});
   const Ref w1 = g.Variable("w1", Normal({2, kHidden}, 1, random));
@@ -35,17 +34,10 @@ gr::Result<gr::Model> BuildTrainingStep(std::mt19937& random) {
   const Ref hidden = g.Op("Tanh", {g.Op("Gemm", {x, w1, b1})});
   const Ref logit = g.Op("MatMul", {hidden, w2});
   const Ref cross_entropy = g.Op("Sub", {g.Op("Softplus", {logit}), g.Op("Mul", {logit, y})});
-  g.Output("loss", g.Op("ReduceMean", {cross_entropy}, {{"keepdims", 0}}));
-
-  const Ref d_logit = g.Op("Div", {g.Op("Sub", {g.Op("Sigmoid", {logit}), y}), number(kBatch)});
-  const Ref slope = g.Op("Sub", {number(1), g.Op("Mul", {hidden, hidden})});
-  const Ref d_hidden = g.Op("Mul", {g.Op("Gemm", {d_logit, w2}, {{"transB", 1}}), slope});
-  const auto descend = [&](Ref weight, Ref gradient) {
-    g.Assign(weight, g.Op("Sub", {weight, g.Op("Mul", {gradient, number(0.3)})}));
-  };
-  descend(w2, g.Op("Gemm", {hidden, d_logit}, {{"transA", 1}}));
-  descend(w1, g.Op("Gemm", {x, d_hidden}, {{"transA", 1}}));
-  descend(b1, g.Op("ReduceSum", {d_hidden}, {{"axes", gr::Dims{0}}, {"keepdims", 0}}));
+  const Ref loss = g.Op("ReduceMean", {cross_entropy}, {{"keepdims", 0}});
+  g.Output("loss", loss);
+  const Ref rate = g.Constant(gr::Tensor::Scalar(0.3));
+  GR_TRY(g.Minimize(loss, {w1, b1, w2}, rate, {.kind = gr::Optimizer::Kind::kSgd}).status());
   return g.Build();
 }
 

@@ -6,6 +6,7 @@
 #include "graph/flow/check_statements.h"
 #include "graph/flow/cut.h"
 #include "graph/flow/prepare.h"
+#include "graph/gradients/backward.h"
 #include "graph/ir/op_context.h"
 #include "graph/ir/validate.h"
 
@@ -14,6 +15,10 @@ namespace {
 
 bool HasVariables(const Graph& graph) {
   return std::ranges::count(graph.values, ValueKind::kVariable, &Value::kind) > 0;
+}
+
+bool HasGradients(const Graph& graph) {
+  return std::ranges::count(graph.nodes, kGradientOp, &Node::op) > 0;
 }
 
 // When a value is there, counted in stages that are over.
@@ -133,6 +138,7 @@ Result<Statement::Body> PlanBody(const Subgraph& body, std::vector<Source>& inpu
                                  Folding& folding) {
   Graph graph = *body.graph;
   if (HasVariables(graph)) return Unsupported("a subgraph cannot have variables");
+  if (HasGradients(graph)) return Unsupported("a subgraph cannot have gradients");
   for (size_t i = 0; i < body.captures; ++i) {
     std::optional<Tensor>& constant = inputs[body.first_capture + i].constant;
     if (!constant) continue;
@@ -187,12 +193,14 @@ Result<std::shared_ptr<const FlowBlock>> PlanBlocks(const Graph& model,
       graph.input_specs.push_back(model.input_specs[i]);
     }
   }
-  if (HasVariables(graph)) {
-    // A failure between two stages would leave a step half done, with no word of it.
+  if (HasVariables(graph) || HasGradients(graph)) {
+    // A failure between two stages would leave a step half done, with no word of it. And a gradient
+    // sees only its own stage.
     if (HasFlow(graph)) {
       return Unsupported(
-          "a model with variables cannot have control flow, sequences, optionals, or ops whose "
-          "sizes depend on data");
+          "a model with {} cannot have control flow, sequences, optionals, or ops whose "
+          "sizes depend on data",
+          HasVariables(graph) ? "variables" : "gradients");
     }
     AddRunCounters(graph);
     return std::make_shared<const FlowBlock>(AsOneStage(std::move(graph)));

@@ -36,6 +36,7 @@ class Emitter {
   void GuardEmptyResults() { guards_empties_ = true; }
   bool IsEmpty(const Shape& dims) const;
 
+  const Graph& graph() const { return graph_; }
   const Target& target() const { return target_; }
   int ranks() const { return target_.ranks; }
 
@@ -45,6 +46,7 @@ class Emitter {
 
   // What is emitted from now on takes the name and the control edges of this node.
   void BeginNode(std::string name, std::vector<ValueId> after);
+  void Rename(std::string name) { name_ = std::move(name); }
 
   // Folded results lie on the host until compilation ends, outside any budget. So the large ones
   // may take 256 MiB in all, plus twice the constants that the model stores, which are reported

@@ -15,14 +15,14 @@ const OpTable& Table() {
   static const OpTable* const kTable = [] {
     auto* table = new OpTable;
     for (const auto family :
-         {ElementwiseOps,   FlowOps,      CastOps,          QuantizeOps,   QuantizedMatMulOps,
-          ViewOps,          GeneratorOps, IndexOps,         ResizeOps,     ImageOps,
-          SamplingOps,      SelectionOps, ReduceOps,        MatrixOps,     WindowOps,
-          NormalizationOps, ScatterOps,   TrainingOps,      CollectiveOps, EinsumOps,
-          RecurrentOps,     SignalOps,    RandomOps,        PositionOps,   NgramOps,
-          AttentionOps,     StreamingOps, StringOps,        FeatureOps,    MapOps,
-          LinearModelOps,   TreeOps,      FusedOps,         SkipNormOps,   MultiHeadOps,
-          DecoderOps,       QLinearOps,   BlockQuantizedOps}) {
+         {ElementwiseOps,   FlowOps,      CastOps,           QuantizeOps,   QuantizedMatMulOps,
+          ViewOps,          GeneratorOps, IndexOps,          ResizeOps,     ImageOps,
+          SamplingOps,      SelectionOps, ReduceOps,         MatrixOps,     WindowOps,
+          NormalizationOps, ScatterOps,   TrainingOps,       CollectiveOps, EinsumOps,
+          RecurrentOps,     SignalOps,    RandomOps,         PositionOps,   NgramOps,
+          AttentionOps,     StreamingOps, StringOps,         FeatureOps,    MapOps,
+          LinearModelOps,   TreeOps,      FusedOps,          SkipNormOps,   MultiHeadOps,
+          DecoderOps,       QLinearOps,   BlockQuantizedOps, GradientOps,   LossOps}) {
       for (const OpDef& def : family()) table->emplace(def.name, std::make_shared<OpDef>(def));
     }
     return table;

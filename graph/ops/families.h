@@ -45,6 +45,8 @@ std::vector<OpDef> WindowOps();
 std::vector<OpDef> NormalizationOps();
 std::vector<OpDef> ScatterOps();
 std::vector<OpDef> TrainingOps();
+std::vector<OpDef> GradientOps();
+std::vector<OpDef> LossOps();
 std::vector<OpDef> CollectiveOps();
 std::vector<OpDef> FlowOps();
 std::vector<OpDef> StringOps();

@@ -1,6 +1,8 @@
 // Finds the functions that exporters spell out. Products are compared as a coefficient and a set of
 // factors, so the order in which a model multiplies does not matter.
 
+#include "graph/passes/recognize_functions.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -204,20 +206,24 @@ std::optional<Node> Recognize(const Patterns& patterns, ValueId result) {
 
 }  // namespace
 
+std::optional<Node> RecognizeFunction(const Patterns& patterns, const Node& node) {
+  const Graph& graph = patterns.graph();
+  // In another type, the constants and the steps between round differently.
+  if (node.op != kernel_op::kElementwise || graph.type(node.outputs[0]).dtype != DType::kFloat32)
+    return std::nullopt;
+  std::optional<Node> function = Recognize(patterns, node.outputs[0]);
+  if (!function || !graph.SameType(function->inputs[0], node.outputs[0])) return std::nullopt;
+  function->name = node.name;
+  function->outputs = node.outputs;
+  return function;
+}
+
 size_t RecognizeFunctions(Graph& graph, Supports supports) {
   const Patterns patterns(graph);
   size_t recognized = 0;
   for (Node& node : graph.nodes) {
-    // In another type, the constants and the steps between round differently.
-    if (node.op != kernel_op::kElementwise ||
-        graph.type(node.outputs[0]).dtype != DType::kFloat32) {
-      continue;
-    }
-    std::optional<Node> function = Recognize(patterns, node.outputs[0]);
-    if (!function || !graph.SameType(function->inputs[0], node.outputs[0])) continue;
-    function->name = node.name;
-    function->outputs = node.outputs;
-    if (!supports(graph, *function)) continue;
+    std::optional<Node> function = RecognizeFunction(patterns, node);
+    if (!function || !supports(graph, *function)) continue;
     node = *std::move(function);
     ++recognized;
   }

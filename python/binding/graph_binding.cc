@@ -118,10 +118,53 @@ std::vector<Ref> AddCustom(BoundBuilder& self, std::string op, nb::callable kern
   return self.graph.Custom(custom, inputs, outputs.size(), {}, std::move(name));
 }
 
+BoundBuilder Import(const BoundModel& model, std::vector<std::string> variables,
+                    bool training_mode) {
+  return {Check(GraphBuilder::Import(model.model, {std::move(variables), training_mode})),
+          model.kernels};
+}
+
+void BindOptimizer(nb::module_& module) {
+  nb::class_<Optimizer> optimizer(module, "Optimizer");
+  nb::enum_<Optimizer::Kind>(optimizer, "Kind")
+      .value("ADAMW", Optimizer::Kind::kAdamW)
+      .value("SGD", Optimizer::Kind::kSgd);
+  optimizer.def(nb::init<>())
+      .def_rw("kind", &Optimizer::kind)
+      .def_rw("weight_decay", &Optimizer::weight_decay)
+      .def_rw("decay_only_matrices", &Optimizer::decay_only_matrices)
+      .def_rw("momentum", &Optimizer::momentum)
+      .def_rw("beta1", &Optimizer::beta1)
+      .def_rw("beta2", &Optimizer::beta2)
+      .def_rw("epsilon", &Optimizer::epsilon)
+      .def_rw("max_gradient_norm", &Optimizer::max_gradient_norm)
+      .def_rw("accumulation_steps", &Optimizer::accumulation_steps);
+}
+
 void BindBuilder(nb::module_& module) {
   const nb::class_<Ref> ref(module, "Ref");
   nb::class_<BoundBuilder>(module, "GraphBuilder", VisibleToGarbageCollector<BoundBuilder>())
       .def(nb::init<>())
+      .def_static("of", Import, "model"_a, "variables"_a, "training_mode"_a = false)
+      .def(
+          "find",
+          [](const BoundBuilder& self, const std::string& name) {
+            return Check(self.graph.Find(name));
+          },
+          "name"_a)
+      .def(
+          "replace",
+          [](BoundBuilder& self, Ref value, Ref replacement) {
+            self.graph.Replace(value, replacement);
+          },
+          "value"_a, "replacement"_a)
+      .def(
+          "minimize",
+          [](BoundBuilder& self, Ref loss, const std::vector<Ref>& weights, Ref learning_rate,
+             const Optimizer& optimizer) {
+            return Check(self.graph.Minimize(loss, weights, learning_rate, optimizer));
+          },
+          "loss"_a, "weights"_a, "learning_rate"_a, "optimizer"_a)
       .def("input", AddInput, "name"_a, "dtype"_a, "shape"_a)
       .def(
           "constant",
@@ -238,8 +281,10 @@ void BindGraphs(nb::module_& module) {
                        maps.push_back(spec && spec->key_dtype);
                      return maps;
                    })
+      .def_prop_ro("weight_names", [](const BoundModel& self) { return WeightNames(self.model); })
       .def_prop_ro("output_names",
                    [](const BoundModel& self) { return self.model.output_names(); });
+  BindOptimizer(module);
   BindBuilder(module);
 
   module.def(

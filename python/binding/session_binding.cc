@@ -268,6 +268,14 @@ void BindSession(nb::module_& module) {
             }));
           },
           "path"_a, "model"_a)
+      .def(
+          "export_model",
+          [](Self self, nb::handle path, const BoundModel& model) {
+            Check(Call(self, [&, file = ToPath(path)](Session& s) {
+              return ExportModel(file, model.model, s);
+            }));
+          },
+          "path"_a, "model"_a)
       .def("save_checkpoint", Save, "path"_a, "step"_a = 0)
       .def("load_checkpoint", Load, "path"_a)
       .def("stats", [](Self self) { return Call(self, [](Session& s) { return s.stats(); }); })

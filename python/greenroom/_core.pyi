@@ -7,6 +7,7 @@ Every call that computes or waits releases the GIL.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from os import PathLike
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final
 
@@ -121,9 +122,27 @@ class Model:
     def gives_maps(self) -> list[bool]: ...
     @property
     def output_names(self) -> list[str]: ...
+    @property
+    def weight_names(self) -> list[str]: ...
 
 @final
 class Ref: ...
+
+@final
+class Optimizer:
+    class Kind(Enum):
+        ADAMW = 0
+        SGD = 1
+
+    kind: Kind
+    weight_decay: float
+    decay_only_matrices: bool
+    momentum: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    max_gradient_norm: float
+    accumulation_steps: int
 
 @final
 class Size:
@@ -159,6 +178,14 @@ class GraphBuilder:
     """Mistakes are reported by `build`, or by compilation where they depend on shapes."""
 
     def __init__(self) -> None: ...
+    @staticmethod
+    def of(model: Model, variables: Sequence[str], training_mode: bool = False) -> GraphBuilder:
+        """Starts with the inputs and nodes of `model`."""
+    def find(self, name: str) -> Ref: ...
+    def replace(self, value: Ref, replacement: Ref) -> None: ...
+    def minimize(
+        self, loss: Ref, weights: Sequence[Ref], learning_rate: Ref, optimizer: Optimizer
+    ) -> Ref: ...
     def input(self, name: str, dtype: str, shape: Sequence[int | str]) -> Ref:
         """A string names an open size."""
     def constant(self, value: _TensorLike) -> Ref:
@@ -305,6 +332,7 @@ class Session:
     def read_variable(self, name: str) -> Tensor: ...
     def write_variable(self, name: str, value: _TensorLike) -> None: ...
     def save_executable(self, path: _Path, model: Model) -> None: ...
+    def export_model(self, path: _Path, model: Model) -> None: ...
     def save_checkpoint(self, path: _Path, step: int = 0) -> None: ...
     def load_checkpoint(self, path: _Path) -> int:
         """Returns the step that was saved."""

@@ -62,6 +62,16 @@ GrStatus* GrSessionSaveExecutable(GrSession* session, const GrModel* model, cons
   });
 }
 
+GrStatus* GrSessionExportModel(GrSession* session, const GrModel* model, const char* path) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(session);
+    GR_NOT_NULL(model);
+    GR_NOT_NULL(path);
+    GR_TRY(session->witness.Check());
+    return ExportModel(path, model->model, session->session);
+  });
+}
+
 GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step) {
   return Call([&]() -> Status {
     GR_NOT_NULL(session);

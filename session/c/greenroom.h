@@ -175,7 +175,7 @@ typedef struct GrOp {
   const char* device;
 } GrOp;
 
-/* ONNX files. `custom_ops` may be NULL. A model that has some cannot be saved. */
+/* ONNX files. `custom_ops` may be NULL. A saved model needs them again. */
 GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** model);
 /* As GrModelLoad, but it maps large weights from their file, which must not change while the model
  * or a session of it lives: shortening it raises SIGBUS. Since revision 2. */
@@ -201,6 +201,40 @@ GrStatus* GrBuilderOp(GrBuilder* builder, const GrOp* op, const GrValue* inputs,
                       GrValue* outputs, size_t output_count);
 GrStatus* GrBuilderOutput(GrBuilder* builder, const char* name, GrValue value);
 GrStatus* GrBuilderBuild(const GrBuilder* builder, GrModel** model);
+
+/* Training; see docs/native-training.md. All of it is since revision 3. The op
+ * "ai.greenroom.Gradient" (loss, x...) gives the gradients alone. */
+
+/* Calls `visit` with the name of each initializer that may be a weight. */
+GrStatus* GrModelVisitWeights(const GrModel* model, void (*visit)(void* user, const char* name),
+                              void* user);
+/* A builder with the inputs and nodes of `model`, and no outputs. The `count` initializers that
+ * `variables` names become variables. With `training_mode`, Dropout drops, and BatchNormalization
+ * uses each batch's statistics and updates its own. Ops that are added follow the model's opset. */
+GrStatus* GrBuilderImport(const GrModel* model, const char* const* variables, size_t count,
+                          int training_mode, GrBuilder** builder);
+/* An input, initializer, node result or output of the imported model. */
+GrStatus* GrBuilderFind(GrBuilder* builder, const char* name, GrValue* value);
+/* The imported model's nodes read `replacement` instead of `value`. */
+GrStatus* GrBuilderReplace(GrBuilder* builder, GrValue value, GrValue replacement);
+
+typedef struct GrOptimizer {
+  size_t size;
+  const char* kind;            /* "adamw", the default, or "sgd". */
+  double weight_decay;         /* Decoupled for AdamW, and an L2 penalty for SGD. */
+  double momentum;             /* For SGD. */
+  const double* betas;         /* For AdamW: two numbers. By default, 0.9 and 0.999. */
+  double epsilon;              /* For AdamW. By default, 1e-8. */
+  double max_gradient_norm;    /* By default, nothing is clipped. */
+  uint32_t accumulation_steps; /* By default, 1. */
+  int32_t decay_only_matrices; /* Spares the weights that have fewer than two axes. */
+} GrOptimizer;
+
+/* Each step updates the `count` variables `weights` so that `loss` falls. `gradient_norm` may be
+ * NULL, and gets the value that holds the gradients' norm before clipping. */
+GrStatus* GrBuilderMinimize(GrBuilder* builder, GrValue loss, const GrValue* weights, size_t count,
+                            GrValue learning_rate, const GrOptimizer* optimizer,
+                            GrValue* gradient_norm);
 
 /* Ranks: the processes that run a graph together; see docs/data-parallel.md */
 
@@ -357,6 +391,9 @@ GrStatus* GrSessionLoadCheckpoint(GrSession* session, const char* path, int64_t*
 /* Saves `model`, which the session was compiled from, with its options, its variables' present
  * values and its packed weights, for GrModelLoadMapped. Since revision 3. */
 GrStatus* GrSessionSaveExecutable(GrSession* session, const GrModel* model, const char* path);
+/* Saves `model` as plain ONNX, with the session's variables in the place of the initializers that
+ * have their names. Since revision 3. */
+GrStatus* GrSessionExportModel(GrSession* session, const GrModel* model, const char* path);
 /* Gives every rank the variables of rank 0, but for sharded ones. All ranks call it. */
 GrStatus* GrSessionBroadcastVariables(GrSession* session, GrCommunicator* communicator);
 

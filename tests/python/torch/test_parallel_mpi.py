@@ -13,6 +13,7 @@ from pathlib import Path
 
 import greenroom
 import numpy as np
+import onnx
 import pytest
 import safetensors
 import safetensors.torch
@@ -243,3 +244,27 @@ def test_mpi_ends_on_the_thread_that_started_it(mpirun, tmp_path):
     flags = [["step.onnx", *DATA]] * 2
     done = Job(mpirun, tmp_path).run(flags, "-x", f"GREENROOM_MPI_LIBRARY={library}")
     assert re.findall(r"on the main thread: (\d)", done.stdout)[0] == "1"
+
+
+def test_ranks_train_an_inference_file_as_one_process_does_on_the_joined_batch(mpirun, tmp_path):
+    random = np.random.default_rng(0)
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21]> graph (float[n, 4] x) => (float[n, 3] y)'
+        "{ y = MatMul(x, w) }"
+    )
+    first = random.standard_normal((4, 3), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(first, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    np.save(tmp_path / "x.npy", random.standard_normal((24, 4), np.float32))
+    np.save(tmp_path / "y.npy", random.integers(3, size=24))
+    flags = "model.onnx --input x.npy --labels y.npy --epochs 2 --clip-norm 0.3 --accumulate 2"
+    flags += " --learning-rate 0.1 --output out.onnx --eval-input x.npy --eval-labels y.npy"
+
+    def trained(*command):
+        subprocess.run([*command, *flags.split()], cwd=tmp_path, check=True, timeout=200)
+        return onnx.numpy_helper.to_array(onnx.load(tmp_path / "out.onnx").graph.initializer[0])
+
+    alone = trained(RUNNER, "train", "--batch-size=6")
+    shared = trained(*mpirun, "-n", "2", RUNNER, "train", "--batch-size=3", "--data-parallel")
+    np.testing.assert_allclose(shared, alone, atol=1e-5)
+    assert np.abs(alone - first).max() > 0.1

@@ -1,0 +1,75 @@
+// `train`: makes a training step of a model for inference, and hands it to `run`.
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/prepare.h"
+#include "examples/graph_runner/train/data_set.h"
+#include "examples/graph_runner/train/evaluation.h"
+#include "examples/graph_runner/train/step.h"
+
+namespace greenroom::runner {
+namespace {
+
+Result<std::int64_t> BatchSize(const Model& model, const TrainOptions& train, std::int64_t rows) {
+  constexpr std::int64_t kUsual = 32;
+  const std::optional<std::int64_t> fixed = FixedBatchSize(model);
+  if (!fixed) return std::min(train.batch_size.value_or(kUsual), rows);
+  if (train.batch_size.value_or(*fixed) != *fixed)
+    return InvalidArgument("the model fixes its batch size at {}; --accumulate joins batches",
+                           *fixed);
+  if (rows < *fixed)
+    return InvalidArgument("the model takes batches of {}, and the data has {} rows", *fixed, rows);
+  return *fixed;
+}
+
+// Rounded up, so that no row is left out and no gradient is left unapplied.
+std::int64_t StepsOfEpochs(const Options& options, std::int64_t rows, std::int64_t batch_size) {
+  const auto groups = [](std::int64_t count, std::int64_t size) {
+    return (count + size - 1) / size;
+  };
+  const std::int64_t period = options.train.optimizer.accumulation_steps;
+  return groups(groups(rows * options.train.epochs, batch_size * options.ranks()), period) * period;
+}
+
+}  // namespace
+
+Status TrainCommand(Options options) {
+  const TrainOptions& train = options.train;
+  const bool is_first = options.rank() == 0;
+  if (is_first) GR_TRY(CheckWritable(train.output_file));
+  GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
+  GR_ASSIGN(const Model model, LoadGivenModel(engine, options));
+  GR_ASSIGN(const DataSet data, DataSet::Open(model, options.inputs, train.labels_file));
+  GR_ASSIGN(const std::int64_t batch_size, BatchSize(model, train, data.rows()));
+  const std::int64_t steps =
+      options.steps.value_or(StepsOfEpochs(options, data.rows(), batch_size));
+  GR_ASSIGN(const Model shaped, ForBatchesOf(model, data, batch_size));
+  GR_ASSIGN(Model step, BuildStep(shaped, train, data.BatchOf(kLabels, batch_size), steps));
+
+  options.steps = steps;
+  options.inputs.clear();
+  for (const auto& [name, path] : data.paths) options.inputs.push_back(Format("{}={}", name, path));
+  GR_ASSIGN(Prepared prepared, PrepareModel(engine, options, std::move(step)));
+  if (train.shuffles) prepared.batches.Shuffle();
+  std::optional<Evaluation> evaluation;
+  if (is_first && !train.evaluation_labels_file.empty()) {
+    Result<Evaluation> ready = Evaluation::Prepare(model, prepared.session, options, batch_size);
+    GR_TRY(ready.status().In("the evaluation"));
+    evaluation = *std::move(ready);
+  }
+  if (is_first && train.output_file.empty() && options.checkpoint_file.empty())
+    Remark("there is no --output or --checkpoint, so the trained weights are not kept");
+
+  GR_TRY(RunPrepared(engine, options, prepared));
+  if (is_first && !train.output_file.empty())
+    GR_TRY(ExportModel(train.output_file, model, prepared.session));
+  if (evaluation) {
+    GR_ASSIGN(const std::string line, evaluation->Run());
+    Print(line);
+  }
+  return {};
+}
+
+}  // namespace greenroom::runner

@@ -1,0 +1,186 @@
+"""ai.greenroom.Gradient, op by op, against central differences in float64."""
+
+import re
+
+import greenroom
+import numpy as np
+import onnx
+import pytest
+from greenroom import _core
+
+UNARY = """Neg Abs Relu Reciprocal Exp Erf Tanh Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Atanh
+Sigmoid HardSigmoid HardSwish LeakyRelu Softplus Softsign Gelu Elu Selu Celu Mish ThresholdedRelu
+Shrink Sign Floor Softmax LogSoftmax LpNormalization Identity ReduceSum ReduceMean ReduceMax
+ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceLogSumExp ReduceSumSquare Transpose Flatten Trilu"""
+BINARY = "Add Sub Mul Div Max Min Mean Sum PRelu"
+
+# The inputs' shapes, and nodes that give y. A list in braces is a constant of integers.
+CASES = [
+    *(("a[n,3]", f"y = {op}(a)") for op in UNARY.split()),
+    *(("a[n,2,3] b[2,1]", f"y = {op}(a, b)") for op in BINARY.split()),
+    *(("a[n,3]", f"e = Exp(a) y = {op}(e)") for op in ("Log", "Sqrt", "ReduceLogSum")),
+    ("a[n,3]", "e = Cosh(a) f = Add(e, e) y = Acosh(f)"),
+    ("a[n,3]", 'y = Gelu<approximate = "tanh">(a)'),
+    ("a[n,3] b[3]", "e = Exp(a) y = Pow(e, b)"),
+    ("a[n,3] b[3]", "y = Mod<fmod = 1>(a, b)"),
+    ("a[n,3] b[] c[]", "y = Clip(a, b, c)"),
+    ("a[n,1] b[m]", "c = Less(a, b) y = Where(c, a, b)"),
+    ("a[n,3] b[m,1,3]", "y = Mul(a, b)"),
+    ("a[n,3]", "b = Mul(a, a) c = Add(b, a) y = Mul(c, b)"),
+    ("a[n,3] b[2]", "y = Neg(a)"),
+    ("a[n,1]", "y = Expand(a, {2,1,3})"),
+    ("a[n,3]", "y = Tile(a, {2,3})"),
+    ("a[n,4,3]", "y = Transpose<perm = [1,2,0]>(a)"),
+    ("a[n,4,3]", "y = ReduceMean<keepdims = 0>(a, {0,2})"),
+    ("a[n,3]", "r = Relu(a) y = ReduceProd(r, {1})"),
+    ("a[n,4]", "y = CumSum<exclusive = 1>(a, {1})"),
+    ("a[n,4]", "y = CumSum<reverse = 1>(a, {0})"),
+    ("a[n,9]", "y = Slice(a, {1}, {8}, {1}, {3})"),
+    ("a[n,9]", "y = Slice(a, {-1,7}, {-99,0}, {0,1}, {-1,-2})"),
+    ("a[n,2]", "y = Slice(a, {0}, {99}, {0}, {2})"),
+    ("a[n,6]", "p, q, r = Split<axis = 1, num_outputs = 3>(a) y = Mul(r, p)"),
+    ("a[n,6]", "p = Slice(a, {0}, {4}, {1}) q = Slice(a, {2}, {6}, {1}) y = Mul(p, q)"),
+    ("a[n,2] b[m,2]", "y = Concat<axis = 0>(a, b, a)"),
+    *(
+        ("a[n,4]", f'y = Pad<mode = "{mode}">(a, {{0,2,0,1}})')
+        for mode in ("constant", "reflect", "edge", "wrap")
+    ),
+    ("a[n,4,2]", "y = Gather<axis = 1>(a, {3,-1,0})"),
+    ("a[n,2]", "y = Gather(a, {0,-1,0})"),
+    (
+        "a[n,4]",
+        "i = ArgMax<axis = 1>(a) j = Concat<axis = 1>(i, i) y = GatherElements<axis = 1>(a, j)",
+    ),
+    ("a[n,4]", "i = ArgMax<axis = 1>(a) y = GatherND<batch_dims = 1>(a, i)"),
+    ("a[3,4,n]", "i = Reshape({0,1,-1,2,0,1}, {3,2}) y = GatherND(a, i)"),
+    ("a[n,4] b[n,1]", "i = ArgMax<axis = 1>(a) y = ScatterElements<axis = 1>(a, i, b)"),
+    ("a[3,n] b[2,n]", "i = Reshape({2,0}, {2,1}) y = ScatterND(a, i, b)"),
+    ("a[3,n] b[2,n]", 'i = Reshape({1,1}, {2,1}) y = ScatterND<reduction = "add">(a, i, b)'),
+    ("a[n,5]", "y, i = TopK(a, {2})"),
+    ("a[2,n,3] b[3,4]", "y = MatMul(a, b)"),
+    ("a[2,1,n,3] b[3,3,m]", "y = MatMul(a, b)"),
+    ("a[n] b[2,n,3]", "y = MatMul(a, b)"),
+    ("a[n,3] b[4,3] c[4]", "y = Gemm<transB = 1, alpha = 0.5>(a, b, c)"),
+    ("a[n,2,3] b[n,3,4]", 'y = Einsum<equation = "bij,bjk->ik">(a, b)'),
+    (
+        "a[n,4,5,6] b[6,2,3,2] c[6]",
+        "y = Conv<group = 2, strides = [2,1], pads = [1,0,1,2]>(a, b, c)",
+    ),
+    ("a[2,2,n] b[3,2,2]", "y = Conv<dilations = [2], pads = [2,1]>(a, b)"),
+    ("a[1,2,n,m] b[2,2,3,3]", 'y = Conv<auto_pad = "SAME_UPPER", strides = [2,2]>(a, b)'),
+    (
+        "a[n,4,3,2] b[4,3,3,2] c[6]",
+        "y = ConvTranspose<group = 2, strides = [2,3], pads = [1,0,1,0], output_padding = [1,2]>(a, b, c)",
+    ),
+    ("a[n,2,5,6]", "y = MaxPool<kernel_shape = [3,2], strides = [2,2], pads = [1,0,1,0]>(a)"),
+    (
+        "a[n,2,5,6]",
+        "y = AveragePool<kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1,"
+        " count_include_pad = 1>(a)",
+    ),
+    ("a[2,3,n,m]", "y = GlobalAveragePool(a)"),
+    ("a[n,4,2,2]", "y = DepthToSpace<blocksize = 2>(a)"),
+    *(
+        ("a[1,2,3,4]", f'y = Resize<mode = "{mode}">(a, , , {{1,2,5,7}})')
+        for mode in ("nearest", "linear", "cubic")
+    ),
+    ("a[n,2,5] b[5] c[5]", "y = LayerNormalization(a, b, c)"),
+    ("a[n,4,3] b[4] c[4]", "y = GroupNormalization<num_groups = 2>(a, b, c)"),
+    ("a[n,2,5] b[2] c[2]", "y = InstanceNormalization(a, b, c)"),
+    ("a[n,5] b[5]", "y = RMSNormalization<stash_type = 11>(a, b)"),
+    ("a[n,2,3] b[2] c[2] d[2]", "v = Exp(d) y = BatchNormalization(a, b, c, d, v)"),
+    ("a[n,2,3] b[2] c[2]", "y, u, v = BatchNormalization<training_mode = 1>(a, b, c, b, c)"),
+    ("a[n,5] b[n,5]", "t = ArgMax<axis = 1, keepdims = 0>(b) y = SoftmaxCrossEntropyLoss(a, t)"),
+    ("a[1,4,n,3] b[1,2,n,3] c[1,2,n,3]", "y = Attention<is_causal = 1>(a, b, c)"),
+    ("a[1,2,n,3] b[1,2,m,3] c[1,2,m,3]", "y = ai.greenroom.Attention(a, b, c)"),
+    ("a[n,5] b[n,5]", "t = ArgMax<axis = 1, keepdims = 0>(b) y = ai.greenroom.CrossEntropy(a, t)"),
+    ("a[n,5] b[5] c[5]", "y = ai.greenroom.LayerNormTraining(a, b, c)"),
+    ("a[n,5]", "y = ai.greenroom.Dropout(a, {7,1})"),
+    (
+        "a[n,5] b[5]",
+        "c = ai.greenroom.Atan2(a, b) d = ai.greenroom.Expm1(c) y = ai.greenroom.Erfc(d)",
+    ),
+    ("a[n,5]", "y = ai.greenroom.Log1p(a)"),
+    ("a[n,2,5]", "t = ArgMin<axis = 2>(a) y = ai.greenroom.CrossEntropyLoss(a, t)"),
+    ("a[n,1] b[n]", "y = ai.greenroom.SquaredErrorLoss(a, b)"),
+    ("a[n,2] b[n,2]", "y = ai.greenroom.BinaryCrossEntropyLoss(a, b)"),
+]
+
+
+def load(tmp_path, inputs, nodes, dtype="double"):
+    constants = []
+
+    def name_constant(match):
+        count = match[0].count(",") + 1
+        constants.append(f"int64[{count}] k{len(constants)} = {match[0]}")
+        return f"k{len(constants) - 1}"
+
+    nodes = re.sub(r"\{[^}]*\}", name_constant, nodes)
+    ports = ", ".join(f"{dtype}{shape} {name}".replace("[]", "") for name, shape in inputs.items())
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 23, "ai.greenroom": 1]>'
+        f"graph ({ports}) => ({dtype}[] y) <{', '.join(constants)}> {{ {nodes} }}"
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    return _core.load_model(tmp_path / "model.onnx")
+
+
+def with_gradients(model):
+    """Gives the sum of sin(3 y), and its gradient for each input."""
+    g = _core.GraphBuilder.of(model, [])
+    y = g.find("y")
+    (loss,) = g.op("ReduceSum", g.op("Sin", g.op("Sum", [y, y, y])), {"keepdims": 0})
+    sources = [g.find(port.name) for port in model.inputs]
+    gradients = g.op("ai.greenroom.Gradient", [loss, *sources], outputs=len(sources))
+    for i, value in enumerate([loss, *gradients]):
+        g.output(f"output{i}", value)
+    session = _core.Engine(threads=2).compile(g.build(), dynamic_shapes=True)
+    return lambda values: [result.numpy().copy() for result in session.run(values)]
+
+
+@pytest.mark.parametrize(("shapes", "nodes"), CASES, ids=[nodes for _, nodes in CASES])
+def test_a_rule_agrees_with_differences_as_the_sizes_change(tmp_path, shapes, nodes):
+    inputs = {port[0]: port[1:] for port in shapes.split()}
+    run = with_gradients(load(tmp_path, inputs, nodes))
+    random = np.random.default_rng(0)
+    for sizes in ({"n": 3, "m": 3}, {"n": 5, "m": 2}, {"n": 1, "m": 4}, {"n": 4, "m": 1}):
+        dims = [[int(sizes.get(d, d)) for d in re.findall(r"\w+", s)] for s in inputs.values()]
+        values = [np.array(random.uniform(-0.9, 0.9, shape)) for shape in dims]
+        for i, gradient in enumerate(run(values)[1:]):
+            direction = random.standard_normal(dims[i])
+            ends = [
+                run([*values[:i], np.array(values[i] + step * direction), *values[i + 1 :]])[0]
+                for step in (1e-7, -1e-7)
+            ]
+            assert gradient.shape == direction.shape
+            slope = pytest.approx((ends[0] - ends[1]) / 2e-7, rel=1e-4, abs=1e-6)
+            assert (gradient * direction).sum() == slope
+
+
+def test_a_row_that_a_mask_hides_whole_has_a_gradient_of_zero(tmp_path):
+    nodes = "p = Softmax(a) n = IsNaN(p) z = Sub(b, b) y = Where(n, z, p)"
+    run = with_gradients(load(tmp_path, {"a": "[2,2]", "b": "[]"}, nodes))
+    _, gradient, _ = run([np.array([[-np.inf, -np.inf], [0, 1]]), np.array(0.0)])
+    assert gradient[0].tolist() == [0, 0]
+    assert gradient[1, 0] == pytest.approx(-gradient[1, 1]) != 0
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("[mine] y = Det(a)", 'node "mine" .* has no gradient'),
+        ("c = Less(a, a) d = Flatten(c) i = NonZero(d) y = Gather(a, i)", "sizes depend on data"),
+    ],
+)
+def test_what_has_no_gradient_is_refused_by_name(tmp_path, nodes, message):
+    with pytest.raises(greenroom.UnsupportedError, match=message):
+        with_gradients(load(tmp_path, {"a": "[2,2]"}, nodes))
+
+
+def test_an_op_with_no_rule_may_stand_where_no_gradient_passes(tmp_path):
+    g = _core.GraphBuilder.of(
+        load(tmp_path, {"a": "[2,2]", "b": "[]"}, "d = Det(a) y = Mul(d, b)"), []
+    )
+    g.output("db", g.op("ai.greenroom.Gradient", [g.find("y"), g.find("b")])[0])
+    (db,) = _core.Engine().compile(g.build()).run([np.diag([2.0, 3.0]), np.array(5.0)])
+    assert db.numpy() == pytest.approx(6)
