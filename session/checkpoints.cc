@@ -1,11 +1,13 @@
 // The functions of files.h for checkpoints.
 
+#include <algorithm>
 #include <iterator>
 
 #include "base/errors.h"
 #include "device/collective/host_exchange.h"
 #include "graph/io/safetensors/checkpoint_file.h"
 #include "graph/ir/digest.h"
+#include "graph/tensor/element.h"
 #include "graph/tensor/shard.h"
 #include "session/all_variables.h"
 #include "session/files.h"
@@ -103,6 +105,20 @@ Result<Tensor> OwnPart(const AllVariables& all, const std::string& name, const T
   return shard ? whole.View(shard->Within(whole.layout())).Clone() : whole;
 }
 
+Result<Tensor> AsVariable(const std::string& name, const Tensor& value, const TensorType& type) {
+  if (value.type() == type) return value;
+  if (value.dims() != type.dims || !IsFloat(value.dtype()) || !IsFloat(type.dtype)) {
+    return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name),
+                           value.type().ToString(), type.ToString());
+  }
+  GR_ASSIGN(Tensor converted, Tensor::Allocate(type));
+  VisitElementType(type.dtype, [&]<class T>(T) {
+    std::ranges::transform(value.ToDoubles(), converted.data<T>(),
+                           [](double x) { return Convert<T>(x); });
+  });
+  return converted;
+}
+
 }  // namespace
 
 Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t step) {
@@ -120,8 +136,8 @@ Status SaveCheckpoint(const std::string& path, Session& session, const TrainingP
 Result<Checkpoint> ReadCheckpoint(const std::string& path) {
   return CatchExceptions([&]() -> Result<Checkpoint> {
     Checkpoint checkpoint;
-    const auto take = [&](const std::string& name, Tensor value) {
-      checkpoint.variables[name] = std::move(value);
+    const auto take = [&](const std::string& name, const Tensor& value) {
+      checkpoint.variables[name] = value;
       return Status();
     };
     GR_ASSIGN(checkpoint.step, ReadCheckpointFile(path, take, checkpoint.batches));
@@ -152,6 +168,31 @@ Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& 
     return {};
   }));
   return position;
+}
+
+Result<LoadedWeights> LoadWeights(const std::string& path, Session& session) {
+  LoadedWeights loaded;
+  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
+    std::map<std::string, Tensor> parts;
+    const auto take = [&](const std::string& name, const Tensor& value) -> Status {
+      const auto variable = all.types.find(name);
+      if (variable == all.types.end()) {
+        loaded.unused.push_back(name);
+        return {};
+      }
+      GR_ASSIGN(const Tensor whole, AsVariable(name, value, variable->second));
+      GR_ASSIGN(parts[name], OwnPart(all, name, whole));
+      return {};
+    };
+    std::int64_t batches = 0;
+    GR_TRY(CatchExceptions([&] { return ReadCheckpointFile(path, take, batches); }).status());
+    for (const auto& [name, type] : all.types) {
+      if (!parts.contains(name)) loaded.missing.push_back(name);
+    }
+    for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
+    return {};
+  }));
+  return loaded;
 }
 
 }  // namespace greenroom

@@ -63,6 +63,16 @@ Result<Checkpoint> ReadCheckpoint(const std::string& path);
 Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session);
 Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& session);
 
+struct LoadedWeights {
+  std::vector<std::string> missing;  // Variables that the file lacks, which keep their values.
+  std::vector<std::string> unused;   // The file's tensors that are no variable's.
+};
+
+// Sets the variables that any safetensors file has by name, a checkpoint included, and converts
+// between floating-point types. A file that is damaged, or in which a shape differs, changes
+// nothing.
+Result<LoadedWeights> LoadWeights(const std::string& path, Session& session);
+
 // The extension picks the format: .npy for NumPy's, .pb for an ONNX TensorProto. Saving replaces
 // the file whole or not at all; `name` goes into a .pb file.
 Result<Tensor> LoadTensor(const std::string& path);

@@ -42,15 +42,18 @@ GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget)
                          GR_AT(plugin_count), GR_AT(op_cache_size), GR_AT(op_queue_depth),
                          GR_AT(swap_directory)),
        88, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80);
-GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device)), 40, 8, 16, 24, 32);
+GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device), GR_AT(node_name)),
+       48, 8, 16, 24, 32, 40);
 GR_PIN(GrOptimizer, (GR_AT(kind), GR_AT(weight_decay), GR_AT(momentum), GR_AT(betas), GR_AT(epsilon),
                      GR_AT(max_gradient_norm), GR_AT(accumulation_steps), GR_AT(decay_only_matrices)),
        64, 8, 16, 24, 32, 40, 48, 56, 60);
 GR_PIN(GrCompileOptions, (GR_AT(device), GR_AT(bindings), GR_AT(donated_inputs),
                           GR_AT(donated_input_count), GR_AT(no_fusion), GR_AT(dynamic_shapes),
                           GR_AT(cached_shapes), GR_AT(communicator), GR_AT(bucket_bytes),
-                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16), GR_AT(cuda_graphs), GR_AT(device_interop), GR_AT(dim_ranges), GR_AT(state), GR_AT(offload_optimizer), GR_AT(shard_weights)),
-       128, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100, 104, 112, 120, 124);
+                          GR_AT(data_parallel), GR_AT(shard_optimizer), GR_AT(bfloat16),
+                          GR_AT(cuda_graphs), GR_AT(device_interop), GR_AT(dim_ranges), GR_AT(state),
+                          GR_AT(offload_optimizer), GR_AT(shard_weights), GR_AT(record_trace)),
+       136, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 84, 88, 96, 100, 104, 112, 120, 124, 128);
 GR_PIN(GrCollective, (GR_AT(kind), GR_AT(operation), GR_AT(dtype), GR_AT(root), GR_AT(count),
                       GR_AT(input), GR_AT(output), GR_AT(on_device), GR_AT(stream)),
        64, 8, 12, 16, 20, 24, 32, 40, 48, 56);
@@ -345,6 +348,39 @@ TEST_CASE("C single ops chain, take their inputs once, and report errors at the 
   const Status failed = From(GrTensorRead(spoilt, &read));
   CHECK(failed.message().find("Gather") != std::string_view::npos);
   Must(GrEngineDrainOps(rig.engine));
+}
+
+TEST_CASE("a host sees a model's ports, polls a run, and finds its nodes' names in the trace") {
+  Rigging rig;
+  const GrCompileOptions options = {.size = sizeof options, .record_trace = 1};
+  const GrOp named = {.size = sizeof named, .name = "Mul", .node_name = "my product"};
+  Must(rig.Compile(rig.Op(named, {rig.x, rig.total}), &options));
+  std::string seen;
+  const auto note = [](void* user, const char* name, const DLTensor* type, const char* const*) {
+    *static_cast<std::string*>(user) +=
+        name + (type == nullptr ? "?" : std::to_string(*type->shape));
+  };
+  for (const int kind : {GR_INPUTS, GR_OUTPUTS, GR_VARIABLES})
+    Must(GrModelVisitPorts(rig.model, kind, note, &seen));
+  CHECK(seen == "x2y?total2");
+  Refused(GrModelVisitPorts(rig.model, 3, note, &seen), "not a kind of port");
+
+  Owned<GrRun, GrRunFree> run;
+  const GrRunOptions endless = {.size = sizeof endless, .steps = INT64_MAX};
+  Must(GrSessionStart(rig.session, &rig.input, 1, &endless, &run.handle));
+  std::int32_t done = 1;
+  Must(GrRunPoll(run, &done));
+  CHECK(done == 0);
+  Must(GrRunCancel(run));
+  DLManagedTensorVersioned* output = nullptr;
+  CHECK_FALSE(From(GrRunWait(run, &output, 1)).ok());
+  Must(GrRunPoll(run, &done));
+  CHECK(done == 1);
+
+  CHECK(rig.Run() == Numbers{1, 4});
+  const auto keep = [](void* user, const char* json) { *static_cast<std::string*>(user) = json; };
+  Must(GrSessionVisitTrace(rig.session, keep, &seen));
+  CHECK(seen.find("my product") != std::string::npos);
 }
 
 }  // namespace

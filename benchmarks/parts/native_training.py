@@ -130,12 +130,13 @@ def measure(options: Options) -> Iterator[Table]:
         note = ", ".join(f"{engine} {step:.0f} ms" for engine, step in reversed(ms.items()))
         ratio = ms["native"] / ms["TrainStep"]
         table.add_limit(f"{name}: a step, over `TrainStep`'s", ratio, MOST_STEP_RATIO, "x", note)
-        (ours, losses), (theirs, _) = starts["native"], starts["TrainStep"]
+        (ours, losses), (theirs, others) = starts["native"], starts["TrainStep"]
         note = f"{ours:.2f} s and {theirs:.1f} s"
         what = f"{name}: to the end of the first step, over `TrainStep`'s"
         table.add_limit(what, ours / theirs, MOST_FIRST_RATIO, "x", note)
-        error = float(np.abs(np.subtract(losses, starts["eager"][1])).max())
-        table.add_limit(f"{name}: error of {STEPS} losses", error, MOST_LOSS_ERROR, "")
+        error, peer = np.abs(np.subtract([losses, others], starts["eager"][1])).max(axis=1)
+        note = f"`TrainStep` {peer:.3g}"
+        table.add_limit(f"{name}: error of {STEPS} losses", error, MOST_LOSS_ERROR, "", note)
         what = f"{name}: resident beyond a budget of {budget} MiB"
         table.add_limit(what, resident - budget, MOST_OVER_BUDGET_MIB, " MiB")
     yield table

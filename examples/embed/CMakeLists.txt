@@ -6,11 +6,13 @@ set(CMAKE_C_STANDARD 99)
 set(CMAKE_CXX_STANDARD 17)
 find_package(greenroom 1 REQUIRED)
 
-foreach(source allocator.c custom_kernel.c log_sink.cc plugin_host.c)
+foreach(source allocator.c custom_kernel.c log_sink.cc plugin_host.c train.cc)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE greenroom::greenroom)
 endforeach()
+
+greenroom_install(train)
 
 # A plug-in needs only the header.
 add_library(plugin MODULE plugin.c)

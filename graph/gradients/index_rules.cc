@@ -56,7 +56,7 @@ Status Slice(Backward& back) {
       start += (count - 1) * step;
       step = -step;
     }
-    if (step > 1) dy = Spread(back, dy, axis, step);
+    if (step > 1 && dy.valid()) dy = Spread(back, dy, axis, step);
   }
   back.GivePart(axis, start, dy);
   return {};

@@ -5,6 +5,7 @@
 
 #include "graph/graph_builder.h"
 #include "graph/ir/op_context.h"
+#include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom {
 namespace {
@@ -96,8 +97,7 @@ class Updater {
   Ref Norm(const std::vector<Ref>& gradients) {
     std::vector<Ref> squares(gradients.size());
     for (size_t i = 0; i < gradients.size(); ++i) {
-      const bool is_narrow = SizeOf(weights_[i].type.dtype) < sizeof(float);
-      const Ref gradient = is_narrow ? Cast(gradients[i], DType::kFloat32) : gradients[i];
+      const Ref gradient = Cast(gradients[i], ComputeTypeFor(weights_[i].type.dtype));
       squares[i] = Cast(g_.Op("ReduceSumSquare", {gradient}, {{"keepdims", 0}}), DType::kFloat64);
     }
     return g_.Op("Sqrt", {g_.Op("Sum", squares)});
@@ -137,12 +137,15 @@ class Updater {
       g_.OpWithOutputs("ai.greenroom.MomentumUpdate",
                        {weight.value, state(".momentum_buffer"), gradient, rates}, 2);
     } else {
+      const DType wide = ComputeTypeFor(weight.type.dtype);
       const auto rate = [&](double i) {
         const Ref index = g_.Constant(Tensor::Scalar(i, DType::kInt64));
-        return Cast(g_.Op("Gather", {rates, index}), weight.type.dtype);
+        return Cast(g_.Op("Gather", {rates, index}), wide);
       };
-      const Ref kept = optimizer_.weight_decay > 0 ? Times(weight.value, rate(1)) : weight.value;
-      g_.Assign(weight.value, g_.Op("Sub", {kept, Times(gradient, rate(0))}));
+      Ref kept = Cast(weight.value, wide);
+      if (optimizer_.weight_decay > 0) kept = Times(kept, rate(1));
+      const Ref moved = g_.Op("Sub", {kept, Times(Cast(gradient, wide), rate(0))});
+      g_.Assign(weight.value, Cast(moved, weight.type.dtype));
     }
   }
 

@@ -1,9 +1,7 @@
 #include "graph/training/trainable.h"
 
 #include <algorithm>
-#include <set>
 
-#include "graph/graph_builder.h"
 #include "graph/ir/op_context.h"
 #include "graph/training/initializers.h"
 
@@ -47,25 +45,6 @@ Status UseBatchStatistics(Graph& graph, Initializers& initializers, Node& node,
 }
 
 }  // namespace
-
-std::vector<std::string> WeightNames(const Model& model) {
-  Graph graph = model.graph();
-  std::set<ValueId> others;
-  for (const Node& node : graph.nodes) {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.def->IsStatic(i) || (node.op == "BatchNormalization" && i >= 3))
-        others.insert(node.inputs[i]);
-    }
-  }
-  const Initializers initializers(graph);
-  std::vector<std::string> names;
-  for (const auto& [name, id] : initializers.by_name()) {
-    const Tensor& data = *initializers.Find(id);
-    if (IsFloat(data.dtype()) && !data.dims().empty() && data.size() > 0 && !others.contains(id))
-      names.push_back(name);
-  }
-  return names;
-}
 
 Status MakeTrainable(Graph& graph, const std::vector<std::string>& variables, bool training_mode) {
   Initializers initializers(graph);

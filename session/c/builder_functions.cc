@@ -20,12 +20,13 @@ Result<std::vector<GrBuilder::Ref>> AddNode(GraphBuilder& builder, const GrOp& o
   if (outputs < 1 || outputs > OpOptions::kMostOutputs)
     return InvalidArgument("an op has from 1 to {} outputs", OpOptions::kMostOutputs);
   GR_ASSIGN(Attributes attributes, ReadAttributes(op.attributes));
+  const std::string name = op.node_name == nullptr ? "" : op.node_name;
   if (op.custom != nullptr) {
     GR_ASSIGN(const CustomOp custom, ReadCustomOp(op.custom));
-    return builder.Custom(custom, inputs, outputs, std::move(attributes));
+    return builder.Custom(custom, inputs, outputs, std::move(attributes), name);
   }
   if (op.name == nullptr) return InvalidArgument("the op has no name");
-  return builder.OpWithOutputs(op.name, inputs, outputs, std::move(attributes));
+  return builder.OpWithOutputs(op.name, inputs, outputs, std::move(attributes), name);
 }
 
 }  // namespace
@@ -114,8 +115,6 @@ GrStatus* GrBuilderBuild(const GrBuilder* builder, GrModel** model) {
     return {};
   });
 }
-
-void GrModelFree(GrModel* model) { delete model; }
 
 }  // extern "C"
 }  // namespace greenroom::c

@@ -72,6 +72,21 @@ GrStatus* GrSessionExportModel(GrSession* session, const GrModel* model, const c
   });
 }
 
+GrStatus* GrSessionLoadWeights(GrSession* session, const char* path,
+                               void (*visit)(void* user, int32_t what, const char* name),
+                               void* user) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(session);
+    GR_NOT_NULL(path);
+    GR_TRY(session->witness.Check());
+    GR_ASSIGN(const LoadedWeights loaded, LoadWeights(path, session->session));
+    if (visit == nullptr) return {};
+    for (const std::string& name : loaded.missing) visit(user, GR_MISSING, name.c_str());
+    for (const std::string& name : loaded.unused) visit(user, GR_UNUSED, name.c_str());
+    return {};
+  });
+}
+
 GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step) {
   return Call([&]() -> Status {
     GR_NOT_NULL(session);

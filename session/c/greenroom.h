@@ -173,6 +173,7 @@ typedef struct GrOp {
   const GrCustomOp* custom; /* Only in a graph. It takes the place of `name`. */
   /* Only for a single op. By default, that of the first input on an accelerator, or the host. */
   const char* device;
+  const char* node_name; /* Only in a graph, for messages and traces. Since revision 3. */
 } GrOp;
 
 /* ONNX files. `custom_ops` may be NULL. A saved model needs them again. */
@@ -186,6 +187,16 @@ GrStatus* GrModelLoadWithInputs(const char* path, const GrCustomOp* custom_ops,
                                 const char* const* inputs, size_t count, GrModel** model);
 GrStatus* GrModelSave(const GrModel* model, const char* path);
 void GrModelFree(GrModel* model);
+
+enum { GR_INPUTS = 0, GR_OUTPUTS = 1, GR_VARIABLES = 2 };
+
+/* Calls `visit` for each port of one kind, in order. An open size is -1. `dim_names` has a name or
+ * "" for each axis. It and `type` are NULL unless the model declares a tensor of a known rank that
+ * DLPack can describe. Since revision 3. */
+GrStatus* GrModelVisitPorts(const GrModel* model, int32_t kind,
+                            void (*visit)(void* user, const char* name, const DLTensor* type,
+                                          const char* const* dim_names),
+                            void* user);
 
 /* Mistakes in the graph are reported by GrBuilderBuild, or by compilation. */
 GrStatus* GrBuilderCreate(GrBuilder** builder);
@@ -331,6 +342,7 @@ typedef struct GrCompileOptions {
   uint32_t offload_optimizer;
   /* As shard_optimizer, for the weights and their gradients too. Since revision 3. */
   uint32_t shard_weights;
+  uint64_t record_trace; /* For GrSessionVisitTrace. Since revision 3. */
 } GrCompileOptions;
 
 /* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
@@ -343,8 +355,6 @@ GrStatus* GrSessionAddGraph(GrSession* session, const GrModel* model,
 GrStatus* GrSessionResetState(GrSession* session);
 /* Cancels its runs. */
 void GrSessionFree(GrSession* session);
-
-enum { GR_INPUTS = 0, GR_OUTPUTS = 1, GR_VARIABLES = 2 };
 
 /* The names and types of one kind of port, in order. The arrays last as long as the session.
  * `names` and `types` may be NULL. */
@@ -374,6 +384,8 @@ GrStatus* GrSessionStart(GrSession* session, const DLTensor* inputs, size_t inpu
                          const GrRunOptions* options, GrRun** run);
 /* The calling thread helps with the run until it ends. */
 GrStatus* GrRunWait(GrRun* run, DLManagedTensorVersioned** outputs, size_t output_count);
+/* Sets `done` to 1 if the run has ended, and otherwise to 0. Since revision 3. */
+GrStatus* GrRunPoll(const GrRun* run, int32_t* done);
 GrStatus* GrRunCancel(GrRun* run);
 /* Cancels the run, and waits for its end. Until then the run holds its outputs. */
 void GrRunFree(GrRun* run);
@@ -388,6 +400,13 @@ GrStatus* GrSessionWriteVariable(GrSession* session, const char* name, const DLT
  * `step`. */
 GrStatus* GrSessionSaveCheckpoint(GrSession* session, const char* path, int64_t step);
 GrStatus* GrSessionLoadCheckpoint(GrSession* session, const char* path, int64_t* step);
+enum { GR_MISSING = 0, GR_UNUSED = 1 };
+/* Sets the variables that any safetensors file has by name, and converts between floating-point
+ * types. `visit` may be NULL, and learns of each variable that the file lacks and of each of its
+ * tensors that is no variable's. A shape that differs changes nothing. Since revision 3. */
+GrStatus* GrSessionLoadWeights(GrSession* session, const char* path,
+                               void (*visit)(void* user, int32_t what, const char* name),
+                               void* user);
 /* Saves `model`, which the session was compiled from, with its options, its variables' present
  * values and its packed weights, for GrModelLoadMapped. Since revision 3. */
 GrStatus* GrSessionSaveExecutable(GrSession* session, const GrModel* model, const char* path);
@@ -412,6 +431,9 @@ typedef struct GrSessionStats {
 } GrSessionStats;
 
 GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats);
+/* Calls `visit` once, with the steps so far in Chrome's trace format. Since revision 3. */
+GrStatus* GrSessionVisitTrace(const GrSession* session, void (*visit)(void* user, const char* json),
+                              void* user);
 
 /* Embedding caches */
 

@@ -124,6 +124,15 @@ GrStatus* GrRunWait(GrRun* run, DLManagedTensorVersioned** outputs, size_t outpu
   });
 }
 
+GrStatus* GrRunPoll(const GrRun* run, int32_t* done) {
+  return Call([&]() -> Status {
+    GR_CLEAR(done);
+    GR_NOT_NULL(run);
+    *done = run->handle.done() ? 1 : 0;
+    return {};
+  });
+}
+
 GrStatus* GrRunCancel(GrRun* run) {
   return Call([&]() -> Status {
     GR_NOT_NULL(run);

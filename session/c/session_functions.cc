@@ -27,6 +27,7 @@ Result<CompileOptions> ReadOptions(const GrCompileOptions* from) {
   options.shard_optimizer = given.shard_optimizer != 0;
   options.shard_weights = given.shard_weights != 0;
   options.offload_optimizer = given.offload_optimizer != 0;
+  options.record_trace = given.record_trace != 0;
   options.bfloat16 = given.bfloat16 != 0;
   options.cuda_graphs = given.cuda_graphs != 0;
   options.device_interop = given.device_interop != 0;
@@ -148,6 +149,17 @@ GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats) {
                         known.transient_bytes.count(), known.planned_bytes.count(),
                         known.planned_slowdown, known.compilations},
                        stats, "GrSessionStats");
+  });
+}
+
+GrStatus* GrSessionVisitTrace(const GrSession* session, void (*visit)(void* user, const char* json),
+                              void* user) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(session);
+    GR_NOT_NULL(visit);
+    GR_ASSIGN(const std::string json, session->session.TraceJson());
+    visit(user, json.c_str());
+    return {};
   });
 }
 

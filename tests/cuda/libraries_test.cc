@@ -72,10 +72,10 @@ cudnnStatus_t SetWithoutHandle(cudnnBackendDescriptor_t descriptor,
   const auto set = Real().cudnnBackendSetAttribute;
   if (name == CUDNN_ATTR_ENGINEHEUR_MODE)
     set(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-        &described_gpu);
+        static_cast<const void*>(&described_gpu));
   if (name == CUDNN_ATTR_EXECUTION_PLAN_HANDLE) {
     return set(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-               &described_gpu);
+               static_cast<const void*>(&described_gpu));
   }
   return type == CUDNN_TYPE_HANDLE ? CUDNN_STATUS_SUCCESS
                                    : set(descriptor, name, type, count, values);

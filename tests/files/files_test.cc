@@ -333,5 +333,33 @@ TEST_CASE("a checkpoint that is saved beside a run holds one whole step") {
   Fails(run.Wait(), kCancelled);
 }
 
+TEST_CASE("weights load by name and in part, converted, or not at all") {
+  const Folder folder;
+  const Engine engine = Ok(Engine::Create());
+  const auto holding = [&](const std::map<std::string, Tensor>& variables) {
+    GraphBuilder g;
+    for (const auto& [name, value] : variables)
+      g.Output(name + " out", g.Op("Neg", {g.Variable(name, value)}));
+    return Ok(engine.Compile(Ok(g.Build())));
+  };
+  Session source = holding({{"a", Tensor::Scalar(1.5, DType::kBFloat16)},
+                            {"b", Tensor::Scalar(2)},
+                            {"state", Tensor::Scalar(3)}});
+  Ok(SaveCheckpoint(folder / "c", source));
+
+  Session target =
+      holding({{"a", Tensor::Scalar(0)}, {"b", Tensor::Scalar(0)}, {"head", Tensor::Scalar(7)}});
+  const LoadedWeights loaded = Ok(LoadWeights(folder / "c", target));
+  CHECK(loaded.missing == std::vector<std::string>{"head"});
+  CHECK(loaded.unused == std::vector<std::string>{"state"});
+  for (const auto& [name, value] :
+       {std::pair("a", 1.5), std::pair("b", 2.0), std::pair("head", 7.0)})
+    CHECK(Ok(target.ReadVariable(name)).ToDoubles()[0] == value);
+
+  Session other = holding({{"a", Tensor::Scalar(0)}, {"b", Ok(Tensor::From<float>({1}, {0}))}});
+  Fails(LoadWeights(folder / "c", other), kInvalidArgument, {"\"b\" is float32[]"});
+  CHECK(Ok(other.ReadVariable("a")).ToDoubles()[0] == 0);
+}
+
 }  // namespace
 }  // namespace greenroom::test

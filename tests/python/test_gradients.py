@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from greenroom import _core
+from small_models import parse
 
 UNARY = """Neg Abs Relu Reciprocal Exp Erf Tanh Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Atanh
 Sigmoid HardSigmoid HardSwish LeakyRelu Softplus Softsign Gelu Elu Selu Celu Mish ThresholdedRelu
@@ -70,7 +71,8 @@ CASES = [
     ("a[1,2,n,m] b[2,2,3,3]", 'y = Conv<auto_pad = "SAME_UPPER", strides = [2,2]>(a, b)'),
     (
         "a[n,4,3,2] b[4,3,3,2] c[6]",
-        "y = ConvTranspose<group = 2, strides = [2,3], pads = [1,0,1,0], output_padding = [1,2]>(a, b, c)",
+        "y = ConvTranspose<group = 2, strides = [2,3], pads = [1,0,1,0],"
+        " output_padding = [1,2]>(a, b, c)",
     ),
     ("a[n,2,5,6]", "y = MaxPool<kernel_shape = [3,2], strides = [2,2], pads = [1,0,1,0]>(a)"),
     (
@@ -184,3 +186,14 @@ def test_an_op_with_no_rule_may_stand_where_no_gradient_passes(tmp_path):
     g.output("db", g.op("ai.greenroom.Gradient", [g.find("y"), g.find("b")])[0])
     (db,) = _core.Engine().compile(g.build()).run([np.diag([2.0, 3.0]), np.array(5.0)])
     assert db.numpy() == pytest.approx(6)
+
+
+def test_masks_scales_and_scalars_are_no_weights(tmp_path):
+    pair = np.ones(2, np.float32)
+    nodes = (
+        "q = DequantizeLinear<axis = 0>(k, scale) s = Add(q, mask) t = Add(s, bias) y = Mul(t, two)"
+    )
+    weights = {"scale": pair, "mask": pair * -np.inf, "bias": pair, "two": np.float32(2)}
+    model = parse(f"() => (float[2] y) {{ {nodes} }}", k=pair.astype(np.int8), **weights)
+    onnx.save(model, tmp_path / "model.onnx")
+    assert _core.load_model(tmp_path / "model.onnx").weight_names == ["bias"]

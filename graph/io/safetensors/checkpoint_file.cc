@@ -123,7 +123,7 @@ class Reader {
       GR_TRY(file_.Read(kLengthBytes + text_.size() + entry.begin,
                         {tensor.data<std::byte>(), entry.end - entry.begin}));
       checksum = absl::ExtendCrc32c(checksum, Contents(tensor));
-      GR_TRY(take(entry.name, std::move(tensor)));
+      GR_TRY(take(entry.name, tensor));
     }
     if (sealed && Digits(checksum) != Metadata("crc32c")) {
       return InvalidArgument(

@@ -19,7 +19,7 @@ Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int6
 // Gives `take` one tensor at a time, fills `batches`, and returns the step. It refuses a file of
 // ours in which any byte has changed, but only at the end. Another tool's has no checksum, and its
 // step is 0.
-using TakeTensor = FunctionRef<Status(const std::string& name, Tensor value)>;
+using TakeTensor = FunctionRef<Status(const std::string& name, const Tensor& value)>;
 Result<std::int64_t> ReadCheckpointFile(const std::string& path, TakeTensor take,
                                         std::int64_t& batches);
 

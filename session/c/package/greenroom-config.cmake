@@ -14,3 +14,14 @@ set_target_properties(greenroom::greenroom PROPERTIES
   IMPORTED_SONAME libgreenroom.so.@VERSION@
   INTERFACE_LINK_LIBRARIES greenroom::headers)
 unset(_greenroom_prefix)
+
+# greenroom_install(TARGET...) installs those programs into bin/, and the library with all that it
+# needs into lib/, where they find it wherever the prefix is moved.
+function(greenroom_install)
+  get_target_property(library greenroom::greenroom IMPORTED_LOCATION)
+  get_filename_component(folder "${library}" DIRECTORY)
+  set_property(TARGET ${ARGN} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS ${ARGN} RUNTIME DESTINATION bin)
+  install(PROGRAMS "${library}" DESTINATION lib)
+  install(DIRECTORY "${folder}/greenroom" DESTINATION lib USE_SOURCE_PERMISSIONS)
+endfunction()
