@@ -3,13 +3,16 @@
 
 #include <atomic>
 #include <catch2/generators/catch_generators.hpp>
+#include <cmath>
 #include <future>
 #include <utility>
 
+#include "base/errors.h"
 #include "device/registry.h"
 #include "graph/tensor/shard.h"
 #include "session/replicas.h"
 #include "tests/ranks/checks.h"
+#include "tests/support/op_trial.h"
 
 namespace greenroom::test {
 namespace {
@@ -61,6 +64,52 @@ TEST_CASE("a collective that makes no sense is refused by name") {
     Fails(compile(op, {DType::kFloat32, {0, 3}}, {}), kInvalidArgument, {"empty"});
   Fails(rank.engine.Compile(Accumulator("Abs", 1, 1), {.data_parallel = true}), kInvalidArgument,
         {"needs a communicator"});
+}
+
+TEST_CASE("ranks with sharded weights train as one does on the joined batch") {
+  const int count = GENERATE(2, 3);
+  constexpr std::int64_t kWidth = 50;
+  GraphBuilder g;
+  Ref x = g.Input("x", DType::kFloat32, {InputSpec::kUnknown, kWidth});
+  const auto waves = [](std::int64_t first, std::int64_t rows) {
+    std::vector<float> values(rows * kWidth);
+    for (std::int64_t i = first * kWidth; float& value : values) {
+      value = std::sin(static_cast<float>(i * i % 101)) / 4;
+      ++i;
+    }
+    return Floats({rows, kWidth}, values);
+  };
+  std::vector<Ref> weights;
+  for (int layer = 0; layer < 3; ++layer) {
+    weights.push_back(g.Variable(Format("w{}", layer), waves(layer, kWidth)));
+    x = g.Op("Tanh", {g.Op("MatMul", {x, weights.back()})});
+  }
+  const Ref loss = g.Op("ReduceMean", {g.Op("Exp", {x})});
+  const Optimizer optimizer{.epsilon = 1e-3, .max_gradient_norm = 0.01};
+  g.Output("norm", Ok(g.Minimize(loss, weights, g.Constant(Tensor::Scalar(0.1)), optimizer)));
+  const Model model = Ok(g.Build());
+  const auto norms = [&](const Tensor& batch, CompileOptions options) -> Result<Numbers> {
+    options.input_shapes["x"] = batch.dims();
+    GR_ASSIGN(const Engine engine, Engine::Create({.threads = 1}));
+    GR_ASSIGN(Session session, engine.Compile(model, options));
+    Numbers all;
+    for (int step = 0; step < 4; ++step) {
+      GR_ASSIGN(const std::vector<Tensor> outputs, session.Run({batch}));
+      all.push_back(outputs[0].ToDoubles()[0]);
+    }
+    GR_ASSIGN(const Tensor held, session.ReadVariable("w0"));
+    if (options.shard_weights && held.size() == kWidth * kWidth) return Failed("w0 is whole");
+    return all;
+  };
+  const Numbers alone = Ok(norms(waves(0, 4L * count), {}));
+  std::vector<std::future<Result<Numbers>>> ranks;
+  for (const auto& communicator : ThreadRanks(count)) {
+    CompileOptions options{.communicator = communicator};
+    options.data_parallel = options.shard_weights = true;
+    ranks.push_back(
+        std::async(std::launch::async, norms, waves(4L * communicator->rank(), 4), options));
+  }
+  for (auto& rank : ranks) CheckNear({{4}, Ok(rank.get())}, {{4}, alone}, 1e-4);
 }
 
 TEST_CASE("buckets, sharding, granularity and a budget change no bit of data-parallel training") {

@@ -99,6 +99,36 @@ TEST_CASE("no bit of a training run changes with delays, or with the size of a s
   }
 }
 
+TEST_CASE("the reference models train from their files as on the CPU") {
+  const std::string name = AnyModel() + GENERATE("-dynamo", "-torchscript");
+  CAPTURE(name);
+  const Case subject(name);
+  const std::vector<std::string> names = WeightNames(subject.model);
+  GraphBuilder g = Ok(GraphBuilder::Import(subject.model, {.variables = names}));
+  std::vector<GraphBuilder::Ref> weights(names.size());
+  for (size_t i = 0; i < names.size(); ++i) weights[i] = Ok(g.Find(names[i]));
+  const auto y = Ok(g.Find(subject.model.output_names()[0]));
+  const auto loss = g.Op("ReduceMean", {g.Op("Softplus", {y})});
+  g.Output("loss", loss);
+  const Optimizer optimizer{.epsilon = 1e-3, .max_gradient_norm = 1, .accumulation_steps = 2};
+  g.Output("norm", Ok(g.Minimize(loss, weights, g.Constant(Tensor::Scalar(1e-3)), optimizer)));
+  const Model step = Ok(g.Build());
+
+  const EmulatedGpus gpus;
+  Session device = Ok(EmulatedEngine(gpus).Compile(step, {.device = "cuda", .cuda_graphs = true}));
+  Session host = Ok(Ok(Engine::Create()).Compile(step));
+  Numbers losses;
+  for (int i = 0; i < 3; ++i) {
+    const std::vector<Tensor> actual = Ok(device.Run(subject.inputs));
+    const std::vector<Tensor> expected = Ok(host.Run(subject.inputs));
+    for (size_t j = 0; j < expected.size(); ++j)
+      CheckNear({{}, actual[j].ToDoubles()}, {{}, expected[j].ToDoubles()}, 1e-3);
+    losses.push_back(actual[0].ToDoubles()[0]);
+  }
+  CHECK(losses[1] == losses[0]);
+  CHECK(losses[2] < losses[0]);
+}
+
 TEST_CASE("quantised ops and storage types give the CPU's results") {
   GraphBuilder g;
   const auto x = g.Input("x", DType::kFloat32, {3, 300});
