@@ -47,13 +47,18 @@ def together(model=None, make_optimizer=adamw, loss_fn=mse_loss, **options):
     return Pair(model, make_optimizer, loss_fn, process_group=dist.group.WORLD, **options)
 
 
+def whole_state(model):
+    state = model.state_dict()
+    return {k: v.full_tensor() if hasattr(v, "full_tensor") else v for k, v in state.items()}
+
+
 def train_and_compare(pair, draw=joined_batch, steps=4, atol=1e-6):
     for _ in range(steps):
         joined = draw(pair.calls)
         loss = pair.step(*own(joined))
         dist.all_reduce(loss)
         torch.testing.assert_close(loss / dist.get_world_size(), pair.eager(*joined))
-    ours = pair.model.state_dict(), pair.step.optimizer_state_dict()["state"]
+    ours = whole_state(pair.model), pair.step.optimizer_state_dict()["state"]
     assert_alike(ours)
     torch.testing.assert_close(ours, snapshot(pair.twin, pair.twin_optimizer), rtol=1e-4, atol=atol)
 

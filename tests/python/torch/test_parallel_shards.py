@@ -17,10 +17,10 @@ import torch.distributed as dist
 import transformers
 from forked_ranks import run_ranks
 from greenroom.torch import TrainStep, UnsupportedStepError
-from test_parallel_gloo import joined_batch, own, together
+from test_parallel_gloo import joined_batch, own, together, train_and_compare, whole_state
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
-from train_pair import Pair, adamw, assert_same_bits, batch, momentum, small_net, snapshot
+from train_pair import Pair, adamw, assert_same_bits, batch, momentum, small_net
 from training_workloads import Logits, token_loss
 
 SAMPLE = Path(__file__).parents[2] / "files/distributed_checkpoint_v1"
@@ -28,21 +28,6 @@ SAMPLE = Path(__file__).parents[2] / "files/distributed_checkpoint_v1"
 
 def sharded(*args, **options):
     return together(*args, shard_weights=True, **options)
-
-
-def whole_state(model):
-    state = model.state_dict()
-    return {k: v.full_tensor() if hasattr(v, "full_tensor") else v for k, v in state.items()}
-
-
-def train(pair, draw=joined_batch, steps=4, atol=1e-6):
-    for _ in range(steps):
-        joined = draw(pair.calls)
-        loss = pair.step(*own(joined))
-        dist.all_reduce(loss)
-        torch.testing.assert_close(loss / dist.get_world_size(), pair.eager(*joined))
-    ours = whole_state(pair.model), pair.step.optimizer_state_dict()["state"]
-    torch.testing.assert_close(ours, snapshot(pair.twin, pair.twin_optimizer), rtol=1e-4, atol=atol)
 
 
 def sent(step):
@@ -62,10 +47,12 @@ def check_optimizers():
     def amsgrad(model):
         return torch.optim.Adam(model.parameters(), 0.01, amsgrad=True)
 
-    train(sharded(bucket_size=64))
-    train(sharded(None, momentum, accumulate=2, clip_grad_norm=0.3, bucket_size=64))
-    train(sharded(None, plain, clip_grad_value=0.05))
-    train(sharded(None, amsgrad, accumulate=2, clip_grad_norm=0.3, memory_budget="8MiB"))
+    train_and_compare(sharded(bucket_size=64))
+    train_and_compare(sharded(None, momentum, accumulate=2, clip_grad_norm=0.3, bucket_size=64))
+    train_and_compare(sharded(None, plain, clip_grad_value=0.05))
+    train_and_compare(
+        sharded(None, amsgrad, accumulate=2, clip_grad_norm=0.3, memory_budget="8MiB")
+    )
     with pytest.raises(UnsupportedStepError, match="can work on shards"):
         sharded(None, lambda model: torch.optim.Adafactor(model.parameters()))
 
@@ -76,7 +63,7 @@ def check_the_budget_decides_what_stays(folder):
         for budget in ({}, {"memory_budget": "8MiB"})
     ]
     for pair in steps:
-        train(pair, steps=2)
+        train_and_compare(pair, steps=2)
     assert_same_bits(*(whole_state(pair.model) for pair in steps))
     assert sent(steps[1].step) < 0.85 * sent(steps[0].step)
 
@@ -88,7 +75,7 @@ def check_the_budget_decides_what_stays(folder):
     with pytest.raises(greenroom.OutOfMemoryError) as refusal:
         wide(memory_budget=1).step.compile(*own(joined_batch(0)))
     floor = re.search(r"fits is (.*)\.", str(refusal.value))[1]
-    train(tight := wide(memory_budget=floor), steps=2)
+    train_and_compare(tight := wide(memory_budget=floor), steps=2)
     assert tight.step.stats().peak_bytes <= greenroom._core.parse_size(floor) < 9 * 400 * 400 * 4
 
 
@@ -125,14 +112,14 @@ def check_a_language_model():
 
 def check_parameters_behave_as_whole_ones():
     pair = sharded()
-    train(pair, steps=1)
+    train_and_compare(pair, steps=1)
     for model in (pair.model, pair.twin):
         with torch.no_grad():
             model.to("cpu")[0].weight.mul_(2)[1, 2].item()
             model[0].bias.data.add_(1)
             model[2].load_state_dict(small_net()[2].state_dict())
     torch.testing.assert_close(copy.deepcopy(pair.model).state_dict(), pair.twin.state_dict())
-    train(pair, steps=2)
+    train_and_compare(pair, steps=2)
     with pytest.raises(TypeError, match="keeps its type"):
         pair.model.double()
     with pytest.raises(ValueError, match="shard_weights=True"):
