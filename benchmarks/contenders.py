@@ -1,10 +1,11 @@
-"""Runs one ONNX file on Greenroom and on ONNX Runtime, each through its Python package."""
+"""Runs one ONNX file on Greenroom, ONNX Runtime and OpenVINO, each through its Python package."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import extra_packages
 import greenroom
 import numpy as np
 import onnxruntime
@@ -28,6 +29,10 @@ def peer(model: Path, threads: int, *, fusion: bool = True) -> Callable[[Feed], 
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return functools.partial(session.run, None)
+
+
+def openvino_version() -> str:
+    return f"OpenVINO {extra_packages.imported('openvino', 'openvino').__version__.split('-')[0]}"
 
 
 def relative_error(actual: Array, expected: Array, least_spread: float) -> float:
@@ -56,8 +61,25 @@ class Race:
     def enter(self, **settings: Any) -> tuple[greenroom.Session, float]:
         """A session that has run once, and the largest error of its outputs."""
         session = greenroom.Session(self.model, **self._settings, **settings)
-        pairs = zip(session.run(self.feed), self._expected, strict=True)
-        return session, float(np.max([relative_error(*pair, 1e-3) for pair in pairs]))
+        return session, self._error(session.run(self.feed))
+
+    def enter_openvino(self, precision: str) -> tuple[Callable[[], object], float]:
+        """A step that has run once, and its error. Left alone, OpenVINO would pick bfloat16."""
+        settings = {
+            "INFERENCE_NUM_THREADS": self._settings["threads"],
+            "INFERENCE_PRECISION_HINT": precision,
+            "PERFORMANCE_HINT": "LATENCY",
+            "ENABLE_HYPER_THREADING": True,
+            "ENABLE_CPU_PINNING": False,  # It would pin the thread that the others run on too.
+        }
+        core = extra_packages.imported("openvino", "openvino").Core()
+        request = core.compile_model(self.model, "CPU", settings).create_infer_request()
+        step = functools.partial(request.infer, self.feed, share_inputs=True, share_outputs=True)
+        return step, self._error(step().to_tuple())
+
+    def _error(self, outputs: Sequence[Array]) -> float:
+        pairs = zip(outputs, self._expected, strict=True)
+        return float(np.max([relative_error(*pair, 1e-3) for pair in pairs]))
 
     def step(self, session: greenroom.Session) -> Callable[[], object]:
         return functools.partial(session.run, self.feed)

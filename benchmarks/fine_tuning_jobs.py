@@ -14,6 +14,8 @@ import transformers
 import trl
 from report.machine import peak_resident_bytes, resident_bytes
 
+_TABLE_ROWS = 1 << 23
+
 Line = dict[str, Any] | None  # What `attach` takes. With None, the script runs without it.
 
 
@@ -89,11 +91,20 @@ def in_float32(source: str, folder: Path) -> None:
     model.save_pretrained(folder)
 
 
-def table(source: str, folder: Path, line: Line) -> Outcome:
-    """Plain SGD on 1,024 random rows of 4 GiB in each step."""
-    clock, rows = _Clock(), 1 << 23
+def write_table(path: Path) -> None:
     torch.manual_seed(0)
-    weights = torch.randn(1024, 128).repeat(rows // 1024, 1)
+    block = torch.randn(1024, 128).numpy().tobytes()
+    with path.open("wb") as file:
+        file.writelines([block] * (_TABLE_ROWS // 1024))
+
+
+def table(source: str, folder: Path, line: Line) -> Outcome:
+    """Plain SGD on 1,024 random rows of 4 GiB in each step. Without the line it is in memory."""
+    clock, rows = _Clock(), _TABLE_ROWS
+    if line is None:
+        weights = torch.from_numpy(np.fromfile(source, np.float32)).view(rows, 128)
+    else:
+        weights = torch.from_file(source, size=rows * 128).view(rows, 128)
     model = torch.nn.Embedding.from_pretrained(weights, freeze=False, sparse=True)
     del weights
     optimizer, loss_fn = torch.optim.SGD(model.parameters(), 0.1), torch.nn.functional.mse_loss

@@ -57,7 +57,7 @@ class Options:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parts = (f"  {'*' if p.default else ' '} {name:15} {p.summary}" for name, p in PARTS.items())
+    parts = (f"  {'*' if p.default else ' '} {name:21} {p.summary}" for name, p in PARTS.items())
     parser = argparse.ArgumentParser(
         prog="benchmarks/run",
         description=DESCRIPTION,

@@ -53,6 +53,11 @@ def ceiling_flops(threads: int) -> float:
     return float(run_for_json(ROOT / "bazel-bin/benchmarks/ceiling", str(threads))["flops"])
 
 
+def memory_bandwidth(threads: int) -> float:
+    """In bytes a second."""
+    return float(run_for_json(ROOT / "bazel-bin/benchmarks/bandwidth", str(threads))["bytes"])
+
+
 def dispatch(threads: int, *mode: str) -> dict[str, Any]:
     return run_for_json(ROOT / "bazel-bin/benchmarks/dispatch", str(threads), *mode)
 

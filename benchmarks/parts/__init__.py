@@ -10,11 +10,12 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "models": Part("models.reference", "five reference models, beside ONNX Runtime", True),
+    "models": Part("models.reference", "five models, beside ONNX Runtime and OpenVINO", True),
     "architectures": Part("models.architectures", "ten other architectures", True),
     "batch": Part("models.batched", "the reference models at batch 8", True),
     "loading": Part("loading.measure", "time and memory to the first result", True),
     "bfloat16": Part("bfloat16.measure", "the transformers in bfloat16", True),
+    "bfloat16-convolutions": Part("bfloat16.convolutions", "classifiers, beside OpenVINO", True),
     "training": Part("training.measure", "TrainStep, beside eager PyTorch and Inductor", True),
     "threads": Part("threads.measure", "a wide graph, and two callers of one session", True),
     "overheads": Part("overheads.measure", "the cost of a node, a step and idling", True),

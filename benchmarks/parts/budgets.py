@@ -14,14 +14,13 @@ from report.tables import Table
 from training_contenders import Contender
 from turns import median_ms
 
-# The share of the unlimited transient memory, and the most that it may cost.
-TARGETS = {"gpt2": (0.35, 1.35), "resnet18": (0.5, 1.25)}
+# Shares of the unlimited transient memory, and the most that each may cost. The first races the peers.
+TARGETS = {"gpt2": {0.35: 1.35, 0.25: 1.3}, "resnet18": {0.5: 1.25}}
 # By peer: its row, and its way of saving memory.
 SAVERS = {"eager": ("checkpoint", "checkpoint"), "inductor": ("Inductor", "inductor with a budget")}
 
 
 def add_workload(table: Table, name: str, options: Options) -> None:
-    share, most_slowdown = TARGETS[name]
     peers = dict(SAVERS[peer] for peer in options.peers)
     with contextlib.ExitStack() as stack:
 
@@ -39,10 +38,10 @@ def add_workload(table: Table, name: str, options: Options) -> None:
             contenders[peer].time(2)
             memory[peer] = contenders[peer].call("transient_bytes")
         # A peer that needs less than the target is raced at its own memory.
-        target = int(share * stats.transient_bytes)
-        allowances = {peer: min(target, memory[peer]) for peer in peers}
+        targets = {int(s * stats.transient_bytes): most for s, most in TARGETS[name].items()}
+        allowances = {peer: min(max(targets), memory[peer]) for peer in peers}
         ours = {
-            size: f"{size / stats.transient_bytes:.0%}" for size in (target, *allowances.values())
+            size: f"{size / stats.transient_bytes:.0%}" for size in (*targets, *allowances.values())
         }
         exact = {}
         for size, label in ours.items():
@@ -63,8 +62,8 @@ def add_workload(table: Table, name: str, options: Options) -> None:
             condition, met = f"slower than {rival}", time > step_ms[rival]
         elif label in exact:
             met = exact[label] and losses[label] == losses["unlimited"]
-            if label == ours[target]:
-                condition, met = f"at most {most_slowdown}", met and slowdown <= most_slowdown
+            if most := {ours[size]: most for size, most in targets.items()}.get(label):
+                condition, met = f"at most {most}", met and slowdown <= most
         figures = (f"{memory[label] / MIB:.1f}", f"{time:,.0f}", f"{slowdown:.2f}")
         prediction = f"{predicted[label]:.2f}" if label in exact else ""
         table.add(name, label, *figures, prediction, condition, met=met)

@@ -6,14 +6,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import llama_cpp
+import llama_peer
 import numpy as np
 from huggingface_hub import snapshot_download
 from options import Options
-from programs import MIB, call_apart
+from programs import MIB, call_apart, memory_bandwidth
 from report.machine import peak_resident_bytes, resident_bytes, version
 from report.tables import Table
 from turns import SPIN_SECONDS
@@ -89,17 +88,6 @@ def _seconds(decode: Decoder) -> tuple[float, float]:
     return times[0] - start, (times[-1] - times[0]) / TOKENS
 
 
-def _bandwidth(threads: int) -> float:
-    """The bytes a second that so many threads read from memory, at best."""
-    parts, rates = np.ones((threads, 128 * MIB // threads), np.int64), []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
-            start = time.perf_counter()
-            list(pool.map(np.max, parts.view(np.int32)))
-            rates.append(parts.nbytes / (time.perf_counter() - start))
-    return float(max(rates))
-
-
 def _built(name: str, options: Options) -> Path:
     folder, repository = options.cache / f"{name}-int4", f"HuggingFaceTB/{name}"
     if not (folder / "model.gguf").exists():
@@ -115,13 +103,14 @@ def _built(name: str, options: Options) -> Path:
         ]
         places = ["-i", source, "-o", str(folder), "-c", str(folder / "parts")]
         subprocess.run([*builder, *places], check=True, capture_output=True)
-        call_apart(llama_cpp.write, repository, folder / "model.gguf")
+        call_apart(llama_peer.write, repository, folder / "model.gguf")
     return folder
 
 
 def measure(options: Options) -> Iterator[Table]:
-    bandwidth = _bandwidth(options.threads)
-    note = f"{version('onnxruntime-genai')}. Memory reads at {bandwidth / 1e9:.0f} GB/s."
+    bandwidth = memory_bandwidth(options.threads)
+    note = f"{version('onnxruntime-genai')}, llama-cpp-python {llama_peer.library().__version__}."
+    note += f" Memory reads at {bandwidth / 1e9:.0f} GB/s."
     columns = ("model", "measure", "Greenroom", "onnxruntime-genai", "llama.cpp", "ratio", "target")
     table = Table.start("decoders", *columns, note=note)
     for name in options.models or MODELS:
@@ -130,15 +119,10 @@ def measure(options: Options) -> Iterator[Table]:
             call_apart(_first_token, e, folder, options.threads) for e in (_greenroom, _genai)
         ]
         decoders = [engine(options.threads)(folder) for engine in (_greenroom, _genai)]
+        decoders.append(llama_peer.decoder(folder / "model.gguf", options.threads, PROMPT, TOKENS))
         for decode in decoders:
             list(decode())
-        turns = [
-            [
-                *map(_seconds, decoders),
-                llama_cpp.seconds(folder / "model.gguf", options.threads, len(PROMPT), TOKENS),
-            ]
-            for _ in range(options.slow_rounds)
-        ]
+        turns = [list(map(_seconds, decoders)) for _ in range(options.rounds)]
         reading, decoding = (
             [count / statistics.median(turn[side][i] for turn in turns) for side in range(3)]
             for i, count in enumerate((len(PROMPT), 1))

@@ -32,7 +32,7 @@ WORKLOADS = {
         functools.partial(jobs.plain, lora=True), 1024, {}, "seconds", 1 / 1.3
     ),
     "SmolLM2-360M": Workload(functools.partial(jobs.plain, lora=False), 800, None, "seconds", 1),
-    "table": Workload(jobs.table, 512, None, "step_seconds", 0.5, bounds_process=False),
+    "table": Workload(jobs.table, 512, None, "step_seconds", 0.5),
 }
 
 
@@ -53,6 +53,9 @@ def measure(options: Options) -> Iterator[Table]:
             if name == "SmolLM2-360M":
                 call_apart(jobs.in_float32, source, folder / "model")
                 source = str(folder / "model")
+            if name == "table":
+                source = str(folder / "table")
+                jobs.write_table(Path(source))
             line = {"memory_budget": budget * MIB, "swap_directory": folder} if budget else {}
             ours, theirs = (
                 call_apart(_run, job, source, folder / "out", each, options.threads)
