@@ -90,6 +90,7 @@ class CpuDevice final : public Device {
       {kernel_op::kMatMuls, MatMulsKernel()},
       {kernel_op::kIntegerMatMul, IntegerGemmKernel()},
       {kernel_op::kIntegerConv, IntegerGemmKernel()},
+      {kernel_op::kIntegerAdd, IntegerAddKernel()},
       {kernel_op::kDynamicQuantize, DynamicQuantizeKernel()},
       {kernel_op::kBlockMatMul, BlockMatMulKernel()},
       {kernel_op::kBlockMatMulGrad, BlockMatMulKernel()},

@@ -31,6 +31,9 @@ enum IntegerInput : std::uint8_t {
   kIntegerInputs,
 };
 inline constexpr std::int64_t kMostDepthwiseTaps = 81;
+// The sum of two dequantised tensors of one shape, which are its first two inputs, clipped and
+// rounded as above. `kXZero` and `kScales` have a float32 for each.
+inline constexpr std::string_view kIntegerAdd = "IntegerAdd";
 
 // (float32 x) -> uint8 y, scale, zero point: ONNX's DynamicQuantizeLinear.
 inline constexpr std::string_view kDynamicQuantize = "DynamicQuantize";

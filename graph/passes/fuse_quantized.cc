@@ -15,7 +15,8 @@ using kernel_op::kOffsets;
 using kernel_op::kScales;
 
 bool IsIntegerOp(const Node& node) {
-  return node.op == kernel_op::kIntegerMatMul || node.op == kernel_op::kIntegerConv;
+  return node.op == kernel_op::kIntegerMatMul || node.op == kernel_op::kIntegerConv ||
+         node.op == kernel_op::kIntegerAdd;
 }
 
 bool IsByte(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kUint8; }
@@ -27,7 +28,7 @@ Result<ValueId> AddVector(Graph& graph, const std::string& name,
   return graph.AddConstant(name, std::move(vector));
 }
 
-// Replaces the matmuls, convolutions and gathers whose operands are dequantised.
+// Replaces the matmuls, convolutions, sums and gathers whose operands are dequantised.
 class Recognizer {
  public:
   explicit Recognizer(Graph& graph) : graph_(graph), patterns_(graph) {}
@@ -38,6 +39,10 @@ class Recognizer {
     size_t found = 0;
     for (Node node : graph_.nodes) {
       if (node.op == kernel_op::kGather) found += GatherFirst(node, nodes) ? 1 : 0;
+      if (node.op == kernel_op::kElementwise) {
+        GR_TRY(MakeIntegerAdd(node));
+        found += IsIntegerOp(node) ? 1 : 0;
+      }
       if (node.op == kernel_op::kMatMul || node.op == kernel_op::kConv) {
         GR_TRY(MakeInteger(node));
         if (node.op == kernel_op::kMatMul) GR_TRY(MakeBlocked(node));
@@ -61,6 +66,32 @@ class Recognizer {
     node.outputs = {dequantize.inputs[0]};
     nodes.Add(std::exchange(node, std::move(dequantize)));
     return true;
+  }
+
+  Status MakeIntegerAdd(Node& node) {
+    const Expression& expression = node.expression;
+    if (node.in_place > 0 || node.inputs.size() != 2 || expression.code.size() != 1 ||
+        expression.code[0].opcode != Opcode::kAdd ||
+        expression.code[0].operands[0] == expression.code[0].operands[1] ||
+        graph_.type(node.outputs[0]).dtype != DType::kFloat32)
+      return {};
+    std::vector<ValueId> inputs(kernel_op::kIntegerInputs);
+    std::vector<double> zeros;
+    std::vector<double> scales;
+    for (const size_t side : {0, 1}) {
+      const std::optional<Dequantization> x = Dequantization::Of(patterns_, node.inputs[side]);
+      if (!x || !x->is_per_tensor() || !graph_.SameShape(x->codes, node.outputs[0])) return {};
+      inputs[side] = x->codes;
+      zeros.push_back(x->zeros.ToDoubles()[0]);
+      scales.push_back(x->scales.ToDoubles()[0]);
+    }
+    GR_ASSIGN(inputs[kernel_op::kXZero], AddVector(graph_, node.name + ".zeros", zeros));
+    GR_ASSIGN(inputs[kScales], AddVector(graph_, node.name + ".scales", scales));
+    node.inputs = std::move(inputs);
+    node.op = kernel_op::kIntegerAdd;
+    node.expression = {};
+    node.attributes = UnclippedAttributes();
+    return {};
   }
 
   Status MakeInteger(Node& node) {
@@ -184,7 +215,7 @@ class Absorber {
       return true;
     }
     if (step.opcode == Opcode::kDiv) return number && *number > 0 && Divide(*number);
-    if (clips || has(kIntegerBias)) return false;
+    if (clips || has(kIntegerBias) || node_.op == kernel_op::kIntegerAdd) return false;
     if (step.opcode == Opcode::kMul)
       return dtype == DType::kFloat32 && Set(kScales, operand, /*may_be_one=*/true);
     if (step.opcode != Opcode::kAdd) return false;
@@ -207,8 +238,9 @@ class Absorber {
 
   bool Fits(DType byte) const {
     const float lowest = byte == DType::kInt8 ? -128 : 0;
-    return low_ == std::nearbyint(low_) && high_ == std::nearbyint(high_) &&
-           low_ + zero_point_ >= lowest && high_ + zero_point_ <= lowest + 255;
+    return std::abs(zero_point_) < 256 && low_ == std::nearbyint(low_) &&
+           high_ == std::nearbyint(high_) && low_ + zero_point_ >= lowest &&
+           high_ + zero_point_ <= lowest + 255;
   }
 
   bool Set(size_t input, ValueId operand, bool may_be_one) {

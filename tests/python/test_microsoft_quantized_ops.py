@@ -91,6 +91,37 @@ def test_qlinear_convolution(draw):
     agree("QLinearConv", inputs, channels_last=1, group=group, pads=[draw.flag()] * 4, **steps)
 
 
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_integer_convolutions_of_any_window_are_exact(draw, depthwise):
+    rank, channels = draw.size(1, 3), draw.one_of(3, 8, draw.size(1, 150))
+    group, filters = (channels, channels) if depthwise else (1, draw.size(1, 70))
+    sizes = [draw.size(9, 12) for _ in range(rank - 1)] + [draw.one_of(9, 57, 130)]
+    window = [draw.size(1, 4) for _ in range(rank)]
+    inputs = [draw.codes("u1", 2, channels, *sizes)]
+    inputs += [Weight(draw.codes("u1", filters, channels // group, *window))]
+    inputs += [Weight(draw.codes("u1")), Weight(draw.codes("u1"))]
+    steps = {
+        name: [draw.size(1, n) for _ in range(rank)]
+        for name, n in (("strides", 4), ("dilations", 2))
+    }
+    pads = [draw.size(0, 3) for _ in range(2 * rank)]
+    agree("ConvInteger", inputs, tolerance=0, domain="", group=group, pads=pads, **steps)
+    signed = [x.value if isinstance(x, Weight) else x for x in inputs]
+    signed = [np.asarray(x ^ np.uint8(128)).view("i1") for x in signed]
+    results = (
+        run("ConvInteger", each, domain="", group=group, pads=pads, **steps)
+        for each in (inputs, [signed[0], *map(Weight, signed[1:])])
+    )
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_sum_of_bytes_is_one_kernel(draw):
+    dtype, shape = draw.one_of("i1", "u1"), (draw.size(), draw.one_of(1, draw.size(2, 3000)), 63)
+    inputs = quantized(draw, dtype, *shape) + quantized(draw, dtype, *shape) + result(draw, dtype)
+    agree("QLinearAdd", inputs)
+    assert "IntegerAdd" in greenroom.Session(model_of("QLinearAdd", inputs)[0]).describe()
+
+
 def test_quantised_attention(draw):
     a, (b, scales, zeros) = quantized(draw, "u1", 2, draw.size(), 12), weights_of(draw, 12, 48)
     small = Weight(scales.value / 8)

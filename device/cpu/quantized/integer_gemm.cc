@@ -10,6 +10,7 @@
 #include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/quantized/quantized_kernels.h"
 #include "device/cpu/quantized/requantizer.h"
+#include "device/cpu/quantized/unfold_bytes.h"
 #include "device/cpu/runtime/task_split.h"
 
 namespace greenroom::cpu {
@@ -81,33 +82,6 @@ class IntegerFormat {
   std::int64_t depth_;
   std::int64_t words_;
 };
-
-// Writes one window of a channels-last image, with `zero` in the padding.
-void Unfold(const WindowAxes& axes, const std::uint8_t* images, std::int64_t channels,
-            std::int64_t window, std::uint8_t zero, std::uint8_t* to) {
-  const auto& [z, y, x] = axes;
-  const std::int64_t line = window / x.output;
-  const std::int64_t plane = line / y.output;
-  const std::int64_t image = plane / z.output;
-  const std::int64_t column = window - line * x.output;
-  const WindowAxis::Range inside = x.TapsInside(column);
-  const std::int64_t length = x.taps * channels;
-  for (std::int64_t tap_z = 0; tap_z < z.taps; ++tap_z) {
-    const std::int64_t at_z = z.InputAt(plane - image * z.output, tap_z);
-    for (std::int64_t tap_y = 0; tap_y < y.taps; ++tap_y, to += length) {
-      const std::int64_t at_y = y.InputAt(line - plane * y.output, tap_y);
-      const bool is_outside = at_z < 0 || at_z >= z.input || at_y < 0 || at_y >= y.input;
-      if (is_outside || inside.size() < x.taps) std::memset(to, zero, length);
-      if (is_outside) continue;
-      const std::int64_t start = ((image * z.input + at_z) * y.input + at_y) * x.input;
-      const std::int64_t run = x.dilation == 1 ? inside.size() : 1;
-      for (std::int64_t tap = inside.begin; tap < inside.end; tap += run) {
-        std::memcpy(to + tap * channels, images + (start + x.InputAt(column, tap)) * channels,
-                    run * channels);
-      }
-    }
-  }
-}
 
 struct Problem {
   std::int64_t rows;
@@ -201,13 +175,18 @@ class IntegerGemm final : public Kernel {
     if (std::exchange(prepared.blocks[is_narrow ? 0 : 1], block) != block && (copies || sums)) {
       auto* const window =
           reinterpret_cast<std::uint8_t*>(rows + blocks_.size * (stride_ + wide_stride_));
-      for (std::int64_t i = 0; i < blocks_.SizeOf(block); ++i) {
+      const auto unfold = [&](std::int64_t row, std::int64_t count, void* to) {
+        UnfoldBytes(*p_.windows, x, channels_, Requantizer::ZeroOf(args), {row, row + count},
+                    static_cast<std::uint8_t*>(to), 4 * stride);
+      };
+      // What lies between a window's end and its last word's meets weights of zero.
+      const bool is_ready = p_.windows && is_narrow && flip == 0;
+      if (is_ready) unfold(block * blocks_.size, blocks_.SizeOf(block), left);
+      for (std::int64_t i = 0; (sums || !is_ready) && i < blocks_.SizeOf(block); ++i) {
         const std::int64_t row = block * blocks_.size + i;
         float* const to = left + i * stride;
-        const bool is_ready = p_.windows && is_narrow && flip == 0;
         std::uint8_t* const unfolded = is_ready ? reinterpret_cast<std::uint8_t*>(to) : window;
-        if (is_ready) to[format_.words() - 1] = 0;
-        if (p_.windows) Unfold(*p_.windows, x, channels_, row, Requantizer::ZeroOf(args), unfolded);
+        if (p_.windows && !is_ready) unfold(row, 1, window);
         const std::uint8_t* const bytes = p_.windows ? unfolded : x + row * p_.depth;
         if (copies && !is_ready)
           (is_narrow ? loops_.narrow : loops_.any).make_left(bytes, p_.depth, flip, to);

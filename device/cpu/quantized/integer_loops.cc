@@ -136,95 +136,213 @@ std::int32_t SumBytes(const std::uint8_t* from, std::int64_t count, std::uint8_t
   return static_cast<std::int32_t>(hn::ReduceSum(Tag<std::uint64_t>(), sums));
 }
 
-template <class T, int kPixels, class Place>
-HWY_INLINE void SumWindows(const DepthwiseRun& run, std::int64_t pixel, Place place,
-                           std::int32_t* sums) {
-  Words totals[kPixels];
-  HWY_UNROLL(4)
-  for (int i = 0; i < kPixels; ++i) totals[i] = hn::Zero(kWords);
-  for (std::int64_t tap = 0; tap < run.taps; ++tap) {
-    const Words weights = hn::LoadU(kWords, run.weights + tap * kStrip + place.at);
-    const T* const first = reinterpret_cast<const T*>(run.inputs[tap]) + pixel * run.steps[tap];
-    HWY_UNROLL(4)
-    for (int i = 0; i < kPixels; ++i) {
-      const auto bytes = place.template As<Narrow<T>>().Load(first + i * run.steps[tap]);
-      totals[i] += dots::OfHalves(hn::PromoteTo(kWords, bytes), weights);
-    }
+// Writes a vector of words for each of `span` pixels from `start` on. The second line may be null.
+template <class Place>
+HWY_INLINE void PairLines(const DepthwiseRun& run, const DepthwiseRun::Line* low,
+                          const DepthwiseRun::Line* high, Place place, std::int64_t start,
+                          std::int64_t span, std::int32_t* to) {
+  const auto bytes = place.template As<Narrow<std::uint8_t>>();
+  const Words flip = Splat<std::int32_t>(run.flip * 0x10001);
+  const auto [begin, end] = run.axis.Inside(start, 1, span);
+  const Words padding = Splat<std::int32_t>(run.zero * 0x10001) ^ flip;
+  for (std::int64_t i = 0; i < begin; ++i) hn::Store(padding, kWords, to + i * kLanes);
+  for (std::int64_t i = end; i < span; ++i) hn::Store(padding, kWords, to + i * kLanes);
+  const auto at = [&](DepthwiseRun::Line line, std::int64_t i) HWY_ATTR {
+    return hn::PromoteTo(kWords, bytes.Load(line.first + (start + i) * line.step));
+  };
+  const DepthwiseRun::Line first = *low;
+  if (high == nullptr) {
+    for (std::int64_t i = begin; i < end; ++i)
+      hn::Store(at(first, i) ^ flip, kWords, to + i * kLanes);
+    return;
   }
-  HWY_UNROLL(4)
-  for (int i = 0; i < kPixels; ++i)
-    hn::StoreU(totals[i], kWords, sums + (pixel + i) * kStrip + place.at);
+  const DepthwiseRun::Line second = *high;
+  for (std::int64_t i = begin; i < end; ++i)
+    hn::Store(hn::Xor3(at(first, i), hn::ShiftLeft<16>(at(second, i)), flip), kWords,
+              to + i * kLanes);
 }
 
-template <class T>
-void DepthwiseOf(const DepthwiseRun& run, std::int32_t* sums) {
-  ForEachVector<std::int32_t>(run.channels, [&](auto place) HWY_ATTR {
-    if (run.pixels < 4) {
-      for (std::int64_t pixel = 0; pixel < run.pixels; ++pixel)
-        SumWindows<T, 1>(run, pixel, place, sums);
-      return;
+HWY_NOINLINE void SumWindows(const DepthwiseRun& run, std::int64_t span, std::int64_t channel,
+                             std::int32_t* sums) {
+  constexpr int kPixels = DepthwiseRun::kPixels;
+  const std::int64_t step = run.axis.stride * kLanes;
+  const std::int64_t groups = (std::ssize(run.lines) + 1) / 2;
+  for (std::int64_t pixel = 0; pixel < run.pixels; pixel += kPixels) {
+    Words totals[kPixels];
+    HWY_UNROLL(8)
+    for (int i = 0; i < kPixels; ++i) totals[i] = hn::Zero(kWords);
+    const std::int32_t* weights = run.weights + channel;
+    for (std::int64_t group = 0; group < groups; ++group) {
+      const std::int32_t* pairs = run.pairs + group * span * kLanes + pixel * step;
+      for (std::int64_t tap = 0; tap < run.axis.taps;
+           ++tap, weights += kStrip, pairs += run.axis.dilation * kLanes) {
+        const Words both = hn::Load(kWords, weights);
+        HWY_UNROLL(8)
+        for (int i = 0; i < kPixels; ++i)
+          totals[i] += dots::OfHalves(both, hn::Load(kWords, pairs + i * step));
+      }
     }
-    for (std::int64_t pixel = 0; pixel < run.pixels; pixel += 4)
-      SumWindows<T, 4>(run, std::min(pixel, run.pixels - 4), place, sums);
-  });
+    HWY_UNROLL(8)
+    for (int i = 0; i < kPixels; ++i)
+      hn::Store(totals[i], kWords, sums + (pixel + i) * kStrip + channel);
+  }
 }
 
 void Depthwise(const DepthwiseRun& run, std::int32_t* sums) {
-  run.is_signed ? DepthwiseOf<std::int8_t>(run, sums) : DepthwiseOf<std::uint8_t>(run, sums);
+  const std::int64_t start = run.axis.InputAt(run.first, 0);
+  const std::int64_t span = DepthwiseRun::Span(run.axis, run.pixels);
+  ForEachVector<std::int32_t>(run.channels, [&](auto place) HWY_ATTR {
+    std::int32_t* to = run.pairs;
+    for (size_t i = 0; i < run.lines.size(); i += 2, to += span * kLanes) {
+      PairLines(run, &run.lines[i], i + 1 < run.lines.size() ? &run.lines[i + 1] : nullptr, place,
+                start, span, to);
+    }
+    SumWindows(run, span, place.at, sums);
+  });
+}
+
+// Clips and rounds up to four vectors of results, and stores them as bytes.
+template <class T>
+class BytePacker {
+ public:
+  HWY_INLINE explicit BytePacker(const Requantization& how)
+      : high_(Splat(how.high)),
+        zero_(Splat(static_cast<std::int16_t>(how.zero_point))),
+        low_(Splat(static_cast<T>(how.low + static_cast<float>(how.zero_point)))) {
+    // Packing works within each 16 bytes.
+    HWY_ALIGN std::int32_t order[kLanes];
+    for (int i = 0; i < kLanes; ++i) order[i] = i % (kLanes / 4) * 4 + i / (kLanes / 4);
+    order_ = hn::Load(kWords, order);
+  }
+
+  // `result(v)` gives the vector v.
+  template <int kVectors, class Results>
+  HWY_INLINE void Store(const Results& result, std::int64_t count, T* to) const {
+    Words codes[4];
+    HWY_UNROLL(4)
+    for (int v = 0; v < 4; ++v) {
+      codes[v] = v < kVectors ? hn::ConvertInRangeTo(kWords, hn::Round(hn::Min(result(v), high_)))
+                              : codes[0];
+    }
+    const auto halves = [&](int v) HWY_ATTR {
+      return hn::SaturatedAdd(hn::ReorderDemote2To(kHalves, codes[v], codes[v + 1]), zero_);
+    };
+    Words packed =
+        hn::BitCast(kWords, hn::Max(hn::ReorderDemote2To(Tag<T>(), halves(0), halves(2)), low_));
+    if constexpr (kLanes > 4)
+      packed = hn::TableLookupLanes(packed, hn::IndicesFromVec(kWords, order_));
+    if (count >= 4 * kLanes) return hn::StoreU(hn::BitCast(Tag<T>(), packed), Tag<T>(), to);
+    hn::StoreN(hn::BitCast(Tag<T>(), packed), Tag<T>(), to, static_cast<size_t>(count));
+  }
+
+ private:
+  V high_;
+  Vector<std::int16_t> zero_;
+  Vector<T> low_;
+  Words order_;
+};
+
+// For the `count` columns from `first` on, which take kVectors.
+template <class T, int kVectors>
+HWY_FLATTEN void FinishColumns(const Requantization& how, const std::int32_t* sums,
+                               const std::int32_t* row_sums, std::int64_t rows, std::int64_t first,
+                               std::int64_t count, T* out, std::int64_t stride) {
+  Words offsets[kVectors];
+  V scales[kVectors];
+  V bias[kVectors];
+  HWY_UNROLL(4)
+  for (int v = 0; v < kVectors; ++v) {
+    offsets[v] = hn::Load(kWords, how.offsets + first + v * kLanes);
+    scales[v] = hn::Load(kFloats, how.scales + first + v * kLanes);
+    bias[v] = hn::Load(kFloats, how.bias + first + v * kLanes);
+  }
+  const auto total = [&](std::int64_t row, int v) HWY_ATTR {
+    const Words sum = hn::LoadU(kWords, sums + row * kStrip + first + v * kLanes) + offsets[v];
+    if (row_sums == nullptr) return sum;
+    return sum - hn::Load(kWords, how.weight_zeros + first + v * kLanes) * Splat(row_sums[row]);
+  };
+  if constexpr (sizeof(T) == 1) {
+    const BytePacker<T> packer(how);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const auto result = [&](int v) HWY_ATTR {
+        return hn::MulAdd(hn::ConvertTo(kFloats, total(row, v)), scales[v], bias[v]);
+      };
+      packer.template Store<kVectors>(result, count, out + row * stride + first);
+    }
+  } else {
+    const float low = how.low;
+    const float high = how.high;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) {
+        Vector<T> result = hn::BitCast(Tag<T>(), total(row, v));
+        if constexpr (std::is_same_v<T, float>)
+          result =
+              Clamped(hn::ConvertTo(kFloats, AsWords(result)) * scales[v] + bias[v], low, high);
+        T* const to = out + row * stride + first + v * kLanes;
+        if (v + 1 < kVectors || count >= kVectors * kLanes) {
+          hn::StoreU(result, Tag<T>(), to);
+        } else {
+          hn::StoreN(result, Tag<T>(), to, static_cast<size_t>(count - v * kLanes));
+        }
+      }
+    }
+  }
 }
 
 template <class T>
-HWY_FLATTEN void FinishAs(const Requantization& how, const std::int32_t* sums,
-                          const std::int32_t* row_sums, std::int64_t rows, std::int64_t columns,
-                          T* out, std::int64_t stride) {
-  const V low = Splat(how.low);
-  const V high = Splat(how.high);
-  // Adding it leaves the nearest integer in the lowest bits.
-  const V rounder = Splat(0x1.8p23F);
-  const Words origin = AsWords(rounder) - Splat(how.zero_point);
-  const std::int64_t packed = sizeof(T) == 1 ? columns / (4 * kLanes) * (4 * kLanes) : 0;
-  for (std::int64_t row = 0; row < rows; ++row, sums += kStrip, out += stride) {
-    const auto total = [&, sums](std::int64_t at) HWY_ATTR {
-      const Words sum = hn::LoadU(kWords, sums + at) + hn::Load(kWords, how.offsets + at);
-      if (row_sums == nullptr) return sum;
-      return sum - hn::Load(kWords, how.weight_zeros + at) * Splat(row_sums[row]);
-    };
-    const auto result = [&](std::int64_t at) HWY_ATTR {
-      const V scaled = hn::ConvertTo(kFloats, total(at)) * hn::Load(kFloats, how.scales + at);
-      return hn::Min(high, hn::Max(low, scaled + hn::Load(kFloats, how.bias + at)));
-    };
-    const auto code = [&](std::int64_t at)
-                          HWY_ATTR { return AsWords(result(at) + rounder) - origin; };
-    if constexpr (sizeof(T) == 1) {
-      for (std::int64_t at = 0; at < packed; at += 4 * kLanes) {
-        const auto first = hn::OrderedDemote2To(kHalves, code(at), code(at + kLanes));
-        const auto second =
-            hn::OrderedDemote2To(kHalves, code(at + 2 * kLanes), code(at + 3 * kLanes));
-        hn::StoreU(hn::OrderedDemote2To(Tag<T>(), first, second), Tag<T>(), out + at);
-      }
-    }
-    ForEachVector<std::int32_t>(columns - packed, [&, out](auto place) HWY_ATTR {
-      const auto to = place.template As<Narrow<T>>();
-      if constexpr (std::is_same_v<T, std::int32_t>) {
-        to.Store(total(place.at), out);
-      } else if constexpr (std::is_same_v<T, float>) {
-        to.Store(result(place.at), out);
-      } else {
-        to.Store(hn::DemoteTo(Narrow<T>(), code(packed + place.at)), out + packed);
-      }
-    });
+void FinishAs(const Requantization& how, const std::int32_t* sums, const std::int32_t* row_sums,
+              std::int64_t rows, std::int64_t columns, void* out, std::int64_t stride) {
+  static constexpr std::array kByVectors = {FinishColumns<T, 1>, FinishColumns<T, 2>,
+                                            FinishColumns<T, 3>, FinishColumns<T, 4>};
+  for (std::int64_t first = 0; first < columns; first += 4 * kLanes) {
+    const std::int64_t count = std::min(4 * kLanes, columns - first);
+    kByVectors[(count - 1) / kLanes](how, sums, row_sums, rows, first, count, static_cast<T*>(out),
+                                     stride);
   }
 }
 
 void Finish(const Requantization& how, const std::int32_t* sums, const std::int32_t* row_sums,
             std::int64_t rows, std::int64_t columns, void* out, std::int64_t stride) {
-  if (how.output == DType::kInt8)
-    return FinishAs(how, sums, row_sums, rows, columns, static_cast<std::int8_t*>(out), stride);
-  if (how.output == DType::kUint8)
-    return FinishAs(how, sums, row_sums, rows, columns, static_cast<std::uint8_t*>(out), stride);
-  if (how.output == DType::kInt32)
-    return FinishAs(how, sums, row_sums, rows, columns, static_cast<std::int32_t*>(out), stride);
-  FinishAs(how, sums, row_sums, rows, columns, static_cast<float*>(out), stride);
+  const auto finish = how.output == DType::kInt8    ? FinishAs<std::int8_t>
+                      : how.output == DType::kUint8 ? FinishAs<std::uint8_t>
+                      : how.output == DType::kInt32 ? FinishAs<std::int32_t>
+                                                    : FinishAs<float>;
+  finish(how, sums, row_sums, rows, columns, out, stride);
+}
+
+template <class T>
+HWY_FLATTEN void AddAs(Addend a, Addend b, const Requantization& how, std::int64_t count, T* out) {
+  const auto term = [](Addend side, auto place) HWY_ATTR {
+    const auto codes = place.template As<Narrow<std::uint8_t>>().Load(side.codes);
+    const Words number = hn::PromoteTo(kWords, codes) ^ Splat<std::int32_t>(side.flip);
+    return (hn::ConvertTo(kFloats, number) - Splat(side.zero)) * Splat(side.scale);
+  };
+  const auto sum = [&](auto place) HWY_ATTR { return term(a, place) + term(b, place); };
+  if constexpr (sizeof(T) == 1) {
+    const BytePacker<T> packer(how);
+    std::int64_t done = 0;
+    for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+      const auto result = [&](int v) HWY_ATTR { return sum(Whole<Tag<float>>{done + v * kLanes}); };
+      packer.template Store<4>(result, 4 * kLanes, out + done);
+    }
+    ForEachVector<float>(count - done, [&](auto place) HWY_ATTR {
+      place.at += done;
+      packer.template Store<1>([&](int /*v*/) HWY_ATTR { return sum(place); },
+                               std::min(kLanes, count - place.at), out + place.at);
+    });
+  } else {
+    ForEachVector<float>(count, [&](auto place) HWY_ATTR {
+      place.Store(Clamped(sum(place), how.low, how.high), out);
+    });
+  }
+}
+
+void Add(const Addend& a, const Addend& b, const Requantization& how, std::int64_t count,
+         void* out) {
+  if (how.output == DType::kInt8) return AddAs(a, b, how, count, static_cast<std::int8_t*>(out));
+  if (how.output == DType::kUint8) return AddAs(a, b, how, count, static_cast<std::uint8_t*>(out));
+  AddAs(a, b, how, count, static_cast<float*>(out));
 }
 
 void Extremes(const float* from, std::int64_t count, float& lowest, float& highest) {
@@ -267,12 +385,13 @@ IntegerLoops MakeIntegerLoops() {
     };
   }
 #endif
-  if (dots::HasVnni()) return {quads, quads, SumBytes, Depthwise, Finish, Extremes, Quantize};
+  if (dots::HasVnni()) return {quads, quads, SumBytes, Depthwise, Finish, Add, Extremes, Quantize};
   return {ProductOf<PairStep>(),
           ProductOf<WideningStep>(),
           SumBytes,
           Depthwise,
           Finish,
+          Add,
           Extremes,
           Quantize};
 }

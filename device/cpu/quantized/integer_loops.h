@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
+#include "device/cpu/conv/window_axes.h"
 #include "device/cpu/gemm/panel_loops.h"
 #include "graph/tensor/dtype.h"
 
@@ -22,15 +24,40 @@ struct Requantization {
   DType output;
 };
 
-// The windows of neighbouring pixels in a strip of channels.
+// The windows of neighbouring pixels in a strip of channels. Two lines of a window share a word, so
+// that one instruction multiplies both.
 struct DepthwiseRun {
-  std::int64_t taps;
-  const std::uint8_t* const* inputs;  // For each tap: the first pixel's first channel,
-  const std::int64_t* steps;          // and how far on the next pixel's is.
-  const std::int32_t* weights;        // A strip for each tap, in the low halves of words.
+  static constexpr std::int64_t kPixels = 8;  // It computes a multiple of so many.
+
+  struct Line {
+    const std::uint8_t* first;  // The strip's first channel in the line's first pixel.
+    std::int64_t step;
+  };
+  std::span<const Line> lines;
+  const std::int32_t* weights;  // A strip for each pair of lines and each tap along them.
   std::int64_t channels;
+  WindowAxis axis;  // Along the lines.
+  std::int64_t first;
   std::int64_t pixels;
-  bool is_signed;
+  std::uint8_t zero;
+  std::uint8_t flip;    // An xor with it makes the bytes unsigned.
+  std::int32_t* pairs;  // Room for PairWords.
+
+  // How many pixels of the input so many windows cover.
+  static std::int64_t Span(const WindowAxis& axis, std::int64_t pixels) {
+    return (pixels - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
+  }
+  static std::int64_t PairWords(const WindowAxis& axis, std::int64_t lines, std::int64_t pixels) {
+    return (lines + 1) / 2 * Span(axis, pixels + kPixels) * 16;
+  }
+};
+
+// One side of an IntegerAdd.
+struct Addend {
+  const std::uint8_t* codes;
+  std::uint8_t flip;  // An xor with it makes them unsigned, as `zero` is.
+  float zero;
+  float scale;
 };
 
 struct IntegerProduct {
@@ -53,6 +80,9 @@ struct IntegerLoops {
   // `row_sums` is null unless the weights have zero points. The rows of `out` are `stride` apart.
   void (*finish)(const Requantization& how, const std::int32_t* sums, const std::int32_t* row_sums,
                  std::int64_t rows, std::int64_t columns, void* out, std::int64_t stride);
+  // Of `how` it takes the bounds, the zero point and the type.
+  void (*add)(const Addend& a, const Addend& b, const Requantization& how, std::int64_t count,
+              void* out);
 
   // Widens the two bounds to hold all numbers. NaN makes the first NaN.
   void (*extremes)(const float* from, std::int64_t count, float& lowest, float& highest);

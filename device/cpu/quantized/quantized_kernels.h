@@ -6,6 +6,7 @@
 namespace greenroom::cpu {
 
 KernelDef IntegerGemmKernel();
+KernelDef IntegerAddKernel();
 KernelDef DynamicQuantizeKernel();
 KernelDef BlockMatMulKernel();
 
