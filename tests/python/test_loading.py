@@ -1,6 +1,7 @@
 """Weights that are read, which is the default, and weights that are mapped."""
 
 import json
+import os
 import subprocess
 import sys
 from itertools import pairwise
@@ -208,6 +209,21 @@ def test_a_tied_table_is_resident_once(tmp_path: Path, map_weights: bool) -> Non
     assert_array_equal(
         check(session, weights), check(greenroom.Session(path, fusion=False), weights)
     )
+
+
+def test_a_model_with_open_shapes_is_resident_once(tmp_path: Path) -> None:
+    model, weights = language_model(rows=100_003, length="length", tied=True)
+    command, size = (
+        [sys.executable, "-c", GROWTH, save(model, tmp_path), "false"],
+        weights["table"].nbytes,
+    )
+    (folder := tmp_path / "temporary").mkdir()
+    assert (
+        int(subprocess.check_output(command, env=os.environ | {"TMPDIR": str(folder)}))
+        < size + 32 * MIB
+    )
+    assert not any(folder.iterdir())
+    assert int(subprocess.check_output(command, env=os.environ | {"TMPDIR": "/proc"})) > 2 * size
 
 
 def test_the_shapes_of_a_session_share_a_tied_table(tmp_path: Path) -> None:
