@@ -53,7 +53,8 @@ int Map(std::byte*& address, size_t length, int sharing, int descriptor, size_t 
 
 class ScratchFile::State {
  public:
-  State(std::string folder, Bytes size) : folder_(std::move(folder)), size_(size) {}
+  State(std::string folder, Bytes size, Access access)
+      : folder_(std::move(folder)), size_(size), access_(access) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
@@ -84,6 +85,17 @@ class ScratchFile::State {
         return Outcome(action, transfer(descriptor_));
       GR_TRY(Thaw());
     }
+  }
+
+  // Returns an errno. The page cache keeps what one call wrote as a unit, and a later write of a
+  // few bytes takes time in proportion to its unit: twenty times as long in one of 2 MiB.
+  int Write(int descriptor, std::uint64_t offset, std::span<const std::byte> from) const {
+    const size_t unit = access_ == Access::kScattered ? Bytes::KiB(16).count() : from.size();
+    int error = 0;
+    for (size_t done = 0; error == 0 && done < from.size(); done += unit)
+      error = WriteAt(descriptor, offset + done,
+                      from.subspan(done, std::min(unit, from.size() - done)));
+    return error;
   }
 
   static void Lend(const std::byte* address) {
@@ -148,7 +160,7 @@ class ScratchFile::State {
     for (size_t done = 0; status.ok() && done < size_.count(); done += kPiece) {
       std::byte* piece = mapping_.get() + done;
       const size_t length = std::min<size_t>(kPiece, size_.count() - done);
-      const int error = WriteAt(fresh, done, {piece, length});
+      const int error = Write(fresh, done, {piece, length});
       status = Outcome("copy", error != 0 ? error : Map(piece, length, MAP_SHARED, fresh, done));
     }
     if (status.ok()) std::swap(descriptor_, fresh);
@@ -170,6 +182,7 @@ class ScratchFile::State {
 
   const std::string folder_;
   const Bytes size_;
+  const Access access_;
   std::shared_ptr<std::byte> mapping_;
   std::shared_ptr<PageSweeper> sweeper_;  // Null unless it is lent. The registry's mutex guards it.
   // Changing the rest takes both that mutex and this one, and reading it either.
@@ -182,8 +195,8 @@ ScratchFile::ScratchFile(std::unique_ptr<State> state) : state_(std::move(state)
 ScratchFile::ScratchFile(ScratchFile&& other) noexcept = default;
 ScratchFile::~ScratchFile() = default;
 
-Result<ScratchFile> ScratchFile::Create(const std::string& folder, Bytes size) {
-  auto state = std::make_unique<State>(folder, size);
+Result<ScratchFile> ScratchFile::Create(const std::string& folder, Bytes size, Access access) {
+  auto state = std::make_unique<State>(folder, size, access);
   GR_TRY(state->Open());
   return ScratchFile(std::move(state));
 }
@@ -197,7 +210,7 @@ Status ScratchFile::Read(std::uint64_t offset, std::span<std::byte> to) const {
 }
 
 Status ScratchFile::Write(std::uint64_t offset, std::span<const std::byte> from) const {
-  return state_->Transfer("write to", [&](int file) { return WriteAt(file, offset, from); });
+  return state_->Transfer("write to", [&](int file) { return state_->Write(file, offset, from); });
 }
 
 void ScratchFile::Lend(const void* address) { State::Lend(static_cast<const std::byte*>(address)); }

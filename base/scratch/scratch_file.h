@@ -18,7 +18,10 @@ namespace greenroom {
 // memory, and a fault of the disk is an error instead of a signal. Thread-safe.
 class ScratchFile {
  public:
-  static Result<ScratchFile> Create(const std::string& folder, Bytes size);
+  enum class Access : std::uint8_t { kBulk, kScattered };
+
+  static Result<ScratchFile> Create(const std::string& folder, Bytes size,
+                                    Access access = Access::kBulk);
   ScratchFile(ScratchFile&& other) noexcept;
   ScratchFile& operator=(ScratchFile&&) = delete;
   ~ScratchFile();

@@ -12,5 +12,6 @@ void BindCache(nb::module_& module);
 void BindGraphs(nb::module_& module);
 void BindCommunicators(nb::module_& module);
 void BindSessions(nb::module_& module);
+void BindTables(nb::module_& module);
 
 }  // namespace greenroom::python

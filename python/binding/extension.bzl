@@ -33,6 +33,7 @@ def extension(name, python, tags = []):
             "//graph/flow",
             "//session",
             "//session:engine",
+            "//session/embedding",
             "@conda//:dlpack",
         ],
     )

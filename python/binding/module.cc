@@ -15,4 +15,5 @@ NB_MODULE(_core, module) {
   python::BindGraphs(module);
   python::BindCommunicators(module);
   python::BindSessions(module);
+  python::BindTables(module);
 }

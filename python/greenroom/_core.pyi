@@ -398,6 +398,27 @@ class Engine:
     def trim(self) -> int: ...
     def release_device(self, device: str) -> None: ...
 
+@final
+class TableFile:
+    """A nameless swap file that suits reads and writes of single rows."""
+
+    def __init__(self, directory: _Path, size: int) -> None: ...
+    def memory(self) -> Tensor:
+        """Its bytes, whose pages soon leave the resident memory after a use."""
+    def write(self, offset: int, rows: _TensorLike) -> None: ...
+
+@final
+class RowCache:
+    """An embedding cache that keeps rows of a host's table in a variable. Not thread-safe."""
+
+    def __init__(self, session: Session, variable: str, table: _TensorLike) -> None: ...
+    def lookup(
+        self, table: _TensorLike, file: TableFile | None, ids: _TensorLike, modifies: bool
+    ) -> Tensor:
+        """Brings the rows in, and gives their slots. `file` is where the table may lie."""
+    def clear(self) -> None:
+        """Writes the changed rows back, and lets go of the table."""
+
 def load_model(
     path: _Path, swap_directory: _Path | None = None, *, threads: int = 1, map_weights: bool = False, given_inputs: Sequence[str] = ...
 ) -> Model: ...

@@ -43,7 +43,6 @@ struct Buffer {
   bool donated = false;           // An input that may be overwritten.
   bool streamed = false;          // A constant or a variable that lives in the swap store.
   bool borrowed = false;          // It is streamed from where the host has mapped it.
-  bool by_rows = false;  // Kernels touch a few rows, and so reach it even in the swap store.
   Origin origin = Origin::kComputed;
   OpenSize open;  // If it is open, `size` is its value at the sizes that are being planned for.
 

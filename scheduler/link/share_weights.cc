@@ -5,9 +5,7 @@
 
 #include "base/errors.h"
 #include "base/scratch/pages.h"
-#include "base/scratch/scratch_file.h"
 #include "base/scratch/weight_pages.h"
-#include "graph/kernel_ops/kernel_ops.h"
 #include "scheduler/build/stored_buffers.h"
 
 namespace greenroom {
@@ -15,8 +13,6 @@ namespace {
 
 // Sharing one constant keeps its graph's whole block alive, which a small one is not worth.
 constexpr Bytes kSmallestShared = Bytes::KiB(4);
-// A smaller one takes less time to swap whole than its rows take to fault in.
-constexpr Bytes kSmallestTable = Bytes::MiB(16);
 
 auto KeyOf(const Devices& devices, const Buffer& buffer) {
   return std::tuple<const Allocator*, std::string, Bytes>(
@@ -127,15 +123,8 @@ Status FindVariableHomes(const std::set<std::string>& names, TaskGraph& graph) {
       buffer.streamed = buffer.borrowed = true;
       buffer.fill = nullptr;
     }
-    buffer.by_rows = !buffer.borrowed && buffer.size >= kSmallestTable;
   }
   for (const Task& task : graph.tasks) {
-    const bool takes_rows =
-        task.info.op == kernel_op::kGather || task.info.op == kernel_op::kGatherNd ||
-        (task.info.op == kernel_op::kScatterNd && task.outputs[0].buffer == task.inputs[0].buffer);
-    task.ForEachBuffer([&](BufferId id) {
-      graph.buffers[id].by_rows &= takes_rows && id == task.inputs[0].buffer;
-    });
     for (const Operand& output : task.outputs) {
       if (const Buffer& written = graph.buffers[output.buffer]; written.borrowed)
         return InvalidArgument("variable {} is borrowed, and cannot be updated",
@@ -170,7 +159,6 @@ Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, Weig
       const Buffer& stored = graph.buffers[buffer];
       weights.variables.Add(name, {type, layout, stored.resident, devices[stored.device],
                                    stored.streamed, stored.borrowed});
-      if (stored.streamed && stored.by_rows) ScratchFile::Lend(stored.resident.get());
     }
     return Status();
   });

@@ -24,7 +24,7 @@ Result<Bytes> AdoptStoredBuffers(WeightStore& weights, const Devices& devices,
 Status PublishStoredBuffers(const TaskGraph& graph, const Devices& devices, WeightStore& weights);
 
 // On the host: leaves those of the new variables in `names` that are mapped from a file where they
-// are, and finds the tables that kernels reach by rows. It follows AdoptStoredBuffers.
+// are. It follows AdoptStoredBuffers.
 Status FindVariableHomes(const std::set<std::string>& names, TaskGraph& graph);
 
 }  // namespace greenroom

@@ -135,7 +135,7 @@ BudgetProblem PoseBudgetProblem(const TaskGraph& graph, Bytes alignment, int thr
     Home home = buffer.plain() ? Home::kTransient : Home::kFixed;
     if (buffer.kind != Buffer::Kind::kTransient || buffer.device != kPrimaryDevice)
       home = Home::kElsewhere;
-    if (buffer.streamed) home = StoredHome(buffer);
+    if (buffer.streamed) home = Home::kStored;
     problem.buffers.push_back({buffer.size.RoundedUpTo(alignment), home});
   }
   // An accumulator is cleared by one task and filled by another, so neither can bring it back.

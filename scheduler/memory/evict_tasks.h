@@ -18,11 +18,6 @@ struct SwapStore {
   bool is_writable = true;  // Otherwise it has only the borrowed variables.
 };
 
-// For a buffer that lives in the store.
-inline BudgetProblem::Home StoredHome(const Buffer& buffer) {
-  return buffer.by_rows ? BudgetProblem::Home::kElsewhere : BudgetProblem::Home::kStored;
-}
-
 // The problem's buffers and tasks are the graph's, in their order. The streamed ones are its
 // stored buffers. A kernel that uses all threads has `threads`.
 BudgetProblem PoseBudgetProblem(const TaskGraph& graph, Bytes alignment, int threads,

@@ -171,7 +171,7 @@ class Fitter {
   BudgetProblem Problem(size_t streamed) const {
     BudgetProblem problem = problem_;
     for (size_t i = 0; i < streamed; ++i)
-      problem.buffers[streamable_[i].index()].home = StoredHome(graph_.buffers[streamable_[i]]);
+      problem.buffers[streamable_[i].index()].home = BudgetProblem::Home::kStored;
     return problem;
   }
 

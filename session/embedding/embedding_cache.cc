@@ -84,6 +84,11 @@ class EmbeddingCache::State final : public VariableWatcher {
     return BetweenSteps([&] { return FlushLocked(); });
   }
 
+  Status Clear() {
+    return engine_->Guarded(
+        [&] { return weights_->variables.BetweenSteps([&] { return Before(Access::kWrite); }); });
+  }
+
   EmbeddingCacheStats stats() {
     if (engine_->witness.forked()) return {};
     const std::scoped_lock lock(mutex_);
@@ -95,6 +100,7 @@ class EmbeddingCache::State final : public VariableWatcher {
     if (access != Access::kRead) slots_.BeginBatch();  // No step will use the last Lookup's slots.
     GR_TRY(FlushLocked());
     if (access == Access::kRead) return {};
+    TakeStaged();
     for (size_t slot = 0; slot < slots_.capacity(); ++slot)
       slots_.Assign(static_cast<std::int64_t>(slot), SlotTable::kNone);
     for (size_t i = 0; access == Access::kRelease && i < tables_.size(); ++i) tables_[i].LetGo();
@@ -234,6 +240,7 @@ Result<Tensor> EmbeddingCache::Lookup(const Tensor& ids, bool modifies) {
 }
 Status EmbeddingCache::Prefetch(const Tensor& ids) { return state_->Prefetch(ids); }
 Status EmbeddingCache::Flush() { return state_->Flush(); }
+Status EmbeddingCache::Clear() { return state_->Clear(); }
 EmbeddingCacheStats EmbeddingCache::stats() const { return state_->stats(); }
 
 }  // namespace greenroom

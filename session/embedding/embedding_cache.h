@@ -45,6 +45,8 @@ class EmbeddingCache {
   // Starts to read the rows that the next Lookup will lack, and returns at once.
   Status Prefetch(const Tensor& ids);
   Status Flush();
+  // Flushes, and forgets every row, so that the host may change the stores until the next Lookup.
+  Status Clear();
 
   EmbeddingCacheStats stats() const;
 

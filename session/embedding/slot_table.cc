@@ -31,7 +31,7 @@ std::int64_t SlotTable::Choose() {
 }
 
 void SlotTable::Assign(std::int64_t slot, std::int64_t row) {
-  slot_of_.erase(slots_[slot].row);
+  if (slots_[slot].row != kNone) slot_of_.erase(slots_[slot].row);
   slots_[slot] = {row, slots_[slot].batch};
   if (row != kNone) slot_of_[row] = slot;
 }

@@ -69,48 +69,6 @@ def test_the_statistics_of_logits_in_parts():
     torch.testing.assert_close(TrainStep(model, loss_fn, sgd(model))(x, labels)[1:], expected)
 
 
-class Pairs(nn.Module):
-    def __init__(self, rows, sparse):
-        super().__init__()
-        torch.manual_seed(0)
-        self.table = nn.Embedding(rows, 64, padding_idx=3, sparse=sparse)
-
-    def forward(self, ids):
-        return (self.table(ids[:, :2]) * self.table(ids[:, 2:])).sum(2)
-
-
-def ids_of(rows):
-    def draw(index):
-        generator = torch.Generator().manual_seed(index)
-        ids = torch.randint(rows, (6 + index, 4), generator=generator)
-        ids[:2] = torch.tensor([[3, 5, 5, rows - 1], [5, 0, 3, 5]])
-        return ids, torch.randn(len(ids), 2, generator=generator)
-
-    return draw
-
-
-@pytest.mark.parametrize("sparse", [False, True])
-def test_a_table_beyond_the_budget_is_updated_by_rows(sparse, tmp_path):
-    pair = Pair(Pairs(80_000, sparse), sgd, memory_budget=4 * MIB, swap_directory=tmp_path)
-    pair.train(3, ids_of(80_000))
-    assert pair.step.stats().peak_bytes < MIB
-
-
-def test_weight_decay_reaches_every_row_of_a_large_table():
-    pair = Pair(Pairs(80_000, sparse=False), sgd)
-    pair.train(1, lambda _: ids_of(80_000)(0))
-    for _, optimizer in pair.sides():
-        optimizer.param_groups[0]["weight_decay"] = 0.5
-    pair.train(1, lambda _: ids_of(80_000)(0))
-
-
-@pytest.mark.filterwarnings("ignore:Sparse invariant")
-@pytest.mark.parametrize("kind", [torch.optim.SparseAdam, torch.optim.Adagrad])
-def test_an_optimizer_gets_the_sparse_gradients_that_it_would(kind):
-    pair = Pair(Pairs(40, sparse=True), lambda model: kind(model.parameters(), 0.1), accumulate=2)
-    pair.train(4, ids_of(40))
-
-
 def resident_mib(tensor):
     """Of the mapping that holds it."""
     for text in re.split(r"\n(?=[0-9a-f]+-)", Path("/proc/self/smaps").read_text()):

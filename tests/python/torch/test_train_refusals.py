@@ -109,10 +109,9 @@ def test_bad_calls():
 
 
 def test_bad_models_and_losses():
-    sparse, aliased = nn.EmbeddingBag(4, 3, sparse=True), small_net()
+    aliased = small_net()
     aliased[2].bias.data = aliased[0].bias.data[:3]
     for model, x, loss_fn, message in [
-        (sparse, torch.arange(3), torch.sum, "sparse gradients"),
         (aliased, torch.ones(5), torch.sum, "0.bias and 2.bias|2.bias and 0.bias"),
         (nn.LazyLinear(3), torch.ones(5), torch.sum, "weight is lazy"),
         (small_net(), torch.ones(5), torch.abs, r"one element, not torch.float32 \[3\]"),

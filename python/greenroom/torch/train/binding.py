@@ -6,14 +6,14 @@ import collections
 import contextlib
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from greenroom._core import Session
+from greenroom._core import RowCache, Session
 from greenroom.torch.train import layout as names
 from greenroom.torch.train import mapped, optimizers, shards
 from greenroom.torch.train.refusal import check_disjoint
@@ -122,6 +122,7 @@ class Binding:
         optimizer: torch.optim.Optimizer,
         accumulated: dict[str, torch.Tensor],
         tenants: Tenants,
+        caches: Mapping[str, RowCache],
     ) -> None:
         self._session = session
         self._layout = layout
@@ -132,6 +133,14 @@ class Binding:
         self._loans: list[_Loan] = []
         self.rates = self.view(names.RATES)
         self._copies = [(self.view(name), tensor) for name, tensor in layout.copied.items()]
+        self._caches = [
+            (
+                each,
+                caches[each.rows],
+                torch.from_dlpack(session.view_variable(each.slots).capsule()),
+            )
+            for each in layout.cached.values()
+        ]
         self._state: Any = None
         self._tables: list[dict[str, Any]] = []
         self._holders: list[dict[str, Any]] = []
@@ -163,9 +172,33 @@ class Binding:
 
     def values(self) -> dict[str, torch.Tensor]:
         """Of all variables, by name."""
-        views = {name: self.view(name) for name in self._layout.types}
+        tables = {name: each.table.weight.detach() for name, each in self._layout.cached.items()}
+        views = {name: self.view(name) for name in self._layout.types if name not in tables}
         with self.borrowing():
-            return {n: v.clone() if self._loans else v for n, v in views.items()}
+            return tables | {n: v.clone() if self._loans else v for n, v in views.items()}
+
+    def move_tables(self) -> None:
+        """Into their swap files. One that has an alias serves its rows from where it lies."""
+        for each, _, _ in self._caches:
+            if each.table.must_move() and not _aliased([each.table.weight]):
+                with torch.inference_mode(False):
+                    each.table.move()
+
+    def looking_up(self, batch: Sequence[torch.Tensor]) -> AbstractContextManager[None]:
+        """Stands around a run."""
+        return self._looking_up(batch) if self._caches else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _looking_up(self, batch: Sequence[torch.Tensor]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for each, cache, slots in self._caches:
+                ids, weight = each.reads.compute(batch), each.table.weight.detach()
+                if each.table.is_lent:
+                    stack.callback(mapped.drop_pages, weight)
+                stack.callback(cache.clear)
+                found = cache.lookup(weight, each.table.file, ids, each.modifies)
+                slots[: len(ids)] = torch.from_dlpack(found.capsule())
+            yield
 
     def borrowing(self) -> AbstractContextManager[None]:
         """Stands around a run."""
@@ -243,7 +276,8 @@ class Binding:
 
     def _places(self) -> list[tuple[Place, torch.Tensor]]:
         layout = self._layout
-        places = [(_place_of(tensor), self.view(name)) for name, tensor in layout.moved.items()]
+        moved = (each for each in layout.moved.items() if each[0] not in layout.cached)
+        places = [(_place_of(tensor), self.view(name)) for name, tensor in moved]
         steps = self.view(names.STEPS)
         for index, each in enumerate(layout.optimized):
             if not (each.has_state and each.entries):

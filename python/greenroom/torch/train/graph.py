@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -64,6 +64,18 @@ def _exchanged(op: str, value: Value, **attributes: str) -> Value:
     return value.emit.ops(f"ai.greenroom.{op}", [value], types, **attributes)[0]
 
 
+def _input_shapes(joint: Joint, call: batch.Call) -> list[Any]:
+    return joint.open_shapes.shapes if joint.open_shapes else [s for s, _ in call.inputs().values()]
+
+
+def sizes_for(joint: Joint, call: batch.Call, stay_open: bool) -> Sizes:
+    sizes = Sizes(open=stay_open)
+    traced = (size for shape in _input_shapes(joint, call) for size in shape)
+    for position, pair in enumerate(zip(traced, call.sizes(), strict=True)):
+        sizes.bind(position, *pair)
+    return sizes
+
+
 def build_graph(
     joint: Joint,
     call: batch.Call,
@@ -80,27 +92,28 @@ def build_graph(
     the ids and rows of each sparse gradient. Given `ends`, it serves only the batches that end an
     accumulation, or only the others, which exchange no gradients.
     """
-    sizes = Sizes(open=live)
-    forms = call.inputs()
-    shapes = joint.open_shapes.shapes if joint.open_shapes else [s for s, _ in forms.values()]
-    traced_sizes = (size for shape in shapes for size in shape)
-    for position, pair in enumerate(zip(traced_sizes, call.sizes(), strict=True)):
-        sizes.bind(position, *pair)
+    sizes, forms = sizes_for(joint, call, live), call.inputs()
     emit = Emitter(GraphBuilder(), sizes.symbols)
     variables = {
         name: Value(emit, emit.builder.variable(name, value), value.dtype, value.shape)
         for name, value in initial.items()
     }
     rules: dict[torch.fx.Node, Rule] = {}
-    unread = {}
     for name, matrix in layout.matrices.items():
         rules |= matrix.rules(layout.products[name])
-        unread[name] = emit.full(joint.tensors[name].shape, 0, joint.tensors[name].dtype)
+    cached, slots = layout.cached if live else {}, {}
+    for name, each in cached.items():
+        slots[name] = each.slots_in(variables, sizes)
+        rules |= each.rules(variables[each.rows], slots[name])
+    unread = {
+        name: emit.full(joint.tensors[name].shape, 0, joint.tensors[name].dtype)
+        for name in (*layout.matrices, *cached)
+    }
     inputs = [
         variables.get(name, unread.get(name)) if tensor.numel() else emit.constant(tensor)
         for name, tensor in joint.tensors.items()
     ]
-    for (name, (_, dtype)), shape in zip(forms.items(), shapes, strict=True):
+    for (name, (_, dtype)), shape in zip(forms.items(), _input_shapes(joint, call), strict=True):
         while name in variables:
             name += "_"
         inputs.append(emit.input(name, dtype, sizes.describe(shape)))
@@ -141,9 +154,11 @@ def build_graph(
         means[name] = own if ends is False else _exchanged("AllReduce", own, reduction="mean")
     if ends:
         updates.assign(ACCUMULATED, emit.scalar(0, torch.int64))
-    # Rows can be neither added up, nor clipped, nor averaged over ranks, as a saved step's may be.
-    by_rows = live and not data_parallel and options == GradientOptions(1, None, None)
-    tables = {name: each.rows(lowered.value) for name, each in layout.tables.items() if by_rows}
+    tables = {
+        name: each.rows(lowered.value, slots.get(name, {}))
+        for name, each in layout.tables.items()
+        if live  # A saved step's gradients may be averaged over ranks.
+    }
     if rates is None:
         updates.collect({name: mean for name, mean in means.items() if name not in layout.sparse})
         for name, lookups in layout.sparse.items():
@@ -151,7 +166,7 @@ def build_graph(
                 raise UnsupportedStepError(
                     f"the sparse gradient of {name} cannot reach other ranks"
                 )
-            for result in lookups.rows(lowered.value):
+            for result in lookups.rows(lowered.value, {}):
                 emit.builder.output(f"result_{len(results)}", result.ref)
                 results.append(result)
         if ends is False and options.clip_norm is not None:

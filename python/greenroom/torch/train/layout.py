@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from greenroom._core import Communicator
-from greenroom.torch.train import mapped, optimizers, quantized, shards
+from greenroom.torch.train import mapped, optimizers, quantized, shards, tables
 from greenroom.torch.train.refusal import UnsupportedStepError, check_disjoint, check_tensor
 from greenroom.torch.train.rows import is_large_table
 from greenroom.torch.train.trace import CAPTURED, Joint, dense_like
@@ -88,7 +88,9 @@ class Layout:
     """The variables of one graph. The optimizer's state is split among the ranks of `sharding`,
     or if weights are, that of those. A rank sums their gradients whole if they fit in `room`.
 
-    Its owner fills `lent` and `matrices`, for the weights that stay in PyTorch's memory.
+    Large tables may be updated `by_rows`.
+
+    Its owner fills `lent`, `matrices` and `cached`, for the weights that stay in PyTorch's memory.
     """
 
     def __init__(
@@ -100,6 +102,7 @@ class Layout:
         sharding: Communicator | None = None,
         quantizes: bool = False,
         room: int = 0,
+        by_rows: bool = False,
     ) -> None:
         used = joint.used()
         self.written = written = {*joint.trained, *joint.mutated}
@@ -110,6 +113,7 @@ class Layout:
         self.products = quantized.eligible(joint, written) if quantizes else {}
         self.matrices: dict[str, quantized.Matrix] = {}
         self.lent: dict[str, mapped.Lent] = {}
+        self.cached: dict[str, tables.Cached] = {}
         self._tensors = joint.tensors
         tensors = {name: tensor for name, tensor in tensors.items() if name not in self.products}
         # A tensor that the code only reads, such as a slice of a data set, keeps its own memory.
@@ -142,13 +146,22 @@ class Layout:
         self.sparse = {
             n: found for n, found in lookups.items() if found.is_sparse and not self.fused
         }
-        by_rows = [
-            self.fused and optimizers.follows_rows(optimizer, g) for g in optimizer.param_groups
+        follows_rows = [
+            by_rows and self.fused and optimizers.follows_rows(optimizer, group)
+            for group in optimizer.param_groups
         ]
         self.tables = {
             each.name: lookups[each.name]
             for each in self.optimized
-            if each.name in lookups and by_rows[each.group] and is_large_table(each.weight)
+            if each.name in lookups and follows_rows[each.group]
+            if is_large_table(each.weight) and each.weight.itemsize >= 4
+        }
+        whole = written - {*self.tables, *self.sparse} | set(joint.mutated)
+        self.cacheable = {
+            name: reads
+            for name, t in self.moved.items()
+            if name not in whole and t.is_cpu and is_large_table(t) and t.is_contiguous()
+            if (reads := tables.Reads.of(joint, name))
         }
         self.accumulates = accumulate > 1 or not self.fused
         summed = [name for name in self.trained if self.accumulates and name not in self.sparse]
@@ -194,8 +207,11 @@ class Layout:
 
     def declared_types(self) -> dict[str, torch.Tensor]:
         """As a graph declares them: whole wherever the engine cuts them down itself."""
+        types = {name: like for name, like in self.types.items() if name not in self.cached}
+        for each in self.cached.values():
+            types |= each.types()
         if self.shards_weights:
-            return self.types | {name: shard.whole for name, shard in self.shards.items()}
+            return types | {name: shard.whole for name, shard in self.shards.items()}
         trained = set(self.trained)
         updated = (
             state_variable(each.name, entry)
@@ -203,7 +219,7 @@ class Layout:
             if each.name in trained
             for entry in each.entries
         )
-        return self.types | {n: self.shards[n].whole for n in updated if n in self.shards}
+        return types | {n: self.shards[n].whole for n in updated if n in self.shards}
 
     def _whole(self, name: str) -> torch.Tensor:
         return self.shards[name].whole if name in self.shards else self.types[name]

@@ -40,14 +40,21 @@ class Lent:
         return bool(tensor.data_ptr() == self.view.data_ptr())
 
 
+def pieces(source: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Runs of its rows. One that is mapped leaves the resident memory once the next is asked for."""
+    for piece in source.split(max(1, _PIECE * len(source) // source.nbytes)):
+        yield piece
+        drop_pages(piece)
+
+
 def copy(to: torch.Tensor, source: torch.Tensor) -> None:
     if source.shape != to.shape or not is_mapped(source):
         to.copy_(source)
         return
-    rows = max(1, _PIECE * len(source) // source.nbytes)
-    for target, piece in zip(to.split(rows), source.split(rows), strict=True):
-        target.copy_(piece)
-        drop_pages(piece)
+    start = 0
+    for piece in pieces(source):
+        to[start : start + len(piece)].copy_(piece)
+        start += len(piece)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from greenroom.torch import engines, fallback
 from greenroom.torch.train import batch, mapped, optimizers, refusal
 from greenroom.torch.train import layout as names
 from greenroom.torch.train.binding import Binding
-from greenroom.torch.train.graph import StepGraph, build_graph, initial_values
+from greenroom.torch.train.graph import StepGraph, build_graph, initial_values, sizes_for
 from greenroom.torch.train.guards import Guards
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.source import Source
@@ -219,6 +219,7 @@ class Programs:
         if program is not programs[0]:
             programs.remove(program)
             programs.insert(0, program)
+        program.binding.move_tables()
         if not bound:
             with torch.inference_mode(False), torch.no_grad():
                 program.binding.bind()
@@ -295,8 +296,10 @@ class Programs:
         sharding = self.ranks if self.shard_optimizer else None
         bits = self.frozen_bits or 0
         room = _core.parse_size(self.budget.memory_budget or 0) // 4
+        # Rows can be neither added up, nor clipped, nor averaged over ranks.
+        by_rows = self.ranks is None and self.options == GradientOptions(1, None, None)
         layout = names.Layout(
-            joint, owned, self.optimizer, self.options.accumulate, sharding, bits > 0, room
+            joint, owned, self.optimizer, self.options.accumulate, sharding, bits > 0, room, by_rows
         )
         self._check_accumulation(layout)
 
@@ -305,23 +308,28 @@ class Programs:
             # The old variables live on as the tensors' memory, until binding has copied them.
             store = self._new_store()
             store.matrices = self.store.matrices
-        # Weights are streamed from their files if they leave the step little room, or too little.
-        store.furnish(layout, joint, bits, lends=self._exceed(layout, layout.moved, 3 / 4))
+
+        def furnish(is_tight: bool) -> int:
+            sizes = sizes_for(joint, call, stay_open=False)
+            store.cache_tables(layout, sizes, self.budget.swap_directory, adds=is_tight)
+            store.furnish(layout, joint, bits, lends=is_tight)
+            return len(layout.lent) + len(layout.cached)
+
+        # Weights stay outside the engine if they leave the step little room, or too little.
+        outside = furnish(self._exceed(layout, layout.moved, 3 / 4))
         graph = self._graph(call, joint, layout)
         try:
             session = self._open(store, graph, call, layout)
         except _core.OutOfMemoryError:
-            store.furnish(layout, joint, bits, lends=True)
-            if len(layout.lent) == len(graph.lent):
+            if furnish(is_tight=True) == outside:
                 raise
             graph = self._graph(call, joint, layout)
             session = self._open(store, graph, call, layout)
         fallback.warn_about(graph.fallback_ops)
         self.store = store
-        store.types |= layout.types
-        store.lent |= layout.lent
+        store.adopt(layout)
 
-        places = (self.optimizer, self.accumulated, store.tenants)
+        places = (self.optimizer, self.accumulated, store.tenants, store.caches)
         program = Program(
             call=call,
             settings=self._settings(),

@@ -49,8 +49,6 @@ def check_modules(modules: Mapping[str, torch.nn.Module]) -> None:
             )
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedStepError(f"{label} is a {type(module).__name__}; pass a plain module")
-        if isinstance(module, torch.nn.EmbeddingBag) and module.sparse:
-            raise UnsupportedStepError(f"{label} has sparse gradients; set sparse=False")
         for kind in MODULE_HOOKS:
             for hook in getattr(module, kind).values():
                 if not str(getattr(hook, "__module__", "")).startswith(_PURE_HOOKS):

@@ -224,7 +224,7 @@ class TrainStep:
         if ends is False:
             session = self._programs.collector_of(program)
         try:
-            with program.binding.borrowing():
+            with program.binding.borrowing(), program.binding.looking_up(tensors):
                 outputs = _run(session, program, tensors, self._programs.store.device)
         finally:
             # Autograd must know that what an earlier eager forward pass saved is out of date.

@@ -11,7 +11,8 @@ import torch
 
 from greenroom import _core
 from greenroom.torch import engines
-from greenroom.torch.train import batch, mapped, quantized
+from greenroom.torch.sizes import Sizes
+from greenroom.torch.train import batch, mapped, quantized, tables
 from greenroom.torch.train import layout as names
 from greenroom.torch.train.binding import Binding, Tenants
 from greenroom.torch.train.graph import Ports
@@ -69,11 +70,20 @@ class WeightStore:
     tenants: Tenants = field(default_factory=Tenants)
     lent: dict[str, mapped.Lent] = field(default_factory=dict)
     matrices: dict[str, quantized.Matrix] = field(default_factory=dict)
+    tables: dict[str, tables.Table] = field(default_factory=dict)
+    caches: dict[str, _core.RowCache] = field(default_factory=dict)  # By their variables.
 
     def admits(self, layout: names.Layout, device: torch.device) -> bool:
         return (
             (device, engines.tf32_options(device)) == (self.device, self.tf32)
             and all(names.same_type(t, self.types.get(name, t)) for name, t in layout.types.items())
+            and all(
+                name in layout.cacheable
+                and table.weight is layout.moved[name]
+                and not (table.is_lent and name in layout.written)
+                for name, table in self.tables.items()
+                if name in layout.types
+            )
             and all(
                 name in layout.moved
                 and name not in layout.written
@@ -92,8 +102,31 @@ class WeightStore:
             layout.matrices[name] = self.matrices[name]
         layout.lent = {name: lent for name, lent in self.lent.items() if name in layout.types}
         for name, weight in layout.moved.items() if lends else ():
-            if name not in self.types and name not in layout.written and mapped.is_mapped(weight):
+            is_new = name not in self.types and name not in layout.cached
+            if is_new and name not in layout.written and mapped.is_mapped(weight):
                 layout.lent[name] = mapped.Lent(weight)
+
+    def cache_tables(self, layout: names.Layout, sizes: Sizes, folder: Any, adds: bool) -> None:
+        """Tells `layout` of the tables that are behind a cache, and `adds` those that can be."""
+        for name, reads in layout.cacheable.items():
+            table = self.tables.get(name)
+            if adds and name not in self.types:
+                table = tables.Table(layout.moved[name], name in layout.written, folder)
+            if table is not None and table.can_be_cached():
+                modifies = name in layout.tables
+                layout.cached[name] = tables.Cached(
+                    name, table, reads, reads.count(sizes), modifies
+                )
+
+    def adopt(self, layout: names.Layout) -> None:
+        """Once its graph has been compiled."""
+        self.types |= layout.types
+        self.lent |= layout.lent
+        for name, each in layout.cached.items():
+            self.tables[name] = each.table
+            if each.rows not in self.caches:
+                weight = each.table.weight.detach()
+                self.caches[each.rows] = _core.RowCache(self.root, each.rows, weight)
 
     @functools.cached_property
     def root(self) -> _core.Session:

@@ -291,6 +291,8 @@ class Tracer:
             torch.autocast(kind, enabled=torch.is_autocast_enabled(kind), cache_enabled=False),
             torch.autograd.set_multithreading_enabled(False),
             overridden_op(torch.ops.aten.embedding_backward.default, rows.dense_backward),
+            overridden_op(torch.ops.aten.embedding_bag.padding_idx, rows.embedding_bag),
+            overridden_op(torch.ops.aten.embedding_bag.default, rows.embedding_bag),
             # Reentrant checkpointing hides its weights from autograd.grad.
             overridden(CheckpointFunction, "apply", lambda run, _, *inputs: run(*inputs)),
             # torch.linalg's check of its result keeps its place with no token.

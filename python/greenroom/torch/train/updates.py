@@ -152,6 +152,8 @@ class Updates:
             rates.slice(0, i, 1) for i in (MomentumRate.GRADIENT_SCALE, MomentumRate.GRADIENT_STEP)
         )
         changes = -(rows.gradients * scale * step)
+        if name in self._layout.cached:
+            name = self._layout.cached[name].rows
         table, ids = self._variables[name], rows.ids.along(0, 2)
         self.assign(name, table.op("ScatterND", ids, changes, reduction="add"))
 
