@@ -1,4 +1,4 @@
-"""Keeps attention and dropout whole during tracing, where PyTorch would take them apart."""
+"""Keeps attention and dropout whole during tracing, and mends PyTorch's formulas for tracing."""
 
 from __future__ import annotations
 
@@ -165,6 +165,11 @@ def _lstm(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         torch._C._set_mkldnn_enabled(enabled)
 
 
+def _hardshrink(original: Callable[..., Any], x: torch.Tensor, lambd: float = 0.5) -> Any:
+    """PyTorch's formula passes a gradient to a NaN, and its kernel does not."""
+    return torch.where(x.abs() > lambd, x, torch.where(x.isnan(), x.detach(), 0))
+
+
 @contextlib.contextmanager
 def overridden_op(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
     """Has the Python dispatcher call `replacement(original, ...)` for the composite `op`."""
@@ -198,5 +203,6 @@ def tracing() -> Iterator[None]:
                 overridden_op(aten.scaled_dot_product_attention.default, _attention)
             )
             stack.enter_context(overridden_op(aten.lstm.input, _lstm))
+            stack.enter_context(overridden_op(aten.hardshrink.default, _hardshrink))
         stack.enter_context(enable_python_dispatcher())
         yield

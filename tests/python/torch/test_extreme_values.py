@@ -12,13 +12,23 @@ from train_pair import Pair, batch
 EXTREMES = [math.nan, math.inf, -math.inf]
 ACTIVATIONS = ("relu", "relu6", "hardtanh", "hardswish", "hardsigmoid", "elu", "selu", "celu",
                "leaky_relu", "gelu", "silu", "mish", "softplus", "logsigmoid", "softshrink",
-               "tanhshrink", "softsign")  # fmt: skip
+               "tanhshrink", "softsign", "hardshrink", "sigmoid", "tanh")  # fmt: skip
+FUNCTIONS = {name: getattr(functional, name) for name in ACTIVATIONS} | {
+    "threshold": lambda x: functional.threshold(x, 0.5, 2),
+    "prelu": lambda x: functional.prelu(x, x.new_full((1,), 0.25)),
+    "clamp": lambda x: x.clamp(-1, 1),
+    "clamp by tensors": lambda x: x.clamp(-torch.ones_like(x), torch.ones_like(x)),
+    "clamp_min": lambda x: x.clamp_min(0),
+    "clamp_max": lambda x: x.clamp_max(1),
+}
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_an_activation_and_its_gradient_at_nan(name):
-    x = torch.tensor([math.nan, -1.5, 0.25, 7]).repeat(16).requires_grad_()
-    assert_same_as_eager(lambda x: getattr(functional, name)(x), x)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_an_activation_and_its_gradient_at_extremes_and_kinks(name):
+    # At infinity, eager mode's GELU gives NaN for some lengths and infinity for others.
+    extremes = [math.nan, 9 if name == "gelu" else math.inf, -math.inf]
+    x = torch.tensor([*extremes, -3, -1.5, -1, -0.5, 0, 0.25, 0.5, 1, 3, 6, 7]).repeat(32)
+    assert_same_as_eager(lambda x: FUNCTIONS[name](x), x.requires_grad_())
 
 
 def assert_like_float64(function, *inputs):
