@@ -8,6 +8,7 @@ import io
 import signal
 
 import greenroom
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -108,6 +109,65 @@ def test_an_alias_from_before_the_first_step_follows_the_weight():
     ]
     pair.train()
     torch.testing.assert_close(*aliases)
+
+
+# From an array of 70 numbers, 35 of them as a tensor.
+FROM_ARRAY = {
+    "from_numpy": lambda a: torch.from_numpy(a)[:35],
+    "a view that is dropped": lambda a: torch.as_tensor(a.reshape(35, 2).T[1]),
+    "from_dlpack": lambda a: torch.from_dlpack(a[35:]),
+    "frombuffer": lambda a: torch.frombuffer(a, dtype=torch.float32, count=35),
+    "memoryview": lambda a: torch.frombuffer(memoryview(a), dtype=torch.float32, count=35),
+}
+
+
+def numbers():
+    return np.random.default_rng(0).standard_normal(70, np.float32)
+
+
+def pair_over(tensors):
+    pair = Pair(None, lambda model: torch.optim.SGD(model.parameters(), lr=0.1))
+    for (model, _), tensor in zip(pair.sides(), tensors, strict=True):
+        model[0].weight.data = tensor.view(7, 5)
+    return pair
+
+
+@pytest.mark.parametrize("name", FROM_ARRAY)
+def test_an_array_that_a_weight_was_made_from_is_its_alias_for_as_long_as_it_lives(name):
+    arrays = [numbers(), numbers()]
+    pair = pair_over(map(FROM_ARRAY[name], arrays))
+    pair.train()
+    torch.testing.assert_close(*arrays)
+    arrays[0] *= 2
+    arrays[1] *= 2
+    pair.train()
+    torch.testing.assert_close(*arrays)
+    address = pair.model[0].weight.data_ptr()
+    arrays.clear()
+    pair.train()
+    assert pair.model[0].weight.data_ptr() != address
+
+
+def test_a_tensor_behind_the_array_that_a_weight_was_made_from_follows_it():
+    tensors = [torch.tensor(numbers()[:35]) for _ in range(2)]
+    pair_over(torch.from_numpy(tensor.numpy()) for tensor in tensors).train()
+    torch.testing.assert_close(*tensors)
+
+
+def test_a_mapped_array_gives_its_file_the_updates(tmp_path):
+    paths = [tmp_path / "ours.npy", tmp_path / "eager.npy"]
+    for path in paths:
+        np.save(path, numbers()[:35])
+    pair_over(torch.from_numpy(np.load(path, mmap_mode="r+")) for path in paths).train()
+    torch.testing.assert_close(*map(np.load, paths))
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+def test_a_weight_from_a_read_only_file_trains_apart_from_it(tmp_path):
+    np.save(tmp_path / "weight.npy", numbers()[:35])
+    array = np.load(tmp_path / "weight.npy", mmap_mode="r")
+    pair_over([torch.from_numpy(array), torch.tensor(array)]).train()
+    assert np.array_equal(array, numbers()[:35])
 
 
 def test_an_alias_of_the_optimizers_state_follows_it():

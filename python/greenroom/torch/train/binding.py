@@ -6,7 +6,7 @@ import collections
 import contextlib
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from greenroom._core import Session
+from greenroom.torch.train import arrays, mapped, optimizers, shards
 from greenroom.torch.train import layout as names
-from greenroom.torch.train import mapped, optimizers, shards
 from greenroom.torch.train.refusal import check_disjoint
 
 _address = torch.Tensor.data_ptr
@@ -82,15 +82,19 @@ class Tenants:
         return storage is not None and not storage.expired()
 
 
-def _aliased(tensors: list[torch.Tensor]) -> set[int]:
-    """The ids of those whose memory another tensor has, or another process."""
+def _aliased(tensors: Sequence[torch.Tensor]) -> set[int]:
+    """The ids of those whose memory another tensor has, or an array, or another process."""
+    if not tensors:
+        return set()
     storages = [tensor.untyped_storage() for tensor in tensors]
     ours = collections.Counter(storage._cdata for storage in storages)
+    of_arrays = arrays.shared(storages, _aliased)
     return {
         id(tensor)
         for tensor, storage in zip(tensors, storages, strict=True)
         # The storage's own Python object counts too.
         if torch._C._storage_Use_Count(storage._cdata) > ours[storage._cdata] + 1
+        or storage._cdata in of_arrays
         or (storage.device.type == "cpu" and storage.is_shared())
     }
 
