@@ -3,7 +3,9 @@
 import copy
 import functools
 import os
+import signal
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -69,6 +71,11 @@ VALUES = {
         lambda f: f(),
         lambda f: setattr(f, "__defaults__", (3.0,)),
     ),
+    "marked function": (
+        lambda: (gain := [1.0], torch.compiler.assume_constant_result(lambda: gain[0])),
+        lambda pair: pair[1](),
+        lambda pair: pair[0].__setitem__(0, 3.0),
+    ),
     "other tensor": (
         lambda: holder(torch.ones(())),
         lambda h: h.inner.value,
@@ -115,6 +122,127 @@ def test_code_that_dynamo_cannot_read_is_traced_on_each_step_with_a_warning(tmp_
             lambda out, y: mse(out, y) * float((tmp_path / "gain").read_text()),
             lambda: (tmp_path / "gain").write_text("3"),
         )
+
+
+def remembered(kind, read):
+    """`read` behind a mark or a cache, and what makes that forget."""
+    mark = torch.compiler.assume_constant_result
+    wrap = mark if kind.startswith("marked") else functools.cache
+    if kind.endswith("method"):
+
+        class Schedule:
+            now = wrap(lambda self: read())
+
+        schedule = Schedule()
+        return lambda: schedule.now(), getattr(Schedule.now, "cache_clear", list)
+    function = wrap(lambda scale: read() * scale)
+    return lambda: function(1), getattr(function, "cache_clear", list)
+
+
+@pytest.mark.parametrize("kind", ["marked", "marked method", "cached", "cached method"])
+@pytest.mark.parametrize("result", [float, torch.tensor])
+def test_a_remembered_result_changes_when_it_does_in_eager_mode(kind, result):
+    gain = [1.0]
+    read, forget = remembered(kind, lambda: result(gain[0]))
+    pair = Pair(None, momentum, lambda out, y: mse(out * read(), y))
+    pair.train(2)
+    gain[0] = 3.0
+    pair.train(2)
+    forget()
+    pair.train(2)
+    assert pair.step.stats().compilations == 2
+
+
+@pytest.mark.parametrize("kind", ["marked", "cached"])
+def test_a_remembered_function_that_dynamo_cannot_read_needs_no_trace_on_each_step(kind, tmp_path):
+    (tmp_path / "gain").write_text("1")
+    path = str(tmp_path / "gain")
+    read, forget = remembered(kind, lambda: float(np.loadtxt(path)))
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        followed(
+            lambda out, y: mse(out * read(), y),
+            lambda: ((tmp_path / "gain").write_text("3"), forget()),
+        )
+
+
+def test_a_branch_on_a_cached_result_is_the_one_whose_values_are_followed():
+    settings = types.SimpleNamespace(first=True, gains=[1.0, 2.0])
+    is_first = functools.cache(lambda: settings.first)
+    is_first()
+    settings.first = False
+    followed(
+        lambda out, y: mse(out, y) * settings.gains[0 if is_first() else 1],
+        lambda: settings.gains.__setitem__(0, 3.0),
+    )
+
+
+def test_a_cached_object_is_followed_and_so_is_another_cache():
+    owner = types.SimpleNamespace(settings=functools.cache(lambda: {"gain": 1.0}))
+    pair = Pair(None, momentum, lambda out, y: mse(out, y) * owner.settings()["gain"])
+    pair.train(2)
+    owner.settings()["gain"] = 3.0
+    pair.train(2)
+    owner.settings = functools.cache(owner.settings.__wrapped__)
+    pair.train(2)
+
+
+def test_a_cached_function_of_a_weight_passes_its_gradient():
+    squared = functools.cache(lambda layer: layer.weight.square())
+
+    class Squaring(nn.Linear):
+        def forward(self, x):
+            return x @ squared(self).T + self.bias
+
+    pair = Pair(Squaring(5, 3), momentum)
+    for _ in range(3):
+        pair.train(1)
+        squared.cache_clear()
+    assert pair.step.stats().compilations == 1
+
+
+def test_a_cache_by_buffer_and_a_marked_function_with_a_side_effect_are_refused():
+    model, calls = small_net(), []
+    model.register_buffer("gain", torch.ones(()))
+    doubled = functools.cache(lambda gain: gain * 2)
+    counted = torch.compiler.assume_constant_result(lambda: calls.append(1) or len(calls))
+    for read, message in [(lambda: doubled(model.gain), "takes a buffer"), (counted, "sets calls")]:
+        step = TrainStep(model, lambda out, y, read=read: mse(out, y) * read(), adamw(model))
+        with pytest.raises(UnsupportedStepError, match=message):
+            step(*batch(0))
+
+
+class Interrupting(float):
+    """A guard compares it in Python."""
+
+    signals = ()
+    __hash__ = float.__hash__
+
+    def __eq__(self, other):
+        signals, Interrupting.signals = Interrupting.signals, ()
+        for number in signals:
+            signal.raise_signal(number)
+        return float(self) == other
+
+
+def test_what_a_signal_handler_raises_inside_a_guard_comes_out():
+    def time_out(*_):
+        raise TimeoutError
+
+    gains = {1.0: 2.0}
+    pair = Pair(None, momentum, lambda out, y: mse(out, y) * gains[1.0])
+    pair.train(1)
+    gains.clear()
+    gains[Interrupting(1)] = 2.0
+    previous = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        for number, error in [(signal.SIGUSR1, TimeoutError), (signal.SIGINT, KeyboardInterrupt)]:
+            Interrupting.signals = (number,)
+            with pytest.raises(error):
+                pair.step(*batch(0))
+        assert signal.getsignal(signal.SIGUSR1) is time_out
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    pair.train()
 
 
 def with_setup_context(gain):

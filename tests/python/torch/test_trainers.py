@@ -1,5 +1,6 @@
 """Other libraries' training loops, with and without the line that adds Greenroom."""
 
+import functools
 import random
 import warnings
 
@@ -142,6 +143,32 @@ def test_a_step_may_leave_one_graph_in_the_middle_of_an_accumulation(tmp_path):
         return plain_trainer(tmp_path, Branching(transformers.LlamaConfig(**SIZES)))
 
     compare(make, pieces="dependent")
+
+
+@pytest.mark.parametrize("wrap", [torch.compiler.assume_constant_result, functools.cache])
+@pytest.mark.parametrize("pieces", [None, "Changing"])
+def test_a_remembered_result_is_followed(wrap, pieces, tmp_path):
+    def make():
+        gain = [1.0]
+        read = wrap(lambda: gain[0])
+
+        class Scaled(torch.nn.Module):
+            def forward(self, x):
+                return x * read()
+
+        class Changing(transformers.TrainerCallback):
+            def on_step_end(self, _, state, *rest, **others):
+                gain[0] = 30.0
+                if state.global_step == 2 and hasattr(read, "cache_clear"):
+                    read.cache_clear()
+
+        if pieces:
+            Changing.on_pre_optimizer_step = lambda *_, **others: None
+        model = language_model()
+        model.model.layers[0].mlp.act_fn = Scaled()
+        return plain_trainer(tmp_path, model, callbacks=[Changing()])
+
+    compare(make, pieces)
 
 
 def test_speech_with_layerdrop_and_specaugment(tmp_path):

@@ -22,7 +22,9 @@ from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch._guards import CompileContext, Source, compile_context
 from torch._library.custom_ops import OPDEFS
 
-from greenroom.torch.train import batch, refusal
+from greenroom.torch import remembered_calls
+from greenroom.torch.train import batch, refusal, signals
+from greenroom.torch.train.repeated_calls import RepeatedCalls
 from greenroom.torch.train.side_effects import Snapshot, is_users
 
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
@@ -129,7 +131,7 @@ class Guards:
     """The conditions on Python values under which a step's code does what it does now.
 
     That code is the model's, the loss function's and that of their custom backward functions.
-    Dynamo reads it and runs none of it. Raises NotFollowed.
+    Dynamo reads it, and runs only its remembered calls. Raises NotFollowed.
     """
 
     def __init__(
@@ -163,6 +165,17 @@ class Guards:
         self.tensors: tuple[torch.Tensor, ...] = (*self._arguments, *self._beyond.tensors)
         self._environment = dict(_ENVIRONMENT)
         self._no_hooks = refusal.empty_hook_tables([*model.modules(), *self.modules])
+        self.roots = self.opaque | self._calls.uncached()  # What may have unseen side effects.
+        self._check_remembered_calls([*model.modules(), *self.modules])
+
+    def _check_remembered_calls(self, modules: list[torch.nn.Module]) -> None:
+        if name := self._calls.keyed_by({id(t) for m in modules for t in m._buffers.values()}):
+            raise refusal.UnsupportedStepError(
+                f"{name} has an lru_cache that takes a buffer, which it cannot recognise in a "
+                "trace; pass it the module instead"
+            )
+        if name := self._calls.first_failure(self._values_hold):
+            raise NotFollowed(f"{name} gives another result on each call")
 
     @functools.cached_property
     def findings(self) -> list[str] | None:
@@ -182,7 +195,14 @@ class Guards:
         """Runs on each step."""
         return (
             not any(self._no_hooks)
-            and self._check()
+            and self._values_hold()
+            and self._calls.first_failure(self._values_hold) is None
+        )
+
+    def _values_hold(self) -> bool:
+        return (
+            # Dynamo counts a guard that raises as failed, whatever has raised.
+            signals.call_interruptibly(self._manager.check, self._locals)
             and all(map(operator.is_, self._read_tensors(), self._arguments))
             and self._environment == _ENVIRONMENT
             and (not self.opaque or self._beyond.holds())
@@ -194,20 +214,14 @@ class Guards:
         parts = self._manager.check_verbose(self._locals).verbose_code_parts
         return parts[0].partition("  #")[0].strip() if parts else None
 
-    def _check(self) -> bool:
-        if self._manager.check(self._locals):
-            return True
-        # Dynamo counts a guard that raises as failed. So one that fails only once was interrupted.
-        if self._manager.check(self._locals):
-            raise KeyboardInterrupt
-        return False
-
     def _capture(self, function: Any) -> Any:
         # Dynamo keeps notes on a code object, and adds names to its globals.
         code, scope = function.__code__.replace(), dict(globals())
+        self._calls = RepeatedCalls(scope)
         try:
             with (
                 torch._dynamo.config.patch(**_SETTINGS, ignore_logging_functions=_logger_methods()),
+                remembered_calls.handled_by(self._calls.take),
                 get_metrics_context(),
                 dynamo_timed("greenroom_guards"),
                 compile_context(CompileContext(convert_frame.get_compile_id({}))),

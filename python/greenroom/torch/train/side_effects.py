@@ -20,6 +20,8 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._pytree import tree_leaves
 
+from greenroom.torch.remembered_calls import CACHE
+
 _VALUES = (numbers.Number, str, bytes, type(None), torch.dtype, torch.device)
 _CONTAINERS = (dict, list, set, collections.deque)
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
@@ -203,8 +205,7 @@ class Snapshot:
 
 def clear_caches_of_stand_ins() -> None:
     """An lru_cache that first ran in a trace would hand its fake tensor to later eager code."""
-    kind = type(functools.cache(int))
-    for cached in (each for each in gc.get_objects() if type(each) is kind):
+    for cached in (each for each in gc.get_objects() if type(each) is CACHE):
         held = gc.get_referents(cached)
         # A bounded cache's results are its referents, and an unbounded one's lie in its dict.
         if any(isinstance(x, FunctionalTensor) for x in tree_leaves(held)):

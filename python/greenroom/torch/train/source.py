@@ -82,7 +82,7 @@ class Source:
                 list(call.inputs().values()),
                 modules,
                 guards.changed if guards else {},
-                guards.opaque if guards else {"model": self.model, "loss_fn": self.loss_fn},
+                guards.roots if guards else {"model": self.model, "loss_fn": self.loss_fn},
                 self.device(),
                 guards.code if guards and open_sizes else None,
             )

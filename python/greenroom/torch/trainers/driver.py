@@ -10,8 +10,10 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch._dynamo.variables import VariableTracker
 
 from greenroom import _core
+from greenroom.torch import remembered_calls
 from greenroom.torch.backend import compile_graph
 from greenroom.torch.engines import Budget
 from greenroom.torch.overrides import overridden
@@ -23,6 +25,7 @@ from greenroom.torch.train import (
     optimizers,
     shards,
 )
+from greenroom.torch.train.side_effects import is_users
 
 _MOST_COMPILATIONS = 4
 _OF_THE_TRAINER = ("accumulate", "clip_grad_norm", "clip_grad_value", "process_group")
@@ -55,6 +58,13 @@ def _repeated_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
 
 def _has_forward(module: torch.nn.Module) -> bool:
     return type(module).forward is not torch.nn.Module.forward
+
+
+def _leave_to_python(call: remembered_calls.RememberedCall) -> Any:
+    """Ends the graph there, so that each step makes the call."""
+    if not is_users(call.function):
+        return None
+    return VariableTracker.build(call.tx, torch._dynamo.graph_break).call_function(call.tx, [], {})
 
 
 class Driver:
@@ -176,6 +186,7 @@ class Driver:
             # A checkpointed layer of transformers sets a variable, and resets it.
             settings = {"skip_fwd_side_effects_in_bwd_under_checkpoint": True}
             stack.enter_context(torch._dynamo.config.patch(settings))
+            stack.enter_context(remembered_calls.handled_by(_leave_to_python))
             for module, compiled in self._pieces[model].items():
                 stack.enter_context(overridden(module, "_compiled_call_impl", compiled))
             yield
