@@ -102,6 +102,51 @@ TEST_CASE("so they do in 16 bits, which a library may take", "[training]") {
   cases[0].Check(check, operands, kBFloat16, false);
 }
 
+// Of two heads, the second has one such number, in a tile that causality hides from some others.
+TEST_CASE("causal attention passes on what is not finite, even with a weight of 0", "[training]") {
+  constexpr std::int64_t kTokens = 70;
+  constexpr std::int64_t kDepth = 8;
+  struct Extreme {
+    size_t operand;  // Of dy, q, k and v.
+    std::int64_t token;
+    double value;
+  };
+  OpChecker check;
+  Operands operands;
+  for (const DType dtype : {kFloat32, kBFloat16}) {
+    for (const Extreme& extreme : std::vector<Extreme>{{0, 1, NAN},
+                                                       {1, 1, NAN},
+                                                       {2, 69, NAN},
+                                                       {3, 69, NAN},
+                                                       {2, 69, HUGE_VAL},
+                                                       {3, 69, -HUGE_VAL}}) {
+      CAPTURE(extreme.operand, extreme.value);
+      const TensorType type{dtype, {1, 2, kTokens, kDepth}};
+      std::vector<Tensor> x;
+      for (size_t i = 0; i < 4; ++i) {
+        std::vector<double> values = operands.Numbers(type).ToDoubles();
+        if (i == extreme.operand) values[(kTokens + extreme.token) * kDepth + 5] = extreme.value;
+        x.push_back(TensorOf(type, values));
+      }
+      const OpCase forward{
+          .op = kernel_op::kAttention,
+          .inputs = {x[1], x[2], x[3], std::nullopt, std::nullopt},
+          .output = type,
+          .attributes = {{"scale", 0.4F}, {"causal", 1}, {"ratio", 0.0F}, {"stream", 0}},
+          .more_outputs = {{kFloat32, {1, 2, kTokens}}}};
+      check.Close(forward);
+      const std::vector<Tensor> saved = check.Reference(forward);
+      check.Close(
+          {.op = kernel_op::kAttentionGrad,
+           .inputs = {x[0], x[1], x[2], x[3], saved[0], saved[1], std::nullopt, std::nullopt},
+           .output = type,
+           .attributes = forward.attributes,
+           .more_outputs = {type, type}},
+          SumOf(kDepth));
+    }
+  }
+}
+
 // Two heads of keys and values serve six of queries. A huge mask hides all from the second item.
 TEST_CASE("grouped heads and a large finite mask give the CPU's gradients", "[training]") {
   const DeviceUnderTest under_test;

@@ -60,7 +60,7 @@ TEST_CASE("the reference models and training steps copy only their inputs and ou
       Cost{"models/gpt2-dynamo/model", 23, 3, 192, 2400, 1},
       Cost{"models/vit-dynamo/model", 23, 2, 1728, 40, 1},
       Cost{"cuda/steps/mlp", 78, 3, 1024, 4, 4}, Cost{"cuda/steps/resnet", 218, 3, 27680, 4, 4},
-      Cost{"cuda/steps/gpt2", 162, 3, 384, 4, 5}, Cost{"cuda/steps/llama", 209, 3, 384, 4, 5});
+      Cost{"cuda/steps/gpt2", 164, 3, 384, 4, 5}, Cost{"cuda/steps/llama", 216, 3, 384, 4, 5});
   const Model model = Ok(LoadModel(Format("tests/{}.onnx", pinned.path)));
   const std::vector<Tensor> inputs = InputsOf(model);
   const EmulatedGpus gpus;

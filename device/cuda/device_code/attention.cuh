@@ -18,15 +18,29 @@ __device__ __forceinline__ bool IsCoarse(float lse) {
   return fabsf(lse) > kernel_op::kLargestTrustedLse;
 }
 
+__device__ __forceinline__ bool IsInDoubt(const AttentionParameters& p, std::int64_t head) {
+  if (p.doubts == nullptr) return false;
+  float doubts = 0;
+  GR_UNROLL
+  for (int i = 0; i < kDoubtsOfHead; ++i)
+    doubts += Load<float>(p.doubts + head * kDoubtsOfHead + i);
+  return doubts != 0;
+}
+
+// Whether cuDNN's gradients stand.
 __device__ __forceinline__ bool IsLeftAlone(const AttentionParameters& p, std::int64_t head) {
-  return p.doubts != nullptr && Load<float>(p.doubts + head) == 0;
+  return p.follows_cudnn && p.lse_of_cudnn == nullptr && !IsInDoubt(p, head);
 }
 
 class Head {
  public:
   // `index` counts the heads of the whole batch.
-  __device__ __forceinline__ Head(const AttentionParameters& p, std::int64_t index)
-      : p_(p), place_(Divide(index, p.heads)), first_query_(index * p.q.rows) {}
+  __device__ __forceinline__ Head(const AttentionParameters& p, std::int64_t index,
+                                  bool in_doubt = false)
+      : p_(p),
+        place_(Divide(index, p.heads)),
+        first_query_(index * p.q.rows),
+        in_doubt_(in_doubt) {}
 
   __device__ __forceinline__ Matrix Of(const HeadMatrices& all) const {
     const int head = static_cast<int>(place_.remainder) / all.served;
@@ -39,7 +53,7 @@ class Head {
 
   // Whether cuDNN's results stand for the tile of queries from `query` on.
   __device__ __forceinline__ bool CudnnIsRight(std::int64_t query) const {
-    bool is_right = true;
+    bool is_right = !in_doubt_;
     for (int i = 0; i < AtMost(kAttentionTile, p_.q.rows - query); ++i) {
       const float lse = Load(p_.lse_of_cudnn + Place(query + i));
       is_right &= (lse < 0 || lse > 0) && !IsCoarse(lse);
@@ -47,12 +61,29 @@ class Head {
     return is_right;
   }
 
-  // The end of the keys that the tile of queries from `query` on may see.
-  __device__ __forceinline__ std::int64_t KeysEnd(std::int64_t query) const {
-    return p_.causal && query + kAttentionTile < p_.k.rows ? query + kAttentionTile : p_.k.rows;
+  // Whether an operand has a number that is not finite in the vector at `row` and `column`.
+  __device__ __forceinline__ bool HasExtreme(std::int64_t row, std::int64_t column) const {
+    const auto has = [&](const HeadMatrices& all) {
+      const Vector<float> values = Of(all).At(row, column);
+      bool is_finite = true;
+      GR_UNROLL
+      for (int i = 0; i < kPatch; ++i) is_finite &= fabsf(values.lanes[i]) < INFINITY;
+      return !is_finite;
+    };
+    return has(p_.q) || has(p_.k) || has(p_.v) || (p_.dy.data != nullptr && has(p_.dy));
   }
 
-  // The tile of scores from `query` and `key` on. What a query does not see is minus infinity.
+  // The first query whose tile the keys from `key` on reach.
+  __device__ __forceinline__ std::int64_t FirstQuery(std::int64_t key) const {
+    return Skips() ? key : 0;
+  }
+  // The end of the keys that reach the tile of queries from `query` on.
+  __device__ __forceinline__ std::int64_t KeysEnd(std::int64_t query) const {
+    return Skips() && query + kAttentionTile < p_.k.rows ? query + kAttentionTile : p_.k.rows;
+  }
+
+  // The tile of scores from `query` and `key` on. What a query does not see has minus infinity
+  // added, which keeps a NaN.
   __device__ __forceinline__ Patch Scores(TileSpace& space, std::int64_t query,
                                           std::int64_t key) const {
     Patch scores = RowProducts(space, Of(p_.q), query, Of(p_.k), key);
@@ -65,9 +96,8 @@ class Head {
       if (p_.mask.data != nullptr) row = row + Of(p_.mask).At(query + i, key);
       GR_UNROLL
       for (int j = 0; j < kPatch; ++j) {
-        if (query + i >= p_.q.rows || key + j >= p_.k.rows || (p_.causal && key + j > query + i)) {
-          row.lanes[j] = -INFINITY;
-        }
+        if (p_.causal && key + j > query + i) row.lanes[j] -= INFINITY;
+        if (query + i >= p_.q.rows || key + j >= p_.k.rows) row.lanes[j] = -INFINITY;
       }
     }
     return scores;
@@ -106,9 +136,12 @@ class Head {
   }
 
  private:
+  __device__ __forceinline__ bool Skips() const { return p_.causal && !in_doubt_; }
+
   const AttentionParameters& p_;
   Division place_;
   std::int64_t first_query_;
+  bool in_doubt_;
 };
 
 // Calls `visit(head, first row, first column)` for each tile of the result that this block has.
@@ -119,7 +152,8 @@ __device__ __forceinline__ void ForEachTile(const AttentionParameters& p,
     const Division column = Divide(index, blocks.across);
     const Division row = Divide(column.quotient, blocks.down);
     if (IsLeftAlone(p, row.quotient)) continue;
-    visit(Head(p, row.quotient), row.remainder * kAttentionTile, column.remainder * kAttentionTile);
+    visit(Head(p, row.quotient, IsInDoubt(p, row.quotient)), row.remainder * kAttentionTile,
+          column.remainder * kAttentionTile);
   }
 }
 
@@ -190,9 +224,17 @@ GR_EXPORT_KERNEL(AttentionKept);
 
 extern "C" __global__ void __launch_bounds__(kBlockThreads, 2)
     AttentionDoubts(const AttentionParameters p) {
-  ForEachLine(p.head_lines, [&](const Line& line) {
-    const float doubts = SumOverPlaces(p.head_lines, line, [&](auto, std::int64_t position) {
-      return IsCoarse(Load<float>(p.lse + position)) ? 1.0F : 0.0F;
+  const bool reads_lse = p.follows_cudnn && p.lse_of_cudnn == nullptr;
+  ForEachLine(p.doubt_lines, [&](const Line& line) {
+    const Head head(p, line.index / kDoubtsOfHead);
+    const std::int64_t first = line.index % kDoubtsOfHead * p.doubt_lines.length;
+    const float doubts = SumOverPlaces(p.doubt_lines, line, [&](std::int64_t place, auto) {
+      const Division vector = Divide(first + place, p.vectors_in_row);
+      const std::int64_t row = vector.quotient;
+      const bool is_coarse = reads_lse && vector.remainder == 0 && row < p.q.rows &&
+                             IsCoarse(Load<float>(p.lse + head.Place(row)));
+      return is_coarse || (p.causal && head.HasExtreme(row, vector.remainder * kPatch)) ? 1.0F
+                                                                                        : 0.0F;
     });
     if (line.leads()) Store(p.doubts + line.index, doubts);
   });
@@ -265,7 +307,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, 1)
   ForEachTile(p, p.key_blocks, [&](const Head& head, std::int64_t key, std::int64_t column) {
     Patch dk{};
     Patch dv{};
-    for (std::int64_t query = p.causal ? key : 0; query < p.q.rows; query += kAttentionTile) {
+    for (std::int64_t query = head.FirstQuery(key); query < p.q.rows; query += kAttentionTile) {
       const Head::Gradients tile = head.Backward(space, query, key);
       AddProduct<true>(space, tile.of_products, head.Of(p.q), query, column, dk);
       AddProduct<true>(space, tile.weights, head.Of(p.dy), query, column, dv);

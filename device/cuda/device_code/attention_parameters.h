@@ -11,6 +11,9 @@ namespace greenroom::cuda {
 // A block works on a square of so many queries, keys or columns of a head at a time.
 inline constexpr int kAttentionTile = 64;
 
+// So many teams share the search of one head for doubts, each with a run of its rows.
+inline constexpr int kDoubtsOfHead = 8;
+
 // A tensor of [batch, heads, rows, columns].
 struct HeadMatrices {
   void* data;
@@ -48,12 +51,17 @@ struct AttentionParameters {
   float* delta;
   float* lost;
 
-  // After cuDNN, our kernels do again what it may have got wrong. Forward, those are the tiles in
-  // which its lse shows a query that sees nothing, a NaN or huge scores. Backward, they are the
-  // heads whose `doubts` are not 0. Each is null if all is ours to do.
-  const float* lse_of_cudnn;
+  // A head is in doubt if one of its kDoubtsOfHead `doubts` is not 0; with null, none is. A causal
+  // one is so if an operand is not finite, which reaches the results even with a weight of 0, so
+  // that no tile may be skipped. After cuDNN's gradient, a huge lse is a doubt too.
   float* doubts;
-  Teams head_lines;  // Of `lse`.
+  Teams doubt_lines;       // Of the vectors in a run of rows.
+  Divisor vectors_in_row;  // Of the widest operand.
+
+  // After cuDNN, our kernels do again what it may have got wrong: the heads in doubt, and forward
+  // the tiles in which its lse shows a query that sees nothing, a NaN or huge scores.
+  bool follows_cudnn;
+  const float* lse_of_cudnn;
 
   AttentionBlocks query_blocks;  // Of y, or of dq.
   AttentionBlocks key_blocks;    // Of dk and dv.

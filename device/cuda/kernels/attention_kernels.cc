@@ -99,6 +99,7 @@ struct AttentionLaunch {
   std::vector<Grid> ours;
   std::optional<CudnnAttention> cudnn;
   bool checks_cudnn = false;
+  std::optional<Grid> find_doubts;
   Bytes own_workspace;  // cuDNN's follows it.
 
   Status AddPasses(Gpu& gpu, const std::vector<Pass>& passes) {
@@ -107,6 +108,20 @@ struct AttentionLaunch {
       ours.push_back(std::move(grid));
     }
     return {};
+  }
+
+  // Returns how many floats the doubts take.
+  Result<std::int64_t> PlanDoubts(Gpu& gpu, std::int64_t heads) {
+    AttentionParameters& p = prepared;
+    const std::int64_t across = DivideRoundingUp(
+        std::max<std::int64_t>({p.q.columns, p.v.columns, 1}), LanesOf(DType::kFloat32));
+    const std::int64_t rows =
+        DivideRoundingUp(std::max<std::int64_t>({p.q.rows, p.k.rows, 1}), kDoubtsOfHead);
+    p.vectors_in_row = MakeDivisor(across);
+    p.doubt_lines =
+        MakeTeams({.outer = heads * kDoubtsOfHead, .length = rows * across}, 1, kWholeLines);
+    GR_ASSIGN(find_doubts, Grid::For(gpu, "AttentionDoubts", ThreadsOf(p.doubt_lines)));
+    return heads * kDoubtsOfHead;
   }
 
   // `floats` are for the launch itself. What a range of shapes reserves must not depend on whether
@@ -135,6 +150,7 @@ struct AttentionLaunch {
   }
 
   Status RunOurs(const LaunchArgs& args, AttentionParameters& p) const {
+    if (p.doubts != nullptr) GR_TRY(find_doubts->Launch(args, p));
     for (const Grid& grid : ours) GR_TRY(grid.Launch(args, p));
     return {};
   }
@@ -149,13 +165,20 @@ Result<BuiltKernel> BuildForward(const KernelRequest& request, const BuildContex
   prepared.query_blocks = BlocksFor(y[0] * y[1], y[2], y[3]);
   GR_TRY(
       launch.AddPasses(context.gpu, {{"Attention", prepared.query_blocks.count * kBlockThreads}}));
+  std::int64_t doubts = 0;
+  if (prepared.causal) {
+    GR_ASSIGN(doubts, launch.PlanDoubts(context.gpu, y[0] * y[1]));
+  }
+  plan.workspace = Bytes(doubts * sizeof(float));
+  std::int64_t doubts_at = 0;  // They come after cuDNN's lse.
   if (CudnnAttention::Suits(request, prepared, context.gpu)) {
-    launch.checks_cudnn =
-        request.has(kForward.mask) || prepared.undefined == UndefinedSoftmax::kAlwaysZero;
-    GR_TRY(launch.PlanCudnn(request, context, launch.checks_cudnn ? y[0] * y[1] * y[2] : 0, plan));
+    launch.checks_cudnn = request.has(kForward.mask) || prepared.causal ||
+                          prepared.undefined == UndefinedSoftmax::kAlwaysZero;
+    if (launch.checks_cudnn) doubts_at = y[0] * y[1] * y[2];
+    GR_TRY(launch.PlanCudnn(request, context, doubts_at + doubts, plan));
   }
   return MakeKernel(std::move(plan),
-                    [launch = std::move(launch)](const LaunchArgs& args) -> Status {
+                    [launch = std::move(launch), doubts_at](const LaunchArgs& args) -> Status {
                       AttentionParameters p = launch.prepared;
                       Bind(p, args, kForward);
                       p.y.data = args.outputs[0];
@@ -163,7 +186,9 @@ Result<BuiltKernel> BuildForward(const KernelRequest& request, const BuildContex
                       p.lse = launch.checks_cudnn ? static_cast<float*>(args.workspace) : lse;
                       GR_ASSIGN(const bool queued, launch.TryCudnn(args, p));
                       if (queued && !launch.checks_cudnn) return {};
+                      p.follows_cudnn = queued;
                       if (queued) p.lse_of_cudnn = p.lse;
+                      if (p.causal) p.doubts = static_cast<float*>(args.workspace) + doubts_at;
                       p.lse = lse;
                       return launch.RunOurs(args, p);
                     });
@@ -184,8 +209,6 @@ Result<BuiltKernel> BuildBackward(const KernelRequest& request, const BuildConte
   const std::int64_t heads = y[0] * y[1];
   const std::int64_t queries = heads * y[2];
   prepared.rows = MakeTeams({.outer = queries, .length = y[3]}, 1, kWholeLines);
-  prepared.head_lines =
-      MakeTeams({.outer = heads, .length = std::max<std::int64_t>(y[2], 1)}, 1, kWholeLines);
   prepared.query_blocks = BlocksFor(heads, y[2], prepared.q.columns);
   prepared.key_blocks = BlocksFor(heads, prepared.k.rows, std::max(prepared.k.columns, y[3]));
   GR_TRY(launch.AddPasses(context.gpu,
@@ -193,37 +216,33 @@ Result<BuiltKernel> BuildBackward(const KernelRequest& request, const BuildConte
                            {"AttentionLost", prepared.query_blocks.count * kBlockThreads},
                            {"AttentionQueryGrad", prepared.query_blocks.count * kBlockThreads},
                            {"AttentionKeyGrad", prepared.key_blocks.count * kBlockThreads}}));
-  GR_ASSIGN(const Grid find_doubts,
-            Grid::For(context.gpu, "AttentionDoubts", ThreadsOf(prepared.head_lines)));
+  GR_ASSIGN(const std::int64_t doubts, launch.PlanDoubts(context.gpu, heads));
   if (CudnnAttention::Suits(request, prepared, context.gpu)) {
-    launch.checks_cudnn = request.has(kBackward.mask);
-    GR_TRY(launch.PlanCudnn(request, context, 2 * queries + heads, plan));
+    launch.checks_cudnn = request.has(kBackward.mask) || prepared.causal;
+    GR_TRY(launch.PlanCudnn(request, context, 2 * queries + doubts, plan));
   } else {
-    plan.workspace = Bytes(2 * queries * sizeof(float));
+    plan.workspace = Bytes((2 * queries + doubts) * sizeof(float));
     // Only the first pass reads y.
     if (request.output().dims == y) plan.reuses = {{0, kY}};
   }
-  return MakeKernel(
-      std::move(plan),
-      [launch = std::move(launch), find_doubts, queries](const LaunchArgs& args) -> Status {
-        AttentionParameters p = launch.prepared;
-        Bind(p, args, kBackward);
-        p.dy.data = args.inputs[0];
-        p.y.data = args.inputs[kY];
-        p.lse = static_cast<float*>(args.inputs[kLse]);
-        p.delta = static_cast<float*>(args.workspace);
-        p.lost = p.delta + queries;
-        p.dq.data = args.outputs[0];
-        p.dk.data = args.outputs[1];
-        p.dv.data = args.outputs[2];
-        GR_ASSIGN(const bool queued, launch.TryCudnn(args, p));
-        if (queued && !launch.checks_cudnn) return {};
-        if (queued) {
-          p.doubts = p.lost + queries;
-          GR_TRY(find_doubts.Launch(args, p));
-        }
-        return launch.RunOurs(args, p);
-      });
+  return MakeKernel(std::move(plan),
+                    [launch = std::move(launch), queries](const LaunchArgs& args) -> Status {
+                      AttentionParameters p = launch.prepared;
+                      Bind(p, args, kBackward);
+                      p.dy.data = args.inputs[0];
+                      p.y.data = args.inputs[kY];
+                      p.lse = static_cast<float*>(args.inputs[kLse]);
+                      p.delta = static_cast<float*>(args.workspace);
+                      p.lost = p.delta + queries;
+                      p.dq.data = args.outputs[0];
+                      p.dk.data = args.outputs[1];
+                      p.dv.data = args.outputs[2];
+                      GR_ASSIGN(const bool queued, launch.TryCudnn(args, p));
+                      if (queued && !launch.checks_cudnn) return {};
+                      p.follows_cudnn = queued;
+                      if (queued || p.causal) p.doubts = p.lost + queries;
+                      return launch.RunOurs(args, p);
+                    });
 }
 
 }  // namespace
