@@ -175,6 +175,36 @@ void VariableStore::Unwatch(const VariableWatcher& watcher) {
   }
 }
 
+std::map<std::string, TensorType> VariableStore::TableTypes() {
+  const std::scoped_lock lock(mutex_);
+  std::map<std::string, TensorType> types;
+  for (const auto& [name, variable] : variables_) {
+    if (variable.watcher != nullptr) types[name] = variable.watcher->TableType(name);
+  }
+  return types;
+}
+
+Status VariableStore::WithWatcher(const std::string& name,
+                                  FunctionRef<Status(VariableWatcher&)> access) {
+  return BetweenSteps([&]() -> Status {
+    GR_ASSIGN(const Variable* const variable, FindLocked(name));
+    if (variable->watcher == nullptr)
+      return Unavailable("the cache of variable {} is gone", Quoted(name));
+    return access(*variable->watcher);
+  });
+}
+
+Result<Tensor> VariableStore::ReadRows(const std::string& name, std::int64_t first,
+                                       const TensorType& type) {
+  GR_ASSIGN(Tensor rows, Tensor::Allocate(type));
+  GR_TRY(WithWatcher(name, [&](VariableWatcher& its) { return its.ReadRows(name, first, rows); }));
+  return rows;
+}
+
+Status VariableStore::WriteRows(const std::string& name, std::int64_t first, const Tensor& rows) {
+  return WithWatcher(name, [&](VariableWatcher& its) { return its.WriteRows(name, first, rows); });
+}
+
 Status VariableStore::WriteBack() {
   return BetweenSteps([&] {
     Status status;

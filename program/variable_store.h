@@ -21,7 +21,7 @@ Status CopyAndWait(Device& device, void* to, const void* from, Bytes size, CopyD
 Status CopyAndWait(const DeviceLease& home, void* to, const void* from, Bytes size,
                    CopyDirection direction);
 
-// Keeps something else in step with some variables.
+// Keeps some variables in step with larger tables, of whose rows they hold a few.
 class VariableWatcher {
  public:
   enum class Access : std::uint8_t { kRead, kWrite, kRelease };
@@ -30,6 +30,12 @@ class VariableWatcher {
   // Called between two steps, when the host is about to reach one of them. An error stops a read or
   // a write.
   virtual Status Before(Access access) = 0;
+
+  // The table behind the variable `name`. `rows` is dense, and stands for those from `first` on.
+  // The last two are called between two steps.
+  virtual TensorType TableType(const std::string& name) const = 0;
+  virtual Status ReadRows(const std::string& name, std::int64_t first, const Tensor& rows) = 0;
+  virtual Status WriteRows(const std::string& name, std::int64_t first, const Tensor& rows) = 0;
 };
 
 // A session's variables, and the host's access to them, which falls between two steps. Thread-safe.
@@ -68,6 +74,11 @@ class VariableStore {
   // Refuses a variable that has a watcher already.
   Status Watch(const std::vector<std::string>& names, VariableWatcher& watcher);
   void Unwatch(const VariableWatcher& watcher);
+  // These reach the tables behind the variables that have a watcher.
+  std::map<std::string, TensorType> TableTypes();
+  Result<Tensor> ReadRows(const std::string& name, std::int64_t first, const TensorType& type);
+  Status WriteRows(const std::string& name, std::int64_t first, const Tensor& rows);
+
   // `access` must call nothing else of this store.
   Status BetweenSteps(FunctionRef<Status()> access);
 
@@ -79,6 +90,7 @@ class VariableStore {
 
  private:
   Result<const Variable*> FindLocked(const std::string& name) const;
+  Status WithWatcher(const std::string& name, FunctionRef<Status(VariableWatcher&)> access);
   static Result<Tensor> Download(const Variable& variable);
 
   const std::shared_ptr<DeviceLease> device_;

@@ -15,6 +15,10 @@ Status AllVariables::With(Session& session, FunctionRef<Status(const AllVariable
                      weights.replicas};
     lock.unlock();
     for (const auto& [name, whole] : all.sharded) all.types[name].dims = whole;
+    for (const auto& [name, whole] : weights.variables.TableTypes()) {
+      all.types[name] = whole;
+      all.cached.insert(name);
+    }
     return weights.variables.WithStepsPaused([&] { return access(all); });
   });
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "base/function_ref.h"
@@ -20,9 +21,10 @@ class AllVariables {
   static Status With(Session& session, FunctionRef<Status(const AllVariables&)> access);
 
   VariableStore& store;
-  std::map<std::string, TensorType> types;  // Whole, even where a rank has only a part.
-  std::map<std::string, Dims> sharded;      // The whole shapes of those.
+  std::map<std::string, TensorType> types;  // Whole, where a rank or a cache has only a part.
+  std::map<std::string, Dims> sharded;      // The whole shapes of those of which a rank has one.
   std::shared_ptr<Communicator> replicas;   // Who has the other parts.
+  std::set<std::string> cached;  // Those with a table behind them, which is reached by rows.
 };
 
 }  // namespace greenroom

@@ -18,14 +18,16 @@ namespace {
 
 using Types = std::map<std::string, TensorType>;
 
+Status Differs(const std::string& name, const TensorType& stored, const TensorType& type) {
+  return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name), stored.ToString(),
+                         type.ToString());
+}
+
 Status RequireSameVariables(const Types& stored, const Types& types) {
   for (const auto& [name, type] : types) {
     const auto saved = stored.find(name);
     if (saved == stored.end()) return InvalidArgument("it lacks the variable {}", Quoted(name));
-    if (saved->second != type) {
-      return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name),
-                             saved->second.ToString(), type.ToString());
-    }
+    if (saved->second != type) return Differs(name, saved->second, type);
   }
   for (const auto& [name, type] : stored) {
     if (!types.contains(name))
@@ -33,6 +35,12 @@ Status RequireSameVariables(const Types& stored, const Types& types) {
                              Quoted(name));
   }
   return {};
+}
+
+// A whole variable, or a piece of the table behind it.
+Result<Tensor> RowsOf(const AllVariables& all, const std::string& name, std::int64_t first) {
+  if (!all.cached.contains(name)) return all.store.Read(name);
+  return all.store.ReadRows(name, first, PieceOfTable(all.types.at(name), first));
 }
 
 // Rank 0 writes the file. It calls for one sharded variable after the other, and then says how the
@@ -51,8 +59,9 @@ class ShardedWriter {
     if (ranks_.rank() != 0) return Serve();
 
     Status status = CatchExceptions([&] {
-      return WriteCheckpointFile(path, position.step, position.batches, types,
-                                 [&](const std::string& name) { return ValueOf(name); });
+      return WriteCheckpointFile(
+          path, position.step, position.batches, types,
+          [&](const std::string& name, std::int64_t first) { return ValueOf(name, first); });
     });
     status.Update(Call(status.ok() ? kWritten : kNotWritten).status());
     return status;
@@ -76,9 +85,9 @@ class ShardedWriter {
     return joined;
   }
 
-  Result<Tensor> ValueOf(const std::string& name) {
+  Result<Tensor> ValueOf(const std::string& name, std::int64_t first) {
     const auto sharded = wholes_.find(name);
-    if (sharded == wholes_.end()) return all_.store.Read(name);
+    if (sharded == wholes_.end()) return RowsOf(all_, name, first);
     GR_TRY(Call(std::distance(wholes_.begin(), sharded)).status());
     return Gather(name, sharded->second);
   }
@@ -105,18 +114,35 @@ Result<Tensor> OwnPart(const AllVariables& all, const std::string& name, const T
   return shard ? whole.View(shard->Within(whole.layout())).Clone() : whole;
 }
 
-Result<Tensor> AsVariable(const std::string& name, const Tensor& value, const TensorType& type) {
-  if (value.type() == type) return value;
-  if (value.dims() != type.dims || !IsFloat(value.dtype()) || !IsFloat(type.dtype)) {
-    return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name),
-                           value.type().ToString(), type.ToString());
-  }
-  GR_ASSIGN(Tensor converted, Tensor::Allocate(type));
-  VisitElementType(type.dtype, [&]<class T>(T) {
+Status RequireConvertible(const std::string& name, const TensorType& stored,
+                          const TensorType& type) {
+  const bool converts = stored.dims == type.dims && IsFloat(stored.dtype) && IsFloat(type.dtype);
+  return stored == type || converts ? Status() : Differs(name, stored, type);
+}
+
+Result<Tensor> Converted(const Tensor& value, DType dtype) {
+  if (value.dtype() == dtype) return value;
+  GR_ASSIGN(Tensor converted, Tensor::Allocate({dtype, value.dims()}));
+  VisitElementType(dtype, [&]<class T>(T) {
     std::ranges::transform(value.ToDoubles(), converted.data<T>(),
                            [](double x) { return Convert<T>(x); });
   });
   return converted;
+}
+
+// The tables go first, since only their stores are likely to fail.
+Status WriteAll(const AllVariables& all, const std::map<std::string, StoredTable>& tables,
+                const std::map<std::string, Tensor>& parts) {
+  for (const auto& [name, table] : tables) {
+    const Status written =
+        table.ForEachPiece([&](std::int64_t first, const Tensor& stored) -> Status {
+          GR_ASSIGN(const Tensor rows, Converted(stored, all.types.at(name).dtype));
+          return all.store.WriteRows(name, first, rows);
+        });
+    GR_TRY(written.In("the tables are loaded in part, so load the file again"));
+  }
+  for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
+  return {};
 }
 
 }  // namespace
@@ -128,8 +154,9 @@ Status SaveCheckpoint(const std::string& path, Session& session, std::int64_t st
 Status SaveCheckpoint(const std::string& path, Session& session, const TrainingPosition& position) {
   return AllVariables::With(session, [&](const AllVariables& all) {
     if (!all.sharded.empty()) return ShardedWriter(all).Write(path, position);
-    return WriteCheckpointFile(path, position.step, position.batches, all.types,
-                               [&](const std::string& name) { return all.store.Read(name); });
+    return WriteCheckpointFile(
+        path, position.step, position.batches, all.types,
+        [&](const std::string& name, std::int64_t first) { return RowsOf(all, name, first); });
   });
 }
 
@@ -140,7 +167,9 @@ Result<Checkpoint> ReadCheckpoint(const std::string& path) {
       checkpoint.variables[name] = value;
       return Status();
     };
-    GR_ASSIGN(checkpoint.step, ReadCheckpointFile(path, take, checkpoint.batches));
+    GR_ASSIGN(const CheckpointContents contents, ReadCheckpointFile(path, take));
+    checkpoint.step = contents.step;
+    checkpoint.batches = contents.batches;
     return checkpoint;
   });
 }
@@ -160,12 +189,13 @@ Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& 
       GR_ASSIGN(parts[name], OwnPart(all, name, value));
       return {};
     };
-    GR_ASSIGN(position.step,
-              CatchExceptions([&] { return ReadCheckpointFile(path, take, position.batches); }));
+    GR_ASSIGN(const CheckpointContents contents,
+              CatchExceptions([&] { return ReadCheckpointFile(path, take, all.cached); }));
+    position = {contents.step, contents.batches};
+    for (const auto& [name, table] : contents.tables) stored[name] = table.type;
     GR_TRY(RequireSameVariables(stored, all.types)
                .In(Format("the checkpoint {} is of another model", Quoted(path))));
-    for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
-    return {};
+    return WriteAll(all, contents.tables, parts);
   }));
   return position;
 }
@@ -180,17 +210,19 @@ Result<LoadedWeights> LoadWeights(const std::string& path, Session& session) {
         loaded.unused.push_back(name);
         return {};
       }
-      GR_ASSIGN(const Tensor whole, AsVariable(name, value, variable->second));
+      GR_TRY(RequireConvertible(name, value.type(), variable->second));
+      GR_ASSIGN(const Tensor whole, Converted(value, variable->second.dtype));
       GR_ASSIGN(parts[name], OwnPart(all, name, whole));
       return {};
     };
-    std::int64_t batches = 0;
-    GR_TRY(CatchExceptions([&] { return ReadCheckpointFile(path, take, batches); }).status());
+    GR_ASSIGN(const CheckpointContents contents,
+              CatchExceptions([&] { return ReadCheckpointFile(path, take, all.cached); }));
+    for (const auto& [name, table] : contents.tables)
+      GR_TRY(RequireConvertible(name, table.type, all.types.at(name)).In(Quoted(path)));
     for (const auto& [name, type] : all.types) {
-      if (!parts.contains(name)) loaded.missing.push_back(name);
+      if (!parts.contains(name) && !contents.tables.contains(name)) loaded.missing.push_back(name);
     }
-    for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
-    return {};
+    return WriteAll(all, contents.tables, parts);
   }));
   return loaded;
 }

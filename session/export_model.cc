@@ -22,7 +22,8 @@ Status TakeWeights(Graph& graph, const AllVariables& all) {
       return InvalidArgument("the model's {} is {}, and the session's is {}", Quoted(name),
                              type.ToString(), trained->second.ToString());
     }
-    GR_ASSIGN(Tensor value, all.store.Read(name));
+    GR_ASSIGN(Tensor value, all.cached.contains(name) ? all.store.ReadRows(name, 0, trained->second)
+                                                      : all.store.Read(name));
     initializers.Store(id, ValueKind::kConstant, std::move(value));
     ++taken;
   }

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "graph/io/npy.h"
 #include "session/embedding/embedding_cache.h"
+#include "session/files.h"
 #include "tests/support/deep_trainer.h"
 #include "tests/support/rigged_device.h"
 
@@ -142,6 +143,97 @@ TEST_CASE("a store that fails loses no row, and reading or writing a variable wr
   session.reset();
   cache.reset();
   CHECK(stored());
+}
+
+TEST_CASE("a run resumes from a checkpoint's tables, whatever their files have taken since") {
+  constexpr unsigned kSaved = 20;
+  // It is over 4 MiB, and so passes in several pieces.
+  const Tensor first = DeepTrainer::Noise({4 * kRows, kWidth}, 1);
+  const auto ids = [](unsigned step) {
+    std::vector<std::int64_t> spread = SkewedIds(step).ToIntegers();
+    for (std::int64_t& id : spread) id *= 4;
+    return Ok(Tensor::From({kBatch}, spread));
+  };
+  Rig rig{.accelerator = GENERATE(false, true)};
+  const bool restarts = GENERATE(false, true);
+  const Engine engine = RiggedEngine(rig, {.threads = 2, .memory_budget = kBudget});
+  const std::string table = SavedTable("table", first);
+  const std::string squares = SavedTable("squares", Filled(first.dims(), 0));
+  const std::string checkpoint = ScratchFolder() + "/tables.safetensors";
+  std::optional<Session> session;
+  std::optional<EmbeddingCache> cache;
+  const auto start = [&] {
+    cache.reset();
+    session.reset();
+    session = Ok(engine.Compile(Trainer(Filled({kSlots, kWidth}, -1)),
+                                {.device = rig.accelerator ? "rigged" : "cpu"}));
+    cache = Ok(EmbeddingCache::Create(
+        *session, {{"table", Ok(OpenTableFile(table))}, {"squares", Ok(OpenTableFile(squares))}}));
+  };
+  Session whole = Ok(Ok(Engine::Create()).Compile(Trainer(first)));
+
+  start();
+  for (unsigned step = 0; step < 2 * kSaved; ++step) {
+    if (step == kSaved) Ok(SaveCheckpoint(checkpoint, *session, kSaved));
+    Ok(session->Run({Ok(cache->Lookup(ids(step)))}));
+    Ok(cache->Prefetch(ids(step + 1)));
+    if (step < kSaved) Ok(whole.Run({ids(step)}));
+  }
+  const Checkpoint saved = Ok(ReadCheckpoint(checkpoint));
+  for (const char* const name : {"table", "squares"})
+    CHECK((saved.variables.at(name).ToDoubles() == Ok(whole.ReadVariable(name)).ToDoubles()));
+
+  if (restarts) start();
+  // Neither rows that were looked up nor those that were read ahead may outlast the load.
+  Tensor slots = Ok(cache->Lookup(ids(kSaved)));
+  Ok(cache->Prefetch(ids(kSaved + 1)));
+  CHECK(Ok(LoadCheckpoint(checkpoint, *session)) == kSaved);
+  for (unsigned step = kSaved; step < kSaved + 10; ++step) {
+    REQUIRE(Ok(session->Run({slots}))[0].ToDoubles() == Ok(whole.Run({ids(step)}))[0].ToDoubles());
+    slots = Ok(cache->Lookup(ids(step + 1)));
+  }
+  cache.reset();
+  CHECK((Ok(ReadNpy(table)).ToDoubles() == Ok(whole.ReadVariable("table")).ToDoubles()));
+  CHECK((Ok(ReadNpy(squares)).ToDoubles() == Ok(whole.ReadVariable("squares")).ToDoubles()));
+}
+
+TEST_CASE("a table loads from and exports to a whole one, and a bad file leaves it alone") {
+  const Engine engine = Ok(Engine::Create());
+  const Tensor trained = DeepTrainer::Noise({kRows, kWidth}, 2);
+  const std::string good = ScratchFolder() + "/whole.safetensors";
+  const std::string bad = ScratchFolder() + "/bad.safetensors";
+  Session whole = Ok(engine.Compile(Trainer(trained)));
+  Ok(SaveCheckpoint(good, whole));
+  Session session = Ok(engine.Compile(Trainer(Filled({kSlots, kWidth}, -1))));
+  Ok(SaveCheckpoint(bad, session));
+  const auto table = std::make_shared<MemoryStore>();
+  const auto squares = std::make_shared<MemoryStore>();
+  const EmbeddingCache cache =
+      Ok(EmbeddingCache::Create(session, {{"table", table}, {"squares", squares}}));
+
+  Fails(LoadCheckpoint(bad, session), StatusCode::kInvalidArgument, {"float32[500, 16]"});
+  Fails(LoadWeights(bad, session), StatusCode::kInvalidArgument, {"float32[500, 16]"});
+  const InputFile file = Ok(InputFile::Open(good));
+  std::string bytes(file.size(), 0);
+  Ok(file.Read(0, std::as_writable_bytes(std::span(bytes))));
+  bytes.back() ^= 1;
+  Ok(WriteFile(bad, bytes));
+  Fails(LoadCheckpoint(bad, session), StatusCode::kInvalidArgument, {"checksum"});
+  CHECK((table->table.ToDoubles() == Filled({kRows, kWidth}, 0).ToDoubles()));
+
+  // The squares are zero on both sides, so their store need not take writes.
+  squares->write_error = table->write_error = {StatusCode::kFailed, "it is read-only"};
+  Fails(LoadWeights(good, session), StatusCode::kFailed, {"load the file again", "read-only"});
+  table->write_error = {};
+  CHECK(Ok(LoadWeights(good, session)).missing.empty());
+  CHECK((table->table.ToDoubles() == trained.ToDoubles()));
+
+  GraphBuilder g;
+  g.Output("rows", g.Op("Identity", {g.Variable("table", Filled({kRows, kWidth}, 0))}));
+  const std::string exported = ScratchFolder() + "/exported.onnx";
+  Ok(ExportModel(exported, Ok(g.Build()), session));
+  Session served = Ok(engine.Compile(Ok(LoadModel(exported))));
+  CHECK((Ok(served.Run({}))[0].ToDoubles() == trained.ToDoubles()));
 }
 
 TEST_CASE("an embedding cache refuses what does not match") {

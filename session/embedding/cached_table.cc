@@ -34,6 +34,12 @@ Result<CachedTable> CachedTable::Create(std::string name, VariableStore::Variabl
   return table;
 }
 
+TensorType CachedTable::type() const {
+  TensorType whole = variable_.type;
+  whole.dims[0] = rows_;
+  return whole;
+}
+
 Status CachedTable::Fetch(Indices ids, std::vector<std::byte>& bytes) const {
   if (ids.empty()) return {};
   bytes.resize(bytes.size() + ids.size() * row_size_);
@@ -52,6 +58,25 @@ Status CachedTable::WriteBack(Indices slots, Indices ids) const {
   std::vector<std::int64_t> places(slots.size());
   std::iota(places.begin(), places.end(), 0);
   GR_TRY(Copy(slots, places, bytes, CopyDirection::kDeviceToHost));
+  return Store(ids, bytes);
+}
+
+Result<bool> CachedTable::Overwrite(Indices ids, std::span<const std::byte> bytes) const {
+  std::vector<std::byte> rows;
+  GR_TRY(Fetch(ids, rows));
+  std::vector<std::int64_t> changed;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const std::byte* const row = &bytes[i * row_size_];
+    if (std::memcmp(row, &rows[i * row_size_], row_size_) == 0) continue;
+    std::memcpy(&rows[changed.size() * row_size_], row, row_size_);
+    changed.push_back(ids[i]);
+  }
+  if (changed.empty()) return false;
+  GR_TRY(Store(changed, std::span(rows).first(changed.size() * row_size_)));
+  return true;
+}
+
+Status CachedTable::Store(Indices ids, std::span<const std::byte> bytes) const {
   return CatchExceptions([&] { return store_->Write(ids, bytes); })
       .In("writing rows of " + Quoted(name_));
 }

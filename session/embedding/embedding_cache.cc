@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <future>
+#include <iterator>
+#include <numeric>
 #include <unordered_map>
 
 #include "session/embedding/cached_table.h"
@@ -18,6 +20,12 @@ struct Staged {
   std::unordered_map<std::int64_t, std::int64_t> places;
   std::vector<std::vector<std::byte>> bytes;  // For each table.
 };
+
+Indices IdsOf(std::int64_t first, const Tensor& rows) {
+  Indices ids(rows.dims()[0]);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
 
 }  // namespace
 
@@ -101,7 +109,57 @@ class EmbeddingCache::State final : public VariableWatcher {
     return {};
   }
 
+  TensorType TableType(const std::string& name) const override { return Table(name).type(); }
+
+  Status ReadRows(const std::string& name, std::int64_t first, const Tensor& rows) override {
+    const std::scoped_lock lock(mutex_);
+    if (prefetch_.valid()) prefetch_.wait();
+    const Indices ids = IdsOf(first, rows);
+    GR_TRY(WriteBack(Present(ids).slots));
+    std::vector<std::byte> bytes;
+    GR_TRY(Table(name).Fetch(ids, bytes));
+    std::ranges::copy(bytes, rows.data<std::byte>());
+    return SyncAtEnd(ids);
+  }
+
+  // Rows that are in the cache stay there, with their new values, so the last Lookup still holds.
+  Status WriteRows(const std::string& name, std::int64_t first, const Tensor& rows) override {
+    const std::scoped_lock lock(mutex_);
+    TakeStaged();
+    const Indices ids = IdsOf(first, rows);
+    const std::span bytes(rows.data<std::byte>(), rows.type().bytes().count());
+    const Hits hits = Present(ids);
+    GR_TRY(Table(name).Load(hits.slots, hits.places, bytes));
+    GR_ASSIGN(const bool changed, Table(name).Overwrite(ids, bytes));
+    unsynced_ |= changed;
+    return SyncAtEnd(ids);
+  }
+
  private:
+  struct Hits {
+    Indices slots;
+    Indices places;  // Among the ids.
+  };
+
+  Hits Present(const Indices& ids) const {
+    Hits hits;
+    for (std::int64_t place = 0; place < std::ssize(ids); ++place) {
+      const std::int64_t slot = slots_.SlotOf(ids[place]);
+      if (slot == SlotTable::kNone) continue;
+      hits.slots.push_back(slot);
+      hits.places.push_back(place);
+    }
+    return hits;
+  }
+
+  const CachedTable& Table(const std::string& name) const {
+    return *std::ranges::find(tables_, name, &CachedTable::name);
+  }
+
+  Status SyncAtEnd(const Indices& ids) {
+    return ids.back() + 1 == tables_[0].rows() ? Sync() : Status();
+  }
+
   Status BetweenSteps(FunctionRef<Status()> body) {
     return engine_->Guarded([&] {
       return weights_->variables.BetweenSteps([&] {
@@ -181,6 +239,10 @@ class EmbeddingCache::State final : public VariableWatcher {
       if (slots.size() == kPiece || slot + 1 == slots_.capacity())
         GR_TRY(WriteBack(std::exchange(slots, {})));
     }
+    return Sync();
+  }
+
+  Status Sync() {
     for (size_t i = 0; unsynced_ && i < tables_.size(); ++i) GR_TRY(tables_[i].Sync());
     unsynced_ = false;
     return {};

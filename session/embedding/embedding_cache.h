@@ -24,8 +24,11 @@ struct EmbeddingCacheStats {
 // rows for a table, and one for each part of its optimizer's state, and indexes them with the slots
 // that Lookup gives.
 //
+// A checkpoint holds each whole table under its variable's name, and loading one puts those rows
+// into the stores. So create the cache before either.
+//
 // A row that a step may have changed is written back when it is evicted, when its variable is read,
-// as for a checkpoint, before the device is released, and when the cache goes. Writing a variable
+// for a checkpoint, before the device is released, and when the cache goes. Writing a variable
 // empties the cache. It may outlive the session. Thread-safe, but one caller's Lookup ends the
 // validity of another's slots.
 class EmbeddingCache {

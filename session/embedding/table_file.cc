@@ -2,6 +2,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 
@@ -38,16 +39,18 @@ class TableFile final : public RowStore {
                   std::generic_category().message(error));
   }
 
+  // Rows that are neighbours go in one call.
   template <class Call, class Byte>
   Status ForEachRow(std::string_view action, const Call& call, std::span<const std::int64_t> ids,
                     std::span<Byte> rows) const {
     const size_t size = header_.type.bytes().count() / header_.type.dims[0];
     if (rows.size() != ids.size() * size) return Error(action, EINVAL);
-    for (size_t i = 0; i < ids.size(); ++i) {
-      const int error =
-          ids[i] < 0 || ids[i] >= header_.type.dims[0]
-              ? ERANGE
-              : call(descriptor_, header_.data_start + ids[i] * size, rows.subspan(i * size, size));
+    const auto is_outside = [&](std::int64_t id) { return id < 0 || id >= header_.type.dims[0]; };
+    if (std::ranges::any_of(ids, is_outside)) return Error(action, ERANGE);
+    for (size_t first = 0, end = 0; first < ids.size(); first = end) {
+      for (++end; end < ids.size() && ids[end] == ids[end - 1] + 1;) ++end;
+      const int error = call(descriptor_, header_.data_start + ids[first] * size,
+                             rows.subspan(first * size, (end - first) * size));
       if (error != 0) return Error(action, error);
     }
     return {};

@@ -49,6 +49,12 @@ std::string_view Contents(const Tensor& dense) {
   return {dense.data<char>(), dense.type().bytes().count()};
 }
 
+Result<Tensor> ReadTensor(const InputFile& file, std::uint64_t offset, const TensorType& type) {
+  GR_ASSIGN(Tensor tensor, Tensor::Allocate(type));
+  GR_TRY(file.Read(offset, {tensor.data<std::byte>(), type.bytes().count()}));
+  return tensor;
+}
+
 Result<std::string> Describe(const Entry& entry) {
   const Result<std::string> name =
       CatchExceptions([&]() -> Result<std::string> { return json(entry.name).dump(); });
@@ -81,16 +87,16 @@ Result<Entry> ParseEntry(const std::string& name, const json& fields) {
 
 class Reader {
  public:
-  explicit Reader(const InputFile& file) : file_(file) {}
+  explicit Reader(InputFile file) : file_(std::make_shared<InputFile>(std::move(file))) {}
 
   Status ReadHeader() {
     std::uint64_t length = 0;
-    if (file_.size() < kLengthBytes) return InvalidArgument("it is shorter than a header");
-    GR_TRY(file_.Read(0, std::as_writable_bytes(std::span(&length, 1))));
-    if (length > std::min<std::uint64_t>(kLongestHeader, file_.size() - kLengthBytes))
-      return InvalidArgument("its header claims {} bytes of {}", length, file_.size());
+    if (file_->size() < kLengthBytes) return InvalidArgument("it is shorter than a header");
+    GR_TRY(file_->Read(0, std::as_writable_bytes(std::span(&length, 1))));
+    if (length > std::min<std::uint64_t>(kLongestHeader, file_->size() - kLengthBytes))
+      return InvalidArgument("its header claims {} bytes of {}", length, file_->size());
     text_.resize(length);
-    GR_TRY(file_.Read(kLengthBytes, std::as_writable_bytes(std::span(text_))));
+    GR_TRY(file_->Read(kLengthBytes, std::as_writable_bytes(std::span(text_))));
     header_ = json::parse(text_, nullptr, /*allow_exceptions=*/false);
     return header_.is_object() ? Status() : InvalidArgument("its header is not a JSON object");
   }
@@ -111,28 +117,37 @@ class Reader {
            std::string_view(text_).substr(kCovered).starts_with(kAfterChecksum);
   }
 
-  Result<std::int64_t> ReadRest(TakeTensor take, std::int64_t& batches) const {
+  Result<CheckpointContents> ReadRest(TakeTensor take, const std::set<std::string>& tables) const {
     const bool sealed = IsSealed();
     if (sealed && (!text_.starts_with(kHeaderStart) || text_.size() < kCovered))
       return InvalidArgument("its header does not start with a checksum");
     GR_ASSIGN(const std::vector<Entry> entries, Entries());
     absl::crc32c_t checksum =
         absl::ComputeCrc32c(sealed ? std::string_view(text_).substr(kCovered) : "");
+    const auto add = [&](std::int64_t /*first*/, const Tensor& rows) {
+      checksum = absl::ExtendCrc32c(checksum, Contents(rows));
+      return Status();
+    };
+    CheckpointContents contents;
     for (const Entry& entry : entries) {
-      GR_ASSIGN(Tensor tensor, Tensor::Allocate(entry.type));
-      GR_TRY(file_.Read(kLengthBytes + text_.size() + entry.begin,
-                        {tensor.data<std::byte>(), entry.end - entry.begin}));
-      checksum = absl::ExtendCrc32c(checksum, Contents(tensor));
-      GR_TRY(take(entry.name, tensor));
+      const std::uint64_t offset = kLengthBytes + text_.size() + entry.begin;
+      if (tables.contains(entry.name) && !entry.type.dims.empty() && entry.end > entry.begin) {
+        const StoredTable& table = contents.tables[entry.name] = {entry.type, file_, offset};
+        if (sealed) GR_TRY(table.ForEachPiece(add));
+      } else {
+        GR_ASSIGN(const Tensor tensor, ReadTensor(*file_, offset, entry.type));
+        GR_TRY(add(0, tensor));
+        GR_TRY(take(entry.name, tensor));
+      }
     }
     if (sealed && Digits(checksum) != Metadata("crc32c")) {
       return InvalidArgument(
           "its checksum does not match its contents; a tool that changes them must leave out "
           "greenroom.crc32c and greenroom.version");
     }
-    GR_ASSIGN(const std::int64_t step, sealed || !Metadata("step").empty() ? Count("step") : 0);
-    GR_ASSIGN(batches, Metadata("batches").empty() ? step : Count("batches"));
-    return step;
+    GR_ASSIGN(contents.step, sealed || !Metadata("step").empty() ? Count("step") : 0);
+    GR_ASSIGN(contents.batches, Metadata("batches").empty() ? contents.step : Count("batches"));
+    return contents;
   }
 
  private:
@@ -158,21 +173,40 @@ class Reader {
       if (entry.begin != std::exchange(end, entry.end))
         return InvalidArgument("{} does not start where the one before ends", Quoted(entry.name));
     }
-    if (const std::uint64_t held = file_.size() - kLengthBytes - text_.size(); held != end)
+    if (const std::uint64_t held = file_->size() - kLengthBytes - text_.size(); held != end)
       return InvalidArgument("its tensors take {} bytes, and it holds {}", end, held);
     return entries;
   }
 
-  const InputFile& file_;
+  const std::shared_ptr<const InputFile> file_;
   std::string text_;
   json header_;
 };
 
 }  // namespace
 
+TensorType PieceOfTable(const TensorType& table, std::int64_t first) {
+  constexpr std::int64_t kPieceBytes = 4 << 20;
+  const std::int64_t row = static_cast<std::int64_t>(table.bytes().count()) / table.dims[0];
+  TensorType piece = table;
+  piece.dims[0] = std::clamp<std::int64_t>(kPieceBytes / row, 1, table.dims[0] - first);
+  return piece;
+}
+
+Status StoredTable::ForEachPiece(
+    FunctionRef<Status(std::int64_t first, const Tensor& rows)> take) const {
+  std::uint64_t next = offset;
+  for (std::int64_t first = 0; first < type.dims[0];) {
+    GR_ASSIGN(const Tensor rows, ReadTensor(*file, next, PieceOfTable(type, first)));
+    GR_TRY(take(first, rows));
+    first += rows.dims()[0];
+    next += rows.type().bytes().count();
+  }
+  return {};
+}
+
 Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int64_t batches,
-                           const std::map<std::string, TensorType>& types,
-                           FunctionRef<Result<Tensor>(const std::string& name)> value_of) {
+                           const std::map<std::string, TensorType>& types, GiveRows rows_of) {
   if (step < 0) return InvalidArgument("the step of a checkpoint cannot be {}", step);
   if (batches < 0) return InvalidArgument("a checkpoint cannot be after {} batches", batches);
   std::vector<Entry> entries;
@@ -198,33 +232,38 @@ Status WriteCheckpointFile(const std::string& path, std::int64_t step, std::int6
   GR_ASSIGN(ReplacementFile file, ReplacementFile::Begin(path));
   absl::crc32c_t checksum = absl::ComputeCrc32c(std::string_view(header).substr(kCovered));
   for (const Entry& entry : entries) {
-    GR_ASSIGN(const Tensor value, value_of(entry.name));
-    GR_ASSIGN(const Tensor dense, value.Dense());
-    checksum = absl::ExtendCrc32c(checksum, Contents(dense));
-    GR_TRY(file.Write(kLengthBytes + length + entry.begin, Contents(dense)));
+    std::int64_t first = 0;
+    for (std::uint64_t next = entry.begin; next < entry.end;) {
+      GR_ASSIGN(const Tensor rows, rows_of(entry.name, first));
+      GR_ASSIGN(const Tensor dense, rows.Dense());
+      checksum = absl::ExtendCrc32c(checksum, Contents(dense));
+      GR_TRY(file.Write(kLengthBytes + length + next, Contents(dense)));
+      first += dense.dims().empty() ? 1 : dense.dims()[0];
+      next += Contents(dense).size();
+    }
   }
   std::ranges::copy(Digits(checksum), header.begin() + kHeaderStart.size());
   GR_TRY(file.Write(0, std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + header));
   return file.Commit();
 }
 
-Result<std::int64_t> ReadCheckpointFile(const std::string& path, TakeTensor take,
-                                        std::int64_t& batches) {
-  GR_ASSIGN(const InputFile file, InputFile::Open(path));
+Result<CheckpointContents> ReadCheckpointFile(const std::string& path, TakeTensor take,
+                                              const std::set<std::string>& tables) {
+  GR_ASSIGN(InputFile file, InputFile::Open(path));
   const auto damaged = [&](const Status& cause) {
     if (cause.code() == StatusCode::kOutOfMemory) return cause;
     return InvalidArgument("the checkpoint {} is damaged: {}", Quoted(path), cause.message());
   };
-  Reader reader(file);
+  Reader reader(std::move(file));
   if (const Status read = reader.ReadHeader(); !read.ok()) return damaged(read);
   const std::string version = reader.Metadata("version");
   if (!version.empty() && version != kVersion) {
     return Unsupported("the checkpoint {} is damaged or too new: its version is {}, not {}",
                        Quoted(path), Quoted(version), kVersion);
   }
-  Result<std::int64_t> step = reader.ReadRest(take, batches);
-  if (!step.ok()) return damaged(step.status());
-  return step;
+  Result<CheckpointContents> contents = reader.ReadRest(take, tables);
+  if (!contents.ok()) return damaged(contents.status());
+  return contents;
 }
 
 }  // namespace greenroom
