@@ -137,5 +137,5 @@ def test_quantised_frozen_weights_train_as_their_rounded_values_do(bits):
             torch.testing.assert_close(pair.step(x, y), pair.eager(x, y), rtol=1e-4, atol=1e-6)
         torch.testing.assert_close(pair.model[0].weight, pair.twin[0].weight)
         assert_same_bits([layer.weight for layer in pair.model[1:4]], originals)
-        pair.model[2].weight.neg_()
+        pair.model[2].weight.data[7:].mul_(-1.5)  # PyTorch does not count this write.
     assert "BlockMatMulGrad" in pair.step.describe()

@@ -12,11 +12,13 @@ from torch.fx import Node
 from greenroom import _core
 from greenroom.torch.nodes import aten, is_number, traced
 from greenroom.torch.rules import Call, Rule
+from greenroom.torch.train import mapped
 from greenroom.torch.train.trace import Joint
 from greenroom.torch.values import Value
 
 _BLOCK = 32
 _AT_ONCE = 1 << 20  # Weights.
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 
 
 def _products(node: Node, turned: bool = False) -> list[tuple[Node, bool]] | None:
@@ -49,19 +51,33 @@ def eligible(joint: Joint, written: Collection[str]) -> dict[str, list[tuple[Nod
     return {name: products for name, products in found.items() if products}
 
 
+def _checksums(weight: torch.Tensor) -> torch.Tensor:
+    """They show the writes that PyTorch does not count, such as those through `.data`.
+
+    One that is mapped from a file need not be read: a write would give it a page of its own.
+    """
+    if mapped.is_mapped(weight):
+        return torch.empty(0, dtype=torch.int32)
+    bits = weight.detach().view(_INTEGERS[weight.itemsize])
+    return torch.cat([bits.sum(1, dtype=bits.dtype), bits[0]]).int()
+
+
 class Matrix:
     """Each block of 32 along a row has a scale, which gives its largest weight the lowest code."""
 
     def __init__(self, weight: torch.Tensor, bits: int) -> None:
         self._weight = weight
         self._read = self._version()
+        self._sums = _checksums(weight)
         self._bits = bits
 
     def _version(self) -> tuple[int, int]:
         return self._weight.data_ptr(), self._weight._version
 
     def is_of(self, weight: torch.Tensor) -> bool:
-        return weight is self._weight and self._version() == self._read
+        if weight is not self._weight or self._version() != self._read:
+            return False
+        return self._sums.equal(_checksums(weight))
 
     @functools.cached_property
     def codes_and_scales(self) -> tuple[torch.Tensor, torch.Tensor]:
