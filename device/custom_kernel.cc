@@ -7,20 +7,23 @@ namespace {
 
 class HostsKernel final : public Kernel {
  public:
-  explicit HostsKernel(std::shared_ptr<const BoundCustomKernel> bound) : bound_(std::move(bound)) {}
+  HostsKernel(std::shared_ptr<const BoundCustomKernel> bound, WorkerPool& workers)
+      : bound_(std::move(bound)), workers_(workers) {}
 
   Status Launch(const LaunchArgs& args) const override {
-    return bound_->kernel.launch({args.inputs, args.outputs, args.workspace, args.stream.handle()});
+    return bound_->kernel.launch(
+        {args.inputs, args.outputs, args.workspace, args.stream.handle(), &workers_});
   }
   bool replayable() const override { return false; }
 
  private:
   std::shared_ptr<const BoundCustomKernel> bound_;
+  WorkerPool& workers_;
 };
 
 }  // namespace
 
-BuiltKernel BuildCustomKernel(const KernelRequest& request) {
+BuiltKernel BuildCustomKernel(const KernelRequest& request, WorkerPool& workers) {
   const CustomKernel& custom = request.node.custom->kernel;
   // Its cost is unknown. As one that takes all threads it never asks for a stream of its own.
   KernelPlan plan{.implementation = "custom",
@@ -30,7 +33,7 @@ BuiltKernel BuildCustomKernel(const KernelRequest& request) {
   for (const Layout& input : request.layouts) plan.inputs.push_back(Layout::Dense(input.dims));
   for (const TensorType& output : custom.outputs)
     plan.outputs.push_back(Layout::Dense(output.dims));
-  return {std::make_unique<HostsKernel>(request.node.custom), std::move(plan)};
+  return {std::make_unique<HostsKernel>(request.node.custom, workers), std::move(plan)};
 }
 
 }  // namespace greenroom

@@ -301,7 +301,8 @@ Result<Residency> GraphScheduler::ChooseResidency(const Graph& graph) const {
 
 Result<TaskGraph> GraphScheduler::BuildTasks(Graph graph) {
   GR_ASSIGN(Residency residency, ChooseResidency(graph));
-  GR_ASSIGN(TaskGraph tasks, BuildKernels(devices_, graph, std::move(residency)));
+  GR_ASSIGN(TaskGraph tasks,
+            BuildKernels(devices_, *runtime_.workers(), graph, std::move(residency)));
   for (const std::string& name : options_.donated_inputs) {
     const auto input = std::ranges::find(tasks.inputs, name, &TaskGraph::Port::name);
     if (input == tasks.inputs.end())

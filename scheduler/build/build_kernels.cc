@@ -202,7 +202,7 @@ Status KernelBuilder::AddKernel(const Node& node, DeviceId device) {
   std::vector<ValueId> inputs = node.inputs;
   GR_ASSIGN(const KernelRequest request, RequestFor(node, device, inputs));
   GR_ASSIGN(BuiltKernel built, node.custom != nullptr
-                                   ? BuildCustomKernel(request)
+                                   ? BuildCustomKernel(request, workers_)
                                    : devices_[device]->device().BuildKernel(request));
   const KernelPlan& plan = built.plan;
   // Groups and the fills of accumulators have fixed sizes.
@@ -356,8 +356,9 @@ Status CheckKernelsExist(const Devices& devices, const Graph& graph) {
   return Unsupported("no kernel for: {}", Join(parts));
 }
 
-Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, Residency residency) {
-  return KernelBuilder(devices, graph, std::move(residency)).Build();
+Result<TaskGraph> BuildKernels(const Devices& devices, WorkerPool& workers, Graph& graph,
+                               Residency residency) {
+  return KernelBuilder(devices, workers, graph, std::move(residency)).Build();
 }
 
 }  // namespace greenroom

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/status.h"
+#include "base/worker_pool.h"
 #include "graph/ir/graph.h"
 #include "scheduler/build/task_graph.h"
 
@@ -31,7 +32,8 @@ std::set<ValueId> OptimizerState(const Graph& graph, const Device& host,
 // values to `graph` for those copies. A variable keeps the memory order of its first value.
 //
 // Operands that must be contiguous, and the parts of a Concat that would be, are computed straight
-// into a group. One that cannot move there is copied.
-Result<TaskGraph> BuildKernels(const Devices& devices, Graph& graph, Residency residency = {});
+// into a group. One that cannot move there is copied. Custom ops share their work with `workers`.
+Result<TaskGraph> BuildKernels(const Devices& devices, WorkerPool& workers, Graph& graph,
+                               Residency residency = {});
 
 }  // namespace greenroom

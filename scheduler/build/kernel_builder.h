@@ -14,8 +14,9 @@ namespace greenroom {
 
 class KernelBuilder {
  public:
-  KernelBuilder(const Devices& devices, Graph& graph, Residency residency)
+  KernelBuilder(const Devices& devices, WorkerPool& workers, Graph& graph, Residency residency)
       : devices_(devices),
+        workers_(workers),
         host_(devices.size() - 1),
         ports_(residency.ports_on_device ? kPrimaryDevice : host_),
         residency_(std::move(residency)),
@@ -115,6 +116,7 @@ class KernelBuilder {
   Status AddCollective(const Node& node, DeviceId device);
 
   const Devices& devices_;
+  WorkerPool& workers_;
   const DeviceId host_;
   const DeviceId ports_;  // Where the inputs and outputs are.
   const Residency residency_;
