@@ -2,14 +2,27 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "base/errors.h"
+#include "graph/inference/type_inference.h"
 #include "graph/ir/graph.h"
 #include "graph/ir/op_def.h"
+#include "graph/ir/op_library.h"
 #include "graph/training/trainable.h"
 
 namespace greenroom {
+namespace {
+
+Node CustomNode(const CustomOp& op, Attributes attributes, std::string name) {
+  return {.name = std::move(name),
+          .op = op.name,
+          .attributes = std::move(attributes),
+          .def = DefineCustomOp(op)};
+}
+
+}  // namespace
 
 struct GraphBuilder::State {
   Graph graph;
@@ -20,6 +33,19 @@ struct GraphBuilder::State {
   size_t imported_nodes = 0;
   std::map<std::string, ValueId> imported_values;
   std::map<ValueId, ValueId> replacements;
+  std::optional<TypeInference> inference;  // From the first call that needs types.
+
+  // What `node` reads for its input `value`.
+  ValueId Rewired(NodeId node, ValueId value) const {
+    const auto found = replacements.find(value);
+    return node.index() < imported_nodes && found != replacements.end() ? found->second : value;
+  }
+
+  TypeInference& Types() {
+    if (!inference)
+      inference.emplace(graph, [this](NodeId node, ValueId value) { return Rewired(node, value); });
+    return *inference;
+  }
 
   ValueId Resolve(Ref ref, bool optional = false) {
     if (ref.owner_ == this) return ValueId(ref.index_);
@@ -36,18 +62,47 @@ struct GraphBuilder::State {
     return {this, id.index()};
   }
 
-  std::vector<Ref> AddNode(Node node, const std::vector<Ref>& inputs, size_t outputs) {
+  // Gives `node` its name, operands and definition. That stays null for an op that is unknown.
+  Status Complete(Node& node, const std::vector<Ref>& inputs, size_t outputs) {
     if (node.name.empty()) node.name = Format("{}_{}", node.op, graph.nodes.size());
     node.opset = opset;
-    if (node.def == nullptr) unknown_ops.insert(Printable(node.op));
     for (const Ref input : inputs) node.inputs.push_back(Resolve(input, /*optional=*/true));
+    for (size_t i = 0; i < outputs; ++i) node.outputs.push_back(graph.AddComputed(node.name));
+    if (node.def != nullptr) return {};
+    Result<std::shared_ptr<const OpDef>> def = DefinitionFor(node);
+    if (!def.ok()) return def.status().In(node.Describe());
+    node.def = *std::move(def);
+    return {};
+  }
+
+  std::vector<Ref> Append(Node node) {
     std::vector<Ref> results;
-    for (size_t i = 0; i < outputs; ++i) {
-      node.outputs.push_back(graph.AddComputed(node.name));
-      results.push_back({this, node.outputs.back().index()});
-    }
+    for (const ValueId output : node.outputs) results.push_back({this, output.index()});
     graph.nodes.Add(std::move(node));
     return results;
+  }
+
+  std::vector<Ref> AddNode(Node node, const std::vector<Ref>& inputs, size_t outputs) {
+    error.Update(Complete(node, inputs, outputs));
+    if (node.def == nullptr) unknown_ops.insert(Printable(node.op));
+    return Append(std::move(node));
+  }
+
+  Result<std::vector<Ref>> TryNode(Node node, const std::vector<Ref>& inputs, size_t outputs) {
+    GR_TRY(error);
+    if (outputs == 0) return InvalidArgument("an op has at least one output");
+    for (const Ref input : inputs) {
+      if (input.owner_ != this && input.owner_ != nullptr)
+        return InvalidArgument("a value belongs to another GraphBuilder");
+    }
+    const size_t values = graph.values.size();
+    const Status checked = CatchExceptions([&]() -> Status {
+      GR_TRY(Complete(node, inputs, outputs));
+      return Types().Admit(node);
+    });
+    if (checked.ok()) return Append(std::move(node));
+    graph.values.resize(values);
+    return checked;
   }
 };
 
@@ -84,8 +139,22 @@ Result<GraphBuilder::Ref> GraphBuilder::Find(const std::string& name) const {
 }
 
 void GraphBuilder::Replace(Ref value, Ref replacement) {
-  state_->replacements[state_->Resolve(value)] = state_->Resolve(replacement);
+  State& state = *state_;
+  const ValueId from = state.Resolve(value);
+  const ValueId to = state.Resolve(replacement);
+  if (!from.valid() || !to.valid()) return;
+  if (state.inference && !state.inference->Interchangeable(state.Rewired(NodeId(0), from), to))
+    state.inference.reset();
+  state.replacements[from] = to;
 }
+
+Result<InputSpec> GraphBuilder::TypeOf(Ref value) const {
+  GR_TRY(state_->error);
+  if (ValueOf(value) == nullptr) return InvalidArgument("it is no value of this builder");
+  return CatchExceptions([&] { return state_->Types().TypeOf(ValueId(value.index_)); });
+}
+
+ModelMetadata& GraphBuilder::metadata() { return state_->graph.metadata; }
 
 const Value* GraphBuilder::ValueOf(Ref ref) const {
   return ref.owner_ == state_.get() ? &state_->graph.values[ValueId(ref.index_)] : nullptr;
@@ -121,19 +190,30 @@ std::vector<GraphBuilder::Ref> GraphBuilder::OpWithOutputs(const std::string& op
                                                            const std::vector<Ref>& inputs,
                                                            size_t outputs, Attributes attributes,
                                                            std::string name) {
-  return state_->AddNode(
-      {.name = std::move(name), .op = op, .attributes = std::move(attributes), .def = FindOp(op)},
-      inputs, outputs);
+  return state_->AddNode({.name = std::move(name), .op = op, .attributes = std::move(attributes)},
+                         inputs, outputs);
+}
+
+Result<std::vector<GraphBuilder::Ref>> GraphBuilder::TryOp(const std::string& op,
+                                                           const std::vector<Ref>& inputs,
+                                                           size_t outputs, Attributes attributes,
+                                                           std::string name) {
+  return state_->TryNode({.name = std::move(name), .op = op, .attributes = std::move(attributes)},
+                         inputs, outputs);
 }
 
 std::vector<GraphBuilder::Ref> GraphBuilder::Custom(const CustomOp& op,
                                                     const std::vector<Ref>& inputs, size_t outputs,
                                                     Attributes attributes, std::string name) {
-  return state_->AddNode({.name = std::move(name),
-                          .op = op.name,
-                          .attributes = std::move(attributes),
-                          .def = DefineCustomOp(op)},
-                         inputs, outputs);
+  return state_->AddNode(CustomNode(op, std::move(attributes), std::move(name)), inputs, outputs);
+}
+
+Result<std::vector<GraphBuilder::Ref>> GraphBuilder::TryCustom(const CustomOp& op,
+                                                               const std::vector<Ref>& inputs,
+                                                               size_t outputs,
+                                                               Attributes attributes,
+                                                               std::string name) {
+  return state_->TryNode(CustomNode(op, std::move(attributes), std::move(name)), inputs, outputs);
 }
 
 GraphBuilder::Ref GraphBuilder::Assign(Ref variable, Ref value) {
@@ -157,10 +237,8 @@ Result<Model> GraphBuilder::Build() const {
   return CatchExceptions([&]() -> Result<Model> {
     Graph graph = state_->graph;
     for (size_t i = 0; i < state_->imported_nodes; ++i) {
-      for (ValueId& input : graph.nodes[NodeId(i)].inputs) {
-        const auto found = state_->replacements.find(input);
-        if (found != state_->replacements.end()) input = found->second;
-      }
+      for (ValueId& input : graph.nodes[NodeId(i)].inputs)
+        input = state_->Rewired(NodeId(i), input);
     }
     const IdVector<ValueId, NodeId> producers = graph.Producers();
     for (const auto& [later, earlier] : state_->control_edges) {

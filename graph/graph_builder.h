@@ -21,8 +21,9 @@ struct ImportOptions {
   bool training_mode = false;
 };
 
-// Builds a Model in code, from ONNX's ops at the newest opset. Mistakes are reported by Build, or
-// by compilation where they depend on shapes. Not thread-safe.
+// Builds a Model in code, from any op that LoadModel accepts, at ONNX's newest opset. A call that
+// returns a Result reports its own mistake. One that returns a plain Ref leaves that to TypeOf, to
+// Build, or to compilation if it depends on types. Not thread-safe.
 class GraphBuilder {
  public:
   // A value of the graph under construction. A default-constructed one leaves out an optional
@@ -62,6 +63,21 @@ class GraphBuilder {
   std::vector<Ref> Custom(const CustomOp& op, const std::vector<Ref>& inputs, size_t outputs = 1,
                           Attributes attributes = {}, std::string name = "");
 
+  // As OpWithOutputs and Custom, but the node is checked at once, and is not added if its op is
+  // unknown or its attributes, types or shapes are wrong. Compilation still checks what depends on
+  // open sizes, on data or on the number of ranks, and whatever is computed from that.
+  Result<std::vector<Ref>> TryOp(const std::string& op, const std::vector<Ref>& inputs,
+                                 size_t outputs = 1, Attributes attributes = {},
+                                 std::string name = "");
+  Result<std::vector<Ref>> TryCustom(const CustomOp& op, const std::vector<Ref>& inputs,
+                                     size_t outputs = 1, Attributes attributes = {},
+                                     std::string name = "");
+
+  // The type and shape of `value`, as far as they are known before compilation. A size that
+  // depends on an open one is InputSpec::kUnknown, and has the name of an input's dimension if it
+  // is equal to that. An error names a node with a mistake, which `value` is computed from.
+  Result<InputSpec> TypeOf(Ref value) const;
+
   // Overwrites a variable in place and returns its new value. Whatever reads `variable` still sees
   // the old value; that costs a copy only for readers that are added after this call.
   Ref Assign(Ref variable, Ref value);
@@ -82,6 +98,9 @@ class GraphBuilder {
                        const Optimizer& optimizer = {});
 
   void Output(std::string name, Ref value);
+
+  // What the model will say about itself. It starts empty, or as that of the imported model.
+  ModelMetadata& metadata();
 
   Result<Model> Build() const;
 

@@ -4,15 +4,10 @@
 
 #include "device/cpu/cpu_backend.h"
 #include "graph/passes/specialize.h"
+#include "graph/shape/trial_sizes.h"
 #include "scheduler/build/evaluator.h"
 
 namespace greenroom {
-namespace {
-
-// The small ones show what a slice cuts short. The large ones suit windows and reshapes.
-constexpr std::int64_t kTrialSizes[] = {1, 2, 192, 480};
-
-}  // namespace
 
 Result<std::vector<TensorType>> OutputTypesAt(const Model& model,
                                               const std::vector<InputSpec>& inputs,

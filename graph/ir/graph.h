@@ -120,6 +120,7 @@ struct Graph {
   std::vector<std::optional<InputSpec>> output_specs;
   std::shared_ptr<Symbols> symbols;                // Of a kernel graph's open sizes, or null.
   std::shared_ptr<const Precompiled> precompiled;  // Null unless it is a saved executable's.
+  ModelMetadata metadata;
 
   // Hints may choose among rewrites. Whether one is right must be asked of the shapes.
   const TensorType& type(ValueId value) const { return values[value].type; }

@@ -1,6 +1,7 @@
 #include "graph/ir/model.h"
 
 #include "base/text.h"
+#include "graph/inference/type_inference.h"
 #include "graph/ir/graph.h"
 #include "graph/ir/op_def.h"
 #include "graph/ir/validate.h"
@@ -33,5 +34,26 @@ std::vector<std::string> Model::output_names() const {
   for (const Graph::Output& output : graph_->outputs) names.push_back(output.name);
   return names;
 }
+
+std::vector<InputSpec> Model::outputs() const {
+  TypeInference inference(*graph_);
+  std::vector<InputSpec> specs;
+  for (size_t i = 0; const auto& [name, value] : graph_->outputs) {
+    const InputSpec unknown{.has_rank = false, .has_dtype = false};
+    InputSpec spec =
+        graph_->output_specs.empty() ? unknown : graph_->output_specs[i++].value_or(unknown);
+    if (!spec.has_rank && !spec.is_sequence && !spec.is_optional && !spec.key_dtype) {
+      // Compilation reports a mistake.
+      if (Result<InputSpec> inferred = inference.TypeOf(value);
+          inferred.ok() && inferred->has_dtype)
+        spec = *std::move(inferred);
+    }
+    spec.name = name;
+    specs.push_back(std::move(spec));
+  }
+  return specs;
+}
+
+const ModelMetadata& Model::metadata() const { return graph_->metadata; }
 
 }  // namespace greenroom
