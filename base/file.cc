@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -85,11 +86,24 @@ Result<InputFile> InputFile::Open(const std::string& path) {
   return file;
 }
 
+InputFile InputFile::InMemory(std::string name, std::span<const std::byte> contents) {
+  InputFile file(std::move(name), -1);
+  file.size_ = contents.size();
+  file.memory_ = contents.data();
+  return file;
+}
+
 InputFile::~InputFile() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
 Status InputFile::Read(std::uint64_t offset, std::span<std::byte> target) const {
+  if (memory_ != nullptr) {
+    if (offset > size_ || target.size() > size_ - offset)
+      return InvalidArgument("{} is truncated at byte {}", Quoted(path_), size_);
+    std::copy_n(memory_ + offset, target.size(), target.data());
+    return {};
+  }
   while (!target.empty()) {
     const ssize_t got =
         pread(descriptor_, target.data(), target.size(), static_cast<off_t>(offset));

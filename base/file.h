@@ -17,13 +17,17 @@ namespace greenroom {
 class InputFile {
  public:
   static Result<InputFile> Open(const std::string& path);
+  // Reads `contents`, which must outlive it, instead. It has no descriptor, and errors say `name`.
+  static InputFile InMemory(std::string name, std::span<const std::byte> contents);
   InputFile(InputFile&& other) noexcept
       : path_(std::move(other.path_)),
         descriptor_(std::exchange(other.descriptor_, -1)),
-        size_(other.size_) {}
+        size_(other.size_),
+        memory_(other.memory_) {}
   InputFile& operator=(InputFile&&) = delete;
   ~InputFile();
 
+  const std::string& path() const { return path_; }
   std::uint64_t size() const { return size_; }
   int descriptor() const { return descriptor_; }
 
@@ -36,6 +40,7 @@ class InputFile {
   std::string path_;
   int descriptor_;
   std::uint64_t size_ = 0;
+  const std::byte* memory_ = nullptr;
 };
 
 // The next contents of a regular file. Whenever the process or the machine stops, the path has all

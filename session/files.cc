@@ -34,6 +34,15 @@ Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& cu
   return CatchExceptions([&] { return ReadOnnxModel(path, custom_ops, swap_directory, options); });
 }
 
+Result<Model> LoadModelFromMemory(std::span<const std::byte> bytes,
+                                  const std::vector<CustomOp>& custom_ops,
+                                  const std::string& swap_directory, const LoadOptions& options) {
+  const LibraryCall call;
+  GR_TRY(call.Check());
+  return CatchExceptions(
+      [&] { return ParseOnnxModel(bytes, custom_ops, swap_directory, options); });
+}
+
 Status SaveModel(const std::string& path, const Model& model) {
   return CatchExceptions([&] {
     // It may run the host's code, which builds custom ops.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,9 +25,16 @@ Result<Model> LoadModel(const std::string& path);
 // whole.
 Result<Model> LoadModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
                         const std::string& swap_directory = "", const LoadOptions& options = {});
+// As LoadModel, for the contents of an ONNX file that has no external data. The model copies what
+// it needs, so `bytes` may be freed after the call, and LoadOptions::map_weights has no effect.
+Result<Model> LoadModelFromMemory(std::span<const std::byte> bytes,
+                                  const std::vector<CustomOp>& custom_ops = {},
+                                  const std::string& swap_directory = "",
+                                  const LoadOptions& options = {});
 
-// Writes an ONNX file that LoadModel reads back, with its variables' first values and its control
-// edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go into
+// Writes an ONNX file that LoadModel reads back, with its metadata, its variables' first values and
+// its control edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go
+// into
 // "<path>.<checksum>.data". A custom op is saved by its name, and LoadModel needs it again.
 Status SaveModel(const std::string& path, const Model& model);
 

@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "graph/io/onnx/format_keys.h"
 #include "graph/io/onnx/importer.h"
+#include "graph/io/onnx/model_metadata.h"
 #include "graph/io/onnx/op_resolver.h"
 #include "graph/io/onnx/other_opsets.h"
 #include "graph/io/onnx/packed_elements.h"
@@ -47,7 +48,29 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
                                      {*resolver, file, weights, options.given_inputs,
                                       options.map_weights ? saved.get() : nullptr}));
   graph.precompiled = saved;
+  graph.metadata = ReadModelMetadata(model);
   return Model::FromGraph(std::move(graph));
+}
+
+// `path` is empty if `contents` are in memory.
+Result<Model> ReadModel(const InputFile& contents, const std::string& path,
+                        const std::vector<CustomOp>& custom_ops, const std::string& swap_directory,
+                        const LoadOptions& options) {
+  if (options.threads < 1)
+    return InvalidArgument("threads is {}, and must be at least 1", options.threads);
+  // Messages that were freed one by one would leave the heap full of small holes, among which all
+  // of compilation would then be scattered. The prebuilt protobuf cannot poison an arena as ASan
+  // expects.
+#ifdef __SANITIZE_ADDRESS__
+  onnx::ModelProto proto;
+#else
+  google::protobuf::Arena arena;
+  onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
+#endif
+  if (!ParseWithoutWeights(contents, proto)) GR_TRY(ParseProtoFile(contents, "ONNX model", proto));
+  WeightReader weights(&contents, swap_directory, options);
+  Result<Model> model = ImportModel(proto, path, custom_ops, weights, options);
+  return model.ok() ? model : model.status().In(Quoted(contents.path()));
 }
 
 Result<RunValue> ImportOptional(const onnx::OptionalProto& proto, const std::string& file) {
@@ -73,37 +96,32 @@ Result<RunValue> ImportOptional(const onnx::OptionalProto& proto, const std::str
 
 Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
                             const std::string& swap_directory, const LoadOptions& options) {
-  if (options.threads < 1)
-    return InvalidArgument("threads is {}, and must be at least 1", options.threads);
-  // Messages that were freed one by one would leave the heap full of small holes, among which all
-  // of compilation would then be scattered. The prebuilt protobuf cannot poison an arena as ASan
-  // expects.
-#ifdef __SANITIZE_ADDRESS__
-  onnx::ModelProto proto;
-#else
-  google::protobuf::Arena arena;
-  onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
-#endif
   GR_ASSIGN(const InputFile contents, InputFile::Open(path));
-  if (!ParseWithoutWeights(contents, proto)) GR_TRY(ParseProtoFile(path, "ONNX model", proto));
-  WeightReader weights(&contents, swap_directory, options);
-  Result<Model> model = ImportModel(proto, path, custom_ops, weights, options);
-  return model.ok() ? model : model.status().In(Quoted(path));
+  return ReadModel(contents, path, custom_ops, swap_directory, options);
+}
+
+Result<Model> ParseOnnxModel(std::span<const std::byte> bytes,
+                             const std::vector<CustomOp>& custom_ops,
+                             const std::string& swap_directory, const LoadOptions& options) {
+  return ReadModel(InputFile::InMemory("the model in memory", bytes), "", custom_ops,
+                   swap_directory, options);
 }
 
 Result<Tensor> ReadOnnxTensor(const std::string& path) {
+  GR_ASSIGN(const InputFile file, InputFile::Open(path));
   onnx::TensorProto proto;
-  GR_TRY(ParseProtoFile(path, "ONNX tensor", proto));
+  GR_TRY(ParseProtoFile(file, "ONNX tensor", proto));
   Result<Tensor> tensor = ImportTensor(proto, path);
   return tensor.ok() ? tensor : tensor.status().In(Quoted(path));
 }
 
 Result<RunValue> ReadOnnxValue(const std::string& path, const InputSpec& spec) {
+  GR_ASSIGN(const InputFile file, InputFile::Open(path));
   onnx::OptionalProto proto;
   if (spec.is_optional) {
-    GR_TRY(ParseProtoFile(path, "ONNX optional", proto));
+    GR_TRY(ParseProtoFile(file, "ONNX optional", proto));
   } else {
-    GR_TRY(ParseProtoFile(path, "ONNX sequence", *proto.mutable_sequence_value()));
+    GR_TRY(ParseProtoFile(file, "ONNX sequence", *proto.mutable_sequence_value()));
   }
   Result<RunValue> value = ImportOptional(proto, path);
   return value.ok() ? value : value.status().In(Quoted(path));

@@ -1,6 +1,8 @@
 // ONNX's two kinds of file: models and single tensors. No protobuf type shows here.
 #pragma once
 
+#include <cstddef>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,10 @@ namespace greenroom {
 // Reads a model and its external data, which must lie in the model's folder or below it.
 Result<Model> ReadOnnxModel(const std::string& path, const std::vector<CustomOp>& custom_ops,
                             const std::string& swap_directory, const LoadOptions& options);
+// The same for a file's contents, of which the model keeps nothing. It can have no external data.
+Result<Model> ParseOnnxModel(std::span<const std::byte> bytes,
+                             const std::vector<CustomOp>& custom_ops,
+                             const std::string& swap_directory, const LoadOptions& options);
 
 // `output_specs` gives the type of every output, or none, which leaves them to the model's
 // declarations and to ONNX's inference.

@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "graph/io/onnx/format_keys.h"
 #include "graph/io/onnx/metadata.h"
+#include "graph/io/onnx/model_metadata.h"
 #include "graph/io/onnx/node_writer.h"
 #include "graph/io/onnx/onnx_file.h"
 #include "graph/io/onnx/saved_options.h"
@@ -217,6 +218,7 @@ Status WriteOnnxModel(const std::string& path, const Model& model,
   ours.set_version(format_keys::kVersion);
   if (graph.precompiled != nullptr) WriteSavedOptions(*graph.precompiled, proto);
   GR_TRY(GraphWriter(file, graph, *proto.mutable_graph()).Write({}, output_specs));
+  WriteModelMetadata(graph.metadata, proto);
   ImportDomains(proto);
   InferOutputTypes(proto);
   return WriteWithWeights(path, proto, file.tensors, /*mappable=*/graph.precompiled != nullptr);

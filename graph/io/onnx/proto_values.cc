@@ -1,7 +1,6 @@
 #include "graph/io/onnx/proto_values.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl.h>
 
 #include <algorithm>
 #include <charconv>
@@ -11,6 +10,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "graph/io/onnx/input_stream.h"
 #include "graph/io/onnx/packed_elements.h"
 #include "graph/io/onnx/streamed_weights.h"
 #include "graph/ir/op_context.h"
@@ -63,6 +63,11 @@ std::vector<fs::path> LinkedFolders(const fs::path& folder, const fs::path& file
 
 // Links are followed first, so that one cannot lead out of the model's folders.
 Result<std::string> PathBeside(const std::string& file, const std::string& location) {
+  if (file.empty()) {
+    return InvalidArgument(
+        "a model in memory has no folder for the external data {}; load it from its file",
+        Quoted(location));
+  }
   const fs::path folder = fs::canonical(fs::absolute(file).parent_path());
   std::error_code error;
   const fs::path path = fs::weakly_canonical(folder / location, error);
@@ -166,20 +171,19 @@ Result<Attribute> ImportAttribute(const onnx::AttributeProto& proto, const std::
 
 }  // namespace
 
-Status ParseProtoFile(const std::string& path, std::string_view what,
+Status ParseProtoFile(const InputFile& file, std::string_view what,
                       google::protobuf::MessageLite& message) {
-  GR_ASSIGN(const InputFile file, InputFile::Open(path));
+  const std::string& path = file.path();
   if (file.size() == 0) return InvalidArgument("{} is empty", Quoted(path));
   if (file.size() > std::numeric_limits<int>::max()) {
     return InvalidArgument("{} is over 2 GiB, the most that an {} can be without external data",
                            Quoted(path), what);
   }
-  google::protobuf::io::FileInputStream bytes(file.descriptor());
-  google::protobuf::io::CodedInputStream input(&bytes);
+  InputStream source(file);
+  google::protobuf::io::CodedInputStream input(source.bytes());
   // A subgraph lies three messages deep. The margin lets the importer name a lesser excess.
   input.SetRecursionLimit(3 * 2 * OpContext::kMaxNesting);
-  if (message.ParseFromCodedStream(&input) && input.ConsumedEntireMessage() &&
-      bytes.GetErrno() == 0)
+  if (message.ParseFromCodedStream(&input) && input.ConsumedEntireMessage() && !source.failed())
     return {};
   constexpr std::string_view kLfsPointer = "version https://git-lfs";
   std::string start(kLfsPointer.size(), ' ');

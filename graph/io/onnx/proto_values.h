@@ -11,13 +11,14 @@
 
 namespace greenroom {
 
-// Parses the file at `path` into `message`. `what` is how an error calls such a file.
-Status ParseProtoFile(const std::string& path, std::string_view what,
+// Parses `file` into `message`. `what` is how an error calls such a file.
+Status ParseProtoFile(const InputFile& file, std::string_view what,
                       google::protobuf::MessageLite& message);
 
 Result<DType> ImportDType(int number);
 
-// `file` is the one that the message came from, beside which its external data must lie.
+// `file` is the one that the message came from, beside which its external data must lie. It is
+// empty for a message from memory, which can have none.
 Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file);
 // The elements may arrive only when `reader` finishes.
 Result<Tensor> ImportTensor(const onnx::TensorProto& proto, const std::string& file,

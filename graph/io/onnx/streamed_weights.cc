@@ -1,11 +1,13 @@
 #include "graph/io/onnx/streamed_weights.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
 
 #include <array>
 #include <limits>
+
+#include "graph/io/onnx/input_stream.h"
 
 namespace greenroom {
 namespace {
@@ -66,8 +68,8 @@ bool CopyMessage(io::CodedInputStream& input, size_t depth, std::string& copy) {
 
 bool ParseWithoutWeights(const InputFile& file, onnx::ModelProto& model) {
   if (file.size() == 0 || file.size() >= std::numeric_limits<int>::max()) return false;
-  io::FileInputStream source(file.descriptor());
-  io::CodedInputStream input(&source);
+  InputStream source(file);
+  io::CodedInputStream input(source.bytes());
   input.PushLimit(static_cast<int>(file.size()));
   std::string rest;
   return CopyMessage(input, 0, rest) && model.ParseFromString(rest);
