@@ -19,12 +19,25 @@ class OwnedBlock {
   Block block_;
 };
 
+// By it, any pointer into an owned block tells which block that is.
+struct BlockDeleter {
+  DeleteUnlessForked destroy;
+  Block block;
+
+  void operator()(OwnedBlock* owned) const { destroy(owned); }
+};
+
 }  // namespace
 
 std::shared_ptr<std::byte> OwnBlock(std::shared_ptr<Allocator> allocator, const Block& block) {
   const std::shared_ptr<void> owner(new OwnedBlock(std::move(allocator), block),
-                                    DeleteUnlessForked());
+                                    BlockDeleter{DeleteUnlessForked(), block});
   return {owner, block.data};
+}
+
+std::optional<Block> BlockOf(const std::shared_ptr<std::byte>& memory) {
+  const auto* const owner = std::get_deleter<BlockDeleter>(memory);
+  return owner == nullptr ? std::nullopt : std::optional(owner->block);
 }
 
 DeviceLease::DeviceLease(DeviceName name, std::shared_ptr<Device> device)
@@ -78,6 +91,11 @@ void DeviceLease::AddWriteBackHook(std::function<Status()> write_back) {
   write_backs_.push_back(std::move(write_back));
 }
 
+std::vector<std::shared_ptr<std::byte>> DeviceLease::held() {
+  const std::scoped_lock lock(mutex_);
+  return held_;
+}
+
 void DeviceLease::Drain() {
   const std::scoped_lock closing(close_mutex_);
   std::unique_lock lock(mutex_);
@@ -96,7 +114,9 @@ Status DeviceLease::Close() {
   Status status;
   for (const auto& write_back : std::exchange(write_backs_, {}))
     status.Update(CatchExceptions(write_back));
-  held_.clear();
+  std::vector<std::shared_ptr<std::byte>> freed;  // Once the lock is released.
+  const std::scoped_lock lock(mutex_);
+  freed.swap(held_);
   return status;
 }
 

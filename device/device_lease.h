@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ namespace greenroom {
 // Memory that goes back to `allocator` with its last owner, and keeps the allocator alive until
 // then.
 std::shared_ptr<std::byte> OwnBlock(std::shared_ptr<Allocator> allocator, const Block& block);
+// The block of OwnBlock that `memory` shares the ownership of, if there is one.
+std::optional<Block> BlockOf(const std::shared_ptr<std::byte>& memory);
 
 // What one graph keeps on one device: its persistent memory, and the hooks that save state from it.
 // Whoever touches that memory does so between Enter and Leave, so that Close can drain them.
@@ -49,6 +52,9 @@ class DeviceLease {
   void AddInterruptHook(std::function<void()> interrupt);
   // `write_back` runs after the work has drained, while the memory is still there.
   void AddWriteBackHook(std::function<Status()> write_back);
+
+  // All that it is an owner of.
+  std::vector<std::shared_ptr<std::byte>> held();
 
   // Admits no more work, and waits for what is under way.
   void Drain();

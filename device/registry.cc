@@ -25,18 +25,20 @@ std::vector<DeviceName> DeviceRegistry::Available() const {
   return names;
 }
 
+Result<const Backend*> DeviceRegistry::BackendLocked(const std::string& name) const {
+  if (const auto backend = backends_.find(name); backend != backends_.end())
+    return &backend->second;
+  std::vector<std::string> known;
+  known.reserve(backends_.size());
+  for (const auto& entry : backends_) known.push_back(entry.first);
+  return Unavailable("there is no back end {}; this build has {}", Quoted(name), Join(known));
+}
+
 Result<DeviceRegistry::Runtime*> DeviceRegistry::OpenLocked(const DeviceName& name) {
   if (const auto open = runtimes_.find(name); open != runtimes_.end()) return &open->second;
-  const auto backend = backends_.find(name.backend);
-  if (backend == backends_.end()) {
-    std::vector<std::string> known;
-    known.reserve(backends_.size());
-    for (const auto& entry : backends_) known.push_back(entry.first);
-    return Unavailable("there is no back end {}; this build has {}", Quoted(name.backend),
-                       Join(known));
-  }
+  GR_ASSIGN(const Backend* const backend, BackendLocked(name.backend));
   GR_ASSIGN(std::unique_ptr<Device> device,
-            CatchExceptions([&] { return backend->second.create(name.id, environment_); }));
+            CatchExceptions([&] { return backend->create(name.id, environment_); }));
   return &runtimes_.emplace(name, Runtime{std::move(device)}).first->second;
 }
 
@@ -52,6 +54,13 @@ std::vector<std::shared_ptr<Device>> DeviceRegistry::OpenDevices() const {
   devices.reserve(runtimes_.size());
   for (const auto& [name, runtime] : runtimes_) devices.push_back(runtime.device);
   return devices;
+}
+
+Result<std::shared_ptr<Device>> DeviceRegistry::FindOpen(const DeviceName& name) const {
+  const std::scoped_lock lock(mutex_);
+  GR_TRY(BackendLocked(name.backend).status());
+  const auto open = runtimes_.find(name);
+  return open == runtimes_.end() ? nullptr : open->second.device;
 }
 
 GraphId DeviceRegistry::NewGraphId() {

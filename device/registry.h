@@ -33,6 +33,8 @@ class DeviceRegistry {
   // Creates the device on first use, and again after a release.
   Result<std::shared_ptr<Device>> Open(const DeviceName& name);
   std::vector<std::shared_ptr<Device>> OpenDevices() const;
+  // Null if the device is not open, and an error if there is no such back end.
+  Result<std::shared_ptr<Device>> FindOpen(const DeviceName& name) const;
 
   GraphId NewGraphId();
   // Opens the device, and gives the graph's place on it.
@@ -55,6 +57,7 @@ class DeviceRegistry {
     std::vector<std::function<Status()>> write_backs;
   };
 
+  Result<const Backend*> BackendLocked(const std::string& name) const;
   Result<Runtime*> OpenLocked(const DeviceName& name);
 
   const DeviceEnvironment environment_;

@@ -1,10 +1,13 @@
 #include "session/engine.h"
 
+#include <set>
+
 #include "base/cpus.h"
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
 #include "device/cuda/cuda_backend.h"
 #include "device/file/file_device.h"
+#include "graph/ir/op_def.h"
 #include "memory/pool/lent_source.h"
 #include "session/c/plugin_backend.h"
 #include "session/state.h"
@@ -47,6 +50,19 @@ Status LendMemory(const std::vector<HostAllocator>& allocators,
   return {};
 }
 
+Status CheckNames(const std::vector<CustomOp>& custom_ops) {
+  std::set<std::string_view> names;
+  for (const CustomOp& op : custom_ops) {
+    if (FindOp(op.name) != nullptr || !names.insert(op.name).second) {
+      return InvalidArgument(
+          "the custom op {} has the name of another op; give it a domain, as in "
+          "\"com.example.MyOp\"",
+          Quoted(op.name));
+    }
+  }
+  return {};
+}
+
 // `release` runs even if a single op has failed.
 Status Release(EngineState& state, FunctionRef<Status()> release) {
   return state.Guarded([&] {
@@ -67,6 +83,7 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
   if (options.op_cache_size == 0 || options.op_queue_depth == 0)
     return InvalidArgument("op_cache_size and op_queue_depth must be at least 1");
   return CatchExceptions([&]() -> Result<Engine> {
+    GR_TRY(CheckNames(options.custom_ops));
     GR_ASSIGN(const auto backends, Backends(options.plugins));
     DeviceEnvironment environment{nullptr, options.memory_budget, options.allow_tf32,
                                   options.allow_tf32_convolutions.value_or(options.allow_tf32)};
@@ -77,7 +94,7 @@ Result<Engine> Engine::Create(const EngineOptions& options) {
     for (const auto& [name, backend] : backends)
       GR_TRY(state->registry.RegisterBackend(name, backend));
     GR_ASSIGN(state->swap_files, MakeFileDevice(options.swap_directory));
-    state->has_swap_directory = !options.swap_directory.empty();
+    state->swap_directory = options.swap_directory;
     return Engine(std::move(state));
   });
 }
@@ -117,6 +134,15 @@ std::vector<DeviceDescription> Engine::Devices() const {
                                                     : std::string(device.status().message())});
   }
   return devices;
+}
+
+Result<EngineMemory> Engine::memory(const std::string& device) const {
+  return state_->Guarded([&]() -> Result<EngineMemory> {
+    GR_ASSIGN(const DeviceName name, DeviceName::Parse(device));
+    GR_ASSIGN(const std::shared_ptr<Device> open, state_->registry.FindOpen(name));
+    const MemoryStats pool = open == nullptr ? MemoryStats() : open->allocator()->stats();
+    return EngineMemory{pool.in_use, pool.reserved - pool.in_use, pool.peak_in_use};
+  });
 }
 
 Bytes Engine::Trim() const {

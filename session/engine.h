@@ -11,6 +11,7 @@
 #include "base/logger.h"
 #include "base/status.h"
 #include "graph/ir/attributes.h"
+#include "graph/ir/custom_op.h"
 #include "graph/ir/model.h"
 #include "scheduler/compile_options.h"
 #include "session/op_tensor.h"
@@ -56,6 +57,17 @@ struct EngineOptions {
 
   // Overrules `allow_tf32` for convolutions, for which PyTorch has a switch of its own.
   std::optional<bool> allow_tf32_convolutions;
+
+  // RunOp and BuildOp take these by their names, which must differ from those of the built-in ops.
+  std::vector<CustomOp> custom_ops;
+};
+
+// What an engine holds of one device's memory. The budget bounds the sum of the first two.
+struct EngineMemory {
+  // Weights, variables, state, the tensors of runs under way, and results that the caller holds.
+  Bytes bytes_in_use;
+  Bytes bytes_cached;  // Idle, and kept for later requests. Engine::Trim gives back what it can.
+  Bytes peak_bytes_in_use;
 };
 
 struct DeviceDescription {
@@ -75,11 +87,14 @@ class Engine {
 
   // Fails with kOutOfMemory, before anything runs, if a step cannot fit the budget. Move the model
   // in if it is no longer needed: each weight is then freed as soon as the session has packed it.
+  // Under a budget, the large weights of a loaded model that the caller keeps move to a nameless
+  // file, so that they are not resident twice; see docs/api.md.
   Result<Session> Compile(Model model, const CompileOptions& options = {}) const;
 
-  // Queues one op, named as for GraphBuilder::Op, behind the earlier ones. It is compiled unless
-  // the cache has it for these attributes, types and shapes. Wrong arguments fail here; a kernel's
-  // failure or a lack of memory fails the results, those computed from them, and the next drain.
+  // Queues one op, named as for GraphBuilder::Op or in EngineOptions::custom_ops, behind the
+  // earlier ones. It is compiled unless the cache has it for these attributes, types and shapes.
+  // Wrong arguments fail here; a kernel's failure or a lack of memory fails the results, those
+  // computed from them, and the next drain.
   Result<std::vector<OpTensor>> RunOp(std::string_view op, std::vector<OpTensor> inputs,
                                       const Attributes& attributes = {},
                                       const OpOptions& options = {}) const;
@@ -95,6 +110,9 @@ class Engine {
 
   int threads() const;
   std::vector<DeviceDescription> Devices() const;
+
+  // All zero for a device that the engine has not used yet, or has released.
+  Result<EngineMemory> memory(const std::string& device = "cpu") const;
 
   // Empties the cache of single ops, gives the memory that the pools have cached back to the
   // devices, and returns how much.

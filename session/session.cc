@@ -2,6 +2,8 @@
 
 #include <malloc.h>
 
+#include <set>
+
 #include "base/errors.h"
 #include "session/executable/executable.h"
 #include "session/state.h"
@@ -28,6 +30,27 @@ void Count(const PlannedProgram& plan, SessionStats& stats) {
   stats.planned_slowdown = std::max(stats.planned_slowdown, report.slowdown);
   for (const CompileReport::Stage& stage : report.stages) stats.compile_ms += stage.milliseconds;
 }
+
+// Adds up blocks of one pool, each of them once.
+class BlockCounter {
+ public:
+  Bytes Add(const std::shared_ptr<std::byte>& memory) {
+    const std::optional<Block> block = BlockOf(memory);
+    return block && counted_.insert(block->data).second ? block->size : Bytes();
+  }
+
+  Bytes Add(const PlannedPrograms& plans) {
+    Bytes total;
+    for (const auto& plan : plans) {
+      for (const auto& memory : plan->executor()->program().devices.front()->held())
+        total += Add(memory);
+    }
+    return total;
+  }
+
+ private:
+  std::set<const std::byte*> counted_;
+};
 
 }  // namespace
 
@@ -163,7 +186,18 @@ SessionStats Session::stats() const {
   SessionStats stats{.peak_bytes = memory.peak_in_use, .transient_bytes = memory.peak_transient};
   if (forked && is_dynamic()) return stats;  // Its lock may be held.
   stats.compilations = state_->executable->compilations();
-  for (const auto& plan : state_->executable->Latest()) Count(*plan, stats);
+  const PlannedPrograms latest = state_->executable->Latest();
+  for (const auto& plan : latest) Count(*plan, stats);
+  if (forked) return stats;
+  BlockCounter blocks;
+  stats.bytes_in_use = blocks.Add(latest);
+  // Those of a dynamic session may have their memory before any program is compiled.
+  for (const TensorInfo& port : state_->executable->ports().variables) {
+    const auto variable = state_->weights->variables.Find(port.name);
+    if (variable && variable->home->allocator() == state_->pools.front())
+      stats.bytes_in_use += blocks.Add(variable->memory);
+  }
+  stats.bytes_cached = blocks.Add(state_->executable->All());
   return stats;
 }
 

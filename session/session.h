@@ -38,6 +38,11 @@ struct SessionStats {
   // How often a stage was compiled. A model without control flow or sizes that depend on data is
   // one stage, and other shapes only resize it.
   size_t compilations = 0;
+  // The weights and variables that it holds in the pool of its device. What it shares with an added
+  // graph counts for both. The tensors of runs, state and outputs count only in Engine::memory.
+  Bytes bytes_in_use;
+  // The weights that only its earlier compilations hold, and that Session::Trim frees.
+  Bytes bytes_cached;
 };
 
 // A run that goes on in the background. Dropping the handle does not stop it. Thread-safe.

@@ -1,8 +1,11 @@
 #include "session/state.h"
 
+#include <optional>
+
 #include "base/errors.h"
 #include "device/cpu/cpu_backend.h"
 #include "session/executable/executable.h"
+#include "session/kept_weights.h"
 #include "session/saved_options.h"
 
 namespace greenroom {
@@ -49,13 +52,16 @@ Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engin
       GR_ASSIGN(std::shared_ptr<DeviceLease> device, engine->registry.Lease(session->id, name));
       weights = std::make_shared<WeightStore>(std::move(device));
       weights->swap_files = engine->swap_files;
-      weights->has_swap_directory = engine->has_swap_directory;
+      weights->has_swap_directory = !engine->swap_directory.empty();
     }
     session->weights = weights;
     session->options = WithSavedOptions(model, options);
     GR_ASSIGN(const Devices devices, LeaseBeside(*weights, engine->registry, session->id));
     for (const auto& device : devices) session->pools.push_back(device->allocator());
 
+    std::optional<KeptWeights> kept;
+    if (session->pools.front()->stats().limit != Bytes::Unlimited())
+      kept.emplace(model, engine->swap_directory, engine->logger);
     GR_ASSIGN(session->executable,
               Executable::Create({engine, weights, devices, session->options}, std::move(model)));
     const PlannedPrograms first = session->executable->Latest();

@@ -50,7 +50,7 @@ struct EngineState {
   DeviceRegistry registry;
   SingleOps ops;
   std::shared_ptr<Device> swap_files;
-  bool has_swap_directory = false;
+  std::string swap_directory;
 };
 
 class Executable;

@@ -200,6 +200,14 @@ Status ScratchFile::Write(std::uint64_t offset, std::span<const std::byte> from)
   return state_->Transfer("write to", [&](int file) { return WriteAt(file, offset, from); });
 }
 
+Status ScratchFile::TakeOver(std::uint64_t offset, std::span<std::byte> pages) const {
+  GR_TRY(Write(offset, pages));
+  return state_->Transfer("map", [&](int file) {
+    std::byte* address = pages.data();
+    return Map(address, pages.size(), MAP_PRIVATE, file, offset);
+  });
+}
+
 void ScratchFile::Lend(const void* address) { State::Lend(static_cast<const std::byte*>(address)); }
 
 }  // namespace greenroom

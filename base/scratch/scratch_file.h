@@ -30,6 +30,11 @@ class ScratchFile {
   Status Read(std::uint64_t offset, std::span<std::byte> to) const;
   Status Write(std::uint64_t offset, std::span<const std::byte> from) const;
 
+  // Writes the whole pages `pages` at `offset`, a multiple of the page size, and then maps the file
+  // in their place. Their contents stay, but are resident only while they are read. Nothing may
+  // write to them, or to that part of the file, from then on.
+  Status TakeOver(std::uint64_t offset, std::span<std::byte> pages) const;
+
   // For a file that is reached through its mapping at `address`, if there is one. The pages that
   // are touched then soon leave the resident memory again. And it behaves as ordinary memory does
   // in a fork: neither process sees what the other writes afterwards. The child keeps the file, and

@@ -3,9 +3,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
+#include "base/errors.h"
 #include "base/scratch/pages.h"
+#include "base/scratch/scratch_file.h"
 
 namespace greenroom {
 namespace {
@@ -22,7 +25,10 @@ struct Pages {
   void* start;
   size_t size;
   bool of_a_file;
+  // Only for WeightPages, and reached through Place. One thread wins the right to move a block.
+  enum class Where : std::uint8_t { kInMemory, kMoving, kMoved } where = Where::kInMemory;
 
+  std::atomic_ref<Where> Place() { return std::atomic_ref(where); }
   void operator()(void* /*data*/) const { Unmap(start, size); }
 };
 
@@ -52,6 +58,38 @@ void WeightPages::ReleaseSpare() {
   next_ = end_ = nullptr;
 }
 
+Bytes MovableSize(const std::shared_ptr<void>& storage) {
+  Pages* const pages = std::get_deleter<Pages>(storage);
+  const bool movable =
+      pages != nullptr && !pages->of_a_file && pages->Place().load() == Pages::Where::kInMemory;
+  return Bytes(movable ? pages->size : 0);
+}
+
+Status MoveToFile(std::span<const std::shared_ptr<void>> blocks, const std::string& folder) {
+  Bytes total;
+  for (const std::shared_ptr<void>& block : blocks) total += MovableSize(block);
+  if (total.empty()) return {};
+  GR_ASSIGN(const ScratchFile file, ScratchFile::Create(folder, total));
+  std::uint64_t offset = 0;
+  for (const std::shared_ptr<void>& block : blocks) {
+    if (MovableSize(block).empty()) continue;
+    Pages& pages = *std::get_deleter<Pages>(block);
+    auto expected = Pages::Where::kInMemory;
+    if (!pages.Place().compare_exchange_strong(expected, Pages::Where::kMoving)) continue;
+    const Status moved = file.TakeOver(offset, {static_cast<std::byte*>(pages.start), pages.size});
+    pages.Place().store(moved.ok() ? Pages::Where::kMoved : Pages::Where::kInMemory);
+    GR_TRY(moved);
+    offset += pages.size;
+  }
+  return {};
+}
+
+void DropIfMoved(const std::shared_ptr<void>& storage) {
+  Pages* const pages = std::get_deleter<Pages>(storage);
+  if (pages != nullptr && pages->Place().load() == Pages::Where::kMoved)
+    DropPages(pages->start, Bytes(pages->size));
+}
+
 std::shared_ptr<void> MapWeight(const InputFile& file, std::uint64_t offset, Bytes size) {
   const size_t before = offset % PageSize();
   const size_t length = before + size.count();
@@ -72,9 +110,10 @@ void KeepInSmallPages(const std::shared_ptr<void>& mapped) {
 }
 
 void DiscardPages(const std::shared_ptr<void>& storage, const void* data, Bytes size) {
-  const Pages* const pages = std::get_deleter<Pages>(storage);
+  Pages* const pages = std::get_deleter<Pages>(storage);
   if (pages == nullptr) return DropFilePages(data, size);
-  if (pages->of_a_file || storage.use_count() == 1) DropPages(data, size);
+  if (pages->of_a_file || pages->Place().load() == Pages::Where::kMoved || storage.use_count() == 1)
+    DropPages(data, size);
 }
 
 }  // namespace greenroom

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <string>
 
 #include "base/bytes.h"
 #include "base/file.h"
@@ -30,6 +32,18 @@ class WeightPages {
   std::byte* next_ = nullptr;
   std::byte* end_ = nullptr;
 };
+
+// The size of the block of WeightPages that `storage` owns, or 0 if it owns none or it has moved to
+// a file.
+Bytes MovableSize(const std::shared_ptr<void>& storage);
+
+// Moves such blocks to one nameless file in `folder`. They keep their addresses and contents, and
+// other threads may read them meanwhile, but they leave the resident memory. After an error, some
+// have stayed as they were. Nothing may write to them any more.
+Status MoveToFile(std::span<const std::shared_ptr<void>> blocks, const std::string& folder);
+
+// Takes a block that has moved out of the resident memory again, after it was read.
+void DropIfMoved(const std::shared_ptr<void>& storage);
 
 // A read-only mapping of a part of `file`, or null if it cannot be mapped. Reading it raises SIGBUS
 // if the file has been shortened meanwhile.

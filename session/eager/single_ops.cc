@@ -37,8 +37,8 @@ Result<std::vector<Tensor>> ReadValues(const std::vector<OpTensor>& inputs, size
   return values;
 }
 
-Result<Model> OneNodeModel(const SingleOps::Call& call, std::span<const Tensor> values,
-                           std::vector<size_t>& operands) {
+Result<Model> OneNodeModel(const SingleOps::Call& call, const CustomOp* custom,
+                           std::span<const Tensor> values, std::vector<size_t>& operands) {
   GraphBuilder builder;
   std::vector<GraphBuilder::Ref> inputs(call.inputs.size());
   const size_t first_value = inputs.size() - values.size();
@@ -50,7 +50,10 @@ Result<Model> OneNodeModel(const SingleOps::Call& call, std::span<const Tensor> 
                                 : builder.Constant(values[i - first_value]);
   }
   const std::string op(call.op);
-  const auto outputs = builder.OpWithOutputs(op, inputs, call.options.outputs, call.attributes, op);
+  const size_t count = call.options.outputs;
+  const auto outputs = custom != nullptr
+                           ? builder.Custom(*custom, inputs, count, call.attributes, op)
+                           : builder.OpWithOutputs(op, inputs, count, call.attributes, op);
   for (size_t i = 0; i < outputs.size(); ++i) builder.Output(Format("output {}", i), outputs[i]);
   return builder.Build();
 }
@@ -88,7 +91,14 @@ SingleOps::SingleOps(ActorRuntime& runtime, DeviceRegistry& registry, const Logg
       registry_(registry),
       logger_(logger),
       queue_(std::make_shared<OpQueue>(runtime.workers(), options.op_queue_depth)),
-      cache_(options.op_cache_size, MostConstants(options.memory_budget)) {}
+      cache_(options.op_cache_size, MostConstants(options.memory_budget)) {
+  for (const CustomOp& op : options.custom_ops) custom_ops_.emplace(op.name, op);
+}
+
+const CustomOp* SingleOps::FindCustom(std::string_view name) const {
+  const auto found = custom_ops_.find(name);
+  return found == custom_ops_.end() ? nullptr : &found->second;
+}
 
 SingleOps::~SingleOps() {
   const Status unread = queue_->DrainWithLock();
@@ -164,9 +174,11 @@ Result<std::shared_ptr<const BuiltOp>> SingleOps::Find(const Call& call, bool ca
   if (op != nullptr) return op;
 
   // Only now is the definition needed: an op with values in its key never has that shorter key.
-  const std::shared_ptr<const OpDef> def = FindOp(call.op);
-  if (def == nullptr) return Unsupported("unsupported op: {}", Quoted(call.op));
-  GR_ASSIGN(const std::vector<Tensor> values, ReadValues(call.inputs, def->first_static_input));
+  const CustomOp* const custom = FindCustom(call.op);
+  const std::shared_ptr<const OpDef> def =
+      custom != nullptr ? DefineCustomOp(*custom) : FindOp(call.op);
+  GR_ASSIGN(const std::vector<Tensor> values,
+            ReadValues(call.inputs, def != nullptr ? def->first_static_input : OpDef::kMany));
   for (const Tensor& value : values) key.AddValues(value);
   if (cached && !values.empty()) op = cache_.Find(key.bytes());
   if (op != nullptr) return op;
@@ -180,7 +192,7 @@ Result<std::shared_ptr<const BuiltOp>> SingleOps::Compile(const Call& call,
                                                           std::span<const Tensor> values) {
   auto op = std::make_shared<BuiltOp>(registry_);
   op->name = call.op;
-  GR_ASSIGN(const Model model, OneNodeModel(call, values, op->operands));
+  GR_ASSIGN(const Model model, OneNodeModel(call, FindCustom(call.op), values, op->operands));
   GR_ASSIGN(const Devices devices, Lease(registry_, op->graph, device));
   for (const auto& lease : devices) {
     GR_ASSIGN(op->devices.emplace_back(), DeviceOf(lease));

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -46,11 +47,13 @@ class SingleOps {
   Result<std::shared_ptr<const BuiltOp>> Compile(const Call& call, const DeviceName& device,
                                                  std::span<const Tensor> values);
   Result<std::shared_ptr<OpDevice>> DeviceOf(const std::shared_ptr<DeviceLease>& lease);
+  const CustomOp* FindCustom(std::string_view name) const;  // Null if the host gave none.
   Status Conform(OpTensor& input, const BuiltOp& op) const;
 
   ActorRuntime& runtime_;
   DeviceRegistry& registry_;
   const Logger& logger_;
+  std::map<std::string, CustomOp, std::less<>> custom_ops_;
   const std::shared_ptr<OpQueue> queue_;
   OpCache cache_;
   std::mutex devices_mutex_;
