@@ -125,15 +125,17 @@ TEST_CASE("a C custom op's refusal, bad shape and failure name the node, and fre
       .free_kernel = [](void* user, void*) { --static_cast<Host*>(user)->kernels; }};
   {
     Rigging rig;
-    const Status compiled =
-        From(rig.Compile(rig.Op({.size = sizeof(GrOp), .custom = &custom}, {rig.x})));
+    const GrOp op = {.size = sizeof op, .custom = &custom};
+    GrValue y = 0;
+    const Status added = From(GrBuilderOp(rig.builder, &op, &rig.x, 1, &y, 1));
+    if (added.ok()) Must(rig.Compile(y));
     DLManagedTensorVersioned* output = nullptr;
     const auto run = [&] {
       return From(GrSessionRun(rig.session, &rig.input, 1, nullptr, &output, 1));
     };
     if (host.fault == Fault::kNone) CHECK(rig.Run() == Numbers{2, 1});
-    if (host.fault == Fault::kRefuses) Fails(compiled, kInvalidArgument, {"Swap", "not today"});
-    if (host.fault == Fault::kGivesNoType) Fails(compiled, kUnsupported, {"Swap", "output 0"});
+    if (host.fault == Fault::kRefuses) Fails(added, kInvalidArgument, {"Swap", "not today"});
+    if (host.fault == Fault::kGivesNoType) Fails(added, kUnsupported, {"Swap", "output 0"});
     if (host.fault == Fault::kFails) Fails(run(), kFailed, {"Swap", "on fire"});
     if (host.fault == Fault::kThrows) Fails(run(), kFailed, {"Swap", "exception"});
   }

@@ -26,22 +26,32 @@ constexpr bool Pinned(auto... actual) {
 GR_PIN(GrAttribute, (GR_AT(next), GR_AT(name), GR_AT(kind), GR_AT(value), GR_AT(count)),
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrKernelRequest, (GR_AT(op), GR_AT(attributes), GR_AT(inputs), GR_AT(input_count),
-                         GR_AT(outputs), GR_AT(output_count), GR_AT(workspace_bytes), GR_AT(kernel)),
-       72, 8, 16, 24, 32, 40, 48, 56, 64);
+                         GR_AT(outputs), GR_AT(output_count), GR_AT(workspace_bytes), GR_AT(kernel),
+                         GR_AT(constants)),
+       80, 8, 16, 24, 32, 40, 48, 56, 64, 72);
 GR_PIN(GrLaunch, (GR_AT(kernel), GR_AT(inputs), GR_AT(input_count), GR_AT(outputs),
-                  GR_AT(output_count), GR_AT(workspace), GR_AT(stream)),
-       64, 8, 16, 24, 32, 40, 48, 56);
+                  GR_AT(output_count), GR_AT(workspace), GR_AT(stream), GR_AT(threads), GR_AT(pool),
+                  GR_AT(parallel_for)),
+       88, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80);
 GR_PIN(GrCustomOp, (GR_AT(next), GR_AT(name), GR_AT(backend), GR_AT(output_count),
                     GR_AT(has_side_effects), GR_AT(user), GR_AT(build), GR_AT(launch),
-                    GR_AT(free_kernel)),
-       72, 8, 16, 24, 32, 36, 40, 48, 56, 64);
+                    GR_AT(free_kernel), GR_AT(has_static_inputs), GR_AT(first_static_input)),
+       80, 8, 16, 24, 32, 36, 40, 48, 56, 64, 72, 76);
 GR_PIN(GrAllocator, (GR_AT(next), GR_AT(device), GR_AT(user), GR_AT(allocate), GR_AT(release)),
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget), GR_AT(log_level),
                          GR_AT(log), GR_AT(log_user), GR_AT(allocators), GR_AT(plugins),
                          GR_AT(plugin_count), GR_AT(op_cache_size), GR_AT(op_queue_depth),
-                         GR_AT(swap_directory)),
-       88, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80);
+                         GR_AT(swap_directory), GR_AT(custom_ops)),
+       96, 8, 12, 16, 24, 32, 40, 48, 56, 64, 72, 76, 80, 88);
+GR_PIN(GrEngineMemory, (GR_AT(bytes_in_use), GR_AT(bytes_cached), GR_AT(peak_bytes_in_use)),
+       32, 8, 16, 24);
+GR_PIN(GrLoadOptions, (GR_AT(custom_ops), GR_AT(inputs), GR_AT(input_count), GR_AT(swap_directory),
+                       GR_AT(threads), GR_AT(map_weights)),
+       48, 8, 16, 24, 32, 40, 44);
+GR_PIN(GrModelMetadata, (GR_AT(producer_name), GR_AT(producer_version), GR_AT(domain),
+                         GR_AT(model_version), GR_AT(doc_string), GR_AT(graph_name)),
+       56, 8, 16, 24, 32, 40, 48);
 GR_PIN(GrOp, (GR_AT(name), GR_AT(attributes), GR_AT(custom), GR_AT(device), GR_AT(node_name)),
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrOptimizer, (GR_AT(kind), GR_AT(weight_decay), GR_AT(momentum), GR_AT(betas), GR_AT(epsilon),
@@ -64,8 +74,9 @@ GR_PIN(GrRunOptions, (GR_AT(steps), GR_AT(timeout_ns), GR_AT(outputs), GR_AT(out
                       GR_AT(after_stream)),
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrSessionStats, (GR_AT(compile_ms), GR_AT(kernels), GR_AT(actors), GR_AT(peak_bytes),
-                        GR_AT(transient_bytes), GR_AT(planned_bytes), GR_AT(planned_slowdown), GR_AT(compilations)),
-       72, 8, 16, 24, 32, 40, 48, 56, 64);
+                        GR_AT(transient_bytes), GR_AT(planned_bytes), GR_AT(planned_slowdown), GR_AT(compilations),
+                        GR_AT(bytes_in_use), GR_AT(bytes_cached)),
+       88, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80);
 GR_PIN(GrBackend, (GR_AT(name), GR_AT(device_count), GR_AT(alignment), GR_AT(open), GR_AT(close),
                    GR_AT(allocate), GR_AT(release), GR_AT(copy), GR_AT(supports), GR_AT(build),
                    GR_AT(launch), GR_AT(free_kernel), GR_AT(create_stream), GR_AT(free_stream),
@@ -256,7 +267,14 @@ TEST_CASE("null and malformed arguments are refused by name") {
                                  GrBuilderOp(rig.builder, &neg, nullptr, 1, &value, 1),
                                  GrBuilderOp(rig.builder, &neg, &rig.x, 1, nullptr, 1),
                                  GrBuilderOutput(rig.builder, nullptr, rig.x),
+                                 GrBuilderGetType(nullptr, rig.x, &type),
+                                 GrBuilderGetType(rig.builder, rig.x, nullptr),
+                                 GrBuilderSetProperty(rig.builder, "key", nullptr),
                                  GrBuilderBuild(nullptr, &model),
+                                 GrModelGetMetadata(rig.model, nullptr),
+                                 GrModelVisitProperties(rig.model, nullptr, nullptr),
+                                 GrEngineGetMemory(rig.engine, nullptr, nullptr),
+                                 GrSessionTrim(nullptr, nullptr),
                                  GrEngineCompile(rig.engine, nullptr, nullptr, &session),
                                  GrSessionAddGraph(nullptr, rig.model, nullptr, &session),
                                  GrSessionPorts(nullptr, GR_INPUTS, &count, nullptr, nullptr),
@@ -362,7 +380,7 @@ TEST_CASE("a host sees a model's ports, polls a run, and finds its nodes' names 
   };
   for (const int kind : {GR_INPUTS, GR_OUTPUTS, GR_VARIABLES})
     Must(GrModelVisitPorts(rig.model, kind, note, &seen));
-  CHECK(seen == "x2y?total2");
+  CHECK(seen == "x2y2total2");
   Refused(GrModelVisitPorts(rig.model, 3, note, &seen), "not a kind of port");
 
   Owned<GrRun, GrRunFree> run;

@@ -1,4 +1,5 @@
 #include "graph/graph_builder.h"
+#include "graph/tensor/copy_elements.h"
 #include "session/c/attribute_list.h"
 #include "session/c/boundary.h"
 #include "session/c/builder_handle.h"
@@ -7,10 +8,17 @@
 namespace greenroom::c {
 namespace {
 
-Result<Tensor> CopyOf(const DLTensor* tensor) {
+// A large one goes into `pages`, from where a compilation can move it to a file.
+Result<Tensor> CopyOf(const DLTensor* tensor, WeightPages& pages) {
   GR_NOT_NULL(tensor);
   GR_ASSIGN(const Tensor lent, BorrowFromHost(*tensor));
-  return lent.Clone();
+  const Bytes size = lent.type().bytes();
+  std::shared_ptr<void> block =
+      size < Bytes::KiB(64) ? nullptr : pages.Allocate(size, Bytes::MiB(64));
+  if (block == nullptr) return lent.Clone();
+  Tensor copy(lent.dtype(), Layout::Dense(lent.dims()), std::move(block));
+  CopyElements(copy, lent);
+  return copy;
 }
 
 Result<std::vector<GrBuilder::Ref>> AddNode(GraphBuilder& builder, const GrOp& op,
@@ -23,10 +31,10 @@ Result<std::vector<GrBuilder::Ref>> AddNode(GraphBuilder& builder, const GrOp& o
   const std::string name = op.node_name == nullptr ? "" : op.node_name;
   if (op.custom != nullptr) {
     GR_ASSIGN(const CustomOp custom, ReadCustomOp(op.custom));
-    return builder.Custom(custom, inputs, outputs, std::move(attributes), name);
+    return builder.TryCustom(custom, inputs, outputs, std::move(attributes), name);
   }
   if (op.name == nullptr) return InvalidArgument("the op has no name");
-  return builder.OpWithOutputs(op.name, inputs, outputs, std::move(attributes), name);
+  return builder.TryOp(op.name, inputs, outputs, std::move(attributes), name);
 }
 
 }  // namespace
@@ -60,7 +68,7 @@ GrStatus* GrBuilderConstant(GrBuilder* builder, const DLTensor* tensor, GrValue*
   return Call([&]() -> Status {
     GR_CLEAR(value);
     GR_NOT_NULL(builder);
-    GR_ASSIGN(Tensor copy, CopyOf(tensor));
+    GR_ASSIGN(Tensor copy, CopyOf(tensor, builder->pages));
     *value = builder->Add(builder->builder.Constant(std::move(copy)));
     return {};
   });
@@ -72,7 +80,7 @@ GrStatus* GrBuilderVariable(GrBuilder* builder, const char* name, const DLTensor
     GR_CLEAR(value);
     GR_NOT_NULL(builder);
     GR_NOT_NULL(name);
-    GR_ASSIGN(Tensor copy, CopyOf(initial));
+    GR_ASSIGN(Tensor copy, CopyOf(initial, builder->pages));
     *value = builder->Add(builder->builder.Variable(name, std::move(copy)));
     return {};
   });
@@ -92,6 +100,30 @@ GrStatus* GrBuilderOp(GrBuilder* builder, const GrOp* op, const GrValue* inputs,
     }
     GR_ASSIGN(refs, AddNode(builder->builder, known, refs, results.size()));
     for (size_t i = 0; i < results.size(); ++i) results[i] = builder->Add(refs[i]);
+    return {};
+  });
+}
+
+GrStatus* GrBuilderGetType(GrBuilder* builder, GrValue value, DLTensor* type) {
+  return Call([&]() -> Status {
+    GR_CLEAR(type);
+    GR_NOT_NULL(builder);
+    GR_ASSIGN(const GrBuilder::Ref ref, builder->Find(value));
+    GR_ASSIGN(const InputSpec spec, builder->builder.TypeOf(ref));
+    *type = Describe(spec.dtype, *builder->shapes.insert(spec.dims).first, nullptr, kHost);
+    const bool is_tensor = !spec.is_sequence && !spec.is_optional && !spec.key_dtype;
+    if (!spec.has_rank || !is_tensor) type->ndim = -1;
+    if (!spec.has_dtype || !is_tensor) type->dtype = {};
+    return {};
+  });
+}
+
+GrStatus* GrBuilderSetProperty(GrBuilder* builder, const char* key, const char* value) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(builder);
+    GR_NOT_NULL(key);
+    GR_NOT_NULL(value);
+    builder->builder.metadata().properties[key] = value;
     return {};
   });
 }

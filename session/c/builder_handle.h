@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "base/errors.h"
+#include "base/scratch/weight_pages.h"
 #include "graph/graph_builder.h"
 #include "session/c/greenroom.h"
 
@@ -28,4 +30,6 @@ struct GrBuilder {
 
   greenroom::GraphBuilder builder;
   std::vector<Ref> refs;
+  greenroom::WeightPages pages;      // For its copies of large tensors.
+  std::set<greenroom::Dims> shapes;  // Those that GrBuilderGetType has given.
 };

@@ -1,6 +1,7 @@
 #include "session/c/custom_ops.h"
 
 #include <array>
+#include <mutex>
 
 #include "session/c/arguments.h"
 #include "session/c/attribute_list.h"
@@ -29,11 +30,61 @@ struct HostsKernel {
   OperandList outputs;
 };
 
+// Behind GrLaunch::pool. A task's exception must not pass through the host's C code, so it waits
+// here for the launch to end.
+struct Pool {
+  static void ParallelFor(void* self, std::int64_t count, void (*task)(void*, std::int64_t),
+                          void* user) {
+    Pool& pool = *static_cast<Pool*>(self);
+    Status status = CatchExceptions([&] {
+      if (task == nullptr) return Failed("the task of parallel_for is null");
+      return pool.launch.ParallelFor(count, [&](std::int64_t index) { task(user, index); });
+    });
+    if (status.ok()) return;
+    const std::scoped_lock lock(pool.mutex);
+    pool.failure.Update(std::move(status));
+  }
+
+  const CustomLaunch& launch;
+  std::mutex mutex;
+  Status failure;
+};
+
+Status Launch(const HostsKernel& kernel, const CustomLaunch& launch) {
+  const std::vector<DLTensor> inputs = kernel.inputs.At(launch.inputs);
+  const std::vector<DLTensor> outputs = kernel.outputs.At(launch.outputs);
+  Pool pool{launch};
+  GrLaunch arguments =
+      ForeignLaunch(kernel.handle, inputs, outputs, launch.workspace, launch.stream);
+  arguments.threads = launch.threads();
+  arguments.pool = &pool;
+  arguments.parallel_for = Pool::ParallelFor;
+  GR_TRY(CallbackStatus(kernel.op.launch(kernel.op.user, &arguments)));
+  return pool.failure;
+}
+
+// What GrKernelRequest::constants points to.
+struct Constants {
+  Status Add(const Tensor* constant) {
+    pointers.push_back(nullptr);
+    if (constant == nullptr) return {};
+    GR_ASSIGN(Tensor dense, constant->Dense());
+    pointers.back() = &held.emplace_back(Export(std::move(dense)))->dl_tensor;
+    return {};
+  }
+
+  std::vector<Exported> held;
+  std::vector<const DLTensor*> pointers;
+};
+
 Result<CustomKernel> Prepare(const GrCustomOp& op, const std::string& name, DLDevice device,
-                             const std::vector<TensorType>& types, const Attributes& attributes) {
+                             const CustomInputs& types, const Attributes& attributes) {
   const auto kernel = std::make_shared<HostsKernel>(op);
-  for (size_t i = 0; i < types.size(); ++i)
+  Constants constants;
+  for (size_t i = 0; i < types.size(); ++i) {
     kernel->inputs.Add(i, types[i].dtype, Layout::Dense(types[i].dims), device);
+    GR_TRY(constants.Add(types.constant(i)));
+  }
   const std::vector<DLTensor> inputs = kernel->inputs.Types();
   std::vector<std::array<std::int64_t, kMaxRank>> shapes(std::max(op.output_count, 1U));
   std::vector<DLTensor> outputs;
@@ -41,6 +92,7 @@ Result<CustomKernel> Prepare(const GrCustomOp& op, const std::string& name, DLDe
   const AttributeList list(attributes);
   GrKernelRequest request{sizeof request, name.c_str(),   list.first(),  inputs.data(),
                           inputs.size(),  outputs.data(), outputs.size()};
+  request.constants = constants.pointers.data();
   if (const char* const refusal = op.build(op.user, &request))
     return InvalidArgument("{}", Printable(refusal));
   kernel->built = true;
@@ -53,11 +105,7 @@ Result<CustomKernel> Prepare(const GrCustomOp& op, const std::string& name, DLDe
     result.outputs.push_back(*type);
     kernel->outputs.Add(i, type->dtype, Layout::Dense(type->dims), device);
   }
-  result.launch = [kernel](const CustomLaunch& launch) {
-    return LaunchForeign(kernel->op.launch, kernel->op.user, kernel->handle,
-                         kernel->inputs.At(launch.inputs), kernel->outputs.At(launch.outputs),
-                         launch.workspace, launch.stream);
-  };
+  result.launch = [kernel](const CustomLaunch& launch) { return Launch(*kernel, launch); };
   return result;
 }
 
@@ -69,8 +117,9 @@ Result<CustomOp> Convert(const GrCustomOp& op) {
                            kMostOutputs);
   CustomOp converted{.name = op.name, .has_side_effects = op.has_side_effects != 0};
   if (op.backend != nullptr) converted.backend = op.backend;
+  if (op.has_static_inputs != 0) converted.first_static_input = op.first_static_input;
   converted.prepare = [op, name = converted.name, device = DeviceOf(converted.backend)](
-                          const std::vector<TensorType>& types, const Attributes& attributes) {
+                          const CustomInputs& types, const Attributes& attributes) {
     return Prepare(op, name, device, types, attributes);
   };
   return converted;

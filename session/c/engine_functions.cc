@@ -1,4 +1,5 @@
 #include "session/c/boundary.h"
+#include "session/c/custom_ops.h"
 
 namespace greenroom::c {
 namespace {
@@ -38,6 +39,7 @@ Result<EngineOptions> Convert(const GrEngineOptions& given) {
     GR_ASSIGN(options.allocators.emplace_back(), Convert(allocator));
   }
   GR_ASSIGN(options.plugins, Strings(given.plugins, given.plugin_count, "plugins"));
+  GR_ASSIGN(options.custom_ops, ReadCustomOps(given.custom_ops));
   return options;
 }
 
@@ -57,6 +59,17 @@ GrStatus* GrEngineCreate(const GrEngineOptions* options, GrEngine** engine) {
 }
 
 void GrEngineFree(GrEngine* engine) { delete engine; }
+
+GrStatus* GrEngineGetMemory(const GrEngine* engine, const char* device, GrEngineMemory* memory) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(engine);
+    GR_NOT_NULL(memory);
+    GR_ASSIGN(const EngineMemory held, engine->engine.memory(device == nullptr ? "cpu" : device));
+    return WriteStruct(
+        {0, held.bytes_in_use.count(), held.bytes_cached.count(), held.peak_bytes_in_use.count()},
+        memory, "GrEngineMemory");
+  });
+}
 
 GrStatus* GrEngineTrim(GrEngine* engine, uint64_t* released) {
   return Call([&]() -> Status {

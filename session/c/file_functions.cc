@@ -5,13 +5,20 @@
 namespace greenroom::c {
 namespace {
 
-GrStatus* Load(const char* path, const GrCustomOp* custom_ops, const LoadOptions& options,
-               GrModel** model) {
+// `load` takes what LoadModel does after its path.
+template <class Loader>
+GrStatus* Load(const GrLoadOptions* from, GrModel** model, const Loader& load) {
   return Call([&]() -> Status {
     GR_CLEAR(model);
-    GR_NOT_NULL(path);
-    GR_ASSIGN(const std::vector<CustomOp> ops, ReadCustomOps(custom_ops));
-    GR_ASSIGN(Model loaded, LoadModel(path, ops, "", options));
+    GR_ASSIGN(const GrLoadOptions given, ReadStruct(from, "GrLoadOptions"));
+    GR_ASSIGN(const std::vector<CustomOp> ops, ReadCustomOps(given.custom_ops));
+    GR_ASSIGN(const auto inputs, Strings(given.inputs, given.input_count, "inputs"));
+    const std::uint32_t threads =
+        std::clamp<std::uint32_t>(given.threads, 1, EngineOptions::kMostThreads);
+    const LoadOptions options{
+        static_cast<int>(threads), given.map_weights != 0, {inputs.begin(), inputs.end()}};
+    GR_ASSIGN(Model loaded,
+              load(ops, given.swap_directory == nullptr ? "" : given.swap_directory, options));
     *model = new GrModel{std::move(loaded)};
     return {};
   });
@@ -21,27 +28,34 @@ GrStatus* Load(const char* path, const GrCustomOp* custom_ops, const LoadOptions
 
 extern "C" {
 
+GrStatus* GrModelLoadWithOptions(const char* path, const GrLoadOptions* options, GrModel** model) {
+  return Load(options, model, [&](const auto&... rest) -> Result<Model> {
+    GR_NOT_NULL(path);
+    return LoadModel(path, rest...);
+  });
+}
+
+GrStatus* GrModelLoadFromMemory(const void* data, size_t bytes, const GrLoadOptions* options,
+                                GrModel** model) {
+  return Load(options, model, [&](const auto&... rest) -> Result<Model> {
+    GR_NOT_NULL(data);
+    return LoadModelFromMemory({static_cast<const std::byte*>(data), bytes}, rest...);
+  });
+}
+
 GrStatus* GrModelLoad(const char* path, const GrCustomOp* custom_ops, GrModel** model) {
-  return Load(path, custom_ops, {}, model);
+  return GrModelLoadWithInputs(path, custom_ops, nullptr, 0, model);
 }
 
 GrStatus* GrModelLoadMapped(const char* path, const GrCustomOp* custom_ops, GrModel** model) {
-  return Load(path, custom_ops, {.map_weights = true}, model);
+  const GrLoadOptions options{.size = sizeof options, .custom_ops = custom_ops, .map_weights = 1};
+  return GrModelLoadWithOptions(path, &options, model);
 }
 
 GrStatus* GrModelLoadWithInputs(const char* path, const GrCustomOp* custom_ops,
                                 const char* const* inputs, size_t count, GrModel** model) {
-  LoadOptions options;
-  GrStatus* const refusal = Call([&]() -> Status {
-    GR_CLEAR(model);
-    if (count > 0) GR_NOT_NULL(inputs);
-    for (const char* const input : std::span(inputs, count)) {
-      GR_NOT_NULL(input);
-      options.given_inputs.insert(input);
-    }
-    return {};
-  });
-  return refusal != nullptr ? refusal : Load(path, custom_ops, options, model);
+  const GrLoadOptions options{sizeof options, custom_ops, inputs, count};
+  return GrModelLoadWithOptions(path, &options, model);
 }
 
 GrStatus* GrModelSave(const GrModel* model, const char* path) {

@@ -86,6 +86,9 @@ typedef struct GrKernelRequest {
   /* These two are for the callee to set. */
   uint64_t workspace_bytes; /* From the pool, and counted against the budget. */
   void* kernel;             /* Whatever its launches need. */
+  /* For a custom op, one for each input: its elements, row-major and on the host, if it is a
+   * constant, and otherwise NULL. For a plug-in the array itself is NULL. Since revision 3. */
+  const DLTensor* const* constants;
 } GrKernelRequest;
 
 /* Runs that overlap launch one kernel on several threads at once. */
@@ -98,9 +101,18 @@ typedef struct GrLaunch {
   size_t output_count;
   void* workspace;
   void* stream; /* Where to queue the work: a cudaStream_t, a plug-in's stream, or NULL. */
+  /* The rest is zero for a plug-in, and since revision 3. */
+  uint64_t threads; /* How many the engine has, the calling one included. */
+  void* pool;       /* The first argument of `parallel_for`. */
+  /* Calls `task` once with each index from 0 to `count` - 1, on the calling thread and on the
+   * engine's idle ones, and returns when all calls have. Tasks must not wait for each other, since
+   * one thread may run them all. It may be called until the launch returns. */
+  void (*parallel_for)(void* pool, int64_t count, void (*task)(void* user, int64_t index),
+                       void* user);
 } GrLaunch;
 
-/* An op whose tensors are dense and row-major. `user` must outlive its models and sessions. */
+/* An op whose tensors are dense and row-major. `user` must outlive the builders, models, engines
+ * and sessions that have it. */
 typedef struct GrCustomOp {
   size_t size;
   const struct GrCustomOp* next;
@@ -109,10 +121,16 @@ typedef struct GrCustomOp {
   uint32_t output_count;     /* 1 by default. */
   uint32_t has_side_effects; /* Such nodes run in order, even if nothing reads their results. */
   void* user;
-  /* Sets each output's dtype, ndim and shape, which has room for GR_MAX_RANK sizes. */
+  /* Sets each output's dtype, ndim and shape, which has room for GR_MAX_RANK sizes. It is called to
+   * compile a node, and also to infer its types, which may be with trial values for open sizes. */
   const char* (*build)(void* user, GrKernelRequest* request);
   const char* (*launch)(void* user, const GrLaunch* launch);
   void (*free_kernel)(void* user, void* kernel); /* Optional. Follows each build that succeeds. */
+  /* With `has_static_inputs`, the inputs from `first_static_input` on decide shapes, as a Reshape's
+   * second input does. `build` always gets their elements, and other elements mean another
+   * compilation. Since revision 3. */
+  uint32_t has_static_inputs;
+  uint32_t first_static_input;
 } GrCustomOp;
 
 /* Engines */
@@ -148,11 +166,26 @@ typedef struct GrEngineOptions {
   uint32_t op_queue_depth; /* 64 by default. */
   /* With a folder for swap files, a graph on the CPU may swap to fit the budget. */
   const char* swap_directory;
+  /* GrEngineRunOp takes these by their names, which no built-in op may have. Since revision 3. */
+  const GrCustomOp* custom_ops;
 } GrEngineOptions;
 
 GrStatus* GrEngineCreate(const GrEngineOptions* options, GrEngine** engine);
 /* Its threads end once its sessions and runs are freed too. */
 void GrEngineFree(GrEngine* engine);
+
+/* What an engine holds of one device's memory. The budget bounds the sum of the first two. */
+typedef struct GrEngineMemory {
+  size_t size;
+  /* Weights, variables, state, the tensors of runs under way, and results that the caller holds. */
+  uint64_t bytes_in_use;
+  uint64_t bytes_cached; /* Idle, and kept for later requests. */
+  uint64_t peak_bytes_in_use;
+} GrEngineMemory;
+
+/* A NULL `device` is "cpu". All is zero for one that the engine has not used yet, or has released.
+ * Since revision 3. */
+GrStatus* GrEngineGetMemory(const GrEngine* engine, const char* device, GrEngineMemory* memory);
 /* Gives cached memory back to the devices. `released` may be NULL. */
 GrStatus* GrEngineTrim(GrEngine* engine, uint64_t* released);
 /* Finishes the work on a device, or on all if it is NULL, saves its sessions' variables on the host
@@ -170,7 +203,7 @@ typedef struct GrOp {
   size_t size;
   const char* name;
   const GrAttribute* attributes;
-  const GrCustomOp* custom; /* Only in a graph. It takes the place of `name`. */
+  const GrCustomOp* custom; /* Only in a graph, where it takes the place of `name`. */
   /* Only for a single op. By default, that of the first input on an accelerator, or the host. */
   const char* device;
   const char* node_name; /* Only in a graph, for messages and traces. Since revision 3. */
@@ -185,20 +218,56 @@ GrStatus* GrModelLoadMapped(const char* path, const GrCustomOp* custom_ops, GrMo
  * names of `inputs`. Since revision 3. */
 GrStatus* GrModelLoadWithInputs(const char* path, const GrCustomOp* custom_ops,
                                 const char* const* inputs, size_t count, GrModel** model);
+
+/* All the ways to load a model, which may be combined. Since revision 3. */
+typedef struct GrLoadOptions {
+  size_t size;
+  const GrCustomOp* custom_ops;
+  const char* const* inputs; /* As for GrModelLoadWithInputs. */
+  size_t input_count;
+  /* Large weights pass into nameless files in this folder, and are never in memory whole. */
+  const char* swap_directory;
+  uint32_t threads;     /* How many read the weights; 1 by default. */
+  uint32_t map_weights; /* As GrModelLoadMapped does. It has no effect on a model from memory. */
+} GrLoadOptions;
+
+GrStatus* GrModelLoadWithOptions(const char* path, const GrLoadOptions* options, GrModel** model);
+/* Reads the contents of an ONNX file that has no external data. The model copies what it needs, so
+ * `data` may be freed after the call. Since revision 3. */
+GrStatus* GrModelLoadFromMemory(const void* data, size_t bytes, const GrLoadOptions* options,
+                                GrModel** model);
+
 GrStatus* GrModelSave(const GrModel* model, const char* path);
 void GrModelFree(GrModel* model);
 
 enum { GR_INPUTS = 0, GR_OUTPUTS = 1, GR_VARIABLES = 2 };
 
 /* Calls `visit` for each port of one kind, in order. An open size is -1. `dim_names` has a name or
- * "" for each axis. It and `type` are NULL unless the model declares a tensor of a known rank that
- * DLPack can describe. Since revision 3. */
+ * "" for each axis. It and `type` are NULL unless the port is a tensor that DLPack can describe,
+ * whose rank the model declares or that can be inferred. Since revision 3. */
 GrStatus* GrModelVisitPorts(const GrModel* model, int32_t kind,
                             void (*visit)(void* user, const char* name, const DLTensor* type,
                                           const char* const* dim_names),
                             void* user);
 
-/* Mistakes in the graph are reported by GrBuilderBuild, or by compilation. */
+/* What an ONNX file says about itself. Saving and exporting keep it. The strings are never NULL,
+ * and last as long as the model. Since revision 3. */
+typedef struct GrModelMetadata {
+  size_t size;
+  const char* producer_name;
+  const char* producer_version;
+  const char* domain;
+  int64_t model_version;
+  const char* doc_string;
+  const char* graph_name;
+} GrModelMetadata;
+
+GrStatus* GrModelGetMetadata(const GrModel* model, GrModelMetadata* metadata);
+/* Calls `visit` for each of ONNX's metadata_props, in the order of the keys. Since revision 3. */
+GrStatus* GrModelVisitProperties(const GrModel* model,
+                                 void (*visit)(void* user, const char* key, const char* value),
+                                 void* user);
+
 GrStatus* GrBuilderCreate(GrBuilder** builder);
 void GrBuilderFree(GrBuilder* builder);
 /* A size of -1 is left to compilation. */
@@ -208,8 +277,17 @@ GrStatus* GrBuilderInput(GrBuilder* builder, const char* name, const DLTensor* t
 GrStatus* GrBuilderConstant(GrBuilder* builder, const DLTensor* tensor, GrValue* value);
 GrStatus* GrBuilderVariable(GrBuilder* builder, const char* name, const DLTensor* initial,
                             GrValue* value);
+/* Fails, and adds nothing, if the op is unknown or its attributes, types or shapes are wrong.
+ * Compilation still checks what depends on open sizes, on data or on the number of ranks, and
+ * whatever is computed from that. Before revision 3, all of this was left to it. */
 GrStatus* GrBuilderOp(GrBuilder* builder, const GrOp* op, const GrValue* inputs, size_t input_count,
                       GrValue* outputs, size_t output_count);
+/* Gives a tensor with no data, whose shape lasts as long as the builder. A size that depends on an
+ * open one is -1. So is `ndim` if the rank is not known before compilation, and `dtype` then has 0
+ * bits unless it is known. Since revision 3. */
+GrStatus* GrBuilderGetType(GrBuilder* builder, GrValue value, DLTensor* type);
+/* Sets one of the model's metadata_props. Since revision 3. */
+GrStatus* GrBuilderSetProperty(GrBuilder* builder, const char* key, const char* value);
 GrStatus* GrBuilderOutput(GrBuilder* builder, const char* name, GrValue value);
 GrStatus* GrBuilderBuild(const GrBuilder* builder, GrModel** model);
 
@@ -345,7 +423,9 @@ typedef struct GrCompileOptions {
   uint64_t record_trace; /* For GrSessionVisitTrace. Since revision 3. */
 } GrCompileOptions;
 
-/* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. */
+/* Fails with GR_OUT_OF_MEMORY, before anything runs, if a step cannot fit the budget. Under a
+ * budget, the model's large weights move to a nameless file, so that they are not resident twice.
+ */
 GrStatus* GrEngineCompile(GrEngine* engine, const GrModel* model, const GrCompileOptions* options,
                           GrSession** session);
 /* Another graph, which shares the session's variables by name. Their runs take turns. */
@@ -428,9 +508,18 @@ typedef struct GrSessionStats {
   uint64_t planned_bytes;   /* The peak that compilation predicts for one run at a time. */
   double planned_slowdown;  /* Above 1 if it recomputes or swaps to fit the budget. */
   uint64_t compilations;    /* How often a stage was compiled. Since revision 3. */
+  /* The weights and variables that it holds in the pool of its device. What it shares with an added
+   * graph counts for both. The tensors of runs, state and outputs count only in GrEngineMemory.
+   * Since revision 3. */
+  uint64_t bytes_in_use;
+  /* The weights that only its earlier compilations hold. Since revision 3. */
+  uint64_t bytes_cached;
 } GrSessionStats;
 
 GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats);
+/* Drops the session's earlier compilations, and gives its devices' cached memory back. `released`
+ * may be NULL. Since revision 3. */
+GrStatus* GrSessionTrim(GrSession* session, uint64_t* released);
 /* Calls `visit` once, with the steps so far in Chrome's trace format. Since revision 3. */
 GrStatus* GrSessionVisitTrace(const GrSession* session, void (*visit)(void* user, const char* json),
                               void* user);
@@ -483,7 +572,8 @@ GrStatus* GrTensorGetType(const GrTensor* tensor, DLTensor* type);
 GrStatus* GrTensorRead(const GrTensor* tensor, DLManagedTensorVersioned** values);
 GrStatus* GrTensorView(const GrTensor* tensor, DLManagedTensorVersioned** view);
 
-/* Queues an op, which is compiled unless the cache has it. A NULL input is left out. */
+/* Queues an op, which is compiled unless the cache has it. A NULL input is left out. `op` may name
+ * one of GrEngineOptions::custom_ops. */
 GrStatus* GrEngineRunOp(GrEngine* engine, const GrOp* op, GrTensor* const* inputs,
                         size_t input_count, GrTensor** outputs, size_t output_count);
 /* Only compiles it. Inputs need no data unless they decide shapes, and the outputs have none. */

@@ -5,9 +5,14 @@
 #define GREENROOM_CPP_H_
 
 #include <cstdint>
+#include <exception>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -44,6 +49,15 @@ inline void Check(GrStatus* status) {
 template <class T, class Function, class... Arguments>
 T Get(Function function, const Arguments&... arguments) {
   T result{};
+  Check(function(arguments..., &result));
+  return result;
+}
+
+// The same for a struct that begins with its size.
+template <class T, class Function, class... Arguments>
+T GetStruct(Function function, const Arguments&... arguments) {
+  T result{};
+  result.size = sizeof result;
   Check(function(arguments..., &result));
   return result;
 }
@@ -91,11 +105,59 @@ class Tensor {
   std::unique_ptr<DLManagedTensorVersioned, Deleter> tensor_;
 };
 
+// What is known of a port or a value before compilation.
+struct Type {
+  DLDataType dtype{};  // It has 0 bits if it is not known.
+  // An open size is -1. There is no shape if the rank is not known.
+  std::optional<std::vector<std::int64_t>> shape;
+
+  static Type Of(const DLTensor& tensor) {
+    Type type;
+    type.dtype = tensor.dtype;
+    if (tensor.ndim >= 0) type.shape.emplace(tensor.shape, tensor.shape + tensor.ndim);
+    return type;
+  }
+};
+
+struct Port {
+  std::string name;
+  Type type;
+  std::vector<std::string> dim_names;  // A name or "" for each axis of the shape.
+};
+
+// For a custom op's `launch`: calls `task(index)` as GrLaunch::parallel_for does. The first
+// exception of a task is thrown again here, once all tasks have ended.
+template <class Task>
+void ParallelFor(const GrLaunch& launch, std::int64_t count, const Task& task) {
+  struct Loop {
+    const Task& task;
+    std::mutex mutex;
+    std::exception_ptr failure;
+  } loop{task, {}, {}};
+  const auto call = [](void* user, std::int64_t index) {
+    Loop& self = *static_cast<Loop*>(user);
+    try {
+      self.task(index);
+    } catch (...) {
+      const std::lock_guard<std::mutex> lock(self.mutex);
+      if (!self.failure) self.failure = std::current_exception();
+    }
+  };
+  launch.parallel_for(launch.pool, count, call, &loop);
+  if (loop.failure) std::rethrow_exception(loop.failure);
+}
+
 class Model : public Handle<GrModel, GrModelFree> {
  public:
   using Handle::Handle;
   static Model Load(const std::string& path, const GrCustomOp* custom_ops = nullptr) {
     return Model(Get<GrModel*>(GrModelLoad, path.c_str(), custom_ops));
+  }
+  static Model Load(const std::string& path, const GrLoadOptions& options) {
+    return Model(Get<GrModel*>(GrModelLoadWithOptions, path.c_str(), &options));
+  }
+  static Model FromMemory(const void* data, size_t bytes, const GrLoadOptions* options = nullptr) {
+    return Model(Get<GrModel*>(GrModelLoadFromMemory, data, bytes, options));
   }
   void Save(const std::string& path) const { Check(GrModelSave(*this, path.c_str())); }
 
@@ -106,11 +168,32 @@ class Model : public Handle<GrModel, GrModelFree> {
   }
   std::vector<std::string> PortNames(std::int32_t kind) const {
     std::vector<std::string> names;
-    const auto visit = [](void* user, const char* name, const DLTensor*, const char* const*) {
-      Append(user, name);
-    };
-    Check(GrModelVisitPorts(*this, kind, visit, &names));
+    for (Port& port : Ports(kind)) names.push_back(std::move(port.name));
     return names;
+  }
+  std::vector<Port> Ports(std::int32_t kind) const {
+    const auto visit = [](void* user, const char* name, const DLTensor* type,
+                          const char* const* dim_names) {
+      Port& port = static_cast<std::vector<Port>*>(user)->emplace_back();
+      port.name = name;
+      if (type == nullptr) return;
+      port.type = Type::Of(*type);
+      port.dim_names.assign(dim_names, dim_names + type->ndim);
+    };
+    std::vector<Port> ports;
+    Check(GrModelVisitPorts(*this, kind, visit, &ports));
+    return ports;
+  }
+
+  // Its strings last as long as the model.
+  GrModelMetadata Metadata() const { return GetStruct<GrModelMetadata>(GrModelGetMetadata, *this); }
+  std::map<std::string, std::string> Properties() const {
+    const auto visit = [](void* user, const char* key, const char* value) {
+      static_cast<std::map<std::string, std::string>*>(user)->emplace(key, value);
+    };
+    std::map<std::string, std::string> properties;
+    Check(GrModelVisitProperties(*this, visit, &properties));
+    return properties;
   }
 
  private:
@@ -144,6 +227,10 @@ class Builder : public Handle<GrBuilder, GrBuilderFree> {
   GrValue Op(const std::string& name, const std::vector<GrValue>& inputs,
              const GrAttribute* attributes = nullptr) {
     return Op({sizeof(GrOp), name.c_str(), attributes, nullptr, nullptr, nullptr}, inputs, 1)[0];
+  }
+  Type TypeOf(GrValue value) { return Type::Of(Get<DLTensor>(GrBuilderGetType, *this, value)); }
+  void SetProperty(const std::string& key, const std::string& value) {
+    Check(GrBuilderSetProperty(*this, key.c_str(), value.c_str()));
   }
   // Returns the gradients' norm.
   GrValue Minimize(GrValue loss, const std::vector<GrValue>& weights, GrValue learning_rate,
@@ -215,6 +302,32 @@ class Session : public Handle<GrSession, GrSessionFree> {
   void ExportModel(const Model& model, const std::string& path) {
     Check(GrSessionExportModel(*this, model, path.c_str()));
   }
+
+  GrSessionStats Stats() const { return GetStruct<GrSessionStats>(GrSessionGetStats, *this); }
+  // Returns how many bytes went back to the devices.
+  std::uint64_t Trim() { return Get<std::uint64_t>(GrSessionTrim, *this); }
+};
+
+// An input or a result of a single op.
+class OpTensor : public Handle<GrTensor, GrTensorFree> {
+ public:
+  using Handle::Handle;
+  // Copies no elements. They must stay, unchanged, until the engine's ops have drained.
+  explicit OpTensor(const DLTensor& tensor) : Handle(Lend(tensor)) {}
+
+  Type type() const { return Type::Of(Get<DLTensor>(GrTensorGetType, *this)); }
+  Tensor Read() const { return Tensor(Get<DLManagedTensorVersioned*>(GrTensorRead, *this)); }
+
+ private:
+  static GrTensor* Lend(const DLTensor& tensor) {
+    auto managed = std::make_unique<DLManagedTensorVersioned>();
+    managed->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    managed->deleter = [](DLManagedTensorVersioned* self) { delete self; };
+    managed->dl_tensor = tensor;
+    auto* const created = Get<GrTensor*>(GrTensorCreate, managed.get());
+    std::ignore = managed.release();  // The library has taken it.
+    return created;
+  }
 };
 
 class Engine : public Handle<GrEngine, GrEngineFree> {
@@ -224,6 +337,24 @@ class Engine : public Handle<GrEngine, GrEngineFree> {
   Session Compile(const Model& model, const GrCompileOptions* options = nullptr) const {
     return Session(Get<GrSession*>(GrEngineCompile, *this, model, options));
   }
+
+  // `name` is that of a built-in op or of one of GrEngineOptions::custom_ops.
+  std::vector<OpTensor> RunOp(const std::string& name, const std::vector<GrTensor*>& inputs,
+                              const GrAttribute* attributes = nullptr, size_t outputs = 1) const {
+    const GrOp op = {sizeof op, name.c_str(), attributes, nullptr, nullptr, nullptr};
+    std::vector<GrTensor*> given(outputs);
+    std::vector<OpTensor> results;
+    results.reserve(outputs);
+    Check(GrEngineRunOp(*this, &op, inputs.data(), inputs.size(), given.data(), outputs));
+    for (GrTensor* const tensor : given) results.emplace_back(tensor);
+    return results;
+  }
+
+  GrEngineMemory Memory(const std::string& device = "cpu") const {
+    return GetStruct<GrEngineMemory>(GrEngineGetMemory, *this, device.c_str());
+  }
+  // Returns how many bytes went back to the devices.
+  std::uint64_t Trim() const { return Get<std::uint64_t>(GrEngineTrim, *this); }
 };
 
 }  // namespace gr

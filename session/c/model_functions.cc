@@ -5,18 +5,13 @@
 namespace greenroom::c {
 namespace {
 
-Result<std::vector<InputSpec>> PortsOf(const Graph& graph, int32_t kind) {
-  if (kind == GR_INPUTS) return graph.input_specs;
-  if (kind != GR_OUTPUTS && kind != GR_VARIABLES)
-    return InvalidArgument("{} is not a kind of port", kind);
+Result<std::vector<InputSpec>> PortsOf(const Model& model, int32_t kind) {
+  if (kind == GR_INPUTS) return model.inputs();
+  if (kind == GR_OUTPUTS) return model.outputs();
+  if (kind != GR_VARIABLES) return InvalidArgument("{} is not a kind of port", kind);
   std::vector<InputSpec> ports;
-  for (size_t i = 0; kind == GR_OUTPUTS && i < graph.outputs.size(); ++i) {
-    const InputSpec unknown{.has_rank = false};
-    ports.push_back(graph.output_specs.empty() ? unknown : graph.output_specs[i].value_or(unknown));
-    ports.back().name = graph.outputs[i].name;
-  }
-  for (const Value& value : graph.values) {
-    if (kind == GR_VARIABLES && value.kind == ValueKind::kVariable)
+  for (const Value& value : model.graph().values) {
+    if (value.kind == ValueKind::kVariable)
       ports.push_back({.name = value.name, .dtype = value.type.dtype, .dims = value.type.dims});
   }
   return ports;
@@ -33,7 +28,7 @@ GrStatus* GrModelVisitPorts(const GrModel* model, int32_t kind,
   return Call([&]() -> Status {
     GR_NOT_NULL(model);
     GR_NOT_NULL(visit);
-    GR_ASSIGN(const std::vector<InputSpec> ports, PortsOf(model->model.graph(), kind));
+    GR_ASSIGN(const std::vector<InputSpec> ports, PortsOf(model->model, kind));
     for (const InputSpec& port : ports) {
       if (!port.has_rank || port.is_sequence || port.is_optional || port.key_dtype ||
           port.dtype == DType::kString || IsStorageType(port.dtype)) {
@@ -46,6 +41,30 @@ GrStatus* GrModelVisitPorts(const GrModel* model, int32_t kind,
       const DLTensor type = Describe(port.dtype, port.dims, nullptr, kHost);
       visit(user, port.name.c_str(), &type, names.data());
     }
+    return {};
+  });
+}
+
+GrStatus* GrModelGetMetadata(const GrModel* model, GrModelMetadata* metadata) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(model);
+    GR_NOT_NULL(metadata);
+    const ModelMetadata& known = model->model.metadata();
+    return WriteStruct(
+        {0, known.producer_name.c_str(), known.producer_version.c_str(), known.domain.c_str(),
+         known.model_version, known.doc_string.c_str(), known.graph_name.c_str()},
+        metadata, "GrModelMetadata");
+  });
+}
+
+GrStatus* GrModelVisitProperties(const GrModel* model,
+                                 void (*visit)(void* user, const char* key, const char* value),
+                                 void* user) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(model);
+    GR_NOT_NULL(visit);
+    for (const auto& [key, value] : model->model.metadata().properties)
+      visit(user, key.c_str(), value.c_str());
     return {};
   });
 }

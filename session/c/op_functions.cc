@@ -45,7 +45,8 @@ GrStatus* CallOp(GrEngine* engine, const GrOp* op, GrTensor* const* inputs, size
     GR_NOT_NULL(engine);
     GR_NOT_NULL(op);
     GR_ASSIGN(const GrOp known, ReadStruct(op, "GrOp"));
-    if (known.custom != nullptr) return Unsupported("a custom op runs only in a graph");
+    if (known.custom != nullptr)
+      return Unsupported("to run a custom op alone, list it in GrEngineOptions and give its name");
     if (known.name == nullptr) return InvalidArgument("the op has no name");
     call.name = known.name;
     if (known.device != nullptr) call.options.device = known.device;

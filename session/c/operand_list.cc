@@ -1,6 +1,5 @@
 #include "session/c/operand_list.h"
 
-#include "session/c/arguments.h"
 #include "session/c/dlpack_tensors.h"
 
 namespace greenroom::c {
@@ -22,12 +21,10 @@ std::vector<DLTensor> OperandList::At(std::span<void* const> addresses) const {
   return tensors;
 }
 
-Status LaunchForeign(const char* (*launch)(void*, const GrLaunch*), void* context, void* kernel,
-                     const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs,
-                     void* workspace, void* stream) {
-  const GrLaunch arguments{sizeof arguments, kernel,         inputs.data(), inputs.size(),
-                           outputs.data(),   outputs.size(), workspace,     stream};
-  return CallbackStatus(launch(context, &arguments));
+GrLaunch ForeignLaunch(void* kernel, const std::vector<DLTensor>& inputs,
+                       const std::vector<DLTensor>& outputs, void* workspace, void* stream) {
+  return {sizeof(GrLaunch), kernel,         inputs.data(), inputs.size(),
+          outputs.data(),   outputs.size(), workspace,     stream};
 }
 
 }  // namespace greenroom::c

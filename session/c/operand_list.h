@@ -32,9 +32,8 @@ class OperandList {
   std::vector<size_t> sources_;
 };
 
-// Calls `launch`, which is a custom op's or a plug-in's. `context` is its first argument.
-Status LaunchForeign(const char* (*launch)(void*, const GrLaunch*), void* context, void* kernel,
-                     const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs,
-                     void* workspace, void* stream);
+// What a custom op or a plug-in is launched with. It points into `inputs` and `outputs`.
+GrLaunch ForeignLaunch(void* kernel, const std::vector<DLTensor>& inputs,
+                       const std::vector<DLTensor>& outputs, void* workspace, void* stream);
 
 }  // namespace greenroom::c

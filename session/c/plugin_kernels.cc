@@ -84,9 +84,11 @@ class PluginKernel final : public Kernel {
   }
 
   Status Launch(const LaunchArgs& args) const override {
-    return LaunchForeign(device_->table->launch, device_->handle, handle_,
-                         offer_.inputs.At(args.inputs), offer_.outputs.At(args.outputs),
-                         args.workspace, args.stream.handle());
+    const std::vector<DLTensor> inputs = offer_.inputs.At(args.inputs);
+    const std::vector<DLTensor> outputs = offer_.outputs.At(args.outputs);
+    const GrLaunch launch =
+        ForeignLaunch(handle_, inputs, outputs, args.workspace, args.stream.handle());
+    return CallbackStatus(device_->table->launch(device_->handle, &launch));
   }
 
  private:

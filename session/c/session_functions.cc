@@ -145,10 +145,21 @@ GrStatus* GrSessionGetStats(const GrSession* session, GrSessionStats* stats) {
     GR_NOT_NULL(stats);
     GR_TRY(session->witness.Check());
     const SessionStats known = session->session.stats();
-    return WriteStruct({0, known.compile_ms, known.kernels, known.actors, known.peak_bytes.count(),
-                        known.transient_bytes.count(), known.planned_bytes.count(),
-                        known.planned_slowdown, known.compilations},
-                       stats, "GrSessionStats");
+    return WriteStruct(
+        {0, known.compile_ms, known.kernels, known.actors, known.peak_bytes.count(),
+         known.transient_bytes.count(), known.planned_bytes.count(), known.planned_slowdown,
+         known.compilations, known.bytes_in_use.count(), known.bytes_cached.count()},
+        stats, "GrSessionStats");
+  });
+}
+
+GrStatus* GrSessionTrim(GrSession* session, uint64_t* released) {
+  return Call([&]() -> Status {
+    GR_NOT_NULL(session);
+    GR_TRY(session->witness.Check());
+    const Bytes bytes = session->session.Trim();
+    if (released != nullptr) *released = bytes.count();
+    return {};
   });
 }
 

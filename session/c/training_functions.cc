@@ -87,6 +87,7 @@ GrStatus* GrBuilderMinimize(GrBuilder* builder, GrValue loss, const GrValue* wei
       GR_ASSIGN(refs.emplace_back(), builder->Find(value));
     }
     GR_ASSIGN(const GrBuilder::Ref norm, builder->builder.Minimize(goal, refs, rate, known));
+    GR_TRY(builder->builder.TypeOf(norm).status());
     if (gradient_norm != nullptr) *gradient_norm = builder->Add(norm);
     return {};
   });
