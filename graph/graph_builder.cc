@@ -96,7 +96,7 @@ struct GraphBuilder::State {
         return InvalidArgument("a value belongs to another GraphBuilder");
     }
     const size_t values = graph.values.size();
-    const Status checked = CatchExceptions([&]() -> Status {
+    Status checked = CatchExceptions([&]() -> Status {
       GR_TRY(Complete(node, inputs, outputs));
       return Types().Admit(node);
     });
