@@ -1,8 +1,10 @@
 #include "session/kept_weights.h"
 
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 
+#include "base/errors.h"
 #include "base/scratch/weight_pages.h"
 #include "base/text.h"
 #include "graph/ir/graph.h"
@@ -12,6 +14,8 @@ namespace {
 
 // Less than this is not worth a file.
 constexpr Bytes kLeastMoved = Bytes::MiB(16);
+// What is left of the disk for others.
+constexpr Bytes kSpareRoom = Bytes::MiB(1024);
 
 struct Holders {
   const std::shared_ptr<void>* storage = nullptr;
@@ -35,30 +39,43 @@ std::string TemporaryFolder() {
   return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
 }
 
+Status MoveIfRoom(std::span<const std::shared_ptr<void>> blocks, Bytes size,
+                  const std::string& folder) {
+  std::error_code unknown;  // Making the file then says what is wrong.
+  if (Bytes(std::filesystem::space(folder, unknown).available) < size + kSpareRoom)
+    return Failed("{} has little room left", Quoted(folder));
+  return MoveToFile(blocks, folder);
+}
+
 }  // namespace
 
-KeptWeights::KeptWeights(const Model& model, const std::string& swap_directory,
+KeptWeights::KeptWeights(const Model& model, Keeper keeper, const std::string& swap_directory,
                          const Logger& logger) {
   std::map<const void*, Holders> weights;
   CountHolders(model.graph(), weights);
+  std::vector<std::shared_ptr<void>> blocks;
   Bytes movable;
   for (const auto& [address, holders] : weights) {
     // A weight that goes with the model is freed as soon as it is copied.
-    if (!model.has_copies() && holders.storage->use_count() <= holders.in_model) continue;
-    movable += MovableSize(blocks_.emplace_back(*holders.storage));
+    if (keeper == Keeper::kHost && !model.has_copies() &&
+        holders.storage->use_count() <= holders.in_model)
+      continue;
+    movable += MovableSize(blocks.emplace_back(*holders.storage));
   }
+  blocks_.assign(blocks.begin(), blocks.end());
   if (movable < kLeastMoved) return;
   const Status moved =
-      MoveToFile(blocks_, swap_directory.empty() ? TemporaryFolder() : swap_directory);
+      MoveIfRoom(blocks, movable, swap_directory.empty() ? TemporaryFolder() : swap_directory);
   if (moved.ok()) return;
-  logger.Warning(
-      Format("the model's own {} of weights stay in memory, outside the budget: {}. "
-             "Free the model, or set TMPDIR to a folder with room.",
-             movable.ToString(), moved.message()));
+  const std::string message = Format(
+      "the model's own {} of weights stay in memory, outside any budget: {}. Set TMPDIR to a "
+      "folder with room.",
+      movable.ToString(), moved.message());
+  keeper == Keeper::kHost ? logger.Warning(message) : logger.Debug(message);
 }
 
-KeptWeights::~KeptWeights() {
-  for (const std::shared_ptr<void>& block : blocks_) DropIfMoved(block);
+void KeptWeights::DropPages() const {
+  for (const std::weak_ptr<void>& block : blocks_) DropIfMoved(block.lock());
 }
 
 }  // namespace greenroom

@@ -61,9 +61,10 @@ Result<Session> Session::State::Create(const std::shared_ptr<EngineState>& engin
 
     std::optional<KeptWeights> kept;
     if (session->pools.front()->stats().limit != Bytes::Unlimited())
-      kept.emplace(model, engine->swap_directory, engine->logger);
+      kept.emplace(model, KeptWeights::Keeper::kHost, engine->swap_directory, engine->logger);
     GR_ASSIGN(session->executable,
               Executable::Create({engine, weights, devices, session->options}, std::move(model)));
+    if (kept) kept->DropPages();
     const PlannedPrograms first = session->executable->Latest();
     session->report = first.empty() ? std::make_shared<CompileReport>(CompileReport{
                                           .memory = IdVector<DeviceId, DeviceMemory>(1)})

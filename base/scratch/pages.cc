@@ -17,6 +17,8 @@
 namespace greenroom {
 namespace {
 
+constexpr Bytes kSmallestDropped = Bytes::KiB(256);
+
 std::span<const std::byte> WholePages(const void* data, Bytes size) {
   const size_t skipped = DistanceToMultiple(data, PageSize());
   if (size.count() <= skipped) return {};

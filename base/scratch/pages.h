@@ -8,9 +8,6 @@
 
 namespace greenroom {
 
-// The size from which a range counts as large below.
-inline constexpr Bytes kSmallestDropped = Bytes::KiB(256);
-
 size_t PageSize();
 
 // In bytes, up to the next address that is a multiple of `unit`.

@@ -5,9 +5,10 @@
 namespace greenroom {
 
 StageTable::StageTable(const ProgramContext& context, const FlowBlock& model,
-                       const std::vector<InputSpec>& inputs)
+                       const std::vector<InputSpec>& inputs, KeptWeights weights)
     : context_(context),
-      sole_stage_(model.is_one_stage ? model.statements.front().stage.get() : nullptr) {
+      sole_stage_(model.is_one_stage ? model.statements.front().stage.get() : nullptr),
+      weights_(std::move(weights)) {
   for (const InputSpec& spec : inputs) expected_.emplace(spec.name, spec);
   Expect(model);
 }
@@ -79,6 +80,7 @@ Result<std::shared_ptr<const StageProgram>> StageTable::Compile(const Graph& sta
   GR_ASSIGN(std::shared_ptr<const StageProgram> program, compiled->Resize(inputs, retired_));
   if (program == nullptr) return Failed("the inputs fail a guard of their own compilation");
   ++compilations_;
+  weights_.DropPages();
   if (&stage != sole_stage_) {
     for (const InputSpec& spec : compiled->outputs()) expected_.insert_or_assign(spec.name, spec);
   }

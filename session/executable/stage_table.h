@@ -11,6 +11,7 @@
 
 #include "actors/flow/stage_programs.h"
 #include "session/executable/compiled_stage.h"
+#include "session/kept_weights.h"
 
 namespace greenroom {
 
@@ -20,7 +21,7 @@ class StageTable final : public StagePrograms {
  public:
   // `model` is the outermost block, and runs are held to `inputs`.
   StageTable(const ProgramContext& context, const FlowBlock& model,
-             const std::vector<InputSpec>& inputs);
+             const std::vector<InputSpec>& inputs, KeptWeights weights);
 
   Result<std::shared_ptr<const StageProgram>> Resize(const Graph& stage,
                                                      std::span<const Tensor> inputs) override;
@@ -51,6 +52,7 @@ class StageTable final : public StagePrograms {
   const ProgramContext& context_;
   // The model, if it is one stage. Its programs write every output, as a run's buffers need.
   const Graph* const sole_stage_;
+  const KeptWeights weights_;
 
   mutable std::mutex mutex_;
   // By the names of values: what the model declares, or the stage that computes them has found.

@@ -75,10 +75,10 @@ std::optional<std::vector<Tensor>> AtEnd(const std::vector<InputSpec>& specs,
 class StagedExecutable final : public Executable {
  public:
   StagedExecutable(ProgramContext context, std::shared_ptr<const FlowBlock> block,
-                   const std::vector<InputSpec>& inputs)
+                   const std::vector<InputSpec>& inputs, KeptWeights weights)
       : context_(std::move(context)),
         block_(std::move(block)),
-        stages_(context_, *block_, inputs),
+        stages_(context_, *block_, inputs, std::move(weights)),
         flow_(context_.engine->runtime, block_, inputs, stages_, context_.devices,
               /*takes_turns=*/context_.options.communicator != nullptr &&
                   context_.options.communicator->ranks() > 1) {}
@@ -248,8 +248,10 @@ Result<std::unique_ptr<Executable>> MakeStagedExecutable(ProgramContext context,
   options.device_interop |=
       !block->is_one_stage &&
       context.devices.front()->allocator()->stats().limit == Bytes::Unlimited();
-  auto executable =
-      std::make_unique<StagedExecutable>(std::move(context), std::move(block), inputs);
+  KeptWeights weights(model, KeptWeights::Keeper::kSession, context.engine->swap_directory,
+                      context.engine->logger);
+  auto executable = std::make_unique<StagedExecutable>(std::move(context), std::move(block), inputs,
+                                                       std::move(weights));
   GR_TRY(executable->Open(model));
   return executable;
 }

@@ -23,13 +23,6 @@
 namespace greenroom {
 namespace {
 
-bool HasOpenShape(const onnx::ValueInfoProto& input) {
-  const onnx::TypeProto::Tensor& type = input.type().tensor_type();
-  return !type.has_shape() || std::ranges::any_of(type.shape().dim(), [](const auto& dim) {
-    return !dim.has_dim_value();
-  });
-}
-
 Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
                           const std::vector<CustomOp>& custom_ops, WeightReader& weights,
                           const LoadOptions& options) {
@@ -38,7 +31,6 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   if (model.opset_import_size() == 0) {
     return InvalidArgument("it names no opset, so it is truncated or not an ONNX model");
   }
-  if (std::ranges::any_of(model.graph().input(), HasOpenShape)) weights.PreferFiles();
   GR_TRY(MoveToNearestOpset(model));
   GR_TRY(DensifySparseTensors(model, file));
   const int opset = DefaultOpset(model.opset_import(), kNewestOpset);

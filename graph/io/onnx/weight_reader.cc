@@ -1,11 +1,10 @@
 #include "graph/io/onnx/weight_reader.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <utility>
 
 #include "base/errors.h"
-#include "base/scratch/pages.h"
+#include "base/scratch/scratch_file.h"
 #include "base/worker_pool.h"
 #include "graph/io/onnx/streamed_weights.h"
 
@@ -19,17 +18,24 @@ constexpr int kMostReaders = 16;
 // What one thread reads at a time. It is a multiple of a huge page, so that no two clear the same.
 constexpr size_t kTurn = 2 * kHugePage.count();
 
-// What is left of the temporary folder for others.
-constexpr Bytes kSpareRoom = Bytes::MiB(1024);
+// Copies a tensor piece by piece into a swap file in `folder`, and maps that, which nobody else can
+// shorten.
+Result<Tensor> ReadToSwapFile(const InputFile& source, std::uint64_t offset, const TensorType& type,
+                              const std::string& folder) {
+  const std::uint64_t size = type.bytes().count();
+  GR_ASSIGN(const ScratchFile file, ScratchFile::Create(folder, type.bytes()));
+  std::vector<std::byte> piece;
+  for (std::uint64_t done = 0; done < size; done += piece.size()) {
+    piece.resize(std::min(size - done, Bytes::MiB(1).count()));
+    GR_TRY(source.Read(offset + done, piece));
+    GR_TRY(file.Write(done, piece));
+  }
+  return Tensor(type.dtype, Layout::Dense(type.dims), file.mapping());
+}
 
 std::uintptr_t AddressOf(const std::byte* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
 }  // namespace
-
-void WeightReader::PreferFiles() {
-  std::error_code missing;
-  temporary_folder_ = std::filesystem::temp_directory_path(missing);
-}
 
 Result<const InputFile*> WeightReader::Open(const std::string& location,
                                             FunctionRef<Result<std::string>()> find_path) {
@@ -55,10 +61,8 @@ Result<Tensor> WeightReader::Read(const InputFile& source, std::uint64_t offset,
     if (std::shared_ptr<void> mapping = MapWeight(source, offset, size))
       return Tensor(type.dtype, Layout::Dense(type.dims), std::move(mapping));
   }
-  if (large && !temporary) {
-    GR_ASSIGN(std::shared_ptr<void> mapping, ReadToSwapFile(source, offset, size));
-    if (mapping != nullptr) return Tensor(type.dtype, Layout::Dense(type.dims), std::move(mapping));
-  }
+  if (large && !temporary && !swap_directory_.empty())
+    return ReadToSwapFile(source, offset, type, swap_directory_);
 
   Tensor tensor(type.dtype, Layout::Dense(type.dims),
                 large ? pages_.Allocate(size, Bytes(source.size())) : nullptr);
@@ -75,40 +79,7 @@ Result<Tensor> WeightReader::Read(const InputFile& source, std::uint64_t offset,
   return tensor;
 }
 
-// Unlike the model's own file, nobody else can change or shorten it.
-Result<std::shared_ptr<void>> WeightReader::ReadToSwapFile(const InputFile& source,
-                                                           std::uint64_t offset, Bytes size) {
-  const bool is_required = !swap_directory_.empty();
-  if (!is_required) {
-    if (temporary_folder_.empty() || size < kSmallestDropped) return nullptr;
-    std::error_code unknown;
-    if (Bytes(std::filesystem::space(temporary_folder_, unknown).available) < size + kSpareRoom)
-      return nullptr;
-  }
-  if (copies_.size() == kMostOpenFiles) GR_TRY(FinishCopies());
-  auto file = ScratchFile::Create(is_required ? swap_directory_ : temporary_folder_, size);
-  if (!file.ok() && !is_required) return nullptr;
-  GR_TRY(file.status());
-  return std::shared_ptr<void>(
-      copies_.emplace_back(&source, offset, *std::move(file)).file.mapping());
-}
-
-Status WeightReader::FinishCopies() {
-  const std::vector<Copy> copies = std::exchange(copies_, {});
-  return InParallel(static_cast<int>(copies.size()), [&](int turn) -> Status {
-    const auto& [source, offset, file] = copies[turn];
-    std::vector<std::byte> piece;
-    for (std::uint64_t done = 0; done < file.size().count(); done += piece.size()) {
-      piece.resize(std::min(file.size().count() - done, Bytes::KiB(256).count()));
-      GR_TRY(source->Read(offset + done, piece));
-      GR_TRY(file.Write(done, piece));
-    }
-    return {};
-  });
-}
-
 Status WeightReader::Finish() {
-  GR_TRY(FinishCopies());
   pages_.ReleaseSpare();
   const std::vector<Piece> pieces = std::exchange(pieces_, {});
   const auto turn_of = [&](size_t i) { return AddressOf(pieces[i].target.data()) / kTurn; };
@@ -119,20 +90,18 @@ Status WeightReader::Finish() {
   const auto turns = static_cast<int>(starts.size());
   starts.push_back(pieces.size());
 
-  return InParallel(turns, [&](int turn) -> Status {
-    for (size_t i = starts[turn]; i < starts[turn + 1]; ++i)
-      GR_TRY(pieces[i].source->Read(pieces[i].offset, pieces[i].target));
-    return {};
-  });
-}
-
-Status WeightReader::InParallel(int turns, FunctionRef<Status(int)> turn) const {
   std::vector<Status> outcomes(turns);
-  const auto read = [&](int i) { outcomes[i] = CatchExceptions([&] { return turn(i); }); };
+  const auto read = [&](int turn) {
+    outcomes[turn] = CatchExceptions([&]() -> Status {
+      for (size_t i = starts[turn]; i < starts[turn + 1]; ++i)
+        GR_TRY(pieces[i].source->Read(pieces[i].offset, pieces[i].target));
+      return {};
+    });
+  };
   if (const int threads = std::min({turns / 2, options_.threads, kMostReaders}); threads > 1) {
     WorkerPool(threads).ParallelFor(turns, read);
   } else {
-    for (int i = 0; i < turns; ++i) read(i);
+    for (int turn = 0; turn < turns; ++turn) read(turn);
   }
   for (const Status& outcome : outcomes) GR_TRY(outcome);
   return {};

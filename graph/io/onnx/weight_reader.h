@@ -10,7 +10,6 @@
 
 #include "base/file.h"
 #include "base/function_ref.h"
-#include "base/scratch/scratch_file.h"
 #include "base/scratch/weight_pages.h"
 #include "graph/io/onnx/load_options.h"
 #include "graph/tensor/tensor.h"
@@ -26,11 +25,6 @@ class WeightReader {
   explicit WeightReader(const InputFile* own = nullptr, std::string swap_directory = "",
                         const LoadOptions& options = {})
       : own_(own), swap_directory_(std::move(swap_directory)), options_(options) {}
-
-  // For a model whose sessions keep it to compile from, beside their packed weights. Large weights
-  // then go to swap files in the temporary folder while that has room, and so are not resident
-  // twice.
-  void PreferFiles();
 
   // The file that a `location` of external data names. It lasts until the next call.
   Result<const InputFile*> Open(const std::string& location,
@@ -49,24 +43,10 @@ class WeightReader {
     std::shared_ptr<void> storage;
   };
 
-  struct Copy {
-    const InputFile* source;
-    std::uint64_t offset;
-    ScratchFile file;
-  };
-
-  // Null if the weight goes to memory.
-  Result<std::shared_ptr<void>> ReadToSwapFile(const InputFile& source, std::uint64_t offset,
-                                               Bytes size);
-  Status FinishCopies();
-  Status InParallel(int turns, FunctionRef<Status(int)> turn) const;
-
   const InputFile* const own_;
   const std::string swap_directory_;
   const LoadOptions options_;
   std::map<std::string, InputFile> files_;
-  std::string temporary_folder_;
-  std::vector<Copy> copies_;
   WeightPages pages_;
   std::vector<Piece> pieces_;
 };
