@@ -9,6 +9,7 @@
 #include "graph/gradients/backward.h"
 #include "graph/ir/op_context.h"
 #include "graph/ir/validate.h"
+#include "graph/passes/flow_unroller.h"
 
 namespace greenroom {
 namespace {
@@ -19,6 +20,10 @@ bool HasVariables(const Graph& graph) {
 
 bool HasGradients(const Graph& graph) {
   return std::ranges::count(graph.nodes, kGradientOp, &Node::op) > 0;
+}
+
+bool HoldsTensors(const InputSpec& spec) {
+  return spec.is_sequence || spec.is_optional || spec.key_dtype;
 }
 
 // When a value is there, counted in stages that are over.
@@ -111,6 +116,18 @@ FlowBlock AsOneStage(Graph graph) {
   return block;
 }
 
+// For a graph whose subgraphs are unrolled, and so are not prepared on their own.
+void AddRunCountersThroughout(Graph& graph) {
+  AddRunCounters(graph);
+  for (Node& node : graph.nodes) {
+    for (Subgraph& body : node.subgraphs) {
+      auto own = std::make_shared<Graph>(*body.graph);
+      AddRunCountersThroughout(*own);
+      body.graph = std::move(own);
+    }
+  }
+}
+
 void MakeConstant(Graph& graph, ValueId input, const Tensor& data) {
   Value& value = graph.values[input];
   value = {value.name, ValueKind::kConstant, data.type(), data};
@@ -169,10 +186,7 @@ Result<std::shared_ptr<const FlowBlock>> WithBodies(FlowBlock block, Folding& fo
 }  // namespace
 
 bool HasFlow(const Graph& model) {
-  const auto holds_tensors = [](const std::optional<InputSpec>& spec) {
-    return spec && (spec->is_sequence || spec->is_optional || spec->key_dtype);
-  };
-  return std::ranges::any_of(model.input_specs, holds_tensors) ||
+  return std::ranges::any_of(model.input_specs, HoldsTensors) ||
          std::ranges::any_of(model.nodes, [](const Node& node) {
            return node.def->kind == OpDef::Kind::kFlow || node.def->measure;
          });
@@ -193,16 +207,14 @@ Result<std::shared_ptr<const FlowBlock>> PlanBlocks(const Graph& model,
       graph.input_specs.push_back(model.input_specs[i]);
     }
   }
-  if (HasVariables(graph) || HasGradients(graph)) {
-    // A failure between two stages would leave a step half done, with no word of it. And a gradient
-    // sees only its own stage.
-    if (HasFlow(graph)) {
+  if (MustBeOneProgram(graph)) {
+    if (const auto input = std::ranges::find_if(graph.input_specs, HoldsTensors);
+        input != graph.input_specs.end()) {
       return Unsupported(
-          "a model with {} cannot have control flow, sequences, optionals, or ops whose "
-          "sizes depend on data",
-          HasVariables(graph) ? "variables" : "gradients");
+          "input {} is no tensor, as those of a model with variables or gradients must be",
+          Quoted(input->name));
     }
-    AddRunCounters(graph);
+    AddRunCountersThroughout(graph);
     return std::make_shared<const FlowBlock>(AsOneStage(std::move(graph)));
   }
   Folding folding{evaluator};

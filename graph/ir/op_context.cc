@@ -15,7 +15,9 @@ Result<std::vector<ValueId>> MeasureAndLower(Emitter& emitter, OpCall call, int 
                        {first.get(), call.opset, call.inputs, call.attributes, call.def->measures},
                        nesting + 1));
   if (emitter.constant(measured[0]) == nullptr)
-    return Unsupported("the size of its result depends on data, so it runs only in a session");
+    return Unsupported(
+        "its sizes depend on data, so it runs only in a session, and one without variables or "
+        "gradients");
   call.inputs.resize(call.def->max_inputs);
   call.inputs.insert(call.inputs.end(), measured.begin(), measured.end());
   call.def = second.get();

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/collective_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/storage_types.h"
 #include "graph/passes/data_parallel.h"
+#include "graph/passes/flow_unroller.h"
 #include "graph/passes/generalize.h"
 
 namespace greenroom {
@@ -94,7 +96,13 @@ class Specializer {
   Specializer(const Graph& model, Evaluator evaluator, Target target)
       : model_(model),
         emitter_(graph_, std::move(evaluator), target),
-        mapped_(model.values.size()) {
+        mapped_(scopes_[&model].mapped) {
+    mapped_.resize(model.values.size());
+    if (MustBeOneProgram(model)) {
+      unroller_.emplace(emitter_, [this](const Graph& body, const Values& inputs) {
+        return LowerBody(body, inputs);
+      });
+    }
     graph_.values.reserve(model.values.size());
     graph_.nodes.reserve(model.nodes.size());
   }
@@ -126,45 +134,98 @@ class Specializer {
   }
 
   Result<Graph> Run() {
-    for (const ValueId id : model_.values.ids()) {
-      if (!model_.values[id].data) continue;
-      mapped_[id] = graph_.values.Add(model_.values[id]);
-      emitter_.NoteStoredConstant(DequantizedSize(model_.type(id)));
-    }
-    const IdVector<ValueId, std::uint32_t> uses = model_.UseCounts();
+    Scope& scope = Enter(model_);
     for (const Node& node : model_.nodes) {
       const size_t first_new_node = graph_.nodes.size();
-      if (const Status status = LowerNode(node, uses); !status.ok()) {
+      if (const Status status = LowerNode(scope, node); !status.ok()) {
         return status.In(node.Describe());
       }
       if (emitter_.ranks() > 1) NoteReadiness(node, first_new_node);
     }
     for (const Graph::Output& output : model_.outputs) {
+      if (!IsTensor(mapped_[output.value])) {
+        return Unsupported(
+            "output {} is no tensor, as those of a model with variables or gradients must be",
+            Quoted(output.name));
+      }
       graph_.outputs.push_back({output.name, mapped_[output.value]});
     }
     return std::move(graph_);
   }
 
  private:
-  std::vector<ValueId> Mapped(std::vector<ValueId> values) const {
-    for (ValueId& value : values) value = value.valid() ? mapped_[value] : value;
-    return values;
+  using Values = std::vector<ValueId>;
+
+  // The model, or a subgraph that is unrolled into it.
+  struct Scope {
+    const Graph* graph = nullptr;
+    IdVector<ValueId, ValueId> mapped;  // From its values to the kernel graph's.
+    IdVector<ValueId, std::uint32_t> uses;
+
+    Values Mapped(Values values) const {
+      for (ValueId& value : values) value = value.valid() ? mapped[value] : value;
+      return values;
+    }
+  };
+
+  // The iterations of a loop share its constants.
+  Scope& Enter(const Graph& graph) {
+    Scope& scope = scopes_[&graph];
+    if (std::exchange(scope.graph, &graph) != nullptr) return scope;
+    scope.mapped.resize(graph.values.size());
+    scope.uses = graph.UseCounts();
+    for (const ValueId id : graph.values.ids()) {
+      if (!graph.values[id].data) continue;
+      scope.mapped[id] = graph_.values.Add(graph.values[id]);
+      emitter_.NoteStoredConstant(DequantizedSize(graph.type(id)));
+    }
+    return scope;
   }
 
-  Status LowerNode(const Node& node, const IdVector<ValueId, std::uint32_t>& uses) {
-    emitter_.BeginNode(node.name, Mapped(node.after));
+  bool IsTensor(ValueId value) const {
+    return !unroller_ || unroller_->sequences().IsTensor(value);
+  }
+
+  Result<Values> LowerBody(const Graph& body, const Values& inputs) {
+    Scope& scope = Enter(body);
+    for (size_t i = 0; i < inputs.size(); ++i) scope.mapped[body.inputs[i]] = inputs[i];
+    for (const Node& node : body.nodes) {
+      if (const Status status = LowerNode(scope, node); !status.ok())
+        return status.In(node.Describe());
+    }
+    Values outputs;
+    for (const Graph::Output& output : body.outputs) outputs.push_back(scope.mapped[output.value]);
+    return outputs;
+  }
+
+  Result<Values> Apply(const Node& node, Values inputs, const Values& after) {
+    if (unroller_ && node.def->kind == OpDef::Kind::kFlow) {
+      const Values outer = std::exchange(inherited_, after);
+      Result<Values> results = unroller_->Lower(node, inputs);
+      inherited_ = outer;
+      return results;
+    }
+    for (size_t i = 0; i < inputs.size() && node.op != "Identity"; ++i)
+      GR_REQUIRE(IsTensor(inputs[i]), "input {} is no tensor", i);
+    return OpContext::Lower(emitter_, {node.def.get(), node.opset, std::move(inputs),
+                                       node.attributes, node.outputs.size()});
+  }
+
+  Status LowerNode(Scope& scope, const Node& node) {
+    Values after = scope.Mapped(node.after);
+    after.insert(after.end(), inherited_.begin(), inherited_.end());
+    emitter_.BeginNode(node.name, after);
     const size_t first_new_value = graph_.values.size();
-    const OpCall call{node.def.get(), node.opset, Mapped(node.inputs), node.attributes,
-                      node.outputs.size()};
-    GR_ASSIGN(const std::vector<ValueId> results, OpContext::Lower(emitter_, call));
+    GR_ASSIGN(const Values results, Apply(node, scope.Mapped(node.inputs), after));
     for (size_t i = 0; i < results.size(); ++i) {
       const ValueId output = node.outputs[i];
-      if (!output.valid() || uses[output] == 0) continue;
+      if (!output.valid() || scope.uses[output] == 0) continue;
       if (!results[i].valid()) return Unsupported("output {} is not supported", i);
       // A node that only passes a value on still has to pass its control edges on.
       const bool is_new = results[i].index() >= first_new_value;
-      mapped_[output] = is_new || node.after.empty() ? results[i] : Forward(results[i]);
-      if (is_new) graph_.values[results[i]].name = model_.values[output].name;
+      const bool forwards = !is_new && !node.after.empty() && IsTensor(results[i]);
+      scope.mapped[output] = forwards ? Forward(results[i]) : results[i];
+      if (is_new) graph_.values[results[i]].name = scope.graph->values[output].name;
     }
     return emitter_.status();
   }
@@ -198,7 +259,10 @@ class Specializer {
   const Graph& model_;
   Graph graph_;
   Emitter emitter_;
-  IdVector<ValueId, ValueId> mapped_;      // From the model's values to the kernel graph's.
+  std::map<const Graph*, Scope> scopes_;
+  IdVector<ValueId, ValueId>& mapped_;  // That of the model's own scope.
+  std::optional<FlowUnroller> unroller_;
+  Values inherited_;  // The control edges of the nodes that are being unrolled.
   IdVector<ValueId, std::int64_t> ready_;  // For the model's values.
   std::int64_t clock_ = 0;
 };
