@@ -33,8 +33,8 @@ GR_PIN(GrLaunch, (GR_AT(kernel), GR_AT(inputs), GR_AT(input_count), GR_AT(output
        64, 8, 16, 24, 32, 40, 48, 56);
 GR_PIN(GrCustomOp, (GR_AT(next), GR_AT(name), GR_AT(backend), GR_AT(output_count),
                     GR_AT(has_side_effects), GR_AT(user), GR_AT(build), GR_AT(launch),
-                    GR_AT(free_kernel)),
-       72, 8, 16, 24, 32, 36, 40, 48, 56, 64);
+                    GR_AT(free_kernel), GR_AT(gradient)),
+       80, 8, 16, 24, 32, 36, 40, 48, 56, 64, 72);
 GR_PIN(GrAllocator, (GR_AT(next), GR_AT(device), GR_AT(user), GR_AT(allocate), GR_AT(release)),
        48, 8, 16, 24, 32, 40);
 GR_PIN(GrEngineOptions, (GR_AT(threads), GR_AT(allow_tf32), GR_AT(memory_budget), GR_AT(log_level),

@@ -9,6 +9,10 @@ Backward::Backward(OpContext& op, const Patterns& forward, const Node& node, Gra
   for (const ValueId output : node.outputs) dy_.push_back(sums.Total(output));
 }
 
+ValueId Backward::DyOrZeros(size_t i) const {
+  return dy_[i].valid() ? dy_[i] : emit().Fill(0, emit().type(out(i)));
+}
+
 Status Backward::RequireOnlyFirstOutput() const {
   for (size_t i = 1; i < dy_.size(); ++i) {
     if (dy_[i].valid()) return Unsupported("no gradient passes through its output {}", i);
@@ -41,6 +45,10 @@ void Backward::GivePart(size_t axis, Dim start, ValueId gradient) {
 std::vector<ValueId> Backward::Kernels(std::string_view op, std::vector<ValueId> inputs,
                                        const std::vector<SymbolicType>& outputs) const {
   return emit().Kernels(op, std::move(inputs), node_.attributes, outputs, node_.open_attributes);
+}
+
+void Backward::GiveKernel(size_t i, std::string_view op, std::vector<ValueId> inputs) {
+  if (wants(i)) Give(i, Kernels(op, std::move(inputs), {emit().type(in(i))})[0]);
 }
 
 ValueId Backward::Sum(ValueId x, const Dims& axes) const {

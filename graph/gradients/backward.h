@@ -33,6 +33,7 @@ class Backward {
   Shape dims(ValueId value) const { return emit().dims(value); }
   // Invalid for an output that the loss does not depend on.
   ValueId dy(size_t i = 0) const { return dy_[i]; }
+  ValueId DyOrZeros(size_t i) const;
   // For a rule that covers the first output alone.
   Status RequireOnlyFirstOutput() const;
 
@@ -47,6 +48,8 @@ class Backward {
   // One of the node's gradient kernels, with the node's attributes.
   std::vector<ValueId> Kernels(std::string_view op, std::vector<ValueId> inputs,
                                const std::vector<SymbolicType>& outputs) const;
+  // Gives input `i` the result of one of those.
+  void GiveKernel(size_t i, std::string_view op, std::vector<ValueId> inputs);
   // The sum over `axes`, which stay.
   ValueId Sum(ValueId x, const Dims& axes) const;
 
@@ -63,6 +66,12 @@ using GradientRules = std::map<std::string_view, std::function<Status(Backward&)
 GradientRules ElementwiseRules();
 GradientRules IndexRules();
 GradientRules LayerRules();
+GradientRules RecurrentRules();
 GradientRules ReduceRules();
+GradientRules SamplingRules();
+GradientRules ScatterRules();
+GradientRules SignalRules();
+// For the nodes that have a kernel of the host's.
+Status CustomRule(Backward& back);
 
 }  // namespace greenroom

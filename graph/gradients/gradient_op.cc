@@ -13,7 +13,8 @@ namespace {
 
 GradientRules AllRules() {
   GradientRules rules;
-  for (const auto family : {ElementwiseRules, IndexRules, LayerRules, ReduceRules})
+  for (const auto family : {ElementwiseRules, IndexRules, LayerRules, RecurrentRules, ReduceRules,
+                            SamplingRules, ScatterRules, SignalRules})
     rules.merge(family());
   return rules;
 }
@@ -55,13 +56,13 @@ Status Gradient(OpContext& op) {
     if (std::ranges::none_of(lowered.outputs, [&](ValueId v) { return sums.Has(v); })) continue;
     const Node node = AsOneFunction(forward, lowered);
     const auto rule = rules.find(node.op);
-    if (rule == rules.end() ||
+    if ((rule == rules.end() && node.custom == nullptr) ||
         (node.op != kernel_op::kElementwise && !node.expression.code.empty()))
       return Unsupported("{} has no gradient", node.Describe());
     emit.Rename(node.name + "/gradient");
     Backward backward(op, forward, node, sums);
     GR_TRY(emit.status());
-    Status status = rule->second(backward);
+    Status status = node.custom != nullptr ? CustomRule(backward) : rule->second(backward);
     status.Update(emit.status());
     if (!status.ok()) return status.In(node.Describe());
   }

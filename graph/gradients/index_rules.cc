@@ -118,19 +118,6 @@ Status TakenAt(Backward& back, ValueId indices) {
   return {};
 }
 
-Status Scatter(Backward& back, std::string_view gather) {
-  const std::int64_t reduction = back.node().Int("reduction");
-  const bool adds = reduction == static_cast<std::int64_t>(Reduction::kSum);
-  if (!adds && reduction >= 0) return Unsupported("it has a gradient only if it writes or adds");
-  Attributes attributes = back.node().attributes;
-  attributes.erase("reduction");
-  if (back.wants(2)) back.Give(2, back.op().Op(gather, {back.dy(), back.in(1)}, attributes));
-  if (adds || !back.wants(0)) return PassOn(back);
-  const ValueId zeros = back.emit().Fill(0, back.emit().type(back.in(2)));
-  back.Give(0, back.op().Op(back.node().op, {back.dy(), back.in(1), zeros}, attributes));
-  return {};
-}
-
 }  // namespace
 
 GradientRules IndexRules() {
@@ -145,8 +132,6 @@ GradientRules IndexRules() {
       {kernel_op::kGatherNd, GatherNd},
       {kernel_op::kGatherElements, [](Backward& back) { return TakenAt(back, back.in(1)); }},
       {kernel_op::kTopK, [](Backward& back) { return TakenAt(back, back.out(1)); }},
-      {kernel_op::kScatterElements, [](Backward& back) { return Scatter(back, "GatherElements"); }},
-      {kernel_op::kScatterNd, [](Backward& back) { return Scatter(back, "GatherND"); }},
   };
 }
 

@@ -1,11 +1,16 @@
 // The gradients of matmuls, and of the layers that have gradient kernels in training_ops.h.
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/gradients/backward.h"
+#include "graph/gradients/term.h"
 #include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/quantized_ops.h"
+#include "graph/kernel_ops/signal_ops.h"
 #include "graph/kernel_ops/training_ops.h"
 #include "graph/ops/families.h"
+#include "graph/ops/operands.h"
 
 namespace greenroom {
 namespace {
@@ -39,6 +44,15 @@ Status MatMul(Backward& back) {
   return {};
 }
 
+Status Determinant(Backward& back) {
+  Emitter& emit = back.emit();
+  const ValueId cofactors =
+      back.Kernels(kernel_op::kCofactors, {back.in(0)}, {emit.type(back.in(0))})[0];
+  const ValueId dy = emit.Reshape(back.dy(), Concatenated(back.dims(back.dy()), {1, 1}));
+  back.Give(0, back.op().Op("Mul", {cofactors, dy}));
+  return {};
+}
+
 void GiveChannelBias(Backward& back) {
   if (!back.wants(2)) return;
   Dims axes = AllAxes(back.dims(back.dy()).size());
@@ -46,15 +60,9 @@ void GiveChannelBias(Backward& back) {
   back.Give(2, back.emit().Reshape(back.Sum(back.dy(), axes), back.dims(back.in(2))));
 }
 
-// Gives input `i` the result of one kernel.
-void GiveKernel(Backward& back, size_t i, std::string_view kernel, std::vector<ValueId> inputs) {
-  if (back.wants(i))
-    back.Give(i, back.Kernels(kernel, std::move(inputs), {back.emit().type(back.in(i))})[0]);
-}
-
 Status Conv(Backward& back) {
-  GiveKernel(back, 0, kernel_op::kConvInputGrad, {back.dy(), back.in(1)});
-  GiveKernel(back, 1, kernel_op::kConvWeightGrad, {back.dy(), back.in(0)});
+  back.GiveKernel(0, kernel_op::kConvInputGrad, {back.dy(), back.in(1)});
+  back.GiveKernel(1, kernel_op::kConvWeightGrad, {back.dy(), back.in(0)});
   GiveChannelBias(back);
   return {};
 }
@@ -107,9 +115,35 @@ Status LayerNorm(Backward& back) {
   return Norm(back, kernel_op::kLayerNormGrad, results);
 }
 
+// The gradient of the scores. The kernels never hold those whole, so they are computed again.
+ValueId OfAttentionScores(Backward& back) {
+  Emitter& emit = back.emit();
+  OpContext& op = back.op();
+  const Node& node = back.node();
+  const auto wide = [&](ValueId x) { return Term(emit, x).Unrounded(); };
+  const auto product = [&](ValueId a, ValueId b) {
+    return wide(op.Op("MatMul", {wide(a).id(), Transposed(emit, wide(b).id())}));
+  };
+  Term scores = product(back.in(0), back.in(1)) * node.Float("scale") + wide(back.in(3));
+  if (node.Int("causal") != 0) {
+    const Term query(emit, PositionsAlong(op, back.dims(back.in(0))[2], 0, 2));
+    const Term key(emit, PositionsAlong(op, back.dims(back.in(1))[2]));
+    scores = (key > query).Then(scores.Number(-HUGE_VAL), scores);
+  }
+  const Term chances(emit, op.Op("Softmax", {scores.id()}));
+  Term dchances = product(back.dy(), back.in(2));
+  if (back.in(4).valid()) {
+    dchances = wide(op.Op(OwnOpName(kernel_op::kDropout), {dchances.id(), back.in(4)},
+                          {{"ratio", node.Float("ratio")}, {"stream", node.Int("stream")}}));
+  }
+  const Term mean(emit, back.Sum((wide(back.dy()) * wide(back.out())).id(), {3}));
+  // For a query that sees nothing, the softmax is NaN.
+  return (chances * (dchances - mean)).If(chances.Equals(chances)).id();
+}
+
 Status Attention(Backward& back) {
   GR_TRY(back.RequireOnlyFirstOutput());
-  if (back.wants(3)) return Unsupported("its mask has no gradient");
+  if (back.wants(3)) back.Give(3, OfAttentionScores(back));
   const Emitter& emit = back.emit();
   GiveEach(back,
            back.Kernels(kernel_op::kAttentionGrad,
@@ -123,7 +157,7 @@ Status Attention(Backward& back) {
 auto OneKernel(std::string_view kernel, std::vector<ValueId> (*operands)(const Backward&)) {
   return [=](Backward& back) {
     GR_TRY(back.RequireOnlyFirstOutput());
-    GiveKernel(back, 0, kernel, operands(back));
+    back.GiveKernel(0, kernel, operands(back));
     return Status();
   };
 }
@@ -134,6 +168,10 @@ GradientRules LayerRules() {
   using Values = std::vector<ValueId>;
   return {
       {kernel_op::kMatMul, MatMul},
+      {kernel_op::kBlockMatMul,
+       OneKernel(kernel_op::kBlockMatMulGrad,
+                 [](const Backward& b) { return Values{b.dy(), b.in(1), b.in(2), b.in(3)}; })},
+      {kernel_op::kDeterminant, Determinant},
       {kernel_op::kConv, Conv},
       {kernel_op::kConvTranspose, ConvTranspose},
       {kernel_op::kAttention, Attention},

@@ -3,6 +3,7 @@
 #include "graph/gradients/backward.h"
 #include "graph/gradients/term.h"
 #include "graph/kernel_ops/kernel_ops.h"
+#include "graph/kernel_ops/signal_ops.h"
 #include "graph/ops/operands.h"
 
 namespace greenroom {
@@ -50,10 +51,32 @@ Status Reduce(Backward& back) {
   return {};
 }
 
-Status CumSum(Backward& back) {
+// For each element, the sum of `x` over the results of a running sum or product that it is in.
+Term SumOfLater(Backward& back, Term x) {
   const ValueId axis = IntegerScalar(back.op(), back.node().Int("axis"));
-  back.Give(0, back.op().Op("CumSum", {back.dy(), axis},
-                            {{"reverse", 1}, {"exclusive", back.node().Int("exclusive")}}));
+  return {back.emit(), back.op().Op("CumSum", {x.id(), axis},
+                                    {{"reverse", 1}, {"exclusive", back.node().Int("exclusive")}})};
+}
+
+Status CumSum(Backward& back) {
+  back.Give(0, SumOfLater(back, {back.emit(), back.dy()}).id());
+  return {};
+}
+
+// Each product over the element itself. The first zero takes products that leave it out instead,
+// and what follows it gets zero.
+Status CumProd(Backward& back) {
+  const ValueId axis = IntegerScalar(back.op(), back.node().Int("axis"));
+  const auto running = [&](std::string_view op, Term x, std::int64_t exclusive) {
+    return Term(back.emit(), back.op().Op(op, {x.id(), axis}, {{"exclusive", exclusive}}));
+  };
+  const Term x = Wide(back, back.in(0));
+  const Term g = Wide(back, back.dy());
+  const Term zero = x.IsZero().As(x.dtype());
+  const Term first_zero = zero.If(running("CumSum", zero, 1).IsZero());
+  const Term without = running("CumProd", x + first_zero, back.node().Int("exclusive"));
+  const Term usual = SumOfLater(back, g * Wide(back, back.out())) / (x + zero);
+  back.Give(0, first_zero.IsZero().Then(usual, SumOfLater(back, g * without)).id());
   return {};
 }
 
@@ -74,8 +97,10 @@ Status Softmax(Backward& back) {
 }  // namespace
 
 GradientRules ReduceRules() {
-  return {
-      {kernel_op::kReduce, Reduce}, {kernel_op::kCumSum, CumSum}, {kernel_op::kSoftmax, Softmax}};
+  return {{kernel_op::kReduce, Reduce},
+          {kernel_op::kCumSum, CumSum},
+          {kernel_op::kCumProd, CumProd},
+          {kernel_op::kSoftmax, Softmax}};
 }
 
 }  // namespace greenroom

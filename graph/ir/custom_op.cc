@@ -22,7 +22,8 @@ Status Lower(const CustomOp& op, OpContext& context) {
              kernel.workspace.ToString());
   return context.Return(context.emit().Custom(
       op.name, context.inputs(),
-      std::make_shared<BoundCustomKernel>(op.backend, op.has_side_effects, std::move(kernel))));
+      std::make_shared<BoundCustomKernel>(op.backend, op.has_side_effects, std::move(kernel),
+                                          op.gradient, context.ReadAllAttributes())));
 }
 
 }  // namespace

@@ -41,6 +41,10 @@ struct CustomOp {
   // Called for each node when a graph is compiled.
   std::function<Result<CustomKernel>(const std::vector<TensorType>& inputs, const Attributes&)>
       prepare;
+  // Optional: the op that gives this one's gradient, with the same attributes. It reads the node's
+  // inputs, its outputs, and the gradient of each floating-point output. It gives the gradient of
+  // each floating-point input.
+  std::shared_ptr<const CustomOp> gradient;
 };
 
 // For the engine's own layers: a node's kernel, and the definition that makes it.
@@ -48,6 +52,8 @@ struct BoundCustomKernel {
   std::string backend;
   bool has_side_effects = false;
   CustomKernel kernel;
+  std::shared_ptr<const CustomOp> gradient;
+  Attributes gradient_attributes;
 };
 std::shared_ptr<const OpDef> DefineCustomOp(CustomOp op);
 

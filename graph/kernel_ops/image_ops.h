@@ -17,6 +17,14 @@ inline constexpr std::string_view kGridSample = "GridSample";
 inline constexpr std::string_view kRoiAlign = "RoiAlign";
 // (x, regions [count, 5]): spatial_scale. A region starts with the index of its image.
 inline constexpr std::string_view kMaxRoiPool = "MaxRoiPool";
+// Their gradients, with the same attributes. That of a maximum goes to the first term that has it.
+// (x, grid, dy) -> dx, and -> dgrid.
+inline constexpr std::string_view kGridSampleInputGrad = "GridSampleInputGrad";
+inline constexpr std::string_view kGridSampleGridGrad = "GridSampleGridGrad";
+// (x, regions, images, y, dy) -> dx
+inline constexpr std::string_view kRoiAlignGrad = "RoiAlignGrad";
+// (x, regions, y, dy) -> dx
+inline constexpr std::string_view kMaxRoiPoolGrad = "MaxRoiPoolGrad";
 
 // (bool x) -> an int64 scalar.
 inline constexpr std::string_view kCountTrue = "CountTrue";

@@ -20,6 +20,13 @@ namespace kernel_op {
 // cell, a Cell; reverse, for the last direction; clip, which may be infinite; and activations,
 // alphas and betas, with an Activation and its parameters for each use in each direction.
 inline constexpr std::string_view kRecurrence = "Recurrence";
+// (those six inputs, y, dy, the last h's gradient, an LSTM's last c's), with the same attributes ->
+//   the gradients of `projected`, the first h and the first c, which is zero without an LSTM
+//   before    like y: the h that each step began with
+//   side      like y: a GRU's reset h; or with linear_before_reset, the gradient of its candidate's
+//             matmul. The weights' gradient is a product of these two and the first output.
+//   extra     [directions, batch, 3 * hidden], which starts with each row's gradient of that input
+inline constexpr std::string_view kRecurrenceGrad = "RecurrenceGrad";
 
 // (x [batch, samples, parts], optional window [length]) -> [batch, frames, bins, parts]: length,
 // step, inverse. Real numbers have one part and complex ones two. A frame is `length` samples,
@@ -31,6 +38,8 @@ inline constexpr std::string_view kCumProd = "CumProd";  // As kCumSum.
 
 // (float64 [..., n, n]) -> [...]
 inline constexpr std::string_view kDeterminant = "Determinant";
+// (float64 [..., n, n]) -> the same: the determinant's derivative for each element.
+inline constexpr std::string_view kCofactors = "Cofactors";
 
 // (int64 [rows, length]) -> float32 [rows, columns]. Each time that an n-gram occurs, or with
 // `once` if it does at all, its weight goes to its column: items, the n-grams end to end; sizes,

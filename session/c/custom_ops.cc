@@ -73,6 +73,12 @@ Result<CustomOp> Convert(const GrCustomOp& op) {
                           const std::vector<TensorType>& types, const Attributes& attributes) {
     return Prepare(op, name, device, types, attributes);
   };
+  if (op.gradient == nullptr) return converted;
+  GR_ASSIGN(GrCustomOp backward, ReadStruct(op.gradient, "GrCustomOp"));
+  backward.gradient = nullptr;
+  Result<CustomOp> gradient = Convert(backward);
+  GR_TRY(gradient.status().In("the gradient of " + Quoted(converted.name)));
+  converted.gradient = std::make_shared<CustomOp>(*std::move(gradient));
   return converted;
 }
 

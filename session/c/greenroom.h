@@ -113,6 +113,10 @@ typedef struct GrCustomOp {
   const char* (*build)(void* user, GrKernelRequest* request);
   const char* (*launch)(void* user, const GrLaunch* launch);
   void (*free_kernel)(void* user, void* kernel); /* Optional. Follows each build that succeeds. */
+  /* Optional: the op that gives this one's gradient, with the same attributes. It reads the node's
+   * inputs, its outputs, and the gradient of each floating-point output. It gives the gradient of
+   * each floating-point input. Its own `next` and `gradient` are not read. Since revision 3. */
+  const struct GrCustomOp* gradient;
 } GrCustomOp;
 
 /* Engines */
@@ -411,7 +415,7 @@ GrStatus* GrSessionLoadWeights(GrSession* session, const char* path,
  * values and its packed weights, for GrModelLoadMapped. Since revision 3. */
 GrStatus* GrSessionSaveExecutable(GrSession* session, const GrModel* model, const char* path);
 /* Saves `model` as plain ONNX, with the session's variables in the place of the initializers that
- * have their names. Since revision 3. */
+ * have their names. If some are sharded, all ranks call it and rank 0 writes. Since revision 3. */
 GrStatus* GrSessionExportModel(GrSession* session, const GrModel* model, const char* path);
 /* Gives every rank the variables of rank 0, but for sharded ones. All ranks call it. */
 GrStatus* GrSessionBroadcastVariables(GrSession* session, GrCommunicator* communicator);

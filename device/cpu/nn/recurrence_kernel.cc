@@ -8,75 +8,13 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "device/cpu/elementwise/element_functions.h"
 #include "device/cpu/gemm/gemm_blocks.h"
+#include "device/cpu/nn/recurrence_parts.h"
 #include "device/cpu/signal/signal_kernels.h"
 #include "graph/kernel_ops/signal_ops.h"
 
 namespace greenroom::cpu {
 namespace {
-
-enum Input : std::uint8_t { kProjected, kWeights, kFirstH, kFirstC, kLengths, kExtra };
-
-// An elementwise opcode of one or two operands.
-template <class T>
-class Loop {
- public:
-  explicit Loop(Opcode opcode, float alpha = 0, float beta = 0)
-      : function_(FindElementFunction<T>(opcode)), alpha_(alpha), beta_(beta) {}
-
-  void operator()(const T* a, const T* b, T* out, std::int64_t count) const {
-    function_(a, b, b, out, static_cast<size_t>(count), alpha_, beta_);
-  }
-
- private:
-  ElementFunction<T> function_;
-  float alpha_;
-  float beta_;
-};
-
-template <class T>
-class Activator {
- public:
-  Activator(Activation kind, float alpha, float beta)
-      : kind_(kind), alpha_(alpha), beta_(beta), loop_(OpcodeFor(kind), alpha, beta) {}
-
-  void operator()(const T* in, T* out, std::int64_t count) const {
-    const auto each = [&](const T* from, auto formula) {
-      std::transform(from, from + count, out, formula);
-    };
-    switch (kind_) {
-      case Activation::kAffine:
-        return each(in, [&](T x) { return alpha_ * x + beta_; });
-      case Activation::kThresholdedRelu:
-        return each(in, [&](T x) { return x > alpha_ ? x : 0; });
-      case Activation::kElu:
-        return each(in, [&](T x) { return x < 0 ? alpha_ * std::expm1(x) : x; });
-      case Activation::kSoftsign:
-        return each(in, [&](T x) { return x / (1 + std::abs(x)); });
-      case Activation::kScaledTanh:
-        each(in, [&](T x) { return beta_ * x; });
-        loop_(out, out, out, count);
-        return each(out, [&](T x) { return alpha_ * x; });
-      default:
-        return loop_(in, in, out, count);
-    }
-  }
-
- private:
-  static Opcode OpcodeFor(Activation kind) {
-    if (kind == Activation::kRelu) return Opcode::kRelu;
-    if (kind == Activation::kSigmoid) return Opcode::kSigmoid;
-    if (kind == Activation::kLeakyRelu) return Opcode::kLeakyRelu;
-    if (kind == Activation::kHardSigmoid) return Opcode::kHardSigmoid;
-    return kind == Activation::kSoftplus ? Opcode::kSoftplus : Opcode::kTanh;
-  }
-
-  Activation kind_;
-  T alpha_;
-  T beta_;
-  Loop<T> loop_;
-};
 
 template <class T>
 class Recurrence final : public Kernel {
@@ -93,7 +31,7 @@ class Recurrence final : public Kernel {
         front_(IsGru() ? 2 * hidden_ : width_),
         threshold_(request.node.Float("clip")),
         clip_(Opcode::kClip, -threshold_, threshold_),
-        rows_(CutBatch(context)),
+        rows_(CutBatch(batch_, directions_, context)),
         tasks_(context, directions_ * rows_.count,
                static_cast<double>(steps_ * directions_ * rows_.count) *
                    (StepNanoseconds(rows_.size) + static_cast<double>(rows_.size * (100 + width_))),
@@ -101,16 +39,8 @@ class Recurrence final : public Kernel {
         workers_(context.workers),
         gemm_threads_(directions_ * rows_.count > 1
                           ? 1
-                          : ThreadsFor(3 * StepNanoseconds(batch_), context.workers)) {
-    const auto floats = [&](const char* name) {
-      return std::get<std::vector<float>>(request.node.attributes.find(name)->second);
-    };
-    const Dims& kinds = request.node.Ints("activations");
-    activators_.reserve(kinds.size());
-    for (size_t i = 0; i < kinds.size(); ++i) {
-      activators_.emplace_back(static_cast<Activation>(kinds[i]), floats("alphas")[i],
-                               floats("betas")[i]);
-    }
+                          : ThreadsFor(3 * StepNanoseconds(batch_), context.workers)),
+        activators_(Activators<T>(request.node)) {
     plan.uses_all_threads |= gemm_threads_ > 1;
     const Bytes weights(directions_ * PackedSize() * sizeof(T));
     if (packed_) plan.packings = {{kWeights, weights, Format("recurrence panels {}", front_)}};
@@ -159,12 +89,6 @@ class Recurrence final : public Kernel {
 
   bool IsGru() const { return cell_ == Cell::kGru || cell_ == Cell::kGruLinearBeforeReset; }
   bool IsLstm() const { return cell_ == Cell::kLstm || cell_ == Cell::kLstmCoupled; }
-
-  // Every part reads all the weights, which pays only for several rows.
-  Cut CutBatch(const Context& context) const {
-    const std::int64_t wanted = CeilDiv(context.workers.threads(), directions_);
-    return Cut::AtMost(batch_, CeilDiv(batch_, std::clamp<std::int64_t>(batch_ / 4, 1, wanted)));
-  }
 
   // A matmul of few rows waits for its weights.
   double StepNanoseconds(std::int64_t rows) const {
@@ -344,16 +268,16 @@ class Recurrence final : public Kernel {
   const std::int64_t hidden_;
   const std::int64_t front_;  // The gates of a step's first matmul. A GRU has a second.
   const float threshold_;
-  const Loop<T> clip_;
+  const ElementLoop<T> clip_;
   const Cut rows_;
   const WorkSplit tasks_;
   WorkerPool& workers_;
   const int gemm_threads_;
   const GemmLoops<T> loops_ = GemmLoops<T>::Get();
-  const Loop<T> add_{Opcode::kAdd};
-  const Loop<T> subtract_{Opcode::kSub};
-  const Loop<T> multiply_{Opcode::kMul};
-  std::vector<Activator<T>> activators_;
+  const ElementLoop<T> add_{Opcode::kAdd};
+  const ElementLoop<T> subtract_{Opcode::kSub};
+  const ElementLoop<T> multiply_{Opcode::kMul};
+  const std::vector<Activator<T>> activators_;
 };
 
 template <class T>

@@ -6,8 +6,10 @@
 namespace greenroom::cpu {
 
 KernelDef RecurrenceKernel();
+KernelDef RecurrenceGradKernel();
 KernelDef FourierKernel();
 KernelDef DeterminantKernel();
+KernelDef CofactorsKernel();
 KernelDef CountNgramsKernel();
 
 }  // namespace greenroom::cpu

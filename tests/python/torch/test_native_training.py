@@ -59,6 +59,49 @@ def convolutional():
     return torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), block, *pools)
 
 
+class Recurrent(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.layers = kind(7, 37, num_layers=2, bidirectional=True, batch_first=True)
+        self.head = torch.nn.Linear(74, 4)
+
+    def forward(self, x):
+        return self.head(self.layers(x)[0].mean(1))
+
+
+class Warping(torch.nn.Module):
+    """A spatial transformer."""
+
+    def __init__(self):
+        super().__init__()
+        self.features = torch.nn.Conv2d(3, 4, 8, 8)
+        self.flow = torch.nn.Conv2d(4, 2, 1)
+
+    def forward(self, x):
+        features = self.features(x)
+        grid = self.flow(features).permute(0, 2, 3, 1)
+        return torch.nn.functional.grid_sample(features, grid, align_corners=False).mean((2, 3))
+
+
+class InParts(torch.nn.Module):
+    """One exporter gives it sequences, and the other an If for the squeeze."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell = torch.nn.Linear(7, 8)
+
+    def forward(self, x):
+        state = 0
+        for step in self.cell(x).unbind(1):
+            value, gate = step.chunk(2, -1)
+            state = (state * gate + value).tanh()
+        return state.reshape(x.shape[0], -1, 4).squeeze(1)
+
+
+def series(count):
+    return torch.randn(count, 5, 7)
+
+
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 MODELS = {
     "resnet": (convolutional, images),
@@ -75,6 +118,10 @@ MODELS = {
     "bert": (lambda: language_model("bert", intermediate_size=32, **LAYERS), tokens),
     "gpt2": (lambda: language_model("gpt2", **LAYERS), tokens),
     "llama": (lambda: language_model("llama", intermediate_size=32, **LAYERS), tokens),
+    "lstm": (lambda: Recurrent(torch.nn.LSTM), series),
+    "gru": (lambda: Recurrent(torch.nn.GRU), series),
+    "rnn": (lambda: Recurrent(torch.nn.RNN), series),
+    "warping": (Warping, images),
 }
 
 
@@ -147,6 +194,19 @@ def test_a_model_trains_as_in_pytorch_and_its_export_runs_elsewhere(tmp_path, na
     session.export_model(tmp_path / "trained.onnx", model)
     onnx.checker.check_model(tmp_path / "trained.onnx")
     x = draw(2)
+    assert_allclose(run_elsewhere(tmp_path / "trained.onnx", x), module(x).detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("dynamo", "op"), [(False, "If"), (True, "SplitToSequence")])
+def test_an_export_with_control_flow_or_sequences_trains(tmp_path, dynamo, op):
+    torch.manual_seed(0)
+    module = InParts()
+    model = exported(module, series, tmp_path / "model.onnx", dynamo)
+    assert op in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+    session = compiled(training_step(model, model.weight_names, kind=SGD))
+    train_both(module, series, session, torch.optim.SGD(module.parameters()))
+    session.export_model(tmp_path / "trained.onnx", model)
+    x = series(2)
     assert_allclose(run_elsewhere(tmp_path / "trained.onnx", x), module(x).detach(), atol=1e-4)
 
 
@@ -235,6 +295,31 @@ def test_an_adapter_trains_beside_frozen_weights(tmp_path):
     session.export_model(tmp_path / "trained.onnx", serving.build())
     x = rows(2)
     assert_allclose(run_elsewhere(tmp_path / "trained.onnx", x), twin(x).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_an_adapter_trains_below_weights_that_stay_quantised(tmp_path, bits):
+    torch.manual_seed(0)
+    codes, scales = torch.randint(2**bits, (4, 2, 16)), torch.rand(4, 2) / 2**bits
+    packed = codes if bits == 8 else codes[..., ::2] + 16 * codes[..., 1::2]
+    module = torch.nn.Sequential(torch.nn.Linear(5, 32, False), torch.nn.Linear(32, 4, False))
+    module[1].weight.data = ((codes - 2 ** (bits - 1)) * scales[..., None]).flatten(1)
+    module[1].requires_grad_(False)
+    source = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+        "graph (float[batch, 5] x) => (float[batch, 4] logits) { h = Gemm<transB = 1>(x, adapter)"
+        f" logits = com.microsoft.MatMulNBits<K = 32, N = 4, bits = {bits}, block_size = 16>"
+        "(h, codes, scales) }"
+    )
+    weights = {"adapter": module[0].weight.detach(), "codes": packed.byte(), "scales": scales}
+    for name, weight in weights.items():
+        source.graph.initializer.append(onnx.numpy_helper.from_array(weight.numpy(), name))
+    onnx.save(source, tmp_path / "model.onnx")
+    model = _core.load_model(tmp_path / "model.onnx")
+    session = compiled(training_step(model, model.weight_names, kind=SGD))
+    train_both(module, rows, session, torch.optim.SGD(module[0].parameters()))
+    assert_allclose(session.read_variable("adapter").numpy(), module[0].weight.detach(), atol=1e-6)
+    assert "BlockMatMulGrad" in session.describe()
 
 
 def test_a_saved_step_resumes_from_a_checkpoint_and_a_budget_changes_no_result(tmp_path):
