@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "device/collective/host_exchange.h"
 #include "session/state.h"
 
 namespace greenroom {
@@ -17,6 +18,13 @@ Status AllVariables::With(Session& session, FunctionRef<Status(const AllVariable
     for (const auto& [name, whole] : all.sharded) all.types[name].dims = whole;
     return weights.variables.WithStepsPaused([&] { return access(all); });
   });
+}
+
+Result<Tensor> AllVariables::Gather(std::string_view purpose, const std::string& name) const {
+  const Result<Tensor> own = store.Read(name);
+  Result<Tensor> joined = own.ok() ? GatherShards(*replicas, purpose, *own, sharded.at(name)) : own;
+  if (!joined.ok()) replicas->Break(joined.status());
+  return joined;
 }
 
 }  // namespace greenroom

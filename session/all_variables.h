@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "base/function_ref.h"
 #include "program/variable_store.h"
@@ -18,6 +19,9 @@ class AllVariables {
  public:
   // No step of any of those graphs begins until `access` returns.
   static Status With(Session& session, FunctionRef<Status(const AllVariables&)> access);
+
+  // Joins the ranks' parts of a sharded variable. All call it; an error starts with `purpose`.
+  Result<Tensor> Gather(std::string_view purpose, const std::string& name) const;
 
   VariableStore& store;
   std::map<std::string, TensorType> types;  // Whole, even where a rank has only a part.

@@ -7,7 +7,7 @@
 #include "device/collective/host_exchange.h"
 #include "graph/io/safetensors/checkpoint_file.h"
 #include "graph/ir/digest.h"
-#include "graph/tensor/element.h"
+#include "graph/tensor/copy_elements.h"
 #include "graph/tensor/shard.h"
 #include "session/all_variables.h"
 #include "session/files.h"
@@ -69,18 +69,11 @@ class ShardedWriter {
     return first.ToIntegers()[0];
   }
 
-  Result<Tensor> Gather(const std::string& name, const Dims& whole) {
-    const Result<Tensor> own = all_.store.Read(name);
-    Result<Tensor> joined = own.ok() ? GatherShards(ranks_, kName, *own, whole) : own;
-    if (!joined.ok()) ranks_.Break(joined.status());
-    return joined;
-  }
-
   Result<Tensor> ValueOf(const std::string& name) {
     const auto sharded = wholes_.find(name);
     if (sharded == wholes_.end()) return all_.store.Read(name);
     GR_TRY(Call(std::distance(wholes_.begin(), sharded)).status());
-    return Gather(name, sharded->second);
+    return all_.Gather(kName, name);
   }
 
   Status Serve() {
@@ -89,8 +82,7 @@ class ShardedWriter {
       if (request == kWritten) return {};
       if (request < 0 || request >= std::ssize(wholes_))
         return Failed("rank 0 could not write the checkpoint");
-      const auto& [name, whole] = *std::next(wholes_.begin(), request);
-      GR_TRY(Gather(name, whole).status());
+      GR_TRY(all_.Gather(kName, std::next(wholes_.begin(), request)->first).status());
     }
   }
 
@@ -111,12 +103,34 @@ Result<Tensor> AsVariable(const std::string& name, const Tensor& value, const Te
     return InvalidArgument("its {} is {}, and the model's is {}", Quoted(name),
                            value.type().ToString(), type.ToString());
   }
-  GR_ASSIGN(Tensor converted, Tensor::Allocate(type));
-  VisitElementType(type.dtype, [&]<class T>(T) {
-    std::ranges::transform(value.ToDoubles(), converted.data<T>(),
-                           [](double x) { return Convert<T>(x); });
-  });
-  return converted;
+  return ConvertWidth(value, type.dtype);
+}
+
+// Reads the whole file before it sets any variable. `choose` gives the value that one of its
+// tensors stands for, or nothing to skip it. `check` then gets the types of those that were chosen.
+Result<TrainingPosition> SetVariables(
+    const std::string& path, Session& session,
+    FunctionRef<Result<std::optional<Tensor>>(const Types&, const std::string&, const Tensor&)>
+        choose,
+    FunctionRef<Status(const Types& chosen, const Types& variables)> check) {
+  TrainingPosition position;
+  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
+    Types chosen;
+    std::map<std::string, Tensor> parts;
+    const auto take = [&](const std::string& name, const Tensor& stored) -> Status {
+      GR_ASSIGN(const std::optional<Tensor> whole, choose(all.types, name, stored));
+      if (!whole) return {};
+      chosen[name] = whole->type();
+      GR_ASSIGN(parts[name], OwnPart(all, name, *whole));
+      return {};
+    };
+    GR_ASSIGN(position.step,
+              CatchExceptions([&] { return ReadCheckpointFile(path, take, position.batches); }));
+    GR_TRY(check(chosen, all.types));
+    for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
+    return {};
+  }));
+  return position;
 }
 
 }  // namespace
@@ -151,47 +165,33 @@ Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session) {
 }
 
 Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& session) {
-  TrainingPosition position;
-  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
-    Types stored;
-    std::map<std::string, Tensor> parts;
-    const auto take = [&](const std::string& name, const Tensor& value) -> Status {
-      stored[name] = value.type();
-      GR_ASSIGN(parts[name], OwnPart(all, name, value));
-      return {};
-    };
-    GR_ASSIGN(position.step,
-              CatchExceptions([&] { return ReadCheckpointFile(path, take, position.batches); }));
-    GR_TRY(RequireSameVariables(stored, all.types)
-               .In(Format("the checkpoint {} is of another model", Quoted(path))));
-    for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
-    return {};
-  }));
-  return position;
+  const auto choose = [](const Types&, const std::string&,
+                         const Tensor& stored) -> Result<std::optional<Tensor>> { return stored; };
+  return SetVariables(path, session, choose, [&](const Types& chosen, const Types& variables) {
+    return RequireSameVariables(chosen, variables)
+        .In(Format("the checkpoint {} is of another model", Quoted(path)));
+  });
 }
 
 Result<LoadedWeights> LoadWeights(const std::string& path, Session& session) {
   LoadedWeights loaded;
-  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
-    std::map<std::string, Tensor> parts;
-    const auto take = [&](const std::string& name, const Tensor& value) -> Status {
-      const auto variable = all.types.find(name);
-      if (variable == all.types.end()) {
-        loaded.unused.push_back(name);
-        return {};
-      }
-      GR_ASSIGN(const Tensor whole, AsVariable(name, value, variable->second));
-      GR_ASSIGN(parts[name], OwnPart(all, name, whole));
-      return {};
-    };
-    std::int64_t batches = 0;
-    GR_TRY(CatchExceptions([&] { return ReadCheckpointFile(path, take, batches); }).status());
-    for (const auto& [name, type] : all.types) {
-      if (!parts.contains(name)) loaded.missing.push_back(name);
+  const auto choose = [&](const Types& variables, const std::string& name,
+                          const Tensor& stored) -> Result<std::optional<Tensor>> {
+    const auto variable = variables.find(name);
+    if (variable == variables.end()) {
+      loaded.unused.push_back(name);
+      return std::nullopt;
     }
-    for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
-    return {};
-  }));
+    GR_ASSIGN(Tensor value, AsVariable(name, stored, variable->second));
+    return value;
+  };
+  const auto note_missing = [&](const Types& chosen, const Types& variables) {
+    for (const auto& [name, type] : variables) {
+      if (!chosen.contains(name)) loaded.missing.push_back(name);
+    }
+    return Status();
+  };
+  GR_TRY(SetVariables(path, session, choose, note_missing).status());
   return loaded;
 }
 

@@ -1,7 +1,9 @@
 // ExportModel, of files.h.
 
 #include "base/errors.h"
+#include "device/collective/host_exchange.h"
 #include "graph/gradients/backward.h"
+#include "graph/ir/digest.h"
 #include "graph/training/initializers.h"
 #include "session/all_variables.h"
 #include "session/files.h"
@@ -9,10 +11,19 @@
 namespace greenroom {
 namespace {
 
+constexpr std::string_view kName = "exporting a model";
+
+bool Writes(const AllVariables& all) { return all.sharded.empty() || all.replicas->rank() == 0; }
+
+Result<Tensor> WholeValue(const AllVariables& all, const std::string& name) {
+  const auto sharded = all.sharded.find(name);
+  if (sharded == all.sharded.end()) return all.store.Read(name);
+  GR_TRY(Agree(*all.replicas, kName, {.exchanges = Digest().Add(kName).Add(name).value()}));
+  return all.Gather(kName, name);
+}
+
 Status TakeWeights(Graph& graph, const AllVariables& all) {
-  if (!all.sharded.empty())
-    return Unsupported("a session with sharded variables cannot export; save a checkpoint");
-  Initializers initializers(graph);
+  const Initializers initializers(graph);
   size_t taken = 0;
   for (const auto& [name, id] : initializers.by_name()) {
     if (graph.values[id].kind == ValueKind::kVariable) graph.values[id].kind = ValueKind::kConstant;
@@ -22,12 +33,12 @@ Status TakeWeights(Graph& graph, const AllVariables& all) {
       return InvalidArgument("the model's {} is {}, and the session's is {}", Quoted(name),
                              type.ToString(), trained->second.ToString());
     }
-    GR_ASSIGN(Tensor value, all.store.Read(name));
-    initializers.Store(id, ValueKind::kConstant, std::move(value));
+    GR_ASSIGN(Tensor value, WholeValue(all, name));
+    if (Writes(all)) StoreInitializer(graph, id, ValueKind::kConstant, std::move(value));
     ++taken;
   }
   if (taken == 0) return InvalidArgument("the model has none of the session's variables");
-  initializers.Finish();
+  DropIdleAliases(graph);
   return {};
 }
 
@@ -44,8 +55,12 @@ Status ExportModel(const std::string& path, const Model& model, Session& session
             node.Describe());
       }
     }
-    GR_TRY(AllVariables::With(session,
-                              [&](const AllVariables& all) { return TakeWeights(graph, all); }));
+    bool writes = true;
+    GR_TRY(AllVariables::With(session, [&](const AllVariables& all) {
+      writes = Writes(all);
+      return TakeWeights(graph, all);
+    }));
+    if (!writes) return {};
     GR_ASSIGN(const Model trained, Model::FromGraph(std::move(graph)));
     return SaveModel(path, trained);
   });

@@ -37,6 +37,7 @@ Status SaveExecutable(const std::string& path, const Model& model, Session& sess
 // As SaveModel, but each initializer or variable of `model` is a plain initializer, with the
 // present value of the session's variable of that name if there is one. So a model for inference
 // takes the weights that the session has trained, and any ONNX runtime can run the file.
+// With sharded variables every rank must call it, and rank 0 writes the file.
 Status ExportModel(const std::string& path, const Model& model, Session& session);
 
 struct Checkpoint {

@@ -10,7 +10,7 @@ bool IsAlias(const Node& node) {
 
 }  // namespace
 
-Initializers::Initializers(Graph& graph) : graph_(graph) {
+Initializers::Initializers(const Graph& graph) {
   for (const ValueId id : graph.values.ids()) {
     if (const std::optional<Tensor>& data = graph.values[id].data) data_[id] = *data;
   }
@@ -26,16 +26,16 @@ const Tensor* Initializers::Find(ValueId value) const {
   return found == data_.end() ? nullptr : &found->second;
 }
 
-void Initializers::Store(ValueId value, ValueKind kind, Tensor data) {
-  Value& stored = graph_.values[value];
+void StoreInitializer(Graph& graph, ValueId value, ValueKind kind, Tensor data) {
+  Value& stored = graph.values[value];
   stored.kind = kind;
   stored.type = data.type();
   stored.data = std::move(data);
 }
 
-void Initializers::Finish() {
-  std::erase_if(graph_.nodes, [&](const Node& node) {
-    return IsAlias(node) && graph_.values[node.outputs[0]].data.has_value();
+void DropIdleAliases(Graph& graph) {
+  std::erase_if(graph.nodes, [&](const Node& node) {
+    return IsAlias(node) && graph.values[node.outputs[0]].data.has_value();
   });
 }
 

@@ -12,20 +12,20 @@ namespace greenroom {
 // their names through Identity nodes, so the results of those count too.
 class Initializers {
  public:
-  explicit Initializers(Graph& graph);
+  explicit Initializers(const Graph& graph);
 
   const std::map<std::string, ValueId>& by_name() const { return by_name_; }
   // Null unless `value` is one.
   const Tensor* Find(ValueId value) const;
-  // Gives one a tensor of its own, and parts it from the one that it named.
-  void Store(ValueId value, ValueKind kind, Tensor data);
-  // Drops the Identity nodes that Store has made idle.
-  void Finish();
 
  private:
-  Graph& graph_;
   std::map<std::string, ValueId> by_name_;
   std::map<ValueId, Tensor> data_;
 };
+
+// Gives an initializer a tensor of its own, and parts it from the one that it named.
+void StoreInitializer(Graph& graph, ValueId value, ValueKind kind, Tensor data);
+// Drops the Identity nodes that this has made idle.
+void DropIdleAliases(Graph& graph);
 
 }  // namespace greenroom

@@ -18,7 +18,7 @@ void StartDropping(Graph& graph, Node& node) {
 }
 
 // `latest` has the last value of each running statistic, since a layer may be used twice.
-Status UseBatchStatistics(Graph& graph, Initializers& initializers, Node& node,
+Status UseBatchStatistics(Graph& graph, const Initializers& initializers, Node& node,
                           std::map<ValueId, ValueId>& latest, std::vector<Node>& assignments) {
   GR_REQUIRE(node.inputs.size() == 5 && !node.outputs.empty(), "it needs five inputs");
   node.attributes["training_mode"] = std::int64_t{1};
@@ -27,7 +27,7 @@ Status UseBatchStatistics(Graph& graph, Initializers& initializers, Node& node,
     const ValueId running = node.inputs[i + 2];
     const Tensor* const first = initializers.Find(running);
     GR_REQUIRE(first != nullptr, "its input {} is no initializer, so it cannot be updated", i + 2);
-    initializers.Store(running, ValueKind::kVariable, *first);
+    StoreInitializer(graph, running, ValueKind::kVariable, *first);
     const std::string name = graph.values[running].name + "/updated";
     if (!node.outputs[i].valid()) node.outputs[i] = graph.AddComputed(name);
     ValueId& last = latest.try_emplace(running, running).first->second;
@@ -47,12 +47,12 @@ Status UseBatchStatistics(Graph& graph, Initializers& initializers, Node& node,
 }  // namespace
 
 Status MakeTrainable(Graph& graph, const std::vector<std::string>& variables, bool training_mode) {
-  Initializers initializers(graph);
+  const Initializers initializers(graph);
   for (const std::string& name : variables) {
     const auto found = initializers.by_name().find(name);
     GR_REQUIRE(found != initializers.by_name().end(), "the model has no initializer {}",
                Quoted(name));
-    initializers.Store(found->second, ValueKind::kVariable, *initializers.Find(found->second));
+    StoreInitializer(graph, found->second, ValueKind::kVariable, *initializers.Find(found->second));
   }
   std::map<ValueId, ValueId> latest;
   std::vector<Node> assignments;
@@ -62,7 +62,7 @@ Status MakeTrainable(Graph& graph, const std::vector<std::string>& variables, bo
       GR_TRY(
           UseBatchStatistics(graph, initializers, node, latest, assignments).In(node.Describe()));
   }
-  initializers.Finish();
+  DropIdleAliases(graph);
   for (Node& assignment : assignments) graph.nodes.Add(std::move(assignment));
   std::erase_if(graph.defaulted_inputs, [&](const std::string& name) {
     const auto found = initializers.by_name().find(name);

@@ -30,7 +30,7 @@ bool IsNoWeight(const Node& node, size_t input, const Tensor& data) {
 }  // namespace
 
 std::vector<std::string> WeightNames(const Model& model) {
-  Graph graph = model.graph();
+  const Graph& graph = model.graph();
   const Initializers initializers(graph);
   std::set<ValueId> others;
   for (const Node& node : graph.nodes) {
