@@ -81,11 +81,104 @@ TEST_CASE("mistakes in a training step are named") {
   refused(g.Minimize({}, {w}, one).status(), "values of this builder");
   refused(g.Minimize(w, {w}, one, {.beta2 = 1}).status(), "beta2 is 1");
   refused(g.Minimize(w, {w}, one, {.accumulation_steps = 0}).status(), "accumulation_steps");
+  refused(g.Minimize(w, {w}, one, {.exchange = Optimizer::Exchange::kNothing}).status(),
+          "without accumulation");
   g.Output("norm", Ok(g.Minimize(w, {w}, one)));
   const Model model = Ok(g.Build());
   refused(Ok(Engine::Create({})).Compile(model).status(), "must be one number");
   refused(GraphBuilder::Import(model, {.variables = {"v"}}).status(), "no initializer \"v\"");
   refused(Ok(GraphBuilder::Import(model)).Find("v").status(), "no value \"v\"");
+}
+
+// Outputs of the types `outputs`, whose elements `formula` computes one place at a time.
+CustomOp Pointwise(std::string name, const std::vector<TensorType>& outputs,
+                   void (*formula)(const CustomLaunch&, std::int64_t, double)) {
+  const auto prepare = [=](const std::vector<TensorType>& inputs, const Attributes& attributes) {
+    const std::int64_t count = ElementCount(inputs[0].dims);
+    const double factor = std::get<float>(attributes.find("factor")->second);
+    return CustomKernel{.outputs = outputs, .launch = [=](const CustomLaunch& launch) {
+                          for (std::int64_t i = 0; i < count; ++i) formula(launch, i, factor);
+                          return Status();
+                        }};
+  };
+  return {.name = std::move(name), .prepare = prepare};
+}
+
+TEST_CASE("a custom op's own gradient agrees with differences, and its mistakes are named") {
+  const TensorType real{DType::kFloat64, {3}};
+  // (int64 n, x) -> factor * x^n, and 2 x, which nothing reads.
+  CustomOp power =
+      Pointwise("Power", {real, real}, [](const CustomLaunch& call, std::int64_t i, double factor) {
+        const double x = static_cast<double*>(call.inputs[1])[i];
+        static_cast<double*>(call.outputs[0])[i] =
+            factor * std::pow(x, static_cast<std::int64_t*>(call.inputs[0])[i]);
+        static_cast<double*>(call.outputs[1])[i] = 2 * x;
+      });
+  const auto slope = [](const CustomLaunch& call, std::int64_t i, double /*factor*/) {
+    const auto in = [&](size_t input) { return static_cast<double*>(call.inputs[input])[i]; };
+    const auto n = static_cast<double>(static_cast<std::int64_t*>(call.inputs[0])[i]);
+    static_cast<double*>(call.outputs[0])[i] = in(4) * n * in(2) / in(1) + 2 * in(5);
+  };
+  const auto compile = [&](const std::vector<TensorType>& gradients) {
+    if (!gradients.empty())
+      power.gradient = std::make_shared<CustomOp>(Pointwise("Slope", gradients, slope));
+    GraphBuilder g;
+    const Ref x = g.Input("x", DType::kFloat64, {3});
+    const Ref n = g.Constant(Tensor::From<std::int64_t>({3}, {1, 2, 3}));
+    const Ref y = g.Custom(power, {n, g.Op("Exp", {x})}, 2, {{"factor", 0.5F}}, "mine")[0];
+    const Ref loss = g.Op("ReduceSum", {g.Op("Sin", {y})});
+    g.Output("loss", loss);
+    g.Output("dx", g.Gradients(loss, {x})[0]);
+    return Ok(Engine::Create({})).Compile(Ok(g.Build()));
+  };
+  Fails(compile({}).status(), StatusCode::kUnsupported, {"mine", "brings no gradient"});
+  Fails(compile({real, real}).status(), StatusCode::kInvalidArgument,
+        {"mine", "Slope", "2 outputs"});
+  Fails(compile({{DType::kFloat64, {1}}}).status(), StatusCode::kInvalidArgument,
+        {"mine", "gives float64[1] for input 1, which is float64[3]"});
+
+  Session session = Ok(compile({real}));
+  for (size_t moved = 0; moved < 3; ++moved) {
+    const auto run = [&](double step) {
+      Numbers x = {0.3, -0.2, 0.1};
+      x[moved] += step;
+      return Ok(session.Run({Ok(Tensor::From({3}, x))}));
+    };
+    const double difference = (run(1e-6)[0].ToDoubles()[0] - run(-1e-6)[0].ToDoubles()[0]) / 2e-6;
+    CHECK(std::abs(run(0)[1].ToDoubles()[moved] - difference) <= 1e-8);
+  }
+}
+
+TEST_CASE("a C custom op brings its gradient") {
+  const auto build = [](void*, GrKernelRequest* request) -> const char* {
+    request->outputs[0].dtype = request->inputs[0].dtype;
+    request->outputs[0].ndim = 1;
+    request->outputs[0].shape[0] = 2;
+    return nullptr;
+  };
+  // x -> x^3, and (x, y, dy) -> dx.
+  const auto launch = [](void*, const GrLaunch* call) -> const char* {
+    for (int i = 0; i < 2; ++i) {
+      const auto in = [&](size_t input) {
+        return static_cast<float*>(call->inputs[input].data)[i];
+      };
+      static_cast<float*>(call->outputs[0].data)[i] =
+          call->input_count == 1 ? in(0) * in(0) * in(0) : in(2) * 3 * in(1) / in(0);
+    }
+    return nullptr;
+  };
+  GrCustomOp slope = {.size = sizeof slope, .name = "Slope", .build = build};
+  const GrCustomOp cube = {
+      .size = sizeof cube, .name = "Cube", .build = build, .launch = launch, .gradient = &slope};
+  const GrOp op = {.size = sizeof op, .custom = &cube};
+  Rigging rig;
+  GrValue refused = 0;
+  Refused(GrBuilderOp(rig.builder, &op, &rig.x, 1, &refused, 1), "the gradient of \"Cube\"");
+  slope.launch = launch;
+  slope.gradient = &cube;
+  const GrValue loss = rig.Op({sizeof(GrOp), "ReduceSumSquare"}, {rig.Op(op, {rig.x})});
+  Must(rig.Compile(rig.Op({sizeof(GrOp), "ai.greenroom.Gradient"}, {loss, rig.x})));
+  CHECK(rig.Run() == Numbers{6, 192});
 }
 
 TEST_CASE("a C host imports a model, changes it and trains it") {

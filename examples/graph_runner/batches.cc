@@ -24,6 +24,20 @@ bool Fits(std::span<const std::int64_t> dims, std::span<const std::int64_t> want
 
 }  // namespace
 
+Status CheckElementType(const std::string& path, DType stored, const std::string& input,
+                        DType wanted) {
+  if (DifferOnlyInWidth(stored, wanted)) return {};
+  return InvalidArgument("{} holds {}, and input {} is {}", Quoted(path), NameOf(stored),
+                         Quoted(input), NameOf(wanted));
+}
+
+Result<Tensor> AsInput(const Tensor& data, const std::string& input, DType dtype) {
+  if (!DifferOnlyInWidth(data.dtype(), dtype)) return data;
+  Result<Tensor> converted = ConvertWidth(data, dtype);
+  GR_TRY(converted.status().In("input " + Quoted(input)));
+  return converted;
+}
+
 Result<std::optional<Tensor>> Batches::Add(const InputSpec& spec, const std::string& path,
                                            const std::map<std::string, std::int64_t>& dim_sizes) {
   if (!spec.has_rank || spec.decides_shapes ||
@@ -46,27 +60,39 @@ Result<std::optional<Tensor>> Batches::Add(const InputSpec& spec, const std::str
     dims.insert(dims.begin(), rows);
     if (!Fits(dims, wanted)) return std::nullopt;
   }
-  if (type.dtype != spec.dtype) {
-    return InvalidArgument("{} holds {}, and input {} is {}", Quoted(path), NameOf(type.dtype),
-                           Quoted(spec.name), NameOf(spec.dtype));
-  }
-  files_.push_back({spec.name, std::move(array), std::move(dims), rows});
-  const File& file = files_.back();
-  const File& first = files_.front();
+  GR_TRY(Take({spec.name, std::move(array), {spec.dtype, std::move(dims)}, rows}, path));
+  GR_ASSIGN(Tensor batch, Read(files_.back(), 0));
+  return batch;
+}
+
+Status Batches::AddRows(const std::string& name, const std::string& path, DType dtype,
+                        std::int64_t rows) {
+  GR_ASSIGN(NpyFile array, NpyFile::Open(path));
+  Dims dims = array.type().dims;
+  if (dims.empty() || dims[0] == 0) return InvalidArgument("{} has no rows", Quoted(path));
+  dims[0] = rows;
+  return Take({name, std::move(array), {dtype, std::move(dims)}, rows}, path);
+}
+
+Status Batches::Take(File file, const std::string& path) {
+  const TensorType& type = file.array.type();
+  GR_TRY(CheckElementType(path, type.dtype, file.input, file.batch.dtype));
+  const File& first = files_.empty() ? file : files_.front();
   if (Wide{file.length()} * first.rows != Wide{first.length()} * file.rows) {
     return InvalidArgument(
         "the inputs differ in length: {} is {}, or {} batches, and {} is {}, or {}",
         Quoted(first.input), ToString(first.array.type().dims), first.count(), Quoted(file.input),
         ToString(type.dims), file.count());
   }
-  GR_ASSIGN(Tensor batch, file.Read(0));
-  return batch;
+  files_.push_back(std::move(file));
+  return {};
 }
 
 Status Batches::CheckBeside(const std::string& name, const Tensor& fixed) const {
   for (const File& file : files_) {
-    if (file.count() > 1 && !file.dims.empty() && !fixed.dims().empty() && file.dims[0] > 1 &&
-        fixed.dims()[0] == file.dims[0]) {
+    const Dims& dims = file.batch.dims;
+    if (file.count() > 1 && !dims.empty() && !fixed.dims().empty() && dims[0] > 1 &&
+        fixed.dims()[0] == dims[0]) {
       return InvalidArgument("the inputs differ in length: {} has {} batches, and {} has one",
                              Quoted(file.input), file.count(), Quoted(name));
     }
@@ -80,18 +106,6 @@ std::int64_t Batches::rows_left_over() const {
   return most;
 }
 
-Result<Tensor> Batches::File::Read(std::int64_t index) const {
-  const auto first = static_cast<std::int64_t>(Wide{index} * rows % length());
-  const std::int64_t before_end = std::min(rows, length() - first);
-  GR_ASSIGN(const Tensor head, array.ReadRows(first, before_end));
-  if (before_end == rows) return head.View(Layout::Dense(dims));
-  GR_ASSIGN(const Tensor tail, array.ReadRows(0, rows - before_end));
-  GR_ASSIGN(Tensor batch, Tensor::Allocate({head.dtype(), dims}));
-  CopyElements(batch.View(batch.layout().Sliced(0, 0, before_end, 1)), head);
-  CopyElements(batch.View(batch.layout().Sliced(0, before_end, rows - before_end, 1)), tail);
-  return batch;
-}
-
 const std::vector<std::int64_t>& Batches::OrderOf(std::int64_t pass) const {
   orders_.erase(orders_.begin(), orders_.lower_bound(pass - 1));
   std::vector<std::int64_t>& order = orders_[pass];
@@ -103,24 +117,30 @@ const std::vector<std::int64_t>& Batches::OrderOf(std::int64_t pass) const {
   return order;
 }
 
-Result<Tensor> Batches::ReadShuffled(const File& file, std::int64_t index) const {
-  GR_ASSIGN(Tensor batch, Tensor::Allocate({file.array.type().dtype, file.dims}));
-  for (std::int64_t i = 0; i < file.rows; ++i) {
-    const Wide place = Wide{index} * file.rows + i;
-    const auto& order = OrderOf(static_cast<std::int64_t>(place / file.length()));
-    GR_ASSIGN(const Tensor row,
-              file.array.ReadRows(order[static_cast<size_t>(place % file.length())], 1));
-    CopyElements(batch.View(batch.layout().Sliced(0, i, 1, 1)), row);
+Result<Tensor> Batches::Read(const File& file, std::int64_t index) const {
+  TensorType stored = file.array.type();
+  stored.dims[0] = file.rows;
+  Tensor batch;
+  for (std::int64_t done = 0; done < file.rows;) {
+    const Wide place = Wide{index} * file.rows + done;
+    auto first = static_cast<std::int64_t>(place % file.length());
+    const std::int64_t count = shuffles_ ? 1 : std::min(file.rows - done, file.length() - first);
+    if (shuffles_) first = OrderOf(static_cast<std::int64_t>(place / file.length()))[first];
+    GR_ASSIGN(const Tensor rows, file.array.ReadRows(first, count));
+    if (done == 0) {
+      GR_ASSIGN(batch, count == file.rows ? rows : Tensor::Allocate(stored));
+    }
+    if (count < file.rows) CopyElements(batch.View(batch.layout().Sliced(0, done, count, 1)), rows);
+    done += count;
   }
-  return batch;
+  return AsInput(batch.View(Layout::Dense(file.batch.dims)), file.input, file.batch.dtype);
 }
 
 Status Batches::Read(std::int64_t index, const std::vector<TensorInfo>& ports,
                      std::vector<Tensor>& inputs) const {
   for (const File& file : files_) {
     const auto port = std::ranges::find(ports, file.input, &TensorInfo::name);
-    GR_ASSIGN(inputs[port - ports.begin()],
-              shuffles_ ? ReadShuffled(file, index) : file.Read(index));
+    GR_ASSIGN(inputs[port - ports.begin()], Read(file, index));
   }
   return {};
 }

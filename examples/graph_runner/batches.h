@@ -13,6 +13,12 @@
 
 namespace greenroom::runner {
 
+// A file may hold floats of any width for an input of floats, and likewise integers.
+Status CheckElementType(const std::string& path, DType stored, const std::string& input,
+                        DType wanted);
+// Converts those, and leaves any others as they are.
+Result<Tensor> AsInput(const Tensor& data, const std::string& input, DType dtype);
+
 // One thread at a time.
 class Batches {
  public:
@@ -20,6 +26,9 @@ class Batches {
   // axis in front. Returns the first of them, or nothing if it is not such a file.
   Result<std::optional<Tensor>> Add(const InputSpec& spec, const std::string& path,
                                     const std::map<std::string, std::int64_t>& dim_sizes);
+
+  // Takes the file at `path` as rows for the input `name` of type `dtype`, `rows` to a batch.
+  Status AddRows(const std::string& name, const std::string& path, DType dtype, std::int64_t rows);
 
   // Refuses an input that stays the same in every step and looks like a single batch of the data.
   Status CheckBeside(const std::string& name, const Tensor& fixed) const;
@@ -42,15 +51,15 @@ class Batches {
   struct File {
     std::string input;
     NpyFile array;
-    Dims dims;          // Of a batch.
+    TensorType batch;   // The array's numbers may have another width.
     std::int64_t rows;  // Of the array, in a batch.
 
     std::int64_t length() const { return array.type().dims[0]; }
     std::int64_t count() const { return (length() + rows - 1) / rows; }
-    Result<Tensor> Read(std::int64_t index) const;
   };
 
-  Result<Tensor> ReadShuffled(const File& file, std::int64_t index) const;
+  Status Take(File file, const std::string& path);
+  Result<Tensor> Read(const File& file, std::int64_t index) const;
   const std::vector<std::int64_t>& OrderOf(std::int64_t pass) const;
 
   std::vector<File> files_;

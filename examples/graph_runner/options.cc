@@ -186,6 +186,9 @@ void AddObjectiveFlags(CLI::App& command, TrainOptions& train) {
           ->allow_extra_args(false)
           ->needs(labels);
   labels->needs(inputs);
+  command.add_option("--eval-every", train.evaluate_every, "Evaluate every N steps too")
+      ->check(StepCount())
+      ->needs(labels);
 }
 
 void AddOptimizerFlags(CLI::App& command, TrainOptions& train, Raw& raw) {
@@ -226,9 +229,8 @@ void AddTrainCommand(CLI::App& app, Options& options, Raw& raw) {
       ->excludes("--steps");
   AddTrainingFlags(command, options);
   AddRankFlags(command, options, raw);
-  for (const char* const flag :
-       {"--inputs", "--random-inputs", "--dim", "--state", "--json", "--output-dir",
-        "--output-format", "--allocation-trace", "--shard-weights", "--shard-optimizer"})
+  for (const char* const flag : {"--inputs", "--random-inputs", "--dim", "--state", "--json",
+                                 "--output-dir", "--output-format", "--allocation-trace"})
     command.remove_option(command.get_option(flag));
 }
 

@@ -26,6 +26,7 @@ struct TrainOptions {
   bool training_mode = true;
   std::vector<std::string> evaluation_inputs;  // NAME=FILE
   std::string evaluation_labels_file;
+  std::optional<std::int64_t> evaluate_every;
   std::string output_file;
 };
 

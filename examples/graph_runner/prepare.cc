@@ -125,7 +125,8 @@ Result<NamedValues> LoadGiven(const Model& model, const NamedFiles& files,
     } else if (spec.is_sequence || spec.is_optional) {
       GR_ASSIGN(given[spec.name], LoadValue(file->second, spec));
     } else {
-      GR_ASSIGN(fixed[spec.name], LoadTensor(file->second));
+      GR_ASSIGN(const Tensor stored, LoadTensor(file->second));
+      GR_ASSIGN(fixed[spec.name], AsInput(stored, spec.name, spec.dtype));
     }
   }
   for (const auto& [name, tensor] : fixed) GR_TRY(batches.CheckBeside(name, tensor));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -18,6 +19,11 @@ struct Prepared {
   NamedValues given;  // With the first batch of each of `batches`.
   Batches batches;
   std::optional<Model> model;  // Only for saving an executable.
+
+  // These two are `train`'s. The first takes the steps between two updates, and exchanges no
+  // gradients; the second is called after every --eval-every steps but the last.
+  std::optional<Session> collector;
+  std::function<Status(std::int64_t step)> evaluate;
 };
 
 // Loads the model and the inputs that `options` name, and compiles for them.

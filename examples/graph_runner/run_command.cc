@@ -60,18 +60,17 @@ struct Outcome {
   }
 };
 
-// One run of the steps that are left, which the LoopCountActor repeats.
+// The steps that are left. Each stretch of them is one run, which the LoopCountActor repeats.
 Result<Outcome> RunSteps(Prepared& prepared, const Values& inputs, RunOptions options,
                          Training& training, int rank, int ranks) {
   const std::int64_t first = training.start().step;
   const std::int64_t end = training.total_steps();
   if (first == end) return Outcome();
-  Session& session = prepared.session;
   StepTimes times(rank != 0 ? 0 : end - first);
-  options.steps = end - first;
+  std::int64_t done = first;
   options.on_step = [&](std::int64_t step, const std::vector<Tensor>& outputs) {
     times.End();
-    Status status = training.AfterStep(first + step + 1, outputs);
+    Status status = training.AfterStep(done + step + 1, outputs);
     times.Begin();
     return status;
   };
@@ -79,13 +78,21 @@ Result<Outcome> RunSteps(Prepared& prepared, const Values& inputs, RunOptions op
   if (prepared.batches.count() > 0) {
     std::vector<Tensor> tensors;  // A model with variables has nothing else.
     for (const RunValue& input : inputs) tensors.push_back(std::get<Tensor>(input));
-    feeder.emplace(prepared.batches, session.inputs(), std::move(tensors),
+    feeder.emplace(prepared.batches, prepared.session.inputs(), std::move(tensors),
                    training.start().batches + rank, ranks, end - first);
   }
-  times.Begin();
-  GR_ASSIGN(Values outputs,
-            feeder ? session.RunOnQueue(feeder->queue(), std::move(options)).WaitForValues()
-                   : session.RunValues(inputs, std::move(options)));
+  Values outputs;
+  while (done < end) {
+    const Training::Stretch stretch = training.NextStretch(done);
+    Session& session = stretch.collects ? *prepared.collector : prepared.session;
+    options.steps = stretch.end - done;
+    outputs.clear();
+    times.Begin();
+    GR_ASSIGN(outputs, feeder ? session.RunOnQueue(feeder->queue(), options).WaitForValues()
+                              : session.RunValues(inputs, options));
+    done = stretch.end;
+    if (stretch.evaluates) GR_TRY(prepared.evaluate(done));
+  }
   return Outcome{end - first, std::move(outputs), std::move(times).Sorted()};
 }
 
@@ -252,7 +259,7 @@ Status RunPrepared(const Engine& engine, const Options& options, Prepared& prepa
   if (const std::int64_t rows = prepared.batches.rows_left_over();
       rows > 0 && !bench && options.rank() == 0)
     Remark(Format("the last {} rows do not fill a batch, so it goes on with the first", rows));
-  Training training(options, session, prepared.batches.count());
+  Training training(options, session, prepared.batches.count(), prepared.collector.has_value());
   GR_TRY(training.Start());
 
   RunOptions run;

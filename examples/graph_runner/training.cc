@@ -13,10 +13,12 @@
 
 namespace greenroom::runner {
 
-Training::Training(const Options& options, Session& session, std::int64_t batches)
+Training::Training(const Options& options, Session& session, std::int64_t batches,
+                   bool has_collector)
     : options_(options),
       session_(session),
       batches_(batches),
+      has_collector_(has_collector),
       sharded_(!session.report().sharded.empty()) {
   if (options.json || options.rank() != 0 || options.command == "bench" ||
       session.variables().empty())
@@ -105,6 +107,23 @@ Status Training::JoinOtherRanks() {
   return {};
 }
 
+Training::Stretch Training::NextStretch(std::int64_t done) const {
+  const auto next = [&](std::optional<std::int64_t> every) {
+    return every ? std::min((done / *every + 1) * *every, total_steps_) : total_steps_;
+  };
+  const std::int64_t evaluation = next(options_.train.evaluate_every);
+  Stretch stretch{evaluation};
+  if (has_collector_) {
+    // A checkpoint holds one rank's sums, so it follows a step that has averaged them.
+    const std::int64_t exchange = std::min(next(options_.train.optimizer.accumulation_steps),
+                                           next(options_.checkpoint_every));
+    stretch.collects = exchange > done + 1;
+    stretch.end = std::min(evaluation, stretch.collects ? exchange - 1 : exchange);
+  }
+  stretch.evaluates = stretch.end == evaluation && evaluation < total_steps_;
+  return stretch;
+}
+
 Status Training::AfterStep(std::int64_t done, const std::vector<Tensor>& outputs) {
   if (!prints_steps() && options_.checkpoint_file.empty()) return {};
   const Clock::time_point now = Clock::now();
@@ -125,7 +144,8 @@ Status Training::AfterStep(std::int64_t done, const std::vector<Tensor>& outputs
     std::fflush(stdout);
     next_line_ = now + std::chrono::seconds(10);
   }
-  if (done == total_steps_ || options_.checkpoint_file.empty()) return {};
+  if (done == total_steps_ || options_.checkpoint_file.empty() || NextStretch(done - 1).collects)
+    return {};
   GR_ASSIGN(const bool is_time, options_.checkpoint_every ? false : IsTimeToSave(now));
   return due(options_.checkpoint_every, is_time) ? Save(done) : Status();
 }

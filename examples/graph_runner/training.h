@@ -13,8 +13,8 @@ namespace greenroom::runner {
 // `session` must outlive it.
 class Training {
  public:
-  // The data has `batches` batches, or none.
-  Training(const Options& options, Session& session, std::int64_t batches);
+  // The data has `batches` batches, or none. `has_collector` is as in Prepared.
+  Training(const Options& options, Session& session, std::int64_t batches, bool has_collector);
 
   // Resumes, if the command line says so, and gives all ranks the same variables.
   Status Start();
@@ -22,7 +22,15 @@ class Training {
   const TrainingPosition& start() const { return start_; }
   std::int64_t total_steps() const { return total_steps_; }
 
-  // `done` counts the steps before a resume too.
+  // Steps that one run can take.
+  struct Stretch {
+    std::int64_t end = 0;
+    bool collects = false;   // They are the collector's.
+    bool evaluates = false;  // After them.
+  };
+
+  // For these two, `done` counts the steps before a resume too.
+  Stretch NextStretch(std::int64_t done) const;
   Status AfterStep(std::int64_t done, const std::vector<Tensor>& outputs);
   // Saves the last checkpoint. It comes after the outputs are written, so that a run that is killed
   // in between still has a step to resume with, and writes them then.
@@ -41,6 +49,7 @@ class Training {
   const Options& options_;
   Session& session_;
   const std::int64_t batches_;
+  const bool has_collector_;
   const bool sharded_;  // Every rank then takes part in saving and in resuming.
   TrainingPosition start_;
   std::int64_t total_steps_ = 0;

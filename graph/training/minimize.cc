@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/gradients/backward.h"
 #include "graph/graph_builder.h"
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/kernel_ops.h"
@@ -10,6 +11,7 @@
 namespace greenroom {
 namespace {
 
+using Exchange = Optimizer::Exchange;
 using Ref = GraphBuilder::Ref;
 
 struct Weight {
@@ -29,6 +31,8 @@ Status Check(const Optimizer& o) {
                name, value);
   GR_REQUIRE(o.accumulation_steps >= 1, "accumulation_steps is {}, and must be at least 1",
              o.accumulation_steps);
+  GR_REQUIRE(o.exchange == Exchange::kGradients || o.accumulation_steps > 1,
+             "without accumulation, ranks must exchange their gradients");
   return {};
 }
 
@@ -49,11 +53,13 @@ class Updater {
   // Returns the gradients' norm.
   Ref Apply(std::vector<Ref> gradients) {
     for (size_t i = 0; i < gradients.size(); ++i) {
-      gradients[i] = g_.Op("ai.greenroom.AllReduce", {gradients[i]}, {{"reduction", "mean"}});
+      if (optimizer_.exchange == Exchange::kGradients) gradients[i] = Averaged(gradients[i]);
       if (period() > 1) gradients[i] = Accumulated(weights_[i], gradients[i]);
     }
     Ref scale = Number(1 / period());
     const Ref norm = Times(Norm(gradients), scale);
+    const Ref result = g_.Op("ReduceSum", {Cast(norm, DType::kFloat32)}, {{"keepdims", 0}});
+    if (optimizer_.exchange == Exchange::kNothing) return result;
     if (optimizer_.max_gradient_norm > 0) {
       const Ref allowed =
           g_.Op("Div", {Number(optimizer_.max_gradient_norm), g_.Op("Add", {norm, Number(1e-6)})});
@@ -64,7 +70,7 @@ class Updater {
     // The last layers' gradients are ready first.
     for (size_t i = gradients.size(); i-- > 0;)
       Update(weights_[i], gradients[i], weights_[i].type.dims.size() > 1 ? decaying : spared);
-    return g_.Op("ReduceSum", {Cast(norm, DType::kFloat32)}, {{"keepdims", 0}});
+    return result;
   }
 
  private:
@@ -85,9 +91,13 @@ class Updater {
     return g_.Variable(std::move(name), zero.View(zero.layout().BroadcastTo(type.dims)));
   }
 
+  Ref Averaged(Ref x) { return g_.Op("ai.greenroom.AllReduce", {x}, {{"reduction", "mean"}}); }
+
   Ref Accumulated(const Weight& weight, Ref gradient) {
-    const Ref before = State(weight.name + ".gradient_sum", weight.type);
-    const Ref sum = g_.Op("Add", {before, gradient});
+    const Ref before = State(weight.name + Optimizer::kSumSuffix, weight.type);
+    Ref sum = g_.Op("Add", {before, gradient});
+    if (optimizer_.exchange == Exchange::kNothing) return g_.Assign(before, sum);
+    if (optimizer_.exchange == Exchange::kSums) sum = Averaged(sum);
     const Ref due = g_.Op("Squeeze", {is_due_});
     g_.Assign(before,
               g_.Op("Where", {due, g_.Constant(Tensor::Scalar(0, weight.type.dtype)), sum}));
@@ -163,7 +173,7 @@ std::vector<Ref> GraphBuilder::Gradients(Ref loss, const std::vector<Ref>& sourc
   if (sources.empty()) return {};
   std::vector<Ref> inputs = {loss};
   for (const Ref source : sources) inputs.push_back(source);
-  return OpWithOutputs("ai.greenroom.Gradient", inputs, sources.size());
+  return OpWithOutputs(std::string(kGradientOp), inputs, sources.size());
 }
 
 Result<Ref> GraphBuilder::Minimize(Ref loss, const std::vector<Ref>& weights, Ref learning_rate,

@@ -93,7 +93,7 @@ class BadInput(RunnerTest):
             "has shape [1, 8, 8], and the model expects [batch, 1, 8, 8]": np.zeros(
                 (1, 8, 8), "f4"
             ),
-            "is float64[1, 1, 8, 8], and the model expects float32": np.zeros((1, 1, 8, 8)),
+            "is int32[1, 1, 8, 8], and the model expects float32": np.zeros((1, 1, 8, 8), "i4"),
             "element type": np.array(["text"]),
         }
         for cause, array in arrays.items():

@@ -103,6 +103,41 @@ class TrainTest(RunnerTest):
         figures = re.search(r"rows 7  loss (\S+)  accuracy (\S+)", shown).groups()
         assert_allclose(np.array(figures, float), expected, atol=1e-4)
 
+    def test_each_evaluation_on_the_way_is_that_of_a_run_that_ends_there(self):
+        self.write(ex=self.x[:3], ey=self.classes[:3])
+        flags = "--batch-size 8 --learning-rate 0.1 --eval-input ex.npy --eval-labels ey.npy"
+
+        def evaluations(more):
+            return re.findall(r"evaluation .*", self.train(f"{flags} {more}"))
+
+        expected = [line for steps in (3, 6, 9) for line in evaluations(f"--steps {steps}")]
+        self.assertEqual(len(set(expected)), 3)
+        self.assertEqual(evaluations("--steps 9 --eval-every 3"), expected)
+
+    def test_numbers_of_other_widths_are_converted(self):
+        for flags in ("--batch-size 4 --eval-input x.npy --eval-labels y.npy", "--steps 2"):
+            self.write(x=self.x)
+            self.train(flags)
+            expected = self.trained()["w"]
+            self.write(x=self.x.astype(np.float64))
+            self.train(flags)
+            assert_array_equal(self.trained()["w"], expected)
+        self.write(x=self.x.astype(np.uint8))
+        self.train("", status=2, says=['holds uint8, and input "x" is float32'])
+
+    def test_integers_are_converted_if_they_fit(self):
+        nodes = [helper.make_node("Gather", ["w", "x"], ["y"])]
+        inputs = {"x": (onnx.TensorProto.INT32, [None])}
+        self.save(make_model(nodes, inputs, initializers={"w": self.w}))
+        tokens, results = self.random.integers(4, size=ROWS), []
+        for dtype in (np.int32, np.int64, np.uint8):
+            self.write(x=tokens.astype(dtype))
+            self.train("--batch-size 5")
+            results.append(self.trained()["w"].tolist())
+        self.assertEqual(results, [results[0]] * 3)
+        self.write(x=tokens + 2**32)
+        self.train("--batch-size 5", status=2, says=['input "x"', "does not fit int32"])
+
     def test_a_resumed_run_ends_with_the_same_bits(self):
         flags = "--batch-size 3 --warmup-steps 6 --accumulate 2 --clip-norm 0.5 --weight-decay 0.1"
         self.train(f"{flags} --steps 12")
@@ -122,6 +157,7 @@ class TrainTest(RunnerTest):
             ("--eval-input short.npy --eval-labels y.npy", "has 7 rows"),
             ("--eval-input x.npy --eval-labels wide.npy", "do not fit"),
             ("--eval-input x.npy --eval-labels real.npy", "cross-entropy takes integers"),
+            ("--eval-every 2", "requires --eval-labels"),
             ("--checkpoint y.npy", "would overwrite an input"),
         ]:
             with self.subTest(flags):

@@ -100,7 +100,7 @@ class Training(RunnerTest):
         for y, cause in (
             (self.y[:29], "differ in length"),
             (self.y[:4], "differ in length"),
-            (self.y.astype(np.float64), "holds float64"),
+            (self.y.astype(np.int32), "holds int32"),
             (self.x, "the model expects [4, 2]"),
         ):
             self.write(self.x, y)

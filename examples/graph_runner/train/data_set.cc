@@ -28,10 +28,9 @@ Result<DataSet> DataSet::Open(const Model& model, const std::vector<std::string>
     data.types[name] = file.type();
   }
   for (const InputSpec& spec : model.inputs()) {
-    if (const DType dtype = data.types[spec.name].dtype; dtype != spec.dtype) {
-      return InvalidArgument("{} holds {}, and input {} is {}", Quoted(data.paths[spec.name]),
-                             NameOf(dtype), Quoted(spec.name), NameOf(spec.dtype));
-    }
+    DType& dtype = data.types[spec.name].dtype;
+    GR_TRY(CheckElementType(data.paths[spec.name], dtype, spec.name, spec.dtype));
+    dtype = spec.dtype;
   }
   for (const auto& [name, type] : data.types) {
     if (type.dims[0] == data.rows()) continue;

@@ -22,7 +22,7 @@ struct DataSet {
   TensorType BatchOf(const std::string& input, std::int64_t batch_size) const;
 
   std::map<std::string, std::string> paths;
-  std::map<std::string, TensorType> types;
+  std::map<std::string, TensorType> types;  // With the element types of the model's inputs.
 };
 
 // The batch size that the model fixes, if it does.

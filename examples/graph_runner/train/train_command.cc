@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/function_ref.h"
 #include "examples/graph_runner/commands.h"
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/train/data_set.h"
 #include "examples/graph_runner/train/evaluation.h"
 #include "examples/graph_runner/train/step.h"
+#include "graph/ir/graph.h"
+#include "scheduler/report/report.h"
 
 namespace greenroom::runner {
 namespace {
@@ -33,6 +36,37 @@ std::int64_t StepsOfEpochs(const Options& options, std::int64_t rows, std::int64
   return groups(groups(rows * options.train.epochs, batch_size * options.ranks()), period) * period;
 }
 
+// With sharded weights no rank has room for whole sums, so each step scatters its gradients.
+bool SumsApart(const Options& options) {
+  return options.ranks() > 1 && options.train.optimizer.accumulation_steps > 1 &&
+         !options.compile.shard_weights;
+}
+
+std::set<std::string> GradientSums(const Model& step) {
+  std::set<std::string> names;
+  for (const Value& value : step.graph().values) {
+    if (value.kind == ValueKind::kVariable && value.name.ends_with(Optimizer::kSumSuffix))
+      names.insert(value.name);
+  }
+  return names;
+}
+
+// `build` makes the step for what the ranks exchange.
+Result<Prepared> PrepareSteps(const Engine& engine, Options options,
+                              FunctionRef<Result<Model>(Optimizer::Exchange)> build) {
+  using enum Optimizer::Exchange;
+  const bool apart = SumsApart(options);
+  GR_ASSIGN(Model step, build(apart ? kSums : kGradients));
+  if (apart) options.compile.own_variables = GradientSums(step);
+  GR_ASSIGN(Prepared prepared, PrepareModel(engine, options, std::move(step)));
+  if (!apart) return prepared;
+  GR_ASSIGN(const Model collecting, build(kNothing));
+  options.compile.shard_optimizer = options.compile.offload_optimizer = false;
+  options.compile.averaged_outputs = {"loss"};
+  GR_ASSIGN(prepared.collector, prepared.session.AddGraph(collecting, options.compile));
+  return prepared;
+}
+
 }  // namespace
 
 Status TrainCommand(Options options) {
@@ -46,30 +80,31 @@ Status TrainCommand(Options options) {
   const std::int64_t steps =
       options.steps.value_or(StepsOfEpochs(options, data.rows(), batch_size));
   GR_ASSIGN(const Model shaped, ForBatchesOf(model, data, batch_size));
-  GR_ASSIGN(Model step, BuildStep(shaped, train, data.BatchOf(kLabels, batch_size), steps));
+  const auto build = [&](Optimizer::Exchange exchange) {
+    TrainOptions chosen = train;
+    chosen.optimizer.exchange = exchange;
+    return BuildStep(shaped, chosen, data.BatchOf(kLabels, batch_size), steps);
+  };
 
   options.steps = steps;
   options.inputs.clear();
   for (const auto& [name, path] : data.paths) options.inputs.push_back(Format("{}={}", name, path));
-  GR_ASSIGN(Prepared prepared, PrepareModel(engine, options, std::move(step)));
+  GR_ASSIGN(Prepared prepared, PrepareSteps(engine, options, build));
   if (train.shuffles) prepared.batches.Shuffle();
   std::optional<Evaluation> evaluation;
-  if (is_first && !train.evaluation_labels_file.empty()) {
+  if (!train.evaluation_labels_file.empty()) {
     Result<Evaluation> ready = Evaluation::Prepare(model, prepared.session, options, batch_size);
     GR_TRY(ready.status().In("the evaluation"));
     evaluation = *std::move(ready);
+    prepared.evaluate = [&](std::int64_t step) { return evaluation->Run(step); };
   }
   if (is_first && train.output_file.empty() && options.checkpoint_file.empty())
     Remark("there is no --output or --checkpoint, so the trained weights are not kept");
 
   GR_TRY(RunPrepared(engine, options, prepared));
-  if (is_first && !train.output_file.empty())
+  if ((is_first || !prepared.session.report().sharded.empty()) && !train.output_file.empty())
     GR_TRY(ExportModel(train.output_file, model, prepared.session));
-  if (evaluation) {
-    GR_ASSIGN(const std::string line, evaluation->Run());
-    Print(line);
-  }
-  return {};
+  return evaluation ? evaluation->Run(steps) : Status();
 }
 
 }  // namespace greenroom::runner

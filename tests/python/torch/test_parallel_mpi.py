@@ -115,6 +115,48 @@ def test_sharded_weights_accumulate_and_clip_and_are_planned_alone(mpirun, tmp_p
     assert "among 64 ranks; a rank sends" in plan
 
 
+@pytest.mark.parametrize("sharding", ["", "--shard-optimizer", "--shard-weights"])
+def test_train_accumulates_resumes_evaluates_and_exports(mpirun, tmp_path, sharding):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(5, 8), torch.nn.Tanh(), torch.nn.Linear(8, 4))
+    x, y = torch.randn(36, 5), torch.randint(4, (36,))
+    options = {"dynamo": False, "input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
+    with pytest.warns(DeprecationWarning):
+        torch.onnx.export(model, (x,), tmp_path / "model.onnx", **options)
+    for name, data in {"x": x, "y": y, "ex": x[:7], "ey": y[:7]}.items():
+        np.save(tmp_path / f"{name}.npy", data.numpy())
+    flags = f"""train model.onnx --input x.npy --labels y.npy --batch-size 3 --no-shuffle
+        --learning-rate 0.05 --accumulate 3 --clip-norm 0.1 --eval-input ex.npy --eval-labels ey.npy
+        --eval-every 2 --checkpoint state.safetensors --resume --output out.onnx --threads 1
+        --data-parallel --verbose {sharding}"""
+    shown = ""
+    for steps in (5, 6):  # The first run ends in the middle of an accumulation.
+        command = [*mpirun, "-n", "2", RUNNER, *flags.split(), f"--steps={steps}"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+        assert done.returncode == 0, done.stderr
+        shown += done.stdout
+
+    optimizer, losses = torch.optim.Adam(model.parameters(), 0.05), {}
+    for step, (rows, labels) in enumerate(zip(x.split(6), y.split(6), strict=True), 1):
+        (torch.nn.functional.cross_entropy(model(rows), labels) / 3).backward()
+        if step % 3 == 0:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            optimizer.zero_grad()
+        losses[step] = torch.nn.functional.cross_entropy(model(x[:7]), y[:7]).item()
+    found = re.findall(r"evaluation  step (\d)  rows 7  loss (\S+)", shown)
+    assert [int(step) for step, _ in found] == [2, 4, 5, 6]
+    for step, loss in found:
+        assert float(loss) == pytest.approx(losses[int(step)], rel=1e-4)
+    weights = {w.name: w for w in onnx.load(tmp_path / "out.onnx").graph.initializer}
+    for name, weight in model.named_parameters():
+        np.testing.assert_allclose(
+            onnx.numpy_helper.to_array(weights[name]), weight.detach(), atol=1e-5
+        )
+    # The steps between two updates exchange the loss alone.
+    assert ("1 tensors in 1 buckets" in done.stderr) == (sharding != "--shard-weights")
+
+
 def test_a_step_that_has_no_collectives_gets_them(mpirun, tmp_path):
     """This file's batches have 4 rows, and its gradient is a sum over them."""
     job = Job(mpirun, tmp_path)
