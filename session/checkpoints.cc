@@ -7,7 +7,7 @@
 #include "device/collective/host_exchange.h"
 #include "graph/io/safetensors/checkpoint_file.h"
 #include "graph/ir/digest.h"
-#include "graph/tensor/element.h"
+#include "graph/tensor/copy_elements.h"
 #include "graph/tensor/shard.h"
 #include "session/all_variables.h"
 #include "session/files.h"
@@ -78,18 +78,11 @@ class ShardedWriter {
     return first.ToIntegers()[0];
   }
 
-  Result<Tensor> Gather(const std::string& name, const Dims& whole) {
-    const Result<Tensor> own = all_.store.Read(name);
-    Result<Tensor> joined = own.ok() ? GatherShards(ranks_, kName, *own, whole) : own;
-    if (!joined.ok()) ranks_.Break(joined.status());
-    return joined;
-  }
-
   Result<Tensor> ValueOf(const std::string& name, std::int64_t first) {
     const auto sharded = wholes_.find(name);
     if (sharded == wholes_.end()) return RowsOf(all_, name, first);
     GR_TRY(Call(std::distance(wholes_.begin(), sharded)).status());
-    return Gather(name, sharded->second);
+    return all_.Gather(kName, name);
   }
 
   Status Serve() {
@@ -98,8 +91,7 @@ class ShardedWriter {
       if (request == kWritten) return {};
       if (request < 0 || request >= std::ssize(wholes_))
         return Failed("rank 0 could not write the checkpoint");
-      const auto& [name, whole] = *std::next(wholes_.begin(), request);
-      GR_TRY(Gather(name, whole).status());
+      GR_TRY(all_.Gather(kName, std::next(wholes_.begin(), request)->first).status());
     }
   }
 
@@ -114,20 +106,9 @@ Result<Tensor> OwnPart(const AllVariables& all, const std::string& name, const T
   return shard ? whole.View(shard->Within(whole.layout())).Clone() : whole;
 }
 
-Status RequireConvertible(const std::string& name, const TensorType& stored,
-                          const TensorType& type) {
-  const bool converts = stored.dims == type.dims && IsFloat(stored.dtype) && IsFloat(type.dtype);
-  return stored == type || converts ? Status() : Differs(name, stored, type);
-}
-
-Result<Tensor> Converted(const Tensor& value, DType dtype) {
-  if (value.dtype() == dtype) return value;
-  GR_ASSIGN(Tensor converted, Tensor::Allocate({dtype, value.dims()}));
-  VisitElementType(dtype, [&]<class T>(T) {
-    std::ranges::transform(value.ToDoubles(), converted.data<T>(),
-                           [](double x) { return Convert<T>(x); });
-  });
-  return converted;
+bool Converts(const TensorType& stored, const TensorType& type) {
+  return stored == type ||
+         (stored.dims == type.dims && IsFloat(stored.dtype) && IsFloat(type.dtype));
 }
 
 // The tables go first, since only their stores are likely to fail.
@@ -136,13 +117,46 @@ Status WriteAll(const AllVariables& all, const std::map<std::string, StoredTable
   for (const auto& [name, table] : tables) {
     const Status written =
         table.ForEachPiece([&](std::int64_t first, const Tensor& stored) -> Status {
-          GR_ASSIGN(const Tensor rows, Converted(stored, all.types.at(name).dtype));
+          GR_ASSIGN(const Tensor rows, ConvertWidth(stored, all.types.at(name).dtype));
           return all.store.WriteRows(name, first, rows);
         });
     GR_TRY(written.In("the tables are loaded in part, so load the file again"));
   }
   for (const auto& [name, part] : parts) GR_TRY(all.store.Write(name, part));
   return {};
+}
+
+// Reads the whole file, and gives `check` its types and the session's, before it sets any variable.
+Result<TrainingPosition> SetVariables(
+    const std::string& path, Session& session,
+    FunctionRef<Status(const Types& stored, const Types& variables)> check) {
+  TrainingPosition position;
+  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
+    Types stored;
+    std::map<std::string, Tensor> parts;
+    const auto take = [&](const std::string& name, const Tensor& value) -> Status {
+      stored[name] = value.type();
+      const auto variable = all.types.find(name);
+      if (variable == all.types.end() || !Converts(value.type(), variable->second)) return {};
+      GR_ASSIGN(const Tensor whole, ConvertWidth(value, variable->second.dtype));
+      GR_ASSIGN(parts[name], OwnPart(all, name, whole));
+      return {};
+    };
+    GR_ASSIGN(CheckpointContents contents,
+              CatchExceptions([&] { return ReadCheckpointFile(path, take, all.cached); }));
+    position = {contents.step, contents.batches};
+    const Types slots = all.store.Types();
+    std::erase_if(contents.tables, [&](const auto& entry) {
+      const auto& [name, table] = entry;
+      // A checkpoint may have a cache's slots in the place of its table, which then stays as it is.
+      const bool has_slots = table.type == slots.at(name) && table.type != all.types.at(name);
+      stored[name] = has_slots ? all.types.at(name) : table.type;
+      return has_slots;
+    });
+    GR_TRY(check(stored, all.types));
+    return WriteAll(all, contents.tables, parts);
+  }));
+  return position;
 }
 
 }  // namespace
@@ -180,50 +194,29 @@ Result<std::int64_t> LoadCheckpoint(const std::string& path, Session& session) {
 }
 
 Result<TrainingPosition> ResumeFromCheckpoint(const std::string& path, Session& session) {
-  TrainingPosition position;
-  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
-    Types stored;
-    std::map<std::string, Tensor> parts;
-    const auto take = [&](const std::string& name, const Tensor& value) -> Status {
-      stored[name] = value.type();
-      GR_ASSIGN(parts[name], OwnPart(all, name, value));
-      return {};
-    };
-    GR_ASSIGN(const CheckpointContents contents,
-              CatchExceptions([&] { return ReadCheckpointFile(path, take, all.cached); }));
-    position = {contents.step, contents.batches};
-    for (const auto& [name, table] : contents.tables) stored[name] = table.type;
-    GR_TRY(RequireSameVariables(stored, all.types)
-               .In(Format("the checkpoint {} is of another model", Quoted(path))));
-    return WriteAll(all, contents.tables, parts);
-  }));
-  return position;
+  return SetVariables(path, session, [&](const Types& stored, const Types& variables) {
+    return RequireSameVariables(stored, variables)
+        .In(Format("the checkpoint {} is of another model", Quoted(path)));
+  });
 }
 
 Result<LoadedWeights> LoadWeights(const std::string& path, Session& session) {
   LoadedWeights loaded;
-  GR_TRY(AllVariables::With(session, [&](const AllVariables& all) -> Status {
-    std::map<std::string, Tensor> parts;
-    const auto take = [&](const std::string& name, const Tensor& value) -> Status {
-      const auto variable = all.types.find(name);
-      if (variable == all.types.end()) {
+  const auto compare = [&](const Types& stored, const Types& variables) -> Status {
+    for (const auto& [name, type] : stored) {
+      const auto variable = variables.find(name);
+      if (variable == variables.end()) {
         loaded.unused.push_back(name);
-        return {};
+      } else if (!Converts(type, variable->second)) {
+        return Differs(name, type, variable->second).In(Quoted(path));
       }
-      GR_TRY(RequireConvertible(name, value.type(), variable->second));
-      GR_ASSIGN(const Tensor whole, Converted(value, variable->second.dtype));
-      GR_ASSIGN(parts[name], OwnPart(all, name, whole));
-      return {};
-    };
-    GR_ASSIGN(const CheckpointContents contents,
-              CatchExceptions([&] { return ReadCheckpointFile(path, take, all.cached); }));
-    for (const auto& [name, table] : contents.tables)
-      GR_TRY(RequireConvertible(name, table.type, all.types.at(name)).In(Quoted(path)));
-    for (const auto& [name, type] : all.types) {
-      if (!parts.contains(name) && !contents.tables.contains(name)) loaded.missing.push_back(name);
     }
-    return WriteAll(all, contents.tables, parts);
-  }));
+    for (const auto& [name, type] : variables) {
+      if (!stored.contains(name)) loaded.missing.push_back(name);
+    }
+    return {};
+  };
+  GR_TRY(SetVariables(path, session, compare).status());
   return loaded;
 }
 

@@ -211,8 +211,11 @@ TEST_CASE("a table loads from and exports to a whole one, and a bad file leaves 
   const EmbeddingCache cache =
       Ok(EmbeddingCache::Create(session, {{"table", table}, {"squares", squares}}));
 
-  Fails(LoadCheckpoint(bad, session), StatusCode::kInvalidArgument, {"float32[500, 16]"});
-  Fails(LoadWeights(bad, session), StatusCode::kInvalidArgument, {"float32[500, 16]"});
+  Ok(LoadCheckpoint(bad, session));  // It has only the slots, and leaves the tables alone.
+  Session other = Ok(engine.Compile(Trainer(Filled({7, kWidth}, -1))));
+  Ok(SaveCheckpoint(bad, other));
+  Fails(LoadCheckpoint(bad, session), StatusCode::kInvalidArgument, {"float32[7, 16]"});
+  Fails(LoadWeights(bad, session), StatusCode::kInvalidArgument, {"float32[7, 16]"});
   const InputFile file = Ok(InputFile::Open(good));
   std::string bytes(file.size(), 0);
   Ok(file.Read(0, std::as_writable_bytes(std::span(bytes))));

@@ -71,6 +71,10 @@ struct CustomOp {
   // The inputs from this index on decide shapes, as a Reshape's second input does. `prepare` always
   // gets their values: other values mean another compilation.
   std::optional<size_t> first_static_input;
+  // Optional: the op that gives this one's gradient, with the same attributes. It reads the node's
+  // inputs, its outputs, and the gradient of each floating-point output. It gives the gradient of
+  // each floating-point input.
+  std::shared_ptr<const CustomOp> gradient;
 };
 
 // For the engine's own layers: a node's kernel, and the definition that makes it.
@@ -78,6 +82,8 @@ struct BoundCustomKernel {
   std::string backend;
   bool has_side_effects = false;
   CustomKernel kernel;
+  std::shared_ptr<const CustomOp> gradient;
+  Attributes gradient_attributes;
 };
 std::shared_ptr<const OpDef> DefineCustomOp(CustomOp op);
 

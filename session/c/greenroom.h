@@ -131,6 +131,10 @@ typedef struct GrCustomOp {
    * compilation. Since revision 3. */
   uint32_t has_static_inputs;
   uint32_t first_static_input;
+  /* Optional: the op that gives this one's gradient, with the same attributes. It reads the node's
+   * inputs, its outputs, and the gradient of each floating-point output. It gives the gradient of
+   * each floating-point input. Its own `next` and `gradient` are not read. Since revision 3. */
+  const struct GrCustomOp* gradient;
 } GrCustomOp;
 
 /* Engines */
@@ -491,7 +495,7 @@ GrStatus* GrSessionLoadWeights(GrSession* session, const char* path,
  * values and its packed weights, for GrModelLoadMapped. Since revision 3. */
 GrStatus* GrSessionSaveExecutable(GrSession* session, const GrModel* model, const char* path);
 /* Saves `model` as plain ONNX, with the session's variables in the place of the initializers that
- * have their names. Since revision 3. */
+ * have their names. If some are sharded, all ranks call it and rank 0 writes. Since revision 3. */
 GrStatus* GrSessionExportModel(GrSession* session, const GrModel* model, const char* path);
 /* Gives every rank the variables of rank 0, but for sharded ones. All ranks call it. */
 GrStatus* GrSessionBroadcastVariables(GrSession* session, GrCommunicator* communicator);
