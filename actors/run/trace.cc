@@ -3,11 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 
 namespace greenroom {
 namespace {
+
+using Json = nlohmann::ordered_json;
 
 int ThreadId() {
   static thread_local const int kId = gettid();
@@ -51,53 +54,60 @@ std::string Trace::ToJson(const std::vector<std::pair<const Trace*, const Progra
     dropped += trace->dropped_;
     origin = std::min(origin, trace->origin_);
   }
-  std::string json =
-      Format(R"({{"otherData":{{"format_version":{},"dropped_events":{}}},"traceEvents":[)",
-             kFormatVersion, dropped);
+  // Each event is serialised on its own: a million of them as one JSON tree would take gigabytes.
+  const Json header = {{"format_version", kFormatVersion}, {"dropped_events", dropped}};
+  std::string json = R"({"otherData":)" + header.dump() + R"(,"traceEvents":[)";
   for (const auto& [trace, program] : traces) trace->AppendEvents(*program, origin, json);
   return json + "\n]}\n";
 }
 
-// Written piece by piece: a million events as a JSON tree would take gigabytes.
 void Trace::AppendEvents(const Program& program, Clock::time_point origin,
                          std::string& json) const {
   const std::scoped_lock lock(mutex_);
   for (const Event& event : events_) {
-    json += Format("{}\n{{\"pid\":1,\"tid\":{},\"ts\":{:.3f},", json.back() == '[' ? "" : ",",
-                   event.thread, Microseconds(event.begin - origin));
-    const double duration = Microseconds(event.end - event.begin);
-    const auto instant = [&](std::string_view category, std::string_view name) {
-      return Format(R"("ph":"i","s":"t","cat":"{}","name":"{}","args":{{"segment":{}}}}})",
-                    category, name, event.subject);
+    Json entry = {{"pid", 1}, {"tid", event.thread}, {"ts", Microseconds(event.begin - origin)}};
+    const auto label = [&](const char* phase, const char* category, std::string_view name) {
+      entry["ph"] = phase;
+      entry["cat"] = category;
+      entry["name"] = Printable(name);
+    };
+    const auto instant = [&](const char* category, const char* name) {
+      label("i", category, name);
+      entry["s"] = "t";
+      entry["args"]["segment"] = event.subject;
     };
     switch (event.kind) {
       case Kind::kStep:
-        json += Format(R"("ph":"i","s":"p","cat":"step","name":"step {}"}})", event.subject);
+        label("i", "step", Format("step {}", event.subject));
+        entry["s"] = "p";
         break;
       case Kind::kRequest:
-        json += instant("request", "SendMemoryAllocReq");
+        instant("request", "SendMemoryAllocReq");
         break;
       case Kind::kCallback:
-        json += instant("callback", "OnMemoryAllocFinish");
+        instant("callback", "OnMemoryAllocFinish");
         break;
       case Kind::kFree:
-        json += instant("free", "SendMemoryFreeReq");
+        instant("free", "SendMemoryFreeReq");
         break;
       case Kind::kLaunch: {
         const LaunchInfo& info = program.launch_infos[event.subject];
-        json += Format(
-            R"("ph":"X","dur":{:.3f},"cat":"launch","name":{},"args":{{"segment":{},"op":{},"kernel":{}}}}})",
-            duration, DoubleQuoted(info.name), SegmentOf(program, event.subject),
-            DoubleQuoted(info.op), DoubleQuoted(info.implementation));
+        label("X", "launch", info.name);
+        entry["dur"] = Microseconds(event.end - event.begin);
+        Json& arguments = entry["args"];
+        arguments["segment"] = SegmentOf(program, event.subject);
+        arguments["op"] = Printable(info.op);
+        arguments["kernel"] = Printable(info.implementation);
         break;
       }
       case Kind::kMemory:
-        json += Format(
-            R"("ph":"C","cat":"memory","name":{},"args":{{"bytes":{}}}}})",
-            DoubleQuoted("memory " + program.devices[DeviceId(event.subject)]->name().ToString()),
-            event.bytes.count());
+        label("C", "memory",
+              "memory " + program.devices[DeviceId(event.subject)]->name().ToString());
+        entry["args"]["bytes"] = event.bytes.count();
         break;
     }
+    json += json.back() == '[' ? "\n" : ",\n";
+    json += entry.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
   }
 }
 
