@@ -1,4 +1,4 @@
-// Usage: fuzz_test PYTHON [FIRST_SEED [SECONDS]]. See "Fuzzing" in docs/file-formats.md.
+// Usage: fuzz_test PYTHON [FIRST_SEED [SECONDS]]. See "Fuzzing" in docs/development.md.
 //
 // A trial depends only on its seed. Trials run in a child process, so that one which crashes or
 // hangs is reported, with its files, and the others still run.
