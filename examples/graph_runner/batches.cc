@@ -66,12 +66,13 @@ Result<std::optional<Tensor>> Batches::Add(const InputSpec& spec, const std::str
 }
 
 Status Batches::AddRows(const std::string& name, const std::string& path, DType dtype,
-                        std::int64_t rows) {
+                        std::int64_t rows, bool is_batched) {
   GR_ASSIGN(NpyFile array, NpyFile::Open(path));
   Dims dims = array.type().dims;
   if (dims.empty() || dims[0] == 0) return InvalidArgument("{} has no rows", Quoted(path));
+  if (is_batched) dims.erase(dims.begin());
   dims[0] = rows;
-  return Take({name, std::move(array), {dtype, std::move(dims)}, rows}, path);
+  return Take({name, std::move(array), {dtype, std::move(dims)}, is_batched ? 1 : rows}, path);
 }
 
 Status Batches::Take(File file, const std::string& path) {

@@ -27,8 +27,10 @@ class Batches {
   Result<std::optional<Tensor>> Add(const InputSpec& spec, const std::string& path,
                                     const std::map<std::string, std::int64_t>& dim_sizes);
 
-  // Takes the file at `path` as rows for the input `name` of type `dtype`, `rows` to a batch.
-  Status AddRows(const std::string& name, const std::string& path, DType dtype, std::int64_t rows);
+  // Takes the file at `path` as rows for the input `name` of type `dtype`, `rows` to a batch. If it
+  // `is_batched`, its first axis counts such batches.
+  Status AddRows(const std::string& name, const std::string& path, DType dtype, std::int64_t rows,
+                 bool is_batched);
 
   // Refuses an input that stays the same in every step and looks like a single batch of the data.
   Status CheckBeside(const std::string& name, const Tensor& fixed) const;

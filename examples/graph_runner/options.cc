@@ -167,8 +167,7 @@ void AddObjectiveFlags(CLI::App& command, TrainOptions& train) {
       .add_option("--prediction", train.prediction,
                   "What the loss reads (default: the first output)")
       ->type_name("NAME");
-  command
-      .add_option("--weights", train.weights, "The initializers to train (default: all weights)")
+  command.add_option("--train", train.weights, "The initializers to train (default: all weights)")
       ->type_name("PATTERN")
       ->allow_extra_args(false);
   command.add_option("--freeze", train.frozen, "Leave these initializers as they are")
@@ -198,7 +197,7 @@ void AddOptimizerFlags(CLI::App& command, TrainOptions& train, Raw& raw) {
   command.add_option("--optimizer", raw.optimizer, "How the weights are updated")
       ->capture_default_str()
       ->check(CLI::IsMember({"adamw", "sgd"}));
-  number("--learning-rate", train.learning_rate, "The highest of the schedule");
+  number("--lr", train.learning_rate, "The learning rate, at the top of its schedule");
   command.add_option("--schedule", train.schedule, "How it falls after the warm-up")
       ->capture_default_str()
       ->check(CLI::IsMember({"constant", "linear", "cosine"}));
@@ -219,9 +218,9 @@ void AddTrainCommand(CLI::App& app, Options& options, Raw& raw) {
   AddObjectiveFlags(command, train);
   AddOptimizerFlags(command, train, raw);
   command
-      .add_option("--batch-size", train.batch_size, "Rows in a step (default: the model's, or 32)")
+      .add_option("--batch-size", train.batch_size, "Rows in a step (default: the model's, or all)")
       ->check(StepCount());
-  command.add_flag("!--no-shuffle", train.shuffles, "Take the rows in order");
+  command.add_flag("--shuffle", train.shuffles, "Take the rows of each pass in another order");
   command.add_option("--output", train.output_file, "Write the trained model")->type_name("FILE");
   AddRunFlags(command, options, raw);
   command.add_option("--epochs", train.epochs, "Passes over the data")
@@ -229,8 +228,8 @@ void AddTrainCommand(CLI::App& app, Options& options, Raw& raw) {
       ->excludes("--steps");
   AddTrainingFlags(command, options);
   AddRankFlags(command, options, raw);
-  for (const char* const flag : {"--inputs", "--random-inputs", "--dim", "--state", "--json",
-                                 "--output-dir", "--output-format", "--allocation-trace"})
+  for (const char* const flag : {"--inputs", "--random-inputs", "--state", "--json", "--output-dir",
+                                 "--output-format", "--allocation-trace"})
     command.remove_option(command.get_option(flag));
 }
 

@@ -22,7 +22,7 @@ struct TrainOptions {
   std::int64_t warmup_steps = 0;
   std::optional<std::int64_t> batch_size;
   std::int64_t epochs = 1;
-  bool shuffles = true;
+  bool shuffles = false;
   bool training_mode = true;
   std::vector<std::string> evaluation_inputs;  // NAME=FILE
   std::string evaluation_labels_file;

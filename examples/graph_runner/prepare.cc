@@ -26,24 +26,6 @@ std::optional<std::int64_t> ParseSize(std::string_view text) {
   return whole && size >= 0 ? std::optional(size) : std::nullopt;
 }
 
-Status ParseDim(const std::string& argument, CompileOptions& options) {
-  const size_t equals = argument.rfind('=');
-  const std::string_view value = std::string_view(argument).substr(equals + 1);
-  const size_t colon = value.find(':');
-  const std::optional<std::int64_t> lowest = ParseSize(value.substr(0, colon));
-  const std::optional<std::int64_t> highest = ParseSize(value.substr(colon + 1));
-  if (equals == std::string::npos || !lowest || !highest) {
-    return InvalidArgument("--dim {} is not NAME=N or NAME=LOWEST:HIGHEST with sizes of 0 or more",
-                           Quoted(argument));
-  }
-  if (colon == std::string_view::npos) {
-    options.dims[argument.substr(0, equals)] = *lowest;
-  } else {
-    options.dim_ranges[argument.substr(0, equals)] = {*lowest, *highest};
-  }
-  return {};
-}
-
 // Either name may contain "=".
 Status ParseState(const Model& model, const std::string& argument, CompileOptions& options) {
   for (const InputSpec& spec : model.inputs()) {
@@ -224,6 +206,24 @@ Status DrawWithinRanges(const std::vector<InputSpec>& specs, const CompileOption
 }
 
 }  // namespace
+
+Status ParseDim(const std::string& argument, CompileOptions& options) {
+  const size_t equals = argument.rfind('=');
+  const std::string_view value = std::string_view(argument).substr(equals + 1);
+  const size_t colon = value.find(':');
+  const std::optional<std::int64_t> lowest = ParseSize(value.substr(0, colon));
+  const std::optional<std::int64_t> highest = ParseSize(value.substr(colon + 1));
+  if (equals == std::string::npos || !lowest || !highest) {
+    return InvalidArgument("--dim {} is not NAME=N or NAME=LOWEST:HIGHEST with sizes of 0 or more",
+                           Quoted(argument));
+  }
+  if (colon == std::string_view::npos) {
+    options.dims[argument.substr(0, equals)] = *lowest;
+  } else {
+    options.dim_ranges[argument.substr(0, equals)] = {*lowest, *highest};
+  }
+  return {};
+}
 
 // A name may contain "=", so the longest one that the argument starts with wins. With one input,
 // the name may be left out.

@@ -51,4 +51,7 @@ Result<std::vector<RunValue>> InputsInOrder(const Session& session, const NamedV
 // Refuses, before any work is done, a path that no file could be written to. An empty one passes.
 Status CheckWritable(const std::string& path);
 
+// Adds an argument of --dim to `options`.
+Status ParseDim(const std::string& argument, CompileOptions& options);
+
 }  // namespace greenroom::runner

@@ -69,8 +69,8 @@ class TrainTest(RunnerTest):
                 self.linear(width, last)
                 self.write(y=labels)
                 self.train(
-                    f"--loss {loss} --optimizer sgd --learning-rate 0.2 --batch-size 4 --epochs 2 "
-                    "--no-shuffle --warmup-steps 2 --schedule linear --freeze b*"
+                    f"--loss {loss} --optimizer sgd --lr 0.2 --batch-size 4 --epochs 2 "
+                    "--warmup-steps 2 --schedule linear --freeze b*"
                 )
                 w = self.w
                 for step, share in enumerate([1 / 2, 1, 1, 2 / 3, 1 / 3]):
@@ -81,19 +81,31 @@ class TrainTest(RunnerTest):
                 assert_array_equal(self.trained()["b"], self.b)
 
     def test_a_shuffled_pass_takes_each_row_once_with_its_label(self):
-        flags = "--optimizer sgd --learning-rate 1 --epochs 2"
+        flags = "--optimizer sgd --lr 1 --epochs 2"
         self.train(flags)
         whole = self.trained()["w"]
-        shown = self.train(f"{flags} --batch-size 2 --accumulate 5")
+        shown = self.train(f"{flags} --batch-size 2 --accumulate 5 --shuffle")
         assert_allclose(self.trained()["w"], whole, atol=1e-5)
-        self.assertNotEqual(shown[:30], self.train(f"{flags} --batch-size 2 --no-shuffle")[:30])
+        self.assertNotEqual(shown[:30], self.train(f"{flags} --batch-size 2")[:30])
+
+    def test_batches_are_taken_as_run_takes_them(self):
+        def outcome(flags=""):
+            shown = self.train(f"--steps 3 --eval-input x.npy --eval-labels y.npy {flags}")
+            return self.trained()["w"].tolist(), re.findall(r"evaluation .*", shown)
+
+        self.linear(batch="rows")
+        expected = outcome("--batch-size 5")
+        self.assertEqual(outcome("--dim rows=5"), expected)
+        self.assertEqual(outcome(), outcome(f"--batch-size {ROWS}"))
+        self.write(x=self.x.reshape(2, 5, 4))
+        self.train("", status=2, says=["y.npy", "equal batches"])
+        self.write(y=self.classes.reshape(2, 5))
+        self.assertEqual(outcome(), expected)
 
     def test_the_evaluation_counts_each_row_once_and_no_ignored_label(self):
         labels = np.array([0, 2, -100, 1, 1, 0, 2])
         self.write(ex=self.x[:7], ey=labels)
-        shown = self.train(
-            "--batch-size 4 --learning-rate 0.1 --eval-input ex.npy --eval-labels ey.npy"
-        )
+        shown = self.train("--batch-size 4 --lr 0.1 --eval-input ex.npy --eval-labels ey.npy")
         weights, kept = self.trained(), labels >= 0
         chances = softmax(self.x[:7] @ weights["w"] + weights["b"])[kept]
         expected = [
@@ -105,7 +117,7 @@ class TrainTest(RunnerTest):
 
     def test_each_evaluation_on_the_way_is_that_of_a_run_that_ends_there(self):
         self.write(ex=self.x[:3], ey=self.classes[:3])
-        flags = "--batch-size 8 --learning-rate 0.1 --eval-input ex.npy --eval-labels ey.npy"
+        flags = "--batch-size 8 --lr 0.1 --eval-input ex.npy --eval-labels ey.npy"
 
         def evaluations(more):
             return re.findall(r"evaluation .*", self.train(f"{flags} {more}"))
@@ -140,6 +152,7 @@ class TrainTest(RunnerTest):
 
     def test_a_resumed_run_ends_with_the_same_bits(self):
         flags = "--batch-size 3 --warmup-steps 6 --accumulate 2 --clip-norm 0.5 --weight-decay 0.1"
+        flags += " --shuffle"
         self.train(f"{flags} --steps 12")
         whole = self.trained()["w"]
         for steps in (5, 12, 12):
@@ -149,7 +162,7 @@ class TrainTest(RunnerTest):
     def test_mistakes_are_named_before_any_step(self):
         self.write(short=self.x[:7], wide=np.zeros((ROWS, 2), int), real=np.zeros(ROWS))
         for flags, message in [
-            ("--weights v*", '"v*" matches none'),
+            ("--train v*", '"v*" matches none'),
             ("--freeze *", "no weights to train"),
             ("--prediction q", 'no value "q"'),
             ("--momentum 0.9", "needs --optimizer sgd"),

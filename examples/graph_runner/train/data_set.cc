@@ -8,6 +8,29 @@
 #include "graph/passes/specialize.h"
 
 namespace greenroom::runner {
+namespace {
+
+Result<Model> Narrowed(const Model& model, const InputBindings& bindings) {
+  Graph graph = model.graph();
+  GR_ASSIGN(graph.input_specs, NarrowInputs(graph.input_specs, bindings));
+  return Model::FromGraph(std::move(graph));
+}
+
+Status JoinBatches(DataSet& data) {
+  for (auto& [name, type] : data.types) {
+    Dims& dims = type.dims;
+    if (dims.size() < 2 || dims[1] == 0 || dims[1] != data.batch_size.value_or(dims[1])) {
+      return InvalidArgument("{} is {}, and the files must all begin with equal batches, or none",
+                             Quoted(data.paths[name]), ToString(dims));
+    }
+    data.batch_size = dims[1];
+    dims[1] *= dims[0];
+    dims.erase(dims.begin());
+  }
+  return {};
+}
+
+}  // namespace
 
 Result<DataSet> DataSet::Open(const Model& model, const std::vector<std::string>& inputs,
                               const std::string& labels) {
@@ -27,6 +50,11 @@ Result<DataSet> DataSet::Open(const Model& model, const std::vector<std::string>
       return InvalidArgument("{} has no rows", Quoted(path));
     data.types[name] = file.type();
   }
+  const auto has_extra_axis = [&](const InputSpec& spec) {
+    return spec.has_rank && !spec.dims.empty() &&
+           data.types[spec.name].dims.size() == spec.dims.size() + 1;
+  };
+  if (std::ranges::any_of(model.inputs(), has_extra_axis)) GR_TRY(JoinBatches(data));
   for (const InputSpec& spec : model.inputs()) {
     DType& dtype = data.types[spec.name].dtype;
     GR_TRY(CheckElementType(data.paths[spec.name], dtype, spec.name, spec.dtype));
@@ -40,9 +68,9 @@ Result<DataSet> DataSet::Open(const Model& model, const std::vector<std::string>
   return data;
 }
 
-TensorType DataSet::BatchOf(const std::string& input, std::int64_t batch_size) const {
+TensorType DataSet::BatchOf(const std::string& input, std::int64_t size) const {
   TensorType type = types.at(input);
-  type.dims[0] = batch_size;
+  type.dims[0] = size;
   return type;
 }
 
@@ -57,9 +85,13 @@ Result<Model> ForBatchesOf(const Model& model, const DataSet& data, std::int64_t
   InputBindings bindings;
   for (const InputSpec& spec : model.inputs())
     bindings.shapes[spec.name] = data.BatchOf(spec.name, batch_size).dims;
-  Graph graph = model.graph();
-  GR_ASSIGN(graph.input_specs, NarrowInputs(graph.input_specs, bindings));
-  return Model::FromGraph(std::move(graph));
+  return Narrowed(model, bindings);
+}
+
+Result<Model> WithDims(const Model& model, const std::vector<std::string>& dims) {
+  CompileOptions parsed;
+  for (const std::string& argument : dims) GR_TRY(ParseDim(argument, parsed));
+  return Narrowed(model, {parsed.dims, {}, {}, parsed.dim_ranges});
 }
 
 }  // namespace greenroom::runner

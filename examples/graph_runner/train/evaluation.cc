@@ -59,6 +59,7 @@ Result<Evaluation> Evaluation::Prepare(const Model& model, Session& training,
   const TrainOptions& train = options.train;
   GR_ASSIGN(const DataSet data,
             DataSet::Open(model, train.evaluation_inputs, train.evaluation_labels_file));
+  batch_size = data.batch_size.value_or(batch_size);
   GR_ASSIGN(const Model shaped, ForBatchesOf(model, data, batch_size));
   GR_ASSIGN(GraphBuilder g,
             GraphBuilder::Import(shaped, {.variables = SharedNames(model, training)}));
@@ -71,7 +72,8 @@ Result<Evaluation> Evaluation::Prepare(const Model& model, Session& training,
             training.AddGraph(measuring, OptionsBeside(training, options.compile)));
   Batches batches;
   for (const auto& [name, path] : data.paths)
-    GR_TRY(batches.AddRows(name, path, data.types.at(name).dtype, batch_size));
+    GR_TRY(batches.AddRows(name, path, data.types.at(name).dtype, batch_size,
+                           data.batch_size.has_value()));
   if (options.ranks() > 1) {
     GR_ASSIGN(const auto all,
               GatherNumbers(*options.compile.communicator, "comparing the ranks' evaluations",

@@ -15,10 +15,18 @@
 namespace greenroom::runner {
 namespace {
 
-Result<std::int64_t> BatchSize(const Model& model, const TrainOptions& train, std::int64_t rows) {
-  constexpr std::int64_t kUsual = 32;
+Result<std::int64_t> BatchSize(const Model& model, const TrainOptions& train, const DataSet& data) {
+  constexpr std::int64_t kUnusual = 1024;
+  const std::int64_t rows = data.rows();
+  if (data.batch_size) {
+    if (train.batch_size.value_or(*data.batch_size) == *data.batch_size) return *data.batch_size;
+    return InvalidArgument("the files have batches of {}; --accumulate joins batches",
+                           *data.batch_size);
+  }
   const std::optional<std::int64_t> fixed = FixedBatchSize(model);
-  if (!fixed) return std::min(train.batch_size.value_or(kUsual), rows);
+  if (!fixed && !train.batch_size && rows > kUnusual)
+    Remark(Format("each step takes all {} rows; --batch-size cuts them into batches", rows));
+  if (!fixed) return std::min(train.batch_size.value_or(rows), rows);
   if (train.batch_size.value_or(*fixed) != *fixed)
     return InvalidArgument("the model fixes its batch size at {}; --accumulate joins batches",
                            *fixed);
@@ -76,10 +84,11 @@ Status TrainCommand(Options options) {
   GR_ASSIGN(const Engine engine, Engine::Create(options.engine));
   GR_ASSIGN(const Model model, LoadGivenModel(engine, options));
   GR_ASSIGN(const DataSet data, DataSet::Open(model, options.inputs, train.labels_file));
-  GR_ASSIGN(const std::int64_t batch_size, BatchSize(model, train, data.rows()));
+  GR_ASSIGN(const Model sized, WithDims(model, std::exchange(options.dims, {})));
+  GR_ASSIGN(const std::int64_t batch_size, BatchSize(sized, train, data));
   const std::int64_t steps =
       options.steps.value_or(StepsOfEpochs(options, data.rows(), batch_size));
-  GR_ASSIGN(const Model shaped, ForBatchesOf(model, data, batch_size));
+  GR_ASSIGN(const Model shaped, ForBatchesOf(sized, data, batch_size));
   const auto build = [&](Optimizer::Exchange exchange) {
     TrainOptions chosen = train;
     chosen.optimizer.exchange = exchange;

@@ -125,8 +125,8 @@ def test_train_accumulates_resumes_evaluates_and_exports(mpirun, tmp_path, shard
         torch.onnx.export(model, (x,), tmp_path / "model.onnx", **options)
     for name, data in {"x": x, "y": y, "ex": x[:7], "ey": y[:7]}.items():
         np.save(tmp_path / f"{name}.npy", data.numpy())
-    flags = f"""train model.onnx --input x.npy --labels y.npy --batch-size 3 --no-shuffle
-        --learning-rate 0.05 --accumulate 3 --clip-norm 0.1 --eval-input ex.npy --eval-labels ey.npy
+    flags = f"""train model.onnx --input x.npy --labels y.npy --batch-size 3
+        --lr 0.05 --accumulate 3 --clip-norm 0.1 --eval-input ex.npy --eval-labels ey.npy
         --eval-every 2 --checkpoint state.safetensors --resume --output out.onnx --threads 1
         --data-parallel --verbose {sharding}"""
     shown = ""
@@ -300,7 +300,7 @@ def test_ranks_train_an_inference_file_as_one_process_does_on_the_joined_batch(m
     np.save(tmp_path / "x.npy", random.standard_normal((24, 4), np.float32))
     np.save(tmp_path / "y.npy", random.integers(3, size=24))
     flags = "model.onnx --input x.npy --labels y.npy --epochs 2 --clip-norm 0.3 --accumulate 2"
-    flags += " --learning-rate 0.1 --output out.onnx --eval-input x.npy --eval-labels y.npy"
+    flags += " --lr 0.1 --output out.onnx --eval-input x.npy --eval-labels y.npy"
 
     def trained(*command):
         subprocess.run([*command, *flags.split()], cwd=tmp_path, check=True, timeout=200)
