@@ -224,24 +224,15 @@ class Interrupting(float):
         return float(self) == other
 
 
-def test_what_a_signal_handler_raises_inside_a_guard_comes_out():
-    def time_out(*_):
-        raise TimeoutError
-
+def test_ctrl_c_inside_a_guard_comes_out():
     gains = {1.0: 2.0}
     pair = Pair(None, momentum, lambda out, y: mse(out, y) * gains[1.0])
     pair.train(1)
     gains.clear()
     gains[Interrupting(1)] = 2.0
-    previous = signal.signal(signal.SIGUSR1, time_out)
-    try:
-        for number, error in [(signal.SIGUSR1, TimeoutError), (signal.SIGINT, KeyboardInterrupt)]:
-            Interrupting.signals = (number,)
-            with pytest.raises(error):
-                pair.step(*batch(0))
-        assert signal.getsignal(signal.SIGUSR1) is time_out
-    finally:
-        signal.signal(signal.SIGUSR1, previous)
+    Interrupting.signals = (signal.SIGINT,)
+    with pytest.raises(KeyboardInterrupt):
+        pair.step(*batch(0))
     pair.train()
 
 

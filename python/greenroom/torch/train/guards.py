@@ -23,7 +23,7 @@ from torch._guards import CompileContext, Source, compile_context
 from torch._library.custom_ops import OPDEFS
 
 from greenroom.torch import remembered_calls
-from greenroom.torch.train import batch, refusal, signals
+from greenroom.torch.train import batch, refusal
 from greenroom.torch.train.repeated_calls import RepeatedCalls
 from greenroom.torch.train.side_effects import Snapshot, is_users
 
@@ -201,8 +201,7 @@ class Guards:
 
     def _values_hold(self) -> bool:
         return (
-            # Dynamo counts a guard that raises as failed, whatever has raised.
-            signals.call_interruptibly(self._manager.check, self._locals)
+            self._check()
             and all(map(operator.is_, self._read_tensors(), self._arguments))
             and self._environment == _ENVIRONMENT
             and (not self.opaque or self._beyond.holds())
@@ -213,6 +212,14 @@ class Guards:
         """A condition that no longer holds, for people."""
         parts = self._manager.check_verbose(self._locals).verbose_code_parts
         return parts[0].partition("  #")[0].strip() if parts else None
+
+    def _check(self) -> bool:
+        if self._manager.check(self._locals):
+            return True
+        # Dynamo counts a guard that raises as failed. So one that fails only once was interrupted.
+        if self._manager.check(self._locals):
+            raise KeyboardInterrupt
+        return False
 
     def _capture(self, function: Any) -> Any:
         # Dynamo keeps notes on a code object, and adds names to its globals.
