@@ -4,7 +4,10 @@ import copy
 import functools
 import os
 import signal
+import subprocess
+import sys
 import types
+import venv
 import warnings
 
 import numpy as np
@@ -365,3 +368,10 @@ def test_a_part_that_is_itself_compiled_trains():
     pair.model[0].compile(backend="eager")
     pair.model(batch(0)[0])
     pair.train()
+
+
+def test_pytorch_may_be_installed_outside_the_environment(tmp_path):
+    venv.create(tmp_path)
+    script = "from train_pair import Pair; Pair().train(1)"
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([tmp_path / "bin/python", "-c", script], env=os.environ | paths, check=True)

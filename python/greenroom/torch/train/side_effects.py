@@ -25,7 +25,12 @@ from greenroom.torch.remembered_calls import CACHE
 _VALUES = (numbers.Number, str, bytes, type(None), torch.dtype, torch.device)
 _CONTAINERS = (dict, list, set, collections.deque)
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# PyTorch may lie outside this environment's own packages, as may others with it.
+_INSTALLED = (
+    *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
+    *(folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))),
+    *torch.__path__,
+)
 _MISSING = object()
 
 
@@ -93,7 +98,7 @@ def _restore(holder: Any, old: dict[Any, Any], keys: list[Any]) -> None:
 
 def _is_harmless(holder: Any, key: Any) -> bool:
     """Whether the code sets it again whenever it needs it."""
-    if key == "__warningregistry__":
+    if isinstance(key, str) and key == "__warningregistry__":
         return True
     # transformers sets flags and fills caches on first use.
     owner = holder.__name__ if isinstance(holder, types.ModuleType) else type(holder).__module__

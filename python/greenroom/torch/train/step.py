@@ -69,18 +69,19 @@ class TrainStep:
     The three run as one graph, compiled on the first call. From then on the model's and the
     optimizer's tensors are views of the graph's variables. Not thread-safe.
 
-    memory_budget: the most bytes that the engine may hold, such as 2**30 or "1GiB".
-    swap_directory: where tensors may go, on the CPU, when recomputing does not meet the budget.
-    accumulate: updates on every so many calls, with the mean of their gradients.
-    clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
-    frozen_bits: 32, 8 or 4, to multiply by packed copies of the frozen linear layers' weights.
-    threads: by default as many as PyTorch uses.
-    cache_size: how many graphs to keep, for other modes and Python values.
-    process_group: trains on all its ranks, each with its own batch; see docs/data-parallel.md.
-    shard_optimizer: each of those ranks keeps only its part of the optimizer's state.
-    shard_weights: likewise of the weights and their gradients. They may be on the meta device.
-    collective_timeout: how long to wait for other ranks, in seconds; by default the group's.
-    compile_options: go to the engine's compiler, as those of a `greenroom.Session` do.
+    Args:
+        memory_budget: the most bytes that the engine may hold, such as 2**30 or "1GiB".
+        swap_directory: where tensors may go, on the CPU, when recomputing does not meet the budget.
+        accumulate: updates on every so many calls, with the mean of their gradients.
+        clip_grad_norm, clip_grad_value: as in torch.nn.utils, before each update; by value first.
+        frozen_bits: 32, 8 or 4, to multiply by packed copies of the frozen linear layers' weights.
+        threads: by default as many as PyTorch uses.
+        cache_size: how many graphs to keep, for other modes and Python values.
+        process_group: trains on all its ranks, each with its own batch; see docs/data-parallel.md.
+        shard_optimizer: each of those ranks keeps only its part of the optimizer's state.
+        shard_weights: likewise of the weights and their gradients. They may be on the meta device.
+        collective_timeout: how long to wait for other ranks, in seconds; by default the group's.
+        compile_options: go to the engine's compiler, as those of a `greenroom.Session` do.
     """
 
     def __init__(
