@@ -19,7 +19,8 @@ install_once "$name" "$(grep -m1 ^flags /proc/cpuinfo | cat - "$list" | cksum)" 
 
 def imported(environment: str, module: str, **settings: str) -> Any:
     """From the packages of tools/env/`environment`.txt. `settings` are for their builds."""
-    command = ["bash", "-ec", _INSTALL, ROOT / "tools/env/install.sh", environment, sys.executable]
+    script = str(ROOT / "tools/env/install.sh")
+    command = ["bash", "-ec", _INSTALL, script, environment, sys.executable]
     subprocess.run(command, check=True, env=os.environ | settings)
     if (folder := str(ROOT / ".deps" / environment)) not in sys.path:
         sys.path.append(folder)

@@ -14,7 +14,7 @@ from report.tables import Table
 from training_contenders import Contender
 from turns import median_ms
 
-# Shares of the unlimited transient memory, and the most that each may cost. The first races the peers.
+# Shares of the unlimited transient memory, and the most that each may cost. The largest has peers.
 TARGETS = {"gpt2": {0.35: 1.35, 0.25: 1.3}, "resnet18": {0.5: 1.25}}
 # By peer: its row, and its way of saving memory.
 SAVERS = {"eager": ("checkpoint", "checkpoint"), "inductor": ("Inductor", "inductor with a budget")}

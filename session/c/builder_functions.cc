@@ -106,7 +106,7 @@ GrStatus* GrBuilderOp(GrBuilder* builder, const GrOp* op, const GrValue* inputs,
 
 GrStatus* GrBuilderGetType(GrBuilder* builder, GrValue value, DLTensor* type) {
   return Call([&]() -> Status {
-    GR_CLEAR(type);
+    GR_CLEAR(type);  // NOLINT(bugprone-invalid-enum-default-initialization): it has no device yet.
     GR_NOT_NULL(builder);
     GR_ASSIGN(const GrBuilder::Ref ref, builder->Find(value));
     GR_ASSIGN(const InputSpec spec, builder->builder.TypeOf(ref));

@@ -48,7 +48,7 @@ inline void Check(GrStatus* status) {
 // What a function gives through its last parameter.
 template <class T, class Function, class... Arguments>
 T Get(Function function, const Arguments&... arguments) {
-  T result{};
+  T result{};  // NOLINT(bugprone-invalid-enum-default-initialization): the call sets it.
   Check(function(arguments..., &result));
   return result;
 }

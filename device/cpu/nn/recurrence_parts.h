@@ -84,7 +84,7 @@ class Activator {
       case Activation::kScaledTanh:
         return each([&](T, T y) { return alpha_ == 0 ? 0 : beta_ * (alpha_ - y * y / alpha_); });
       case Activation::kHardSigmoid:
-        return each([&](T, T y) { return y > 0 && y < 1 ? alpha_ : 0; });
+        return each([&](T, T y) { return y * (1 - y) > 0 ? alpha_ : 0; });
       case Activation::kElu:
         return each([&](T x, T y) { return x > 0 ? 1 : y + alpha_; });
       case Activation::kSoftsign:

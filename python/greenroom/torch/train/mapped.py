@@ -41,7 +41,7 @@ class Lent:
 
 
 def pieces(source: torch.Tensor) -> Iterator[torch.Tensor]:
-    """Runs of its rows. One that is mapped leaves the resident memory once the next is asked for."""
+    """Runs of its rows. One that is mapped leaves the resident memory when the next is taken."""
     for piece in source.split(max(1, _PIECE * len(source) // source.nbytes)):
         yield piece
         drop_pages(piece)

@@ -77,7 +77,7 @@ class Matrix:
     def is_of(self, weight: torch.Tensor) -> bool:
         if weight is not self._weight or self._version() != self._read:
             return False
-        return self._sums.equal(_checksums(weight))
+        return bool(self._sums.equal(_checksums(weight)))
 
     @functools.cached_property
     def codes_and_scales(self) -> tuple[torch.Tensor, torch.Tensor]:
