@@ -85,7 +85,7 @@ constexpr std::int64_t CeilDiv(std::int64_t count, std::int64_t size) {
 
 // How many threads are worth waking for work that takes `nanoseconds` on one.
 inline int ThreadsFor(double nanoseconds, const WorkerPool& workers) {
-  constexpr double kLeastPerThread = 15'000;
+  constexpr double kLeastPerThread = 6'000;
   return static_cast<int>(std::clamp<double>(nanoseconds / kLeastPerThread, 1, workers.threads()));
 }
 
