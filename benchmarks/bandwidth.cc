@@ -15,12 +15,16 @@ namespace {
 constexpr size_t kSize = size_t{1} << 30;  // Far more than the caches hold.
 constexpr size_t kLine = 64;
 
-// One byte of each line, from several places at once.
-void Read(const volatile char* memory, size_t size, size_t streams) {
-  const size_t length = size / streams;
+// One byte of each line, from several places at once, which lie in different sets of the caches.
+void Read(const char* memory, size_t size, size_t streams) {
+  constexpr size_t kAhead = 32 * kLine;
+  const size_t length = size / streams - 5 * kLine;
   for (size_t at = 0; at < length; at += kLine) {
-    for (size_t stream = 0; stream < streams; ++stream)
-      static_cast<void>(memory[stream * length + at]);
+    for (size_t stream = 0; stream < streams; ++stream) {
+      const char* const line = memory + stream * length + at;
+      __builtin_prefetch(line + kAhead);
+      static_cast<void>(*static_cast<const volatile char*>(line));
+    }
   }
 }
 

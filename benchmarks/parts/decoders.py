@@ -81,6 +81,14 @@ def _first_token(
     return milliseconds, (peak_resident_bytes() - before) / MIB
 
 
+def _second_start(
+    engine: Callable[[int], Callable[[Path], Decoder]], folder: Path, threads: int
+) -> tuple[float, float]:
+    """A virtual machine fills soonest what was just freed, so each engine follows itself."""
+    call_apart(_first_token, engine, folder, threads)
+    return call_apart(_first_token, engine, folder, threads)
+
+
 def _seconds(decode: Decoder) -> tuple[float, float]:
     time.sleep(SPIN_SECONDS)
     start = time.perf_counter()
@@ -115,9 +123,11 @@ def measure(options: Options) -> Iterator[Table]:
     table = Table.start("decoders", *columns, note=note)
     for name in options.models or MODELS:
         folder = _built(name, options)
-        firsts = [
-            call_apart(_first_token, e, folder, options.threads) for e in (_greenroom, _genai)
+        starts = [
+            [_second_start(engine, folder, options.threads) for engine in (_greenroom, _genai)]
+            for _ in range(options.slow_rounds)
         ]
+        firsts = np.median(starts, axis=0)
         decoders = [engine(options.threads)(folder) for engine in (_greenroom, _genai)]
         decoders.append(llama_peer.decoder(folder / "model.gguf", options.threads, PROMPT, TOKENS))
         for decode in decoders:

@@ -137,7 +137,14 @@ def measure(options: Options) -> Iterator[Table]:
         )
         timers = {side: timer(step) for side, step in steps.items()}
         ours, theirs = median_ms(timers, options.rounds, options.seconds).values()
-        first = [first_result(side, folder, options.threads) for side in runs]
+        starts = [
+            [first_result(side, folder, options.threads) for side in runs]
+            for _ in range(options.slow_rounds)
+        ]
+        first = [
+            {unit: statistics.median(each[unit] for each in side) for unit in ("ms", "MiB")}
+            for side in zip(*starts, strict=True)
+        ]
         is_lighter = all(first[0][unit] < first[1][unit] for unit in ("ms", "MiB"))
         table.add(
             name,
