@@ -24,8 +24,6 @@
 #include "tests/fuzz/trials.h"
 
 #ifdef __SANITIZE_ADDRESS__
-// Protobuf's library is not instrumented, so it does not keep its containers' annotations.
-extern "C" const char* __asan_default_options() { return "detect_container_overflow=0"; }
 constexpr int kSlowdown = 5;
 #else
 constexpr int kSlowdown = 1;
