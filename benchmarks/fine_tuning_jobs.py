@@ -104,7 +104,7 @@ def table(source: str, folder: Path, line: Line) -> Outcome:
     if line is None:
         weights = torch.from_numpy(np.fromfile(source, np.float32)).view(rows, 128)
     else:
-        weights = torch.from_file(source, size=rows * 128).view(rows, 128)
+        weights = torch.from_numpy(np.memmap(source, np.float32, "c", shape=(rows, 128)))
     model = torch.nn.Embedding.from_pretrained(weights, freeze=False, sparse=True)
     del weights
     optimizer, loss_fn = torch.optim.SGD(model.parameters(), 0.1), torch.nn.functional.mse_loss

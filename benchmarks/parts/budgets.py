@@ -16,6 +16,7 @@ from turns import median_ms
 
 # Shares of the unlimited transient memory, and the most that each may cost. The largest has peers.
 TARGETS = {"gpt2": {0.35: 1.35, 0.25: 1.3}, "resnet18": {0.5: 1.25}}
+SWAPS_BELOW = 0.3  # A target below this share has a swap directory.
 # By peer: its row, and its way of saving memory.
 SAVERS = {"eager": ("checkpoint", "checkpoint"), "inductor": ("Inductor", "inductor with a budget")}
 
@@ -24,7 +25,7 @@ def add_workload(table: Table, name: str, options: Options) -> None:
     peers = dict(SAVERS[peer] for peer in options.peers)
     with contextlib.ExitStack() as stack:
 
-        def start(engine: str, **settings: int) -> Contender:
+        def start(engine: str, **settings: int | Path) -> Contender:
             contender = Contender(engine, name, options.threads, reduced=False, **settings)
             return stack.enter_context(contextlib.closing(contender))
 
@@ -45,7 +46,9 @@ def add_workload(table: Table, name: str, options: Options) -> None:
         }
         exact = {}
         for size, label in ours.items():
-            contenders[label] = start("greenroom", memory_budget=weights + size)
+            swaps = size in targets and size < SWAPS_BELOW * stats.transient_bytes
+            swap = {"swap_directory": options.cache} if swaps else {}
+            contenders[label] = start("greenroom", memory_budget=weights + size, **swap)
             losses[label] = contenders[label].call("losses", 3)
             measured = contenders[label].call("stats")
             memory[label] = measured.transient_bytes
@@ -72,6 +75,7 @@ def add_workload(table: Table, name: str, options: Options) -> None:
 def training(options: Options) -> Iterator[Table]:
     columns = ("transient, MiB", "step, ms", "over unlimited", "predicted", "target")
     table = Table.start("budgets", "workload", "engine", *columns, note=f"{version('torch')}.")
+    options.cache.mkdir(parents=True, exist_ok=True)
     for name in TARGETS:
         if name in options.workloads:
             add_workload(table, name, options)
