@@ -4,6 +4,7 @@ import copy
 import os
 
 import greenroom
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -89,6 +90,17 @@ def test_an_alias_of_a_cached_table_sees_its_updates(tmp_path):
     alias = pair.model.table.weight.detach()
     pair.train(2, ids_of(ROWS))
     torch.testing.assert_close(alias, pair.twin.table.weight)
+
+
+def test_a_table_moves_out_of_a_private_mapping_that_nothing_else_has(tmp_path):
+    pair, path = cached_pair(Pairs(ROWS, sparse=True), tmp_path), tmp_path / "table.npy"
+    np.save(path, pair.model.table.weight.detach())
+    saved = path.read_bytes()
+    pair.model.table.weight.data = torch.from_numpy(np.load(path, mmap_mode="c"))
+    address = pair.model.table.weight.data_ptr()
+    pair.train(2, ids_of(ROWS))
+    assert pair.model.table.weight.data_ptr() != address
+    assert path.read_bytes() == saved
 
 
 def test_a_bad_id_changes_nothing_in_a_cached_table(tmp_path):

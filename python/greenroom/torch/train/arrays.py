@@ -123,4 +123,7 @@ def _follow(
         objects.update(zip(chain, owners, strict=True))
         for holder, held in zip([storage._cdata, *chain], chain, strict=False):
             holders[held].add(holder)
+        for each in owners:  # A memmap holds its mapping once more, apart from its base.
+            if isinstance(each, np.memmap):
+                holders[id(vars(each)["_mmap"])].add(-id(each))
     return chains, objects, holders
