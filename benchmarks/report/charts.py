@@ -30,7 +30,7 @@ _LOADERS = ("Greenroom", "mapped", "ONNX Runtime")
 _TRAINERS = ("Greenroom", "eager", "Inductor")
 
 CHARTS = {
-    "models": _MODELS,
+    "models": Chart([_SPEEDUP._replace(title="speed-up over the faster peer"), _MODELS.panels[1]]),
     "architectures": _MODELS,
     "batch": _MODELS,
     "loading": Chart(
