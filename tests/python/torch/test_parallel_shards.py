@@ -199,6 +199,7 @@ def resume_the_sample(rank, ranks, folder):
         TrainStep(other, cross_entropy, adamw(other)).load_checkpoint(SAMPLE)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="PyTorch 2.16 pickled its metadata")
 def test_the_sample_of_version_1_keeps_its_meaning(tmp_path):
     run_ranks(resume_the_sample, 1, tmp_path)
 

@@ -114,13 +114,6 @@ def test_a_bad_id_changes_nothing_in_a_cached_table(tmp_path):
     pair.train(1, draw)
 
 
-def test_the_cache_grows_with_the_batch(tmp_path):
-    pair = cached_pair(Pairs(ROWS, sparse=True), tmp_path)
-    for extra in (0, 1, 200, 2, 249):
-        pair.train(1, lambda _, extra=extra: ids_of(ROWS)(extra))
-    assert pair.step.stats().compilations == 3
-
-
 class Fields(nn.Module):
     def __init__(self):
         super().__init__()
@@ -130,6 +123,13 @@ class Fields(nn.Module):
 
     def forward(self, ids):
         return self.head(self.table((ids + self.offsets).view(len(ids) * 4)).view(-1, 4, 64).sum(1))
+
+
+def test_the_cache_grows_with_the_batch(tmp_path):
+    pair = cached_pair(Fields(), tmp_path)
+    for extra in (0, 1, 200, 2, 249):
+        pair.train(1, lambda _, extra=extra: ids_of(ROWS // 4)(extra))
+    assert pair.step.stats().compilations == 3
 
 
 def test_the_ids_of_a_cached_table_may_be_computed(tmp_path):
