@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import (
     has_free_unbacked_symbols,
@@ -21,6 +22,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from greenroom.torch import fused_ops
+from greenroom.torch.overrides import overridden
 from greenroom.torch.values import compute_type
 
 aten = torch.ops.aten
@@ -170,6 +172,17 @@ def _hardshrink(original: Callable[..., Any], x: torch.Tensor, lambd: float = 0.
     return torch.where(x.abs() > lambd, x, torch.where(x.isnan(), x.detach(), 0))
 
 
+def _to_dense(original: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch 2.11's cuts a tensor that is dense already off from its gradient."""
+
+    def to_dense(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        return (torch.Tensor.to_dense if x.layout == torch.strided else original)(
+            x, *args, **kwargs
+        )
+
+    return to_dense
+
+
 @contextlib.contextmanager
 def overridden_op(op: Any, replacement: Callable[..., Any]) -> Iterator[None]:
     """Has the Python dispatcher call `replacement(original, ...)` for the composite `op`."""
@@ -204,5 +217,7 @@ def tracing() -> Iterator[None]:
             )
             stack.enter_context(overridden_op(aten.lstm.input, _lstm))
             stack.enter_context(overridden_op(aten.hardshrink.default, _hardshrink))
+            to_dense = _to_dense(FunctionalTensor.to_dense)
+            stack.enter_context(overridden(FunctionalTensor, "to_dense", to_dense))
         stack.enter_context(enable_python_dispatcher())
         yield

@@ -375,3 +375,7 @@ def test_pytorch_may_be_installed_outside_the_environment(tmp_path):
     script = "from train_pair import Pair; Pair().train(1)"
     paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([tmp_path / "bin/python", "-c", script], env=os.environ | paths, check=True)
+
+
+def test_a_gradient_passes_through_to_dense():
+    Pair(None, momentum, lambda out, y: mse(out, y) + mse(out.to_dense(), y)).train(2)

@@ -88,6 +88,10 @@ def assert_alike(ours, theirs):
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
 
 
+# An older Dynamo cannot read all of the trainers' code.
+PIECES_IF_OLD = "one graph cannot hold it" if torch.__version__ < "2.12" else None
+
+
 def compare(make, pieces=None, **options):
     """`pieces` is part of the one warning that is expected."""
     expected, trainer = outcome(make()), attach(make(), **options)
@@ -107,8 +111,9 @@ def compare(make, pieces=None, **options):
     ],
 )
 def test_a_trainer_logs_and_learns_the_same(others, tmp_path):
-    trainer = compare(lambda: plain_trainer(tmp_path, **others), memory_budget="64MiB")
-    assert trainer.greenroom.stats().compilations <= 3
+    pieces = PIECES_IF_OLD if "label_smoothing_factor" in others else None
+    trainer = compare(lambda: plain_trainer(tmp_path, **others), pieces, memory_budget="64MiB")
+    assert pieces or trainer.greenroom.stats().compilations <= 3
 
 
 def test_lora_resumes_from_a_checkpoint(tmp_path):
@@ -186,7 +191,7 @@ def test_speech_with_layerdrop_and_specaugment(tmp_path):
     compare(make, pieces="one graph cannot hold it")
 
 
-@pytest.mark.parametrize(("loss_type", "pieces"), [("nll", None), ("dft", "SFTTrainer")])
+@pytest.mark.parametrize(("loss_type", "pieces"), [("nll", PIECES_IF_OLD), ("dft", "SFTTrainer")])
 def test_trl(loss_type, pieces, tmp_path):
     def make():
         return trl.SFTTrainer(
