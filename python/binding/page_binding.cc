@@ -1,9 +1,9 @@
 // Memory that is mapped from files, for a host that keeps its resident memory small.
 
+#include "python/binding/page_binding.h"
+
 #include "base/fork_witness.h"
 #include "base/scratch/pages.h"
-#include "base/scratch/scratch_file.h"
-#include "python/binding/array.h"
 #include "python/binding/bindings.h"
 #include "python/binding/exceptions.h"
 #include "python/binding/graph_binding.h"
@@ -20,14 +20,21 @@ const void* At(std::uintptr_t address) {
 Array SwapMemory(nb::handle directory, std::int64_t size) {
   const TensorType type{DType::kUint8, {size}};
   Check(type.Check());
-  const std::shared_ptr<ScratchFile> file(
-      new ScratchFile(Check(ScratchFile::Create(ToPath(directory), type.bytes()))),
-      DeleteUnlessForked());
-  ScratchFile::Lend(file->mapping().get());
-  return {Tensor(type.dtype, Layout::Dense(type.dims), {file, file->mapping().get()})};
+  return MappedSwapFile(directory, type.bytes(), ScratchFile::Access::kBulk).Memory();
 }
 
 }  // namespace
+
+MappedSwapFile::MappedSwapFile(nb::handle directory, Bytes size, ScratchFile::Access access)
+    : file(new ScratchFile(Check(ScratchFile::Create(ToPath(directory), size, access))),
+           DeleteUnlessForked()) {
+  ScratchFile::Lend(file->mapping().get());
+}
+
+Array MappedSwapFile::Memory() const {
+  const Dims dims{static_cast<std::int64_t>(file->size().count())};
+  return {Tensor(DType::kUint8, Layout::Dense(dims), {file, file->mapping().get()})};
+}
 
 void BindPages(nb::module_& module) {
   module.def("swap_memory", SwapMemory, "directory"_a, "size"_a);

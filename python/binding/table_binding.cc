@@ -5,11 +5,10 @@
 #include <cstring>
 
 #include "base/errors.h"
-#include "base/fork_witness.h"
-#include "base/scratch/scratch_file.h"
 #include "python/binding/bindings.h"
 #include "python/binding/bound_session.h"
 #include "python/binding/exceptions.h"
+#include "python/binding/page_binding.h"
 #include "session/embedding/embedding_cache.h"
 
 namespace greenroom::python {
@@ -19,35 +18,24 @@ using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 std::span<std::byte> BytesOf(const Array& array) {
   if (!array.on_host() || !array.tensor.IsDense())
-    Check(InvalidArgument("a table must be contiguous, and on the host"));
+    Raise(InvalidArgument("a table must be contiguous, and on the host"));
   return {array.tensor.data<std::byte>(), array.tensor.type().bytes().count()};
 }
 
-struct TableFile {
-  TableFile(nb::handle directory, std::uint64_t size)
-      : file(new ScratchFile(Check(ScratchFile::Create(ToPath(directory), Bytes(size),
-                                                       ScratchFile::Access::kScattered))),
-             DeleteUnlessForked()) {
-    ScratchFile::Lend(file->mapping().get());
-  }
+void CreateTableFile(MappedSwapFile* self, nb::handle directory, std::uint64_t size) {
+  new (self) MappedSwapFile(directory, Bytes(size), ScratchFile::Access::kScattered);
+}
 
-  Array Memory() const {
-    const Dims dims{static_cast<std::int64_t>(file->size().count())};
-    return {Tensor(DType::kUint8, Layout::Dense(dims), {file, file->mapping().get()})};
-  }
+void WriteToTableFile(const MappedSwapFile& self, std::uint64_t offset, nb::handle rows) {
+  const Array array = Check(Import(rows));
+  const std::span bytes = BytesOf(array);
+  const std::uint64_t size = self.file->size().count();
+  if (offset > size || bytes.size() > size - offset)
+    Raise(InvalidArgument("the rows end beyond the table's file"));
+  Check(WithoutGil([&] { return self.file->Write(offset, bytes); }));
+}
 
-  void Write(std::uint64_t offset, nb::handle source) const {
-    const Array array = Check(Import(source));
-    const std::span bytes = BytesOf(array);
-    if (offset > file->size().count() || bytes.size() > file->size().count() - offset)
-      Check(InvalidArgument("the rows end beyond the table's file"));
-    Check(WithoutGil([&] { return file->Write(offset, bytes); }));
-  }
-
-  std::shared_ptr<ScratchFile> file;
-};
-
-// Rows that lie in a TableFile go through its descriptor, which takes a fifth of the time of a page
+// Rows that lie in a swap file go through its descriptor, which takes a fifth of the time of a page
 // fault and leaves nothing resident.
 struct HostTable final : RowStore {
   TensorType type() const override { return whole; }
@@ -93,12 +81,12 @@ class RowCache {
         Check(WithoutGil([&] { return EmbeddingCache::Create(*own, {{variable, table_}}); })));
   }
 
-  Array Lookup(nb::handle table, const TableFile* file, nb::handle ids, bool modifies) {
+  Array Lookup(nb::handle table, const MappedSwapFile* file, nb::handle ids, bool modifies) {
     if (table_->owner != nullptr) Clear();  // The last one failed.
     const auto source = std::make_shared<Array>(Check(Import(table)));
     const Array wanted = Check(Import(ids));
     if (source->tensor.type() != table_->whole || !wanted.on_host())
-      Check(InvalidArgument("the table has changed its type, or the ids are not on the host"));
+      Raise(InvalidArgument("the table has changed its type, or the ids are not on the host"));
     table_->memory = BytesOf(*source);
     table_->owner = source;
     if (file != nullptr && file->file->mapping().get() == table_->memory.data())
@@ -119,10 +107,10 @@ class RowCache {
 }  // namespace
 
 void BindTables(nb::module_& module) {
-  nb::class_<TableFile>(module, "TableFile")
-      .def(nb::init<nb::handle, std::uint64_t>(), "directory"_a, "size"_a)
-      .def("memory", &TableFile::Memory)
-      .def("write", &TableFile::Write, "offset"_a, "rows"_a);
+  nb::class_<MappedSwapFile>(module, "TableFile")
+      .def("__init__", CreateTableFile, "directory"_a, "size"_a)
+      .def("memory", &MappedSwapFile::Memory)
+      .def("write", WriteToTableFile, "offset"_a, "rows"_a);
   nb::class_<RowCache>(module, "RowCache")
       .def(nb::init<const BoundSession&, const std::string&, nb::handle>(), "session"_a,
            "variable"_a, "table"_a)
