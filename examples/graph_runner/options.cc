@@ -262,6 +262,7 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
   Raw raw;
   CLI::App app("Runs ONNX models on the Greenroom engine.", "greenroom");
   app.footer("Exit status: 0 done, 1 a run or check failed, 2 bad input or usage, 3 does not fit.");
+  app.set_version_flag("--version", Format("greenroom {}", static_cast<const char*>(kVersion)));
   app.require_subcommand(0, 1);
   CLI::App& run = AddModelCommand(app, "run", "Run or train a model, and show or save its outputs",
                                   options, raw);

@@ -76,7 +76,10 @@ struct Options {
   int ranks() const { return compile.communicator != nullptr ? compile.communicator->ranks() : 1; }
 };
 
-// Nothing, with success, if the command line asked for help and got it.
+// As Python's `greenroom.__version__`. The build generates its definition.
+extern const char kVersion[];
+
+// Nothing, with success, if the command line asked for help or the version and got it.
 Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* argv);
 
 }  // namespace greenroom::runner

@@ -30,6 +30,12 @@ class Commands(RunnerTest):
     def test_the_readme_command_reads_ten_digits(self):
         self.assertIn("int64[10]  0 1 2 3 4 5 6 7 8 9", self.greenroom("run", MODEL))
 
+    def test_the_version_is_that_of_the_python_package(self):
+        name, version = self.greenroom("--version").split()
+        self.assertEqual(name, "greenroom")
+        package = Path("python/greenroom/__init__.py").read_text()
+        self.assertIn(f'__version__ = "{version}"', package)
+
     def test_the_training_example_lowers_its_loss(self):
         output = subprocess.check_output("examples/train_spiral/train_spiral", text=True)
         losses = [float(line.split("loss ")[1][:6]) for line in output.splitlines()]
