@@ -323,7 +323,11 @@ Result<std::optional<Options>> ParseCommandLine(int argc, const char* const* arg
     app.exit(help);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    return InvalidArgument("{} (see --help)", Printable(error.what()));
+    // CLI11 starts some messages with the program's name, which Remark adds to all.
+    std::string_view message = error.what();
+    if (const std::string prefix = app.get_name() + ": "; message.starts_with(prefix))
+      message.remove_prefix(prefix.size());
+    return InvalidArgument("{} (see --help)", Printable(message));
   }
   if (app.get_subcommands().empty())
     return InvalidArgument("a command is required\n\n{}", app.help());

@@ -2,11 +2,12 @@
 
 import os
 import random
+import subprocess
 import unittest
 
 import numpy as np
 import onnx
-from harness import DIGITS, FLOAT, RunnerTest, make_model
+from harness import DIGITS, FLOAT, RUNNER, RunnerTest, make_model
 from onnx import TensorProto, helper
 
 MODEL = DIGITS / "model.onnx"
@@ -125,6 +126,12 @@ class BadInput(RunnerTest):
             self.assertEqual(self.greenroom("run", MODEL, flag, status=2, says=[cause]), "")
         self.greenroom("run", MODEL, "--dim=batch=1", "--dim=bach=1", status=2, says=['"bach"'])
         self.greenroom(status=2, says=["inspect"])
+
+    def test_an_unknown_flag_names_the_program_once(self):
+        result = subprocess.run([RUNNER, "--frobnicate"], capture_output=True, text=True)
+        self.assertEqual(result.returncode, 2)
+        self.assertIn("--frobnicate", result.stderr)
+        self.assertEqual(result.stderr.count("greenroom: "), 1)
 
     def test_an_index_out_of_range_exits_2_if_constant_and_1_in_a_run(self):
         gather = [node("Gather", ["x", "i"], ["y"], "lookup")]
