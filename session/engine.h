@@ -52,7 +52,8 @@ struct EngineOptions {
   size_t op_queue_depth = 64;
 
   // A folder for swap files. With it, a graph on the CPU may keep tensors, weights and variables
-  // there to fit the budget; without it, it only recomputes. The files have no names.
+  // there to fit the budget; without it, it only recomputes. It is created if it is missing. The
+  // files have no names.
   std::string swap_directory;
 
   // Overrules `allow_tf32` for convolutions, for which PyTorch has a switch of its own.

@@ -41,9 +41,11 @@ std::string TemporaryFolder() {
 
 Status MoveIfRoom(std::span<const std::shared_ptr<void>> blocks, Bytes size,
                   const std::string& folder) {
-  std::error_code unknown;  // Making the file then says what is wrong.
-  if (Bytes(std::filesystem::space(folder, unknown).available) < size + kSpareRoom)
-    return Failed("{} has little room left", Quoted(folder));
+  // A swap directory exists by now, and a $TMPDIR that does not is not ours to create.
+  std::error_code error;
+  const Bytes room(std::filesystem::space(folder, error).available);
+  if (error) return Failed("cannot use {}: {}", Quoted(folder), error.message());
+  if (room < size + kSpareRoom) return Failed("{} has little room left", Quoted(folder));
   return MoveToFile(blocks, folder);
 }
 

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <catch2/generators/catch_generators.hpp>
+#include <filesystem>
 #include <thread>
 
 #include "device/cpu/cpu_backend.h"
@@ -118,9 +119,15 @@ class FileLimit {
   rlimit before_{};
 };
 
+TEST_CASE("a missing swap directory is created with its parents, or the error says why not") {
+  const std::string folder = ScratchFolder() + "/missing/swap";
+  Ok(Engine::Create({.swap_directory = folder}));
+  CHECK(std::filesystem::is_directory(folder));
+  Fails(Engine::Create({.swap_directory = "/dev/null/swap"}), StatusCode::kInvalidArgument,
+        {"cannot create the swap directory", "/dev/null/swap", "Not a directory"});
+}
+
 TEST_CASE("a disk that is full fails the step with the cause, and the next step works") {
-  Fails(Engine::Create({.swap_directory = ScratchFolder() + "/missing"}),
-        StatusCode::kInvalidArgument, {"missing", "No such file"});
   const DeepTrainer trainer;
   EngineOptions options{.threads = 2, .memory_budget = Bytes(1), .swap_directory = ScratchFolder()};
   options.memory_budget =

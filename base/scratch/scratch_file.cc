@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <shared_mutex>
@@ -21,6 +22,13 @@
 
 namespace greenroom {
 namespace {
+
+Status CreateSwapDirectory(const std::string& folder) {
+  std::error_code error;
+  if (!folder.empty()) std::filesystem::create_directories(folder, error);
+  if (!error) return {};
+  return Failed("cannot create the swap directory {}: {}", Quoted(folder), error.message());
+}
 
 int OpenNameless(const std::string& folder) {
   const int descriptor = open(folder.c_str(), O_TMPFILE | O_RDWR | O_EXCL | O_CLOEXEC, 0600);
@@ -196,6 +204,7 @@ ScratchFile::ScratchFile(ScratchFile&& other) noexcept = default;
 ScratchFile::~ScratchFile() = default;
 
 Result<ScratchFile> ScratchFile::Create(const std::string& folder, Bytes size, Access access) {
+  GR_TRY(CreateSwapDirectory(folder));
   auto state = std::make_unique<State>(folder, size, access);
   GR_TRY(state->Open());
   return ScratchFile(std::move(state));

@@ -20,6 +20,7 @@ class ScratchFile {
  public:
   enum class Access : std::uint8_t { kBulk, kScattered };
 
+  // It creates `folder`, with its parents, if that is missing.
   static Result<ScratchFile> Create(const std::string& folder, Bytes size,
                                     Access access = Access::kBulk);
   ScratchFile(ScratchFile&& other) noexcept;

@@ -168,7 +168,8 @@ typedef struct GrEngineOptions {
   size_t plugin_count;
   uint32_t op_cache_size;  /* 1,024 by default. */
   uint32_t op_queue_depth; /* 64 by default. */
-  /* With a folder for swap files, a graph on the CPU may swap to fit the budget. */
+  /* With a folder for swap files, a graph on the CPU may swap to fit the budget. It is created if
+   * it is missing. */
   const char* swap_directory;
   /* GrEngineRunOp takes these by their names, which no built-in op may have. Since revision 3. */
   const GrCustomOp* custom_ops;

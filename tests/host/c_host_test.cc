@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
@@ -175,6 +176,7 @@ TEST_CASE("weights that no file can take stay in memory, with a warning") {
   kept.empty() ? unsetenv("TMPDIR") : setenv("TMPDIR", kept.c_str(), 1);
   // NOLINTEND(concurrency-mt-unsafe)
   CHECK_THAT(log, ContainsSubstring("absent") && ContainsSubstring("TMPDIR"));
+  CHECK(!std::filesystem::exists(ScratchFolder() + "/absent"));
   CHECK(Step(session) == 3);
 }
 

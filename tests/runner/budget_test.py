@@ -93,7 +93,8 @@ class BudgetTest(RunnerTest):
         for length in range(1, len(whole), len(whole) // 12):
             (self.folder / "cut.onnx").write_bytes(whole[:length])
             self.greenroom("run", "cut.onnx", "--random-inputs", "--swap-dir=swap", status=2)
-        self.greenroom("run", "cut.onnx", "--swap-dir=nowhere", status=2, says=["nowhere"])
+        says = ["swap directory", "cut.onnx/swap"]
+        self.greenroom("run", "cut.onnx", "--swap-dir=cut.onnx/swap", status=2, says=says)
 
     def test_swap_files_are_private_and_go_with_a_killed_process(self):
         self.save(products(16, 256)[0])
