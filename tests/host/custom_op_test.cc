@@ -60,6 +60,43 @@ TEST_CASE("a custom op's shape follows a constant, in the builder and in a saved
   CHECK(Ok(session.Run({Tensor::Scalar(7)}))[0].ToDoubles() == Numbers(5, 7));
 }
 
+TEST_CASE("a saved training step takes a custom op's gradient from the op that loads it") {
+  // x -> x^3, and (x, y, dy) -> dx, on two floats.
+  const auto prepare = [](const CustomInputs& inputs, const Attributes&) {
+    const auto launch = [](const CustomLaunch& call) {
+      for (int i = 0; i < 2; ++i) {
+        const auto in = [&](size_t input) { return static_cast<float*>(call.inputs[input])[i]; };
+        static_cast<float*>(call.outputs[0])[i] =
+            in(0) * in(0) * (call.inputs.size() == 1 ? in(0) : 3 * in(2));
+      }
+      return Status();
+    };
+    return CustomKernel{.outputs = {inputs[0]}, .launch = launch};
+  };
+  const CustomOp without_gradient{.name = "com.example.Cube", .prepare = prepare};
+  CustomOp cube = without_gradient;
+  cube.gradient = std::make_shared<CustomOp>(CustomOp{.name = "CubeGrad", .prepare = prepare});
+
+  GraphBuilder g;
+  const auto w = g.Variable("w", Floats({2}, {1, 2}));
+  const auto loss = g.Op("ReduceSum", {g.Custom(cube, {w})[0]}, {{"keepdims", 0}});
+  g.Output("loss", loss);
+  Ok(g.Minimize(loss, {w}, g.Constant(Tensor::Scalar(0.125)), {.kind = Optimizer::Kind::kSgd}));
+  const std::string path = ScratchFolder() + "/cube_step.onnx";
+  Ok(SaveModel(path, Ok(g.Build())));
+
+  const Engine engine = Ok(Engine::Create());
+  Session session = Ok(engine.Compile(Ok(LoadModel(path, {cube}))));
+  // Each step takes 3 w^2 / 8 from w, which is exact in float32.
+  CHECK(Ok(session.Run({}))[0].ToDoubles() == Numbers{9});
+  CHECK(Ok(session.ReadVariable("w")).ToDoubles() == Numbers{0.625, 0.5});
+  Ok(session.Run({}));
+  CHECK(Ok(session.ReadVariable("w")).ToDoubles() == Numbers{0.478515625, 0.40625});
+
+  Fails(engine.Compile(Ok(LoadModel(path, {without_gradient}))), kUnsupported,
+        {"brings no gradient"});
+}
+
 TEST_CASE("a static input gives a custom op its value in each run, and as a single op") {
   CustomOp repeat = Repeat();
   repeat.first_static_input = 1;
