@@ -24,7 +24,7 @@ Status SweepCommand(const Options& options);
 // The plans of a session, at least one, with the model's name in their titles.
 Result<std::vector<PlanPicture>> ArenasOf(const Session& session, const Options& options);
 
-// Results go to standard output, and remarks to standard error, but not twice in a row.
+// Results go to standard output, and remarks to standard error.
 void Print(std::string_view text);
 void Remark(std::string_view line);
 

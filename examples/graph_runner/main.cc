@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "examples/graph_runner/commands.h"
-#include "examples/graph_runner/overwrites.h"
+#include "examples/graph_runner/output_paths.h"
 #include "examples/graph_runner/plan/page.h"
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/ranks.h"
@@ -56,6 +56,11 @@ Status DevicesCommand() {
   return {};
 }
 
+Status OpsCommand() {
+  Print(Join(SupportedOps(), "\n") + "\n");
+  return {};
+}
+
 Status Main(int argc, const char* const* argv) {
   // `bazel run` starts us elsewhere, and relative paths should mean what they did in the shell.
   const char* const folder =
@@ -72,11 +77,10 @@ Status Main(int argc, const char* const* argv) {
   if (options->command == "replay") return ReplayCommand(*options);
   if (options->command == "sweep") return SweepCommand(*options);
   if (options->command == "devices") return DevicesCommand();
+  if (options->command == "ops") return OpsCommand();
   if (options->compile.data_parallel) return RunAmongRanks(*options);
   if (options->command == "train") return TrainCommand(*options);
-  if (options->command != "ops") return RunCommand(*options);
-  Print(Join(SupportedOps(), "\n") + "\n");
-  return {};
+  return RunCommand(*options);
 }
 
 int ExitStatus(StatusCode code) {

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "examples/graph_runner/json_output.h"
+#include "examples/graph_runner/output_paths.h"
 #include "examples/graph_runner/plan/buffer_table.h"
 #include "examples/graph_runner/plan/page.h"
 #include "examples/graph_runner/plan/timeline.h"

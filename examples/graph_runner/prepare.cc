@@ -1,7 +1,5 @@
 #include "examples/graph_runner/prepare.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 #include <random>
@@ -324,17 +322,6 @@ Result<std::vector<RunValue>> InputsInOrder(const Session& session, const NamedV
   if (missing.empty()) return inputs;
   return InvalidArgument(
       "missing inputs: {}. Give --input NAME=FILE, --inputs DIR or --random-inputs", Join(missing));
-}
-
-Status CheckWritable(const std::string& path) {
-  std::error_code unreadable;
-  if (path.empty()) return {};
-  if (fs::is_directory(path, unreadable)) return InvalidArgument("{} is a folder", Quoted(path));
-  const fs::path folder = fs::absolute(path).parent_path();
-  if (access(path.c_str(), W_OK) == 0 ||
-      (fs::is_directory(folder, unreadable) && access(folder.c_str(), W_OK) == 0))
-    return {};
-  return InvalidArgument("cannot write {}: its folder is missing or read-only", Quoted(path));
 }
 
 }  // namespace greenroom::runner

@@ -48,9 +48,6 @@ Result<NamedValues> LoadInputFolder(const Model& model, const std::filesystem::p
 Result<std::vector<RunValue>> InputsInOrder(const Session& session, const NamedValues& given,
                                             bool fill);
 
-// Refuses, before any work is done, a path that no file could be written to. An empty one passes.
-Status CheckWritable(const std::string& path);
-
 // Adds an argument of --dim to `options`.
 Status ParseDim(const std::string& argument, CompileOptions& options);
 

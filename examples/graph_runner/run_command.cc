@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "examples/graph_runner/device_pool.h"
 #include "examples/graph_runner/json_output.h"
+#include "examples/graph_runner/output_paths.h"
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/progress_bar.h"
 #include "examples/graph_runner/training.h"

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "examples/graph_runner/json_output.h"
+#include "examples/graph_runner/output_paths.h"
 #include "examples/graph_runner/prepare.h"
 #include "scheduler/memory/budgets.h"
 #include "scheduler/report/report.h"

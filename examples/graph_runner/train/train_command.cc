@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/function_ref.h"
 #include "examples/graph_runner/commands.h"
+#include "examples/graph_runner/output_paths.h"
 #include "examples/graph_runner/prepare.h"
 #include "examples/graph_runner/train/data_set.h"
 #include "examples/graph_runner/train/evaluation.h"

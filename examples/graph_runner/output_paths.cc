@@ -1,4 +1,6 @@
-#include "examples/graph_runner/overwrites.h"
+#include "examples/graph_runner/output_paths.h"
+
+#include <unistd.h>
 
 #include <filesystem>
 #include <string>
@@ -37,6 +39,18 @@ Status CheckNoInputIsOverwritten(const Options& options) {
     }
   }
   return {};
+}
+
+Status CheckWritable(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code unreadable;
+  if (path.empty()) return {};
+  if (fs::is_directory(path, unreadable)) return InvalidArgument("{} is a folder", Quoted(path));
+  const fs::path folder = fs::absolute(path).parent_path();
+  if (access(path.c_str(), W_OK) == 0 ||
+      (fs::is_directory(folder, unreadable) && access(folder.c_str(), W_OK) == 0))
+    return {};
+  return InvalidArgument("cannot write {}: its folder is missing or read-only", Quoted(path));
 }
 
 }  // namespace greenroom::runner
