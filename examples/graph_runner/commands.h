@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,9 @@ Status CheckCommand(const Options& options);
 Status PlanCommand(const Options& options);
 Status ReplayCommand(const Options& options);
 Status SweepCommand(const Options& options);
+
+// Whether `plan` takes the file for a model, and not for a table of buffers.
+Result<bool> IsModelFile(const std::string& path);
 
 // The plans of a session, at least one, with the model's name in their titles.
 Result<std::vector<PlanPicture>> ArenasOf(const Session& session, const Options& options);

@@ -7,12 +7,14 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "examples/graph_runner/commands.h"
 
 namespace greenroom::runner {
 
 Status CheckNoInputIsOverwritten(const Options& options) {
   // A table of buffers may be replaced by itself with offsets.
-  const std::string plan_file = options.model.ends_with(".onnx") ? options.plan_file : "";
+  GR_ASSIGN(const bool plans_model, options.plan_file.empty() ? false : IsModelFile(options.model));
+  const std::string plan_file = plans_model ? options.plan_file : "";
   const std::pair<const char*, std::string> written[] = {
       {"--checkpoint", options.checkpoint_file},
       {"--trace", options.trace_file},

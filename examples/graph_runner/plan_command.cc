@@ -81,14 +81,6 @@ Result<Planned> PlanModel(Options options) {
   return Planned{std::move(arenas), std::move(lines)};
 }
 
-// A model starts with the tag of its IR version, which is a backspace and starts no text.
-Result<bool> IsModel(const std::string& path) {
-  GR_ASSIGN(const InputFile file, InputFile::Open(path));
-  std::byte first{};
-  if (file.size() > 0) GR_TRY(file.Read(0, {&first, 1}));
-  return path.ends_with(".onnx") || first == std::byte{8};
-}
-
 Status CheckCapacity(const PlanPicture& plan, Bytes capacity) {
   if (plan.arena <= capacity) return {};
   if (plan.lower_bound <= capacity) {
@@ -140,6 +132,14 @@ void Report(const Options& options, const std::vector<PlanPicture>& arenas, Seco
 
 }  // namespace
 
+// A model starts with the tag of its IR version, which is a backspace and starts no text.
+Result<bool> IsModelFile(const std::string& path) {
+  GR_ASSIGN(const InputFile file, InputFile::Open(path));
+  std::byte first{};
+  if (file.size() > 0) GR_TRY(file.Read(0, {&first, 1}));
+  return path.ends_with(".onnx") || first == std::byte{8};
+}
+
 Result<std::vector<PlanPicture>> ArenasOf(const Session& session, const Options& options) {
   if (options.compile.granularity == Granularity::kKernel)
     return InvalidArgument("--granularity kernel takes each tensor from the pool, and has no plan");
@@ -155,7 +155,7 @@ Status PlanCommand(const Options& options) {
   const Clock::time_point start = Clock::now();
   GR_TRY(CheckWritable(options.plan_file));
   GR_TRY(CheckWritable(options.html_file));
-  GR_ASSIGN(const bool is_model, IsModel(options.model));
+  GR_ASSIGN(const bool is_model, IsModelFile(options.model));
   GR_ASSIGN(Planned planned, is_model ? PlanModel(options) : PlanTable(options, start));
   const Seconds taken = Clock::now() - start;
   PlanPicture& plan = planned.arenas.front();

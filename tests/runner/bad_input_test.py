@@ -37,6 +37,10 @@ class BadInput(RunnerTest):
                 says = [f"{flag} would overwrite {victim}"]
                 self.greenroom(command, model, "--input=x=x.npy", flag, path, status=2, says=says)
         self.assertEqual(model.read_bytes(), before)
+        renamed = model.rename(self.folder / "model.bin")
+        says = ["--output would overwrite the model"]
+        self.greenroom("plan", renamed, "--output", renamed, status=2, says=says)
+        self.assertEqual(renamed.read_bytes(), before)
 
     def test_files_that_are_not_models(self):
         whole = MODEL.read_bytes()
