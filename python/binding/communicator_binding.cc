@@ -68,9 +68,7 @@ class PythonCommunicator final : public Communicator {
       try {
         result = body();
       } catch (const nb::python_error& error) {
-        const nb::bytes text(nb::str(error.value()).attr("encode")("utf-8", "backslashreplace"));
-        result = Failed("{}: {}", nb::type_name(error.type()).c_str(),
-                        Printable({text.c_str(), text.size()}));
+        result = Failed("{}", DescribeException(error));
       }
     });
     return result;
@@ -91,12 +89,12 @@ void AgreeOn(Self self, const std::string& name, const std::string& what, std::u
   Check(WithoutGil([&] { return Agree(*self.communicator, name, intent); }));
 }
 
-Array First(Self self, const std::string& name, nb::handle value) {
+Array ValueOfFirstRank(Self self, const std::string& name, nb::handle value) {
   const Tensor own = Check(ImportToKeep(value));
   return {Check(WithoutGil([&] { return TakeFromFirst(*self.communicator, name, own); }))};
 }
 
-Array Whole(Self self, const std::string& name, nb::handle value, const Dims& whole) {
+Array JoinShards(Self self, const std::string& name, nb::handle value, const Dims& whole) {
   const Tensor own = Check(ImportToKeep(value));
   Check(TensorType{own.dtype(), whole}.Check());
   return {Check(WithoutGil([&] { return GatherShards(*self.communicator, name, own, whole); }))};
@@ -122,8 +120,8 @@ void BindCommunicators(nb::module_& module) {
       .def_prop_ro("ranks", [](Self self) { return self.communicator->ranks(); })
       .def("with_nccl", WithNccl)
       .def("agree", AgreeOn, "name"_a, "what"_a, "size"_a)
-      .def("take_from_first", First, "name"_a, "value"_a)
-      .def("gather_shards", Whole, "name"_a, "value"_a, "whole"_a)
+      .def("take_from_first", ValueOfFirstRank, "name"_a, "value"_a)
+      .def("gather_shards", JoinShards, "name"_a, "value"_a, "whole"_a)
       .def("shard_of", OwnShard, "whole"_a);
 }
 

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "base/errors.h"
+
 namespace greenroom::python {
 namespace {
 
@@ -58,6 +60,12 @@ void Raise(const Status& error, nb::handle cause) {
   if (cause.is_valid()) exception.attr("__cause__") = cause;
   PyErr_SetObject(type.ptr(), exception.ptr());
   throw nb::python_error();
+}
+
+std::string DescribeException(const nb::python_error& error) {
+  const nb::bytes text(nb::str(error.value()).attr("encode")("utf-8", "backslashreplace"));
+  return Format("{}: {}", nb::type_name(error.type()).c_str(),
+                Printable({text.c_str(), text.size()}));
 }
 
 }  // namespace greenroom::python

@@ -118,8 +118,8 @@ std::vector<Ref> AddCustom(BoundBuilder& self, std::string op, nb::callable kern
   return self.graph.Custom(custom, inputs, outputs.size(), {}, std::move(name));
 }
 
-BoundBuilder Import(const BoundModel& model, std::vector<std::string> variables,
-                    bool training_mode) {
+BoundBuilder ImportIntoBuilder(const BoundModel& model, std::vector<std::string> variables,
+                               bool training_mode) {
   return {Check(GraphBuilder::Import(model.model, {std::move(variables), training_mode})),
           model.kernels};
 }
@@ -145,7 +145,7 @@ void BindBuilder(nb::module_& module) {
   const nb::class_<Ref> ref(module, "Ref");
   nb::class_<BoundBuilder>(module, "GraphBuilder", VisibleToGarbageCollector<BoundBuilder>())
       .def(nb::init<>())
-      .def_static("of", Import, "model"_a, "variables"_a, "training_mode"_a = false)
+      .def_static("of", ImportIntoBuilder, "model"_a, "variables"_a, "training_mode"_a = false)
       .def(
           "find",
           [](const BoundBuilder& self, const std::string& name) {

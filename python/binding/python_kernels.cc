@@ -34,9 +34,7 @@ struct Call {
     // The frames' variables point into memory that is valid only during the call.
     const nb::object clear_frames = nb::module_::import_("traceback").attr("clear_frames");
     if (const nb::object frames = error.traceback(); frames.is_valid()) clear_frames(frames);
-    const nb::bytes text(nb::str(error.value()).attr("encode")("utf-8", "backslashreplace"));
-    const std::string message = Format("{}: {}", nb::type_name(error.type()).c_str(),
-                                       Printable({text.c_str(), text.size()}));
+    const std::string message = DescribeException(error);
     auto kept = nb::borrow<nb::list>(failures);
     if (kept.size() == kMostFailuresKept) nb::del(kept[0]);
     kept.append(nb::make_tuple(message, error.value()));

@@ -193,15 +193,15 @@ void WriteVariable(const BoundSession& self, const std::string& name, nb::handle
   Check(Call(self, [&](Session& s) { return s.WriteVariable(name, tensor); }));
 }
 
-void Save(const BoundSession& self, nb::handle path, std::int64_t step) {
+void SaveSessionCheckpoint(const BoundSession& self, nb::handle path, std::int64_t step) {
   Check(Call(self, [&, file = ToPath(path)](Session& s) { return SaveCheckpoint(file, s, step); }));
 }
 
-std::int64_t Load(const BoundSession& self, nb::handle path) {
+std::int64_t LoadSessionCheckpoint(const BoundSession& self, nb::handle path) {
   return Check(Call(self, [file = ToPath(path)](Session& s) { return LoadCheckpoint(file, s); }));
 }
 
-nb::dict Read(nb::handle path) {
+nb::dict ReadCheckpointVariables(nb::handle path) {
   Checkpoint checkpoint = Check(WithoutGil([file = ToPath(path)] { return ReadCheckpoint(file); }));
   nb::dict variables;
   for (auto& [name, value] : checkpoint.variables)
@@ -276,8 +276,8 @@ void BindSession(nb::module_& module) {
             }));
           },
           "path"_a, "model"_a)
-      .def("save_checkpoint", Save, "path"_a, "step"_a = 0)
-      .def("load_checkpoint", Load, "path"_a)
+      .def("save_checkpoint", SaveSessionCheckpoint, "path"_a, "step"_a = 0)
+      .def("load_checkpoint", LoadSessionCheckpoint, "path"_a)
       .def("stats", [](Self self) { return Call(self, [](Session& s) { return s.stats(); }); })
       .def("describe",
            [](Self self) { return Call(self, [](Session& s) { return s.Describe(); }); })
@@ -321,7 +321,7 @@ void BindSessions(nb::module_& module) {
   BindRecords(module);
   BindSession(module);
   BindEngine(module);
-  module.def("read_checkpoint", Read, "path"_a);
+  module.def("read_checkpoint", ReadCheckpointVariables, "path"_a);
 }
 
 }  // namespace greenroom::python
