@@ -13,7 +13,7 @@ namespace greenroom::nccl {
 using Group = void*;
 
 // NOLINTBEGIN(performance-enum-size): they are C's.
-enum Code : int { kSuccess = 0, kInvalidUsage = 5, kRemoteError = 6, kInProgress = 7 };
+enum Code : int { kSuccess = 0, kInProgress = 7 };
 enum Op : int { kSum = 0, kMax = 2, kMin = 3, kAverage = 4 };
 enum Type : int {
   kInt8 = 0,

@@ -306,7 +306,6 @@ void BindGraphs(nb::module_& module) {
         Check(WithoutGil([&, file = ToPath(path)] { return SaveModel(file, model.model); }));
       },
       "path"_a, "model"_a);
-  module.def("supported_ops", SupportedOps);
 }
 
 }  // namespace greenroom::python

@@ -306,13 +306,7 @@ void BindEngine(nb::module_& module) {
              return devices;
            })
       .def("trim",
-           [](Self self) { return WithoutGil([&] { return self.engine->Trim().count(); }); })
-      .def(
-          "release_device",
-          [](Self self, const std::string& device) {
-            Check(WithoutGil([&] { return self.engine->ReleaseDevice(device); }));
-          },
-          "device"_a);
+           [](Self self) { return WithoutGil([&] { return self.engine->Trim().count(); }); });
 }
 
 }  // namespace

@@ -15,6 +15,8 @@ namespace {
 using Kind = Collective::Kind;
 using Operation = Collective::Operation;
 
+constexpr int kNcclInvalidUsage = 5;
+
 // What the ranks with one id share.
 struct Clique : Object, test::Meeting {
   std::set<int> devices;  // The machine's mutex guards it.
@@ -36,7 +38,7 @@ template <class Body>
 int RunNccl(const char* name, const Body& body) {
   int code = nccl::kSuccess;
   const CUresult refusal = RunCall<CUresult>(name, [&](Call& call) { code = body(call); });
-  return refusal == CUDA_SUCCESS ? code : nccl::kInvalidUsage;
+  return refusal == CUDA_SUCCESS ? code : kNcclInvalidUsage;
 }
 
 // Waits for the other ranks, as NCCL's kernel does.
