@@ -30,15 +30,15 @@ GrStatus* GrModelVisitPorts(const GrModel* model, int32_t kind,
     GR_NOT_NULL(visit);
     GR_ASSIGN(const std::vector<InputSpec> ports, PortsOf(model->model, kind));
     for (const InputSpec& port : ports) {
+      const DLTensor type = Describe(port.dtype, port.dims, nullptr, kHost);
       if (!port.has_rank || port.is_sequence || port.is_optional || port.key_dtype ||
-          port.dtype == DType::kString || IsStorageType(port.dtype)) {
+          type.dtype.code == kDLOpaqueHandle) {
         visit(user, port.name.c_str(), nullptr, nullptr);
         continue;
       }
       std::vector<const char*> names(port.dims.size() + 1, "");  // Not null for a scalar.
       for (size_t axis = 0; axis < port.dim_names.size(); ++axis)
         names[axis] = port.dim_names[axis].c_str();
-      const DLTensor type = Describe(port.dtype, port.dims, nullptr, kHost);
       visit(user, port.name.c_str(), &type, names.data());
     }
     return {};

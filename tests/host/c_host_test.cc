@@ -45,6 +45,16 @@ TEST_CASE("a C host learns types and mistakes from the builder, and ports from t
   CHECK_THROWS_WITH(gr::Model::FromMemory("text", 4), ContainsSubstring("not an ONNX model"));
 }
 
+TEST_CASE("a C host learns the type of a float8 port, which DLPack can describe") {
+  std::int64_t size = 3;
+  const DLTensor type = {nullptr, {kDLCPU, 0}, 1, {kDLFloat8_e5m2, 8, 1}, &size, nullptr, 0};
+  gr::Builder g;
+  g.Output("y", g.Op("Identity", {g.Input("x", type)}));
+  const gr::Type port = g.Build().Ports(GR_INPUTS).at(0).type;
+  CHECK(port.dtype.code == static_cast<std::uint8_t>(kDLFloat8_e5m2));
+  CHECK(port.shape == Dims{3});
+}
+
 TEST_CASE("a C host hears of a loss that is no single number when it asks to minimize it") {
   gr::Builder g;
   const std::vector<float> values = {1, 2};
