@@ -34,8 +34,7 @@ Result<Model> LoadModelFromMemory(std::span<const std::byte> bytes,
 
 // Writes an ONNX file that LoadModel reads back, with its metadata, its variables' first values and
 // its control edges. It replaces the file whole or not at all. Weights of over 256 MiB in all go
-// into
-// "<path>.<checksum>.data". A custom op is saved by its name, and LoadModel needs it again.
+// into "<path>.<checksum>.data". A custom op is saved by its name, and LoadModel needs it again.
 Status SaveModel(const std::string& path, const Model& model);
 
 // As SaveModel, for the model that `session` was compiled from, with the variables' present values,

@@ -102,8 +102,8 @@ class Session {
   // Runs a step on each batch of `queue`, in the background.
   RunHandle RunOnQueue(std::shared_ptr<InputQueue> queue, RunOptions options = {});
 
-  // Compiles now what a run on `inputs`, which are on the host, would compile
-  // first. So the run's deadline need not allow for that.
+  // Compiles now what a run on `inputs`, which are on the host, would compile first. So the run's
+  // deadline need not allow for that.
   Status Prepare(const std::vector<Tensor>& inputs);
 
   // The next run starts from empty state, as the first did; see CompileOptions::state. Runs with
@@ -124,8 +124,8 @@ class Session {
   // it only while no step runs. It keeps the memory from being freed.
   Result<Tensor> ViewVariable(const std::string& name);
 
-  // Drops all programs but the last that each stage ran, and gives the
-  // idle memory of its devices' pools back. Returns how much the pools gave.
+  // Drops all programs but the last that each stage ran, and gives the idle memory of its devices'
+  // pools back. Returns how much the pools gave.
   Bytes Trim();
 
   // It counts the last program of each stage.

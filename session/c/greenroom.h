@@ -3,8 +3,8 @@
  * - A function that can fail returns a status: NULL, or an error that the caller frees. After an
  *   error, the handles and tensors that it would have given are NULL.
  * - A struct begins with its `size`, which is sizeof at the caller's. Zero is every field's
- * default, so start from {sizeof(T)}. A NULL pointer to options means the defaults. Lists link by
- * `next`.
+ *   default, so start from {sizeof(T)}. A NULL pointer to options means the defaults. Lists link
+ *   by `next`.
  * - A call copies the structs and strings that it needs to keep. Free functions accept NULL.
  * - A DLTensor with NULL data stands for a type. NULL strides mean row-major.
  * - The caller owns each DLManagedTensorVersioned that it gets, and calls its deleter, on any

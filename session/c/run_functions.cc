@@ -35,7 +35,6 @@ Result<bool> BorrowAll(const GrSession& session, const DLTensor* items, size_t c
   return on_device;
 }
 
-// The engine takes bare addresses for these, so their types are checked here.
 Result<Request> ReadRequest(const GrSession* session, const DLTensor* inputs, size_t input_count,
                             const GrRunOptions* from) {
   GR_NOT_NULL(session);
