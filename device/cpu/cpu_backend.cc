@@ -140,7 +140,7 @@ class CpuDevice final : public Device {
       {kernel_op::kMaxPoolIndices, PoolKernel()},
       {kernel_op::kBatchNormTraining, BatchNormKernel()},
       {kernel_op::kBatchNormGrad, BatchNormKernel()},
-      {kernel_op::kLayerNormTraining, LayerNormTrainingKernel()},
+      {kernel_op::kLayerNormTraining, LayerNormKernel()},
       {kernel_op::kLayerNormGrad, LayerNormGradKernel()},
       {kernel_op::kAttention, AttentionKernel()},
       {kernel_op::kFusedAttention, FusedAttentionKernel()},

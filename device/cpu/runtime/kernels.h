@@ -44,7 +44,6 @@ KernelDef ScatterNdKernel();
 KernelDef TopKKernel();
 KernelDef ConvWeightGradKernel();
 KernelDef BatchNormKernel();
-KernelDef LayerNormTrainingKernel();
 KernelDef LayerNormGradKernel();
 KernelDef AttentionKernel();
 KernelDef AttentionGradKernel();

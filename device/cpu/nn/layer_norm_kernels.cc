@@ -1,4 +1,4 @@
-// Layer normalisation that keeps its statistics, and its gradient.
+// Layer normalisation and its gradient. In training, the forward kernel also gives its statistics.
 
 #include <algorithm>
 #include <functional>
@@ -20,23 +20,30 @@ BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
   const Slabs slabs = RowsOf(request.layouts[0]);
   KernelPlan plan = DensePlan(request, "highway");
   plan.inputs[0] = plan.outputs[0] = slabs.layout;
-  plan.outputs[1] = plan.outputs[2] = Layout::DenseInOrder(request.output(1).dims, slabs.order);
+  const bool gives_statistics = request.node.outputs.size() > 1;
+  if (gives_statistics)
+    plan.outputs[1] = plan.outputs[2] = Layout::DenseInOrder(request.output(1).dims, slabs.order);
   plan.reuses = {{0, 0}};
   const std::int64_t length = slabs.length;
   const WorkSplit split(context, slabs.outer,
                         static_cast<double>(slabs.outer) * (30 + 0.4 * static_cast<double>(length)),
                         plan);
-  return MakeKernel(
-      std::move(plan), [=, normalize = NormLoops<T>::Get().normalize,
-                        epsilon = request.node.Float("epsilon")](const LaunchArgs& args) {
-        split.Run([&](std::int64_t begin, std::int64_t end) {
-          for (std::int64_t row = begin; row < end; ++row) {
-            normalize(args.in<T>(0) + row * length, args.in<T>(1), args.in<T>(2), epsilon, length,
-                      args.out<T>() + row * length, args.out<T>(1)[row], args.out<T>(2)[row]);
-          }
-        });
-        return Status();
-      });
+  return MakeKernel(std::move(plan),
+                    [=, normalize = NormLoops<T>::Get().normalize,
+                     epsilon = request.node.Float("epsilon")](const LaunchArgs& args) {
+                      split.Run([&](std::int64_t begin, std::int64_t end) {
+                        for (std::int64_t row = begin; row < end; ++row) {
+                          T mean = 0;
+                          T rstd = 0;
+                          normalize(args.in<T>(0) + row * length, args.in<T>(1), args.in<T>(2),
+                                    epsilon, length, args.out<T>() + row * length, mean, rstd);
+                          if (!gives_statistics) continue;
+                          args.out<T>(1)[row] = mean;
+                          args.out<T>(2)[row] = rstd;
+                        }
+                      });
+                      return Status();
+                    });
 }
 
 template <class T>
@@ -86,7 +93,7 @@ BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef LayerNormTrainingKernel() {
+KernelDef LayerNormKernel() {
   return {TakesWideFloat, BuildFloat<BuildForward<float>, BuildForward<double>>};
 }
 
