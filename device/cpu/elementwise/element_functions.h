@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "graph/ir/expression.h"
+#include "graph/ir/graph.h"
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/tensor/dtype.h"
 
@@ -31,6 +32,11 @@ inline Opcode CombiningOpcode(Reduction reduction) {
 inline bool IsComputeType(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat64 || dtype == DType::kInt64 ||
          dtype == DType::kUint64;
+}
+
+// For KernelDef::supports. It looks at the first input.
+inline bool TakesComputeType(const Graph& graph, const Node& node) {
+  return IsComputeType(graph.type(node.inputs[0]).dtype);
 }
 
 // Returns `visit(T())` for one of the four types that Expressions compute in.

@@ -212,11 +212,7 @@ Result<BuiltKernel> BuildSuppression(const KernelRequest& request, const Context
 
 KernelDef CountTrueKernel() { return {Always, BuildCountTrue}; }
 KernelDef NonZeroKernel() { return {Always, BuildNonZero}; }
-KernelDef NumberRowsKernel() {
-  return {
-      [](const Graph& graph, const Node& node) { return IsComputeType(InputType(graph, node)); },
-      BuildNumberRows};
-}
+KernelDef NumberRowsKernel() { return {TakesComputeType, BuildNumberRows}; }
 KernelDef NonMaxSuppressionKernel() { return {Always, BuildSuppression}; }
 
 }  // namespace greenroom::cpu

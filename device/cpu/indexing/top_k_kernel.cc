@@ -50,12 +50,11 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 }  // namespace
 
 KernelDef TopKKernel() {
-  return {
-      [](const Graph& graph, const Node& node) { return IsComputeType(InputType(graph, node)); },
-      [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
-        return VisitComputeType(request.input(0).dtype,
-                                [&]<class T>(T) { return Build<T>(request, context); });
-      }};
+  return {TakesComputeType,
+          [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
+            return VisitComputeType(request.input(0).dtype,
+                                    [&]<class T>(T) { return Build<T>(request, context); });
+          }};
 }
 
 }  // namespace greenroom::cpu

@@ -13,10 +13,6 @@ namespace {
 
 constexpr std::int64_t kWidth = 256;
 
-bool TakesComputeType(const Graph& graph, const Node& node) {
-  return IsComputeType(InputType(graph, node));
-}
-
 KernelPlan PlanFor(const KernelRequest& request, const Slabs& slabs, std::string implementation) {
   return {std::move(implementation),
           {slabs.layout},
@@ -63,7 +59,7 @@ BuiltKernel BuildReduce(const KernelRequest& request, const Context& context) {
   const Combiner<T> combiner{FindElementFunction<T>(CombiningOpcode(reduction))};
   const Slabs slabs = Slabs::Around(request.layouts[0], request.node.Ints("axes"));
   KernelPlan plan = PlanFor(request, slabs, std::is_same_v<T, float> ? "highway" : "scalar");
-  const std::int64_t strips = (slabs.inner + kWidth - 1) / kWidth;
+  const std::int64_t strips = CeilDiv(slabs.inner, kWidth);
   const std::int64_t count = slabs.outer * strips;
   const WorkSplit split(context, count, 0.2 * Elements(slabs) + 50 * static_cast<double>(count),
                         plan);
@@ -210,12 +206,7 @@ KernelDef CumSumKernel() {
 }
 
 KernelDef SoftmaxKernel() {
-  return {TakesComputeType,
-          [](const KernelRequest& request, const Context& context) -> Result<BuiltKernel> {
-            return request.input(0).dtype == DType::kFloat32
-                       ? BuildSoftmax<float>(request, context)
-                       : BuildSoftmax<double>(request, context);
-          }};
+  return {TakesWideFloat, BuildFloat<BuildSoftmax<float>, BuildSoftmax<double>>};
 }
 
 }  // namespace greenroom::cpu
