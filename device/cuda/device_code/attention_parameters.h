@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/geometry.h"
-#include "device/cuda/device_code/update_parameters.h"
+#include "device/cuda/device_code/random_parameters.h"
 #include "graph/tensor/dtype.h"
 
 namespace greenroom::cuda {

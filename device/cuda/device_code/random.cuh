@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "device/cuda/device_code/indexing.cuh"
-#include "device/cuda/device_code/update_parameters.h"
+#include "device/cuda/device_code/random_parameters.h"
 #include "device/cuda/device_code/vectors.cuh"
 #include "graph/kernel_ops/philox.h"
 

@@ -1,4 +1,4 @@
-// Parameters of the kernels that visit each element once: the optimizer updates and random numbers.
+// Parameters of the optimizers' updates.
 #pragma once
 
 #include <cstdint>
@@ -39,24 +39,5 @@ struct UpdatesParameters {
 };
 using AdamUpdatesParameters = UpdatesParameters;
 using MomentumUpdatesParameters = UpdatesParameters;
-
-// What selects an op's draws; see graph/kernel_ops/training_ops.h.
-struct RandomSource {
-  const std::int64_t* key;  // Dense.
-  std::uint32_t stream;
-  float ratio;
-};
-
-// It walks the output's memory, whatever the order of its axes.
-struct RandomParameters {
-  Groups groups;
-  Shape<kAllAxes> rows;
-  DType dtype = DType::kFloat32;
-  const void* input;  // Null for the draws themselves.
-  void* output;
-  Strides<kAllAxes> input_strides;
-  Strides<kAllAxes> row_major;
-  RandomSource source;
-};
 
 }  // namespace greenroom::cuda
