@@ -28,8 +28,8 @@ struct ConvolutionLaunch {
       if (launched.ok() && pass && !cudnn->fuses()) return (*pass)(args);
       if (launched.code() != StatusCode::kUnsupported) return launched;
     }
-    GR_ASSIGN(const bool fused, direct.Launch(args));
-    return pass && !fused ? (*pass)(args) : Status();
+    GR_TRY(direct.Launch(args));
+    return pass && !direct.fuses() ? (*pass)(args) : Status();
   }
 };
 

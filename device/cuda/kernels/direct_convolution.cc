@@ -64,14 +64,13 @@ Result<DirectConvolution> DirectConvolution::Prepare(const KernelRequest& reques
   return DirectConvolution(std::move(grid), parameters, bounds.has_value());
 }
 
-Result<bool> DirectConvolution::Launch(const LaunchArgs& args) const {
+Status DirectConvolution::Launch(const LaunchArgs& args) const {
   ConvolutionParameters parameters = parameters_;
   parameters.operands.input = args.inputs[0];
   parameters.operands.output = args.outputs[0];
   parameters.weights = args.inputs[1];
   parameters.bias = fuses_ ? args.inputs[kBiasInput] : nullptr;
-  GR_TRY(grid_.Launch(args, parameters));
-  return fuses_;
+  return grid_.Launch(args, parameters);
 }
 
 }  // namespace greenroom::cuda

@@ -22,8 +22,7 @@ class DirectConvolution {
   // Whether it does the node's bias and expression too.
   bool fuses() const { return fuses_; }
 
-  // Queues the convolution, and returns fuses().
-  Result<bool> Launch(const LaunchArgs& args) const;
+  Status Launch(const LaunchArgs& args) const;
 
  private:
   DirectConvolution(Grid grid, const ConvolutionParameters& parameters, bool fuses)
