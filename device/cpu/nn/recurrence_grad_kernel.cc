@@ -32,17 +32,10 @@ struct Panels {
 };
 
 template <class T>
-class RecurrenceGrad final : public Kernel {
+class RecurrenceGrad final : public Kernel, private RecurrenceShape {
  public:
   RecurrenceGrad(const KernelRequest& request, const Context& context, KernelPlan& plan)
-      : cell_(static_cast<Cell>(request.node.Int("cell"))),
-        reverse_(request.node.Int("reverse") != 0),
-        steps_(request.input(kProjected).dims[0]),
-        batch_(request.input(kProjected).dims[1]),
-        directions_(request.input(kProjected).dims[2]),
-        width_(request.input(kProjected).dims[3]),
-        hidden_(request.input(kY).dims[3]),
-        front_(IsGru() ? 2 * hidden_ : width_),
+      : RecurrenceShape(request, request.input(kY).dims[3]),
         threshold_(request.node.Float("clip")),
         activators_(Activators<T>(request.node)),
         to_front_{0, true, hidden_, front_, 0},
@@ -110,8 +103,6 @@ class RecurrenceGrad final : public Kernel {
     T* dextra;
   };
 
-  bool IsGru() const { return cell_ == Cell::kGru || cell_ == Cell::kGruLinearBeforeReset; }
-  bool IsLstm() const { return cell_ == Cell::kLstm || cell_ == Cell::kLstmCoupled; }
   std::int64_t ScratchSize() const { return PaddedColumns(2 * rows_.size * width_); }
 
   void PackWeights(const T* from, T* to) const {
@@ -358,14 +349,6 @@ class RecurrenceGrad final : public Kernel {
     Multiply(task, {top.side, h_stride()}, from_candidate_, {top.dh, n}, top.dh, n);
   }
 
-  const Cell cell_;
-  const bool reverse_;
-  const std::int64_t steps_;
-  const std::int64_t batch_;
-  const std::int64_t directions_;
-  const std::int64_t width_;
-  const std::int64_t hidden_;
-  const std::int64_t front_;  // The gates of a step's first matmul. A GRU's candidate follows.
   const T threshold_;
   const std::vector<Activator<T>> activators_;
   const Panels to_front_;

@@ -17,18 +17,11 @@ namespace greenroom::cpu {
 namespace {
 
 template <class T>
-class Recurrence final : public Kernel {
+class Recurrence final : public Kernel, private RecurrenceShape {
  public:
   Recurrence(const KernelRequest& request, const Context& context, KernelPlan& plan)
-      : cell_(static_cast<Cell>(request.node.Int("cell"))),
-        reverse_(request.node.Int("reverse") != 0),
+      : RecurrenceShape(request, request.output().dims[3]),
         packed_(request.constant(kWeights) != nullptr),
-        steps_(request.input(kProjected).dims[0]),
-        batch_(request.input(kProjected).dims[1]),
-        directions_(request.input(kProjected).dims[2]),
-        width_(request.input(kProjected).dims[3]),
-        hidden_(request.output().dims[3]),
-        front_(IsGru() ? 2 * hidden_ : width_),
         threshold_(request.node.Float("clip")),
         clip_(Opcode::kClip, -threshold_, threshold_),
         rows_(CutBatch(batch_, directions_, context)),
@@ -86,9 +79,6 @@ class Recurrence final : public Kernel {
     // Every other step reads the weights from their end, which the last one left in the cache.
     bool from_end = false;
   };
-
-  bool IsGru() const { return cell_ == Cell::kGru || cell_ == Cell::kGruLinearBeforeReset; }
-  bool IsLstm() const { return cell_ == Cell::kLstm || cell_ == Cell::kLstmCoupled; }
 
   // A matmul of few rows waits for its weights.
   double StepNanoseconds(std::int64_t rows) const {
@@ -258,15 +248,7 @@ class Recurrence final : public Kernel {
     multiply_(output, h, h, n);
   }
 
-  const Cell cell_;
-  const bool reverse_;
   const bool packed_;
-  const std::int64_t steps_;
-  const std::int64_t batch_;
-  const std::int64_t directions_;
-  const std::int64_t width_;
-  const std::int64_t hidden_;
-  const std::int64_t front_;  // The gates of a step's first matmul. A GRU has a second.
   const float threshold_;
   const ElementLoop<T> clip_;
   const Cut rows_;

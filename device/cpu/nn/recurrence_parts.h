@@ -14,6 +14,32 @@ namespace greenroom::cpu {
 
 enum RecurrenceInput : std::uint8_t { kProjected, kWeights, kFirstH, kFirstC, kLengths, kExtra };
 
+// The base of both kernels: the kind of cell, and the sizes.
+class RecurrenceShape {
+ protected:
+  RecurrenceShape(const KernelRequest& request, std::int64_t hidden)
+      : cell_(static_cast<Cell>(request.node.Int("cell"))),
+        reverse_(request.node.Int("reverse") != 0),
+        steps_(request.input(kProjected).dims[0]),
+        batch_(request.input(kProjected).dims[1]),
+        directions_(request.input(kProjected).dims[2]),
+        width_(request.input(kProjected).dims[3]),
+        hidden_(hidden),
+        front_(IsGru() ? 2 * hidden_ : width_) {}
+
+  bool IsGru() const { return cell_ == Cell::kGru || cell_ == Cell::kGruLinearBeforeReset; }
+  bool IsLstm() const { return cell_ == Cell::kLstm || cell_ == Cell::kLstmCoupled; }
+
+  const Cell cell_;
+  const bool reverse_;
+  const std::int64_t steps_;
+  const std::int64_t batch_;
+  const std::int64_t directions_;
+  const std::int64_t width_;  // Of all the gates together.
+  const std::int64_t hidden_;
+  const std::int64_t front_;  // The gates of a step's first matmul. A GRU's candidate follows.
+};
+
 // Every part reads all the weights, which pays only for several rows.
 inline Cut CutBatch(std::int64_t batch, std::int64_t directions, const Context& context) {
   const std::int64_t wanted = CeilDiv(context.workers.threads(), directions);
