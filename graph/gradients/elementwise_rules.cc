@@ -1,4 +1,8 @@
 // The derivatives of elementwise_math.h. At a kink they take the side that PyTorch takes.
+//
+// PyTorch differentiates a norm or an ELU whole, and here they arrive as their steps. So that those
+// give no NaN, a root has a slope of 0 at zero, and an exponential that overflows passes a gradient
+// of 0 on as 0.
 
 #include <cmath>
 #include <numbers>
@@ -60,9 +64,9 @@ std::optional<Term> OfOneOperand(const Step& step) {
     case kReciprocal:
       return -g * y * y;
     case kSqrt:
-      return g / (2 * y);
+      return (g / (2 * y)).Unless(y.IsZero());
     case kExp:
-      return g * y;
+      return (g * y).Unless(g.IsZero());
     case kLog:
       return g / a;
     case kErf:
@@ -95,7 +99,7 @@ std::optional<Term> OfOneOperand(const Step& step) {
     case kLog1p:
       return g / (1 + a);
     case kExpm1:
-      return g * (y + 1);
+      return (g * (y + 1)).Unless(g.IsZero());
     case kClip:
       return g.If(y.Equals(a));
     case kSigmoid:
@@ -135,12 +139,17 @@ std::optional<Term> OfOperand(const Step& step, size_t operand) {
     case kDiv:
       return first ? g / b : -g * (y / b);
     case kPow:
-      if (first) return (g * b * a.Apply(kPow, {b - 1})).Unless(b.IsZero());
+      if (first) {
+        const Term share = (g * b * a.Apply(kPow, {b - 1})).Unless(b.IsZero());
+        return (b < 1).Then(share.Unless(y.IsZero()), share);
+      }
       return (g * y * a.Apply(kLog)).Unless(a.IsZero());
     case kTruncatedMod:
       return first ? g : -g * (a / b).Apply(kTrunc);
-    case kAtan2:
-      return g * (first ? b : -a) / (a * a + b * b);
+    case kAtan2: {
+      const Term squares = a * a + b * b;
+      return (g * (first ? b : -a) / squares).Unless(squares.IsZero());
+    }
     case kPRelu:
       return first ? (a > 0).Then(g, g * b) : (g * a).Unless(a > 0);
     case kReluGrad:

@@ -1,5 +1,7 @@
 // Softmax and the normalisation layers.
 
+#include <cmath>
+
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/training_ops.h"
@@ -195,9 +197,11 @@ Status LpNormalization(OpContext& op) {
   const ValueId x = emit.Unrounded(op.in(0));
   const ValueId norm =
       op.Op(p == 1 ? "ReduceL1" : "ReduceL2", {x}, {{"axes", Dims{op.Int("axis", -1)}}});
-  const ValueId zero = emit.Scalar(0, emit.dtype(x));
-  const ValueId y = op.Op("Where", {op.Op("Equal", {norm, zero}), zero, op.Op("Div", {x, norm})});
-  return op.Return(emit.Cast(y, op.dtype(0)));
+  const auto number = [&](double value) { return emit.Scalar(value, emit.dtype(x)); };
+  // A vector of zeros stays so. Dividing it by zero would make its gradient NaN.
+  const ValueId divisor =
+      op.Op("Where", {op.Op("Equal", {norm, number(0)}), number(HUGE_VAL), norm});
+  return op.Return(emit.Cast(op.Op("Div", {x, divisor}), op.dtype(0)));
 }
 
 }  // namespace

@@ -306,6 +306,33 @@ def test_a_row_that_a_mask_hides_whole_has_a_gradient_of_zero(tmp_path):
     assert gradient[1, 0] == pytest.approx(-gradient[1, 1]) != 0
 
 
+@pytest.mark.parametrize(
+    ("op", "scale"), [("Elu", 1), ("Celu", 1), ("Selu", 1.0507009873554805)], ids=str
+)
+def test_an_elu_has_its_slope_where_the_unused_exponential_overflows(tmp_path, op, scale):
+    run = with_gradients(load(tmp_path, {"a": "[1]"}, f"y = {op}(a)"))
+    loss, gradient = run([np.array([800.0])])
+    assert abs(gradient[0]) == pytest.approx(3 * scale * np.sqrt(1 - loss**2))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = ReduceL2(a, {2})",
+        "y = LpNormalization(a)",
+        "y = LpNormalization<p = 1>(a)",
+        "y = LpPool<kernel_shape = [2]>(a)",
+        "y = LpPool<kernel_shape = [2], p = 3>(a)",
+        "y = ai.greenroom.Atan2(a, a)",
+    ],
+)
+def test_a_norm_or_an_angle_of_zeros_has_a_gradient_of_zeros(tmp_path, nodes):
+    run = with_gradients(load(tmp_path, {"a": "[1,2,2]"}, nodes))
+    _, gradient = run([np.array([[[0.0, 0], [3, 4]]])])
+    assert gradient[0, 0].tolist() == [0, 0]
+    assert np.isfinite(gradient).all()
+
+
 def test_a_singular_matrix_and_a_zero_factor_have_gradients(tmp_path):
     run = with_gradients(load(tmp_path, {"a": "[2,2]"}, "y = Det(a)"))
     assert run([np.array([[1.0, 2], [2, 4]])])[1].tolist() == [[12, -6], [-6, 3]]
