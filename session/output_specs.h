@@ -9,9 +9,9 @@
 
 namespace greenroom {
 
-// The types of the model's outputs, for `inputs` beside `constants`. It lowers the model for a few
-// sizes of the open dimensions, and a dimension of an output is open if it differs between them.
-// Returns nothing if the model cannot be lowered without data.
+// The types of the model's outputs, for `inputs` beside `constants`. Where inputs have open sizes,
+// only TypeInference calls a size fixed. An output that it cannot tell takes its element type and
+// rank from lowering the whole model. Returns nothing if that needs data.
 std::vector<InputSpec> OutputSpecs(const Model& model, const std::vector<InputSpec>& inputs,
                                    const std::map<std::string, Tensor>& constants = {});
 

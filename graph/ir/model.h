@@ -42,6 +42,7 @@ struct InputSpec {
   // False for a result whose type only compilation or a run can tell. It then has no rank either.
   bool has_dtype = true;
 
+  bool is_tensor() const { return !is_sequence && !is_optional && !key_dtype; }
   std::string ShapeToString() const;  // "[batch, 3, ?]"
 };
 

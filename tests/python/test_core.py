@@ -173,3 +173,15 @@ def test_single_ops_are_cached_and_feed_each_other():
     del engine
     assert (left.dtype, left.shape, left.numpy().tolist()) == ("float32", (2,), [0, 1024])
     assert np.from_dlpack(right).tolist() == [2048, 2048]
+
+
+@pytest.mark.parametrize(("start", "step"), [(600, 1), (0, 512)])
+def test_an_output_is_open_even_if_small_inputs_all_give_it_one_size(tmp_path, start, step):
+    g = _core.GraphBuilder()
+    bounds = [g.constant(np.array([value])) for value in (start, 2**40, 0, step)]
+    g.output("y", g.op("Slice", [g.input("x", "float32", ["n", 3]), *bounds])[0])
+    model = g.build()
+    assert _core.Engine().compile(model, dynamic_shapes=True).outputs[0].shape == (-1, 3)
+    _core.save_model(tmp_path / "slice.onnx", model)
+    saved = _core.Engine().compile(_core.load_model(tmp_path / "slice.onnx"), dynamic_shapes=True)
+    assert saved.outputs[0].shape == (-1, 3)
