@@ -280,3 +280,14 @@ def test_weights_leave_nothing_behind_on_their_way_to_a_swap_file(tmp_path: Path
     )
     path = save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), tmp_path)
     assert int(subprocess.check_output([sys.executable, "-c", KEPT, path, tmp_path])) < 30 * MIB
+
+
+def test_strings_with_a_memory_order_are_refused(tmp_path):
+    words = onnx.helper.make_tensor("y", onnx.TensorProto.STRING, [2], [b"one", b"two"])
+    words.metadata_props.add(key="ai.greenroom.memory_order", value="0")
+    output = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.STRING, [2])
+    graph = onnx.helper.make_graph([], "graph", [], [output], [words])
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 23)])
+    onnx.save(model, tmp_path / "words.onnx")
+    with pytest.raises(greenroom.InvalidArgumentError, match="strings cannot have a memory order"):
+        _core.load_model(tmp_path / "words.onnx")

@@ -11,7 +11,7 @@
 #include "graph/io/onnx/proto_values.h"
 #include "graph/ir/op_context.h"
 #include "graph/ir/validate.h"
-#include "graph/tensor/strided_copy.h"
+#include "graph/tensor/copy_elements.h"
 
 namespace greenroom {
 namespace {
@@ -21,6 +21,8 @@ std::string NameOfPort(const onnx::ValueInfoProto& proto) {
 }
 
 Result<Tensor> InMemoryOrder(const Tensor& tensor, const std::string& text) {
+  // A copy of their elements would point into `tensor`.
+  GR_REQUIRE(tensor.dtype() != DType::kString, "strings cannot have a memory order");
   std::istringstream axes(text);
   Dims order;
   for (std::int64_t axis = 0; order.size() <= kMaxRank && axes >> axis; axes.ignore())
@@ -31,10 +33,7 @@ Result<Tensor> InMemoryOrder(const Tensor& tensor, const std::string& text) {
   }
   GR_ASSIGN(const Tensor storage, Tensor::Allocate(tensor.type()));
   Tensor ordered = storage.View(Layout::DenseInOrder(tensor.dims(), order));
-  if (tensor.size() > 0) {
-    StridedCopy(tensor.layout(), ordered.layout(), SizeOf(tensor.dtype()))
-        .Run(tensor.data(), ordered.data());
-  }
+  CopyElements(ordered, tensor);
   return ordered;
 }
 
