@@ -14,16 +14,8 @@
 namespace greenroom {
 namespace {
 
-bool HasVariables(const Graph& graph) {
-  return std::ranges::count(graph.values, ValueKind::kVariable, &Value::kind) > 0;
-}
-
 bool HasGradients(const Graph& graph) {
   return std::ranges::count(graph.nodes, kGradientOp, &Node::op) > 0;
-}
-
-bool HoldsTensors(const InputSpec& spec) {
-  return spec.is_sequence || spec.is_optional || spec.key_dtype;
 }
 
 // When a value is there, counted in stages that are over.
@@ -186,7 +178,7 @@ Result<std::shared_ptr<const FlowBlock>> WithBodies(FlowBlock block, Folding& fo
 }  // namespace
 
 bool HasFlow(const Graph& model) {
-  return std::ranges::any_of(model.input_specs, HoldsTensors) ||
+  return !std::ranges::all_of(model.input_specs, &InputSpec::is_tensor) ||
          std::ranges::any_of(model.nodes, [](const Node& node) {
            return node.def->kind == OpDef::Kind::kFlow || node.def->measure;
          });
@@ -208,7 +200,7 @@ Result<std::shared_ptr<const FlowBlock>> PlanBlocks(const Graph& model,
     }
   }
   if (MustBeOneProgram(graph)) {
-    if (const auto input = std::ranges::find_if(graph.input_specs, HoldsTensors);
+    if (const auto input = std::ranges::find_if_not(graph.input_specs, &InputSpec::is_tensor);
         input != graph.input_specs.end()) {
       return Unsupported(
           "input {} is no tensor, as those of a model with variables or gradients must be",

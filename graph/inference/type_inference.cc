@@ -14,10 +14,6 @@ namespace {
 // What messages show for an open size.
 constexpr std::int64_t kExampleSize = 7;
 
-bool IsPlainTensor(const InputSpec& spec) {
-  return spec.has_rank && !spec.is_sequence && !spec.is_optional && !spec.key_dtype;
-}
-
 }  // namespace
 
 TypeInference::TypeInference(const Graph& graph, Rewiring rewiring)
@@ -129,7 +125,7 @@ TypeInference::Known TypeInference::OfSource(ValueId value) {
   const auto input = std::ranges::find(graph_.inputs, value);
   if (input == graph_.inputs.end()) return {};
   const InputSpec& spec = graph_.input_specs[input - graph_.inputs.begin()];
-  if (!IsPlainTensor(spec)) return {};
+  if (!spec.has_rank || !spec.is_tensor()) return {};
   TensorType smallest{spec.dtype, spec.dims};
   std::ranges::replace(smallest.dims, InputSpec::kUnknown, 1);
   if (const Status valid = smallest.Check(); !valid.ok())

@@ -97,6 +97,10 @@ IdVector<ValueId, std::uint32_t> Graph::UseCounts() const {
   return uses;
 }
 
+bool HasVariables(const Graph& graph) {
+  return std::ranges::count(graph.values, ValueKind::kVariable, &Value::kind) > 0;
+}
+
 bool HasStrings(const Graph& graph) {
   const auto is_strings = [](const auto& attribute) {
     const auto* const tensor = std::get_if<Tensor>(&attribute.second);

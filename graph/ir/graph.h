@@ -148,6 +148,7 @@ struct Graph {
   IdVector<ValueId, std::uint32_t> UseCounts() const;
 };
 
+bool HasVariables(const Graph& graph);
 // Among the values that have types, the inputs and the attributes.
 bool HasStrings(const Graph& graph);
 

@@ -42,7 +42,7 @@ std::vector<InputSpec> Model::outputs() const {
     const InputSpec unknown{.has_rank = false, .has_dtype = false};
     InputSpec spec =
         graph_->output_specs.empty() ? unknown : graph_->output_specs[i++].value_or(unknown);
-    if (!spec.has_rank && !spec.is_sequence && !spec.is_optional && !spec.key_dtype) {
+    if (!spec.has_rank && spec.is_tensor()) {
       // Compilation reports a mistake.
       if (Result<InputSpec> inferred = inference.TypeOf(value);
           inferred.ok() && inferred->has_dtype)

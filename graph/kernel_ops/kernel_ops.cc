@@ -1,5 +1,6 @@
 #include "graph/kernel_ops/kernel_ops.h"
 
+#include "graph/kernel_ops/training_ops.h"
 #include "graph/tensor/element.h"
 
 namespace greenroom {
@@ -25,6 +26,10 @@ bool IsView(const Node& node) {
 bool IsMatMulOrConv(const Node& node) {
   return node.op == kernel_op::kConv || node.op == kernel_op::kConvTranspose ||
          node.op == kernel_op::kMatMul;
+}
+
+bool IsOptimizerUpdate(const Node& node) {
+  return node.op == kernel_op::kAdamUpdate || node.op == kernel_op::kMomentumUpdate;
 }
 
 std::optional<Layout> ViewLayout(const Node& node, const Layout& input, const Dims& dims) {

@@ -66,6 +66,7 @@ enum class Reduction : std::uint8_t { kSum, kMean, kProduct, kMax, kMin };
 
 bool IsView(const Node& node);
 bool IsMatMulOrConv(const Node& node);
+bool IsOptimizerUpdate(const Node& node);  // One AdamUpdate or MomentumUpdate.
 
 // The layout of the view `node`, whose output has `dims`, over an input in `input`. Nothing if the
 // input has to be made dense first.

@@ -50,8 +50,7 @@ Result<Dims> ListOf(OpContext& op, const char* name, size_t length) {
 }  // namespace
 
 bool MustBeOneProgram(const Graph& model) {
-  return std::ranges::count(model.values, ValueKind::kVariable, &Value::kind) > 0 ||
-         std::ranges::count(model.nodes, kGradientOp, &Node::op) > 0;
+  return HasVariables(model) || std::ranges::count(model.nodes, kGradientOp, &Node::op) > 0;
 }
 
 Result<Values> FlowUnroller::Lower(const Node& node, const Values& inputs) {
@@ -91,8 +90,7 @@ Result<Values> FlowUnroller::Lower(const Node& node, const Values& inputs) {
 Result<Values> FlowUnroller::Call(const Subgraph& body, Values arguments,
                                   const Values& node_inputs) {
   const Graph& graph = *body.graph;
-  if (std::ranges::count(graph.values, ValueKind::kVariable, &Value::kind) > 0)
-    return Unsupported("a subgraph cannot have variables");
+  if (HasVariables(graph)) return Unsupported("a subgraph cannot have variables");
   if (++calls_ > kMostCalls) {
     return Unsupported(
         "a model with variables or gradients unrolls its loops, and the limit is {} iterations",

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/kernel_ops/fused_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/training_ops.h"
 #include "graph/passes/passes.h"
 
@@ -11,7 +12,7 @@ namespace {
 constexpr Bytes kMostGradients = Bytes::MiB(32);
 
 bool IsPlainUpdate(const Graph& graph, const Node& node) {
-  if (node.op != kernel_op::kAdamUpdate && node.op != kernel_op::kMomentumUpdate) return false;
+  if (!IsOptimizerUpdate(node)) return false;
   const std::optional<Tensor>& weight = graph.values[node.inputs[0]].data;
   return weight &&
          std::ranges::all_of(std::span(node.inputs).first(node.in_place), [&](ValueId id) {

@@ -4,7 +4,6 @@
 #include "graph/ir/op_context.h"
 #include "graph/kernel_ops/collective_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
-#include "graph/kernel_ops/training_ops.h"
 #include "graph/passes/data_parallel.h"
 #include "graph/passes/shard_views.h"
 
@@ -22,10 +21,9 @@ class Sharder {
 
   Result<std::map<std::string, Dims>> Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
-      const bool updates =
-          node.op == kernel_op::kAdamUpdate || node.op == kernel_op::kMomentumUpdate;
       const std::optional<Shard> shard =
-          updates ? ShardOf(graph_.type(node.inputs[0]).dims, rank_, ranks_) : std::nullopt;
+          IsOptimizerUpdate(node) ? ShardOf(graph_.type(node.inputs[0]).dims, rank_, ranks_)
+                                  : std::nullopt;
       if (shard) {
         GR_TRY(Rewrite(node, *shard).In(node.Describe()));
       } else {

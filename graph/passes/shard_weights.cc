@@ -8,7 +8,6 @@
 #include "base/errors.h"
 #include "graph/kernel_ops/collective_ops.h"
 #include "graph/kernel_ops/kernel_ops.h"
-#include "graph/kernel_ops/training_ops.h"
 #include "graph/passes/gather_shards.h"
 #include "graph/passes/shard_views.h"
 
@@ -18,10 +17,6 @@ namespace {
 constexpr Bytes kSmallestFrozenShard = Bytes::KiB(64);
 
 bool IsElementwise(const Node& node) { return node.op == kernel_op::kElementwise; }
-bool IsOptimizerUpdate(const Node& node) {
-  return node.op == kernel_op::kAdamUpdate || node.op == kernel_op::kMomentumUpdate;
-}
-
 // For each value of a variable, its first one.
 IdVector<ValueId, ValueId> Variables(const Graph& graph) {
   IdVector<ValueId, ValueId> variables(graph.values.size());
@@ -195,11 +190,7 @@ class Sharder {
   ValueId StandInForWhole(ValueId shard, const std::string& name) {
     const TensorType type{graph_.type(shard).dtype, WholeDims(shard)};
     const ValueId whole = graph_.AddComputed(name, type);
-    graph_.nodes.Add({.name = name,
-                      .op = std::string(kernel_op::kCopy),
-                      .inputs = {shard},
-                      .outputs = {whole},
-                      .attributes = {{"order", AllAxes(type.dims.size())}}});
+    graph_.nodes.Add(CopyNode(name, shard, whole, AllAxes(type.dims.size())));
     return whole;
   }
 

@@ -49,8 +49,7 @@ bool IsFloat16Model(const Graph& graph) {
            value.type.dtype == DType::kFloat16 && value.data->size() >= kFewestWeights &&
            value.data->layout().IsDenseInSomeOrder();
   };
-  return std::ranges::count(graph.values, ValueKind::kVariable, &Value::kind) == 0 &&
-         std::ranges::any_of(graph.values, holds_weights);
+  return !HasVariables(graph) && std::ranges::any_of(graph.values, holds_weights);
 }
 
 // Gives float16 values twins in float32. Where only the twin is read, the other is dead code.

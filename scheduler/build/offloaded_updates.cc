@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/kernel_ops/training_ops.h"
+#include "graph/kernel_ops/kernel_ops.h"
 #include "scheduler/build/kernel_builder.h"
 
 namespace greenroom {
@@ -11,7 +11,7 @@ std::set<ValueId> OptimizerState(const Graph& graph, const Device& host,
   const auto is_variable = [&](ValueId id) { return graph.values[id].data.has_value(); };
   std::set<ValueId> state;
   for (const Node& node : graph.nodes) {
-    if (node.op != kernel_op::kAdamUpdate && node.op != kernel_op::kMomentumUpdate) continue;
+    if (!IsOptimizerUpdate(node)) continue;
     bool movable = is_variable(node.inputs[0]) && host.Supports(graph, node);
     for (size_t i = 1; i < node.in_place; ++i) {
       const ValueId id = node.inputs[i];

@@ -15,8 +15,6 @@
 namespace greenroom {
 namespace {
 
-bool IsDefaultDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
 std::string QualifiedName(const std::string& domain, const std::string& name) {
   return IsDefaultDomain(domain) ? name : domain + "." + name;
 }
@@ -74,6 +72,8 @@ bool OutgrowsSchema(const std::string& op, int opset) {
 }
 
 }  // namespace
+
+bool IsDefaultDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 onnx::NodeProto BindAttributes(onnx::NodeProto node, const onnx::NodeProto& call,
                                const onnx::FunctionProto& body) {

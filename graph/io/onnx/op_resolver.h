@@ -57,6 +57,7 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
 onnx::NodeProto BindAttributes(onnx::NodeProto node, const onnx::NodeProto& call,
                                const onnx::FunctionProto& body);
 
+bool IsDefaultDomain(const std::string& domain);
 // The version of the default domain among `imports`, or `otherwise`.
 int DefaultOpset(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports,
                  int otherwise);

@@ -22,8 +22,6 @@ static_assert(kNewestOpset == 26, "FromNewer lists the changes since 26");
 
 using Imports = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
-bool IsDefault(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
 bool FromOlder(const onnx::NodeProto& node, int opset) {
   return onnx::OpSchemaRegistry::Schema(node.op_type(), opset) ==
          onnx::OpSchemaRegistry::Schema(node.op_type(), kOldestOpset);
@@ -65,7 +63,7 @@ Status Move(NodeProtos& nodes, Imports& imports, int opset) {
   const int nearest = std::clamp(opset, kOldestOpset, kNewestOpset);
   std::set<std::string> changed;
   for (onnx::NodeProto* const node : AllNodes(nodes)) {
-    if (!IsDefault(node->domain())) continue;
+    if (!IsDefaultDomain(node->domain())) continue;
     if (!(opset < nearest ? FromOlder(*node, opset) : FromNewer(*node, opset)))
       changed.insert(Printable(node->op_type()));
   }
@@ -76,7 +74,7 @@ Status Move(NodeProtos& nodes, Imports& imports, int opset) {
         Join(std::vector(changed.begin(), changed.end())), opset, nearest);
   }
   for (onnx::OperatorSetIdProto& entry : imports) {
-    if (IsDefault(entry.domain())) entry.set_version(nearest);
+    if (IsDefaultDomain(entry.domain())) entry.set_version(nearest);
   }
   return {};
 }
