@@ -29,7 +29,7 @@ Result<Tensor> Computed(const Graph& graph, const Node& node) {
   const TensorType& output = graph.type(node.outputs[0]);
   const auto is_whole = [](DType dtype) { return IsInteger(dtype) || dtype == DType::kBool; };
   if (!is_whole(first.dtype()) || !is_whole(output.dtype) || first.size() == 0) return Declined();
-  const Evaluator none = [](const Graph&, const Node&) { return Declined(); };
+  const Evaluator none = FoldNothing;
   SizeFolder folder(graph, none);
   SizeFolder::Numbers elements;
   for (const std::int64_t element : first.ToIntegers()) elements.push_back({element});

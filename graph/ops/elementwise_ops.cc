@@ -7,6 +7,7 @@
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/tabular_ops.h"
 #include "graph/ops/families.h"
+#include "graph/ops/operands.h"
 
 namespace greenroom {
 namespace {
@@ -160,22 +161,16 @@ Status HardSigmoid(OpContext& op) {
                Takes::kFloats);
 }
 
-// Input 0 as floating-point numbers, for the ops that take integers too and truncate their result.
-ValueId AsFloat(OpContext& op) {
-  Emitter& emit = op.emit();
-  return IsFloat(op.dtype(0)) ? emit.Unrounded(op.in(0)) : emit.Cast(op.in(0), DType::kFloat64);
-}
-
 Status Erf(OpContext& op) {
   if (op.opset() >= 13 || !IsInteger(op.dtype(0))) return Apply(op, {Opcode::kErf}, Takes::kFloats);
-  return op.Return(op.emit().Cast(op.Op("Erf", {AsFloat(op)}), op.dtype(0)));
+  return op.Return(op.emit().Cast(op.Op("Erf", {AsWideFloat(op, op.in(0))}), op.dtype(0)));
 }
 
 // ONNX's function body negates lambd in the input's type, which may be unsigned.
 Status Shrink(OpContext& op) {
   GR_TRY(CheckOperands(op, Takes::kNumbers));
   Emitter& emit = op.emit();
-  const ValueId x = AsFloat(op);
+  const ValueId x = AsWideFloat(op, op.in(0));
   const auto number = [&](float value) { return emit.Scalar(value, emit.dtype(x)); };
   const float limit = op.Float("lambd", 0.5F);
   const ValueId bias = number(op.Float("bias", 0));
@@ -190,7 +185,7 @@ Status Shrink(OpContext& op) {
 Status Celu(OpContext& op) {
   GR_TRY(op.RequireFloat());
   Emitter& emit = op.emit();
-  const ValueId x = AsFloat(op);
+  const ValueId x = AsWideFloat(op, op.in(0));
   const ValueId alpha = emit.Scalar(op.Float("alpha", 1), emit.dtype(x));
   const ValueId curve =
       op.Op("Mul", {op.Op(OwnOpName("Expm1"), {op.Op("Div", {x, alpha})}), alpha});

@@ -18,6 +18,12 @@ inline ValueId IntegerList(OpContext& op, const Shape& values) {
   return op.emit().Sizes(values, {DType::kInt64, {std::ssize(values)}});
 }
 
+// `x` as floating-point numbers of at least 32 bits. Integers become float64.
+inline ValueId AsWideFloat(OpContext& op, ValueId x) {
+  Emitter& emit = op.emit();
+  return IsFloat(emit.dtype(x)) ? emit.Unrounded(x) : emit.Cast(x, DType::kFloat64);
+}
+
 // 0, 1, ..., count - 1, shaped to broadcast along `axis` of a tensor of `rank`.
 inline ValueId PositionsAlong(OpContext& op, Dim count, size_t axis = 0, size_t rank = 1) {
   const ValueId range =

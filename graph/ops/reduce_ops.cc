@@ -7,6 +7,7 @@
 #include "graph/kernel_ops/kernel_ops.h"
 #include "graph/kernel_ops/signal_ops.h"
 #include "graph/ops/families.h"
+#include "graph/ops/operands.h"
 #include "graph/tensor/element.h"
 
 namespace greenroom {
@@ -74,12 +75,6 @@ ValueId Sum(OpContext& op, ValueId x, const Dims& axes) {
   return Reduce(op.emit(), Reduction::kSum, x, axes);
 }
 
-// Squares and exponentials would overflow a narrow float, and integers have no root or logarithm.
-ValueId Widened(OpContext& op, ValueId x) {
-  Emitter& emit = op.emit();
-  return IsFloat(emit.dtype(x)) ? emit.Unrounded(x) : emit.Cast(x, DType::kFloat64);
-}
-
 ValueId SumOfSquares(OpContext& op, ValueId x, const Dims& axes) {
   return Sum(op, op.Op("Mul", {x, x}), axes);
 }
@@ -87,15 +82,15 @@ ValueId SumOfSquares(OpContext& op, ValueId x, const Dims& axes) {
 ValueId L1(OpContext& op, ValueId x, const Dims& axes) { return Sum(op, op.Op("Abs", {x}), axes); }
 
 ValueId L2(OpContext& op, ValueId x, const Dims& axes) {
-  return op.Op("Sqrt", {SumOfSquares(op, Widened(op, x), axes)});
+  return op.Op("Sqrt", {SumOfSquares(op, AsWideFloat(op, x), axes)});
 }
 
 ValueId LogSum(OpContext& op, ValueId x, const Dims& axes) {
-  return op.Op("Log", {Sum(op, Widened(op, x), axes)});
+  return op.Op("Log", {Sum(op, AsWideFloat(op, x), axes)});
 }
 
 ValueId LogSumExp(OpContext& op, ValueId x, const Dims& axes) {
-  x = Widened(op, x);
+  x = AsWideFloat(op, x);
   Emitter& emit = op.emit();
   ValueId shift = Reduce(emit, Reduction::kMax, x, axes);
   shift = op.Op("Where", {op.Op("IsInf", {shift}), emit.Scalar(0, emit.dtype(x)), shift});

@@ -183,7 +183,7 @@ size_t FuseAttention(Graph& graph, Supports supports) {
   }
   if (matches.empty()) return 0;
 
-  Emitter emit(graph, [](const Graph&, const Node&) { return Unsupported("it is left to run"); });
+  Emitter emit(graph, FoldNothing);
   IdVector<NodeId, Node> nodes = std::exchange(graph.nodes, {});
   graph.nodes.reserve(nodes.size() + 8 * matches.size());
   size_t fused = 0;

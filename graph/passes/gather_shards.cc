@@ -52,7 +52,7 @@ class Gatherer {
         sharded_(sharded),
         sharding_(sharding),
         nodes_(std::exchange(graph.nodes, {})),
-        emit_(PlainEmitter(graph)),
+        emit_(graph, FoldNothing),
         waves_(sharding.wave) {
     for (const auto& [shard, dims] : sharded.wholes) sources_[shard] = shard;
     for (const NodeId id : nodes_.ids()) {

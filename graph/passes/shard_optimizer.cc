@@ -17,7 +17,7 @@ class Sharder {
         rank_(rank),
         ranks_(ranks),
         uses_(graph.UseCounts()),
-        emit_(PlainEmitter(graph)) {}
+        emit_(graph, FoldNothing) {}
 
   Result<std::map<std::string, Dims>> Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/errors.h"
 #include "graph/kernel_ops/kernel_ops.h"
 
 namespace greenroom {
@@ -15,12 +14,6 @@ ValueId Concat(Emitter& emit, std::vector<ValueId> parts, size_t axis, const Ten
 }
 
 }  // namespace
-
-Emitter PlainEmitter(Graph& graph) {
-  return {graph, [](const Graph&, const Node&) -> Result<std::vector<Tensor>> {
-            return Unsupported("nothing is folded here");
-          }};
-}
 
 ValueId StackShards(Emitter& emit, ValueId whole, const Shard& shard, int ranks) {
   TensorType type = emit.type(whole).Fix();

@@ -6,9 +6,6 @@
 
 namespace greenroom {
 
-// One that folds nothing.
-Emitter PlainEmitter(Graph& graph);
-
 ValueId StackShards(Emitter& emit, ValueId whole, const Shard& shard, int ranks);
 // Where shards overlap, only their owner's elements count.
 ValueId JoinShards(Emitter& emit, ValueId stacked, const Shard& shard, const TensorType& whole);

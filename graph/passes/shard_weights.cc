@@ -62,7 +62,7 @@ class Sharder {
       : graph_(graph),
         sharding_(sharding),
         variables_(Variables(graph)),
-        emit_(PlainEmitter(graph)) {}
+        emit_(graph, FoldNothing) {}
 
   Result<ShardedWeights> Run() {
     const std::set<std::string> names =

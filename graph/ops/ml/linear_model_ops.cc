@@ -24,17 +24,11 @@ Result<ValueId> Columns(OpContext& op, const std::string& name, std::int64_t cou
                              {1, 0});
 }
 
-ValueId Plus(OpContext& op, ValueId scores, const Numbers64& offsets) {
-  if (offsets.empty()) return scores;
-  return op.Op("Add",
-               {scores, NumbersAs(op, offsets, {std::ssize(offsets)}, op.emit().dtype(scores))});
-}
-
 Result<ValueId> LinearScores(OpContext& op, std::int64_t count) {
   const DType dtype = op.dtype(0) == kWide ? kWide : DType::kFloat32;
   GR_ASSIGN(const ValueId x, Samples(op, dtype));
   GR_ASSIGN(const ValueId weights, Columns(op, "coefficients", count, dtype));
-  return Plus(op, op.Op("MatMul", {x, weights}), Numbers(op, "intercepts"));
+  return PlusOffsets(op, op.Op("MatMul", {x, weights}), Numbers(op, "intercepts"));
 }
 
 Result<Tensor> ClassLabels(OpContext& op) {
@@ -103,7 +97,7 @@ Status SvmRegressor(OpContext& op) {
     GR_ASSIGN(const ValueId weights, Columns(op, "coefficients", 1, kWide));
     y = op.Op("MatMul", {y, weights});
   }
-  y = Plus(op, y, Numbers(op, "rho"));
+  y = PlusOffsets(op, y, Numbers(op, "rho"));
   if (op.Int("one_class", 0) != 0) {
     y = op.Op("Where", {op.Op("Greater", {y, emit.Scalar(0, kWide)}), emit.Scalar(1, kWide),
                         emit.Scalar(-1, kWide)});
@@ -142,7 +136,8 @@ struct OneAgainstOne {
       }
     });
     GR_ASSIGN(const ValueId alike, Similarities(op, "support_vectors", vectors));
-    return Plus(op, op.Op("MatMul", {alike, NumbersAs(op, weights, {vectors, pairs}, kWide)}), rho);
+    return PlusOffsets(
+        op, op.Op("MatMul", {alike, NumbersAs(op, weights, {vectors, pairs}, kWide)}), rho);
   }
 
   ValueId Votes(OpContext& op, ValueId scores) const {
@@ -155,8 +150,8 @@ struct OneAgainstOne {
     });
     Emitter& emit = op.emit();
     const ValueId won = emit.Cast(op.Op("Greater", {scores, emit.Scalar(0, kWide)}), kWide);
-    return Plus(op, op.Op("MatMul", {won, NumbersAs(op, swing, {pairs, classes}, kWide)}),
-                if_all_lost);
+    return PlusOffsets(op, op.Op("MatMul", {won, NumbersAs(op, swing, {pairs, classes}, kWide)}),
+                       if_all_lost);
   }
 
   // Platt's scaling of each pair.
@@ -167,7 +162,7 @@ struct OneAgainstOne {
     GR_REQUIRE(std::ssize(slopes) == pairs && std::ssize(offsets) == pairs,
                "prob_a and prob_b need {} values", pairs);
     const ValueId odds =
-        Plus(op, op.Op("Mul", {scores, NumbersAs(op, slopes, {pairs}, kWide)}), offsets);
+        PlusOffsets(op, op.Op("Mul", {scores, NumbersAs(op, slopes, {pairs}, kWide)}), offsets);
     const ValueId first =
         op.Op("Clip", {op.Op("Sigmoid", {op.Op("Neg", {odds})}), emit.Scalar(kLeast, kWide),
                        emit.Scalar(1 - kLeast, kWide)});
@@ -185,7 +180,7 @@ Status SvmClassifier(OpContext& op) {
   op.Ignore("prob_b");
   if (counts.empty()) {
     GR_ASSIGN(ValueId scores, Similarities(op, "coefficients", labels.size()));
-    scores = Plus(op, scores, Numbers(op, "rho"));
+    scores = PlusOffsets(op, scores, Numbers(op, "rho"));
     return op.Return(
         {BestLabels(op, labels, scores), Single(op, Transformed(op, scores, transform))});
   }

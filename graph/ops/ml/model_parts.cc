@@ -64,6 +64,12 @@ Result<ValueId> Samples(OpContext& op, DType dtype) {
   return dims.size() == 2 ? x : op.emit().Reshape(x, {1, dims[0]});
 }
 
+ValueId PlusOffsets(OpContext& op, ValueId scores, const std::vector<double>& offsets) {
+  if (offsets.empty()) return scores;
+  return op.Op("Add",
+               {scores, NumbersAs(op, offsets, {std::ssize(offsets)}, op.emit().dtype(scores))});
+}
+
 ValueId ReduceRows(OpContext& op, std::string_view reduction, ValueId matrix) {
   return op.Op(reduction, {matrix}, {{"axes", Dims{-1}}});
 }

@@ -18,6 +18,8 @@ ValueId NumbersAs(OpContext& op, const std::vector<double>& numbers, const Dims&
 
 // Input 0 as a matrix with a row for each sample.
 Result<ValueId> Samples(OpContext& op, DType dtype);
+// Adds a number to each column, unless there are none.
+ValueId PlusOffsets(OpContext& op, ValueId scores, const std::vector<double>& offsets);
 ValueId ReduceRows(OpContext& op, std::string_view reduction, ValueId matrix);
 
 // Numbered as in ONNX's TreeEnsemble.

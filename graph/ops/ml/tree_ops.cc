@@ -160,11 +160,6 @@ Result<Forest> ReadNumberedNodes(OpContext& op, const std::string& prefix) {
   return forest;
 }
 
-ValueId PlusBase(OpContext& op, ValueId scores, const std::vector<double>& base) {
-  if (base.empty()) return scores;
-  return op.Op("Add", {scores, NumbersAs(op, base, {std::ssize(base)}, kWide)});
-}
-
 Status Regressor(OpContext& op) {
   GR_ASSIGN(const PostTransform transform, ReadPostTransform(op));
   GR_ASSIGN(
@@ -172,7 +167,7 @@ Status Regressor(OpContext& op) {
       ReadChoice(op, "aggregate_function", {"AVERAGE", "SUM", "MIN", "MAX"}, Aggregate::kSum));
   GR_ASSIGN(const Forest forest, ReadNumberedNodes(op, "target"));
   GR_ASSIGN(const ValueId scores, Scores(op, forest, op.Int("n_targets", 1), aggregate));
-  const ValueId y = Transformed(op, PlusBase(op, scores, Numbers(op, "base_values")), transform);
+  const ValueId y = Transformed(op, PlusOffsets(op, scores, Numbers(op, "base_values")), transform);
   return op.Return(op.emit().Cast(y, DType::kFloat32));
 }
 
@@ -196,7 +191,7 @@ Status Classifier(OpContext& op) {
     if (base.size() == 2) base.erase(base.begin() + (*scored.begin() == 0 ? 1 : 0));
   }
   GR_ASSIGN(ValueId scores, Scores(op, forest, is_binary ? 1 : labels->size(), Aggregate::kSum));
-  scores = PlusBase(op, scores, base);
+  scores = PlusOffsets(op, scores, base);
   if (is_binary) scores = BothClasses(op, scores, is_probability);
   // Ties are decided in the precision of the scores that the caller sees.
   scores = emit.Cast(scores, DType::kFloat32);
