@@ -211,7 +211,7 @@ Status GraphScheduler::Distribute(Graph& graph) {
   if (group.ranks == 1) return {};
   if (options_.data_parallel) {
     report_.replicas = options_.communicator;
-    DrawApart(graph, group.rank);
+    SeparateRandomStreams(graph, group.rank);
     GR_TRY(KeepReplicasEqual(graph, options_.averaged_outputs, options_.own_variables));
   }
   if (options_.shard_weights) {

@@ -130,15 +130,15 @@ ValueId OfAttentionScores(Backward& back) {
     const Term key(emit, PositionsAlong(op, back.dims(back.in(1))[2]));
     scores = (key > query).Then(scores.Number(-HUGE_VAL), scores);
   }
-  const Term chances(emit, op.Op("Softmax", {scores.id()}));
-  Term dchances = product(back.dy(), back.in(2));
+  const Term probabilities(emit, op.Op("Softmax", {scores.id()}));
+  Term dprobabilities = product(back.dy(), back.in(2));
   if (back.in(4).valid()) {
-    dchances = wide(op.Op(OwnOpName(kernel_op::kDropout), {dchances.id(), back.in(4)},
-                          {{"ratio", node.Float("ratio")}, {"stream", node.Int("stream")}}));
+    dprobabilities = wide(op.Op(OwnOpName(kernel_op::kDropout), {dprobabilities.id(), back.in(4)},
+                                {{"ratio", node.Float("ratio")}, {"stream", node.Int("stream")}}));
   }
   const Term mean(emit, back.Sum((wide(back.dy()) * wide(back.out())).id(), {3}));
   // For a query that sees nothing, the softmax is NaN.
-  return (chances * (dchances - mean)).If(chances.Equals(chances)).id();
+  return (probabilities * (dprobabilities - mean)).If(probabilities.Equals(probabilities)).id();
 }
 
 Status Attention(Backward& back) {

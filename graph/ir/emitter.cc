@@ -43,7 +43,7 @@ bool Emitter::IsEmpty(const Shape& dims) const {
   });
 }
 
-ValueId Emitter::KeepingSmall(ValueId weights, FunctionRef<ValueId()> emit) {
+ValueId Emitter::WithoutFoldingWeights(ValueId weights, FunctionRef<ValueId()> emit) {
   const bool is_matrix = constant(weights) != nullptr && dims(weights).size() > 1;
   const bool folded = std::exchange(folds_, folds_ && !is_matrix);
   const ValueId result = emit();
@@ -161,7 +161,7 @@ std::vector<ValueId> Emitter::EmitUpdate(Node node) {
                : InvalidArgument("the variable was already assigned; to assign it again, "
                                  "pass the result of that Assign"));
   }
-  std::vector<ValueId> updated = EmitUnfolded(std::move(node), types);
+  std::vector<ValueId> updated = EmitWithOutputs(std::move(node), types);
   for (const ValueId value : updated) is_latest_[value] = true;
   return updated;
 }
@@ -170,8 +170,8 @@ std::vector<ValueId> Emitter::Kernels(std::string_view op, std::vector<ValueId> 
                                       Attributes attributes,
                                       const std::vector<SymbolicType>& outputs,
                                       SizeAttributes sizes) {
-  return EmitUnfolded(KernelNode(op, std::move(inputs), std::move(attributes), std::move(sizes)),
-                      outputs);
+  return EmitWithOutputs(KernelNode(op, std::move(inputs), std::move(attributes), std::move(sizes)),
+                         outputs);
 }
 
 std::vector<ValueId> Emitter::Custom(std::string_view name, std::vector<ValueId> inputs,
@@ -179,10 +179,10 @@ std::vector<ValueId> Emitter::Custom(std::string_view name, std::vector<ValueId>
   const std::vector<SymbolicType> outputs(kernel->kernel.outputs.begin(),
                                           kernel->kernel.outputs.end());
   // The prefix keeps it apart from the kernel ops.
-  return EmitUnfolded({.op = Format("custom {}", Printable(name)),
-                       .inputs = std::move(inputs),
-                       .custom = std::move(kernel)},
-                      outputs);
+  return EmitWithOutputs({.op = Format("custom {}", Printable(name)),
+                          .inputs = std::move(inputs),
+                          .custom = std::move(kernel)},
+                         outputs);
 }
 
 // A view of a constant, or a constant, so that no kernel has to make it.
@@ -191,7 +191,7 @@ ValueId Emitter::Empty(const SymbolicType& type) {
   return Append({.op = std::string(kernel_op::kExpand), .inputs = {Scalar(0, type.dtype)}}, type);
 }
 
-std::vector<ValueId> Emitter::EmitUnfolded(Node node, const std::vector<SymbolicType>& outputs) {
+std::vector<ValueId> Emitter::EmitWithOutputs(Node node, const std::vector<SymbolicType>& outputs) {
   Check(node, outputs);
   if (!status_.ok()) return std::vector<ValueId>(outputs.size());
   GuardEmptyOperands(node, outputs);

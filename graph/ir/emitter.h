@@ -42,7 +42,7 @@ class Emitter {
 
   // What `emit` gives, but if `weights` is a constant matrix, with no kernel folded. Quantised
   // weights then stay small, until a pass knows what reads them.
-  ValueId KeepingSmall(ValueId weights, FunctionRef<ValueId()> emit);
+  ValueId WithoutFoldingWeights(ValueId weights, FunctionRef<ValueId()> emit);
 
   // What is emitted from now on takes the name and the control edges of this node.
   void BeginNode(std::string name, std::vector<ValueId> after);
@@ -101,7 +101,7 @@ class Emitter {
   void Check(const Node& node, std::span<const SymbolicType> outputs);
   void GuardEmptyOperands(const Node& node, std::span<const SymbolicType> outputs) const;
   ValueId Empty(const SymbolicType& type);
-  std::vector<ValueId> EmitUnfolded(Node node, const std::vector<SymbolicType>& outputs);
+  std::vector<ValueId> EmitWithOutputs(Node node, const std::vector<SymbolicType>& outputs);
   std::vector<ValueId> EmitUpdate(Node node);
   ValueId Emit(Node node, const SymbolicType& output);
   ValueId EmitOnSizes(Node node, const TensorType& output, SizeFolder::Numbers elements);

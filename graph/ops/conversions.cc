@@ -81,8 +81,8 @@ ValueId Dequantized(Emitter& emit, ValueId x, ValueId zero_point, ValueId scale,
   if (!IsLeftOutOrZero(emit, zero_point)) apply(Opcode::kSub, zero_point);
   if (scale.valid()) apply(Opcode::kMul, scale);
   const bool stay_small = weights == Weights::kStaySmall && IsInteger(emit.dtype(inputs[0]));
-  return emit.KeepingSmall(stay_small ? inputs[0] : ValueId(),
-                           [&] { return Chain(emit, std::move(steps), inputs, output); });
+  return emit.WithoutFoldingWeights(stay_small ? inputs[0] : ValueId(),
+                                    [&] { return Chain(emit, std::move(steps), inputs, output); });
 }
 
 ValueId Quantized(Emitter& emit, const std::vector<Opcode>& steps, std::vector<ValueId> inputs,

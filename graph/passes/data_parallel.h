@@ -22,7 +22,7 @@ inline constexpr const char* kReadyAt = "ready_at";
 std::int64_t ReadyAt(const Node& node);
 
 // Gives the rank random numbers of its own from the key that all ranks share.
-void DrawApart(Graph& graph, int rank);
+void SeparateRandomStreams(Graph& graph, int rank);
 
 // Adds a collective wherever an update would read what differs between ranks, unless the graph has
 // one there: the mean of a gradient or of an assigned value, or rank 0's if it is not

@@ -25,8 +25,8 @@ size_t MergeCommonSubexpressions(Graph& graph);
 // dequantises.
 Result<size_t> FuseQuantized(Graph& graph);
 
-// Folds the weights that Emitter::KeepingSmall left and that take up to `most` as floats, and what
-// follows from them.
+// Folds the weights that Emitter::WithoutFoldingWeights left and that take up to `most` as floats,
+// and what follows from them.
 Result<size_t> FoldDequantizedWeights(Graph& graph, Bytes most,
                                       FunctionRef<Result<Evaluator>()> make_evaluator);
 

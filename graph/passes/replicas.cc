@@ -134,7 +134,7 @@ void HoldLocalUpdatesBack(Graph& graph) {
 
 }  // namespace
 
-void DrawApart(Graph& graph, int rank) {
+void SeparateRandomStreams(Graph& graph, int rank) {
   // Graphs number their streams from 0, and multiples of this lie far from those and each other.
   constexpr std::uint32_t kSpacing = 0x9e3779b9;
   for (Node& node : graph.nodes) {

@@ -143,7 +143,7 @@ std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment)
   return {data->storage(), data->data<std::byte>()};
 }
 
-Status FillForGood(Buffer& buffer, void* memory) {
+Status FillAndDropSource(Buffer& buffer, void* memory) {
   Status filled;
   if (const Tensor* const data = VerbatimSource(buffer)) {
     CopyInPieces(*data, static_cast<std::byte*>(memory));

@@ -27,7 +27,7 @@ std::shared_ptr<std::byte> MappedContents(const Buffer& buffer, Bytes alignment)
 
 // Calls `fill` for the last time and drops it, and with it the host's copy. If nobody else holds
 // that, it goes piece by piece where it can, so that it is never in memory twice.
-Status FillForGood(Buffer& buffer, void* memory);
+Status FillAndDropSource(Buffer& buffer, void* memory);
 
 // Whether the kernel of a packed buffer writes `bytes`, which have its size. Of a constant that is
 // packed in slices it tries the first and the last.

@@ -29,7 +29,7 @@ class Staging {
       if (memory_ == nullptr)
         return OutOfMemory("the host has no {} to load a weight through", size_.ToString());
     }
-    GR_TRY(FillForGood(buffer, memory_.get()));
+    GR_TRY(FillAndDropSource(buffer, memory_.get()));
     return CopyAndWait(device, address, memory_.get(), buffer.size, CopyDirection::kHostToDevice);
   }
 
@@ -92,7 +92,7 @@ Status LoadOnto(DeviceId device, TaskGraph& graph, const MemoryPlan& plan, Progr
     const auto& [slot, offset] = plan.addresses[id];
     if (blocks[slot] == nullptr) continue;
     buffer.resident = {blocks[slot], blocks[slot].get() + offset};
-    GR_TRY(host_accessible ? FillForGood(buffer, buffer.resident.get())
+    GR_TRY(host_accessible ? FillAndDropSource(buffer, buffer.resident.get())
                            : staging.Fill(buffer, lease.device(), buffer.resident.get()));
   }
   return {};

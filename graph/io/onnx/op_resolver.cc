@@ -136,7 +136,7 @@ class OpResolver::Survey {
       GR_ASSIGN(const size_t inner, Visit(attribute.g().node(), opset, depth + 1));
       own += inner;
     }
-    if (resolver_.HostOp(node) != nullptr) return own;
+    if (resolver_.CustomOpFor(node) != nullptr) return own;
     if (const onnx::FunctionProto* const function = resolver_.LocalFunction(node)) {
       if (std::ranges::any_of(function->attribute_proto(), &onnx::AttributeProto::has_g))
         return TakesGraph(node);
@@ -183,7 +183,7 @@ class OpResolver::Survey {
 OpResolver::OpResolver(onnx::ModelProto& model, int opset, std::string file,
                        const std::vector<CustomOp>& custom_ops)
     : opset_(opset), file_(std::move(file)) {
-  for (const CustomOp& op : custom_ops) host_ops_[op.name] = DefineCustomOp(op);
+  for (const CustomOp& op : custom_ops) custom_ops_[op.name] = DefineCustomOp(op);
   for (onnx::FunctionProto& function : *model.mutable_functions()) {
     const std::string key =
         QualifiedName(function.domain(), function.name()) + ":" + function.overload();
@@ -195,17 +195,17 @@ const onnx::OpSchema* OpResolver::SchemaOf(const onnx::NodeProto& node, int opse
   return IsDefaultDomain(node.domain()) ? schemas_.Find(node.op_type(), opset) : nullptr;
 }
 
-std::shared_ptr<const OpDef> OpResolver::HostOp(const onnx::NodeProto& node) const {
+std::shared_ptr<const OpDef> OpResolver::CustomOpFor(const onnx::NodeProto& node) const {
   // A host's own kernel for an op of ONNX Runtime comes before ours.
   const bool is_ours = node.domain() != "com.microsoft" && FindOp(OpName(node)) != nullptr;
   if (IsDefaultDomain(node.domain()) || is_ours) return nullptr;
-  auto found = host_ops_.find(OpName(node));
-  if (found == host_ops_.end()) found = host_ops_.find(node.op_type());
-  return found == host_ops_.end() ? nullptr : found->second;
+  auto found = custom_ops_.find(OpName(node));
+  if (found == custom_ops_.end()) found = custom_ops_.find(node.op_type());
+  return found == custom_ops_.end() ? nullptr : found->second;
 }
 
 const onnx::FunctionProto* OpResolver::LocalFunction(const onnx::NodeProto& node) const {
-  if (functions_.empty() || HostOp(node) != nullptr) return nullptr;
+  if (functions_.empty() || CustomOpFor(node) != nullptr) return nullptr;
   const auto found = functions_.find(OpName(node) + ":" + node.overload());
   return found == functions_.end() ? nullptr : &found->second;
 }
@@ -244,7 +244,7 @@ Status OpResolver::Resolve(const onnx::NodeProto& proto, int opset, Node& node) 
     });
     GR_REQUIRE(verified.ok(), "{}", verified.message());
   }
-  node.def = HostOp(proto);
+  node.def = CustomOpFor(proto);
   if (node.def == nullptr) node.def = DefinitionOf(proto);
   if (node.def != nullptr) {
     GR_ASSIGN(node.attributes, ImportAttributes(proto, file_, /*skips_graphs=*/node.def->kind ==

@@ -42,14 +42,14 @@ class OpResolver : public std::enable_shared_from_this<OpResolver> {
   class Survey;
 
   const onnx::OpSchema* SchemaOf(const onnx::NodeProto& node, int opset) const;
-  std::shared_ptr<const OpDef> HostOp(const onnx::NodeProto& node) const;
+  std::shared_ptr<const OpDef> CustomOpFor(const onnx::NodeProto& node) const;
   Status Inline(OpContext& op, const onnx::NodeProto& call, const onnx::FunctionProto& body,
                 int opset) const;
 
   int opset_;
   std::string file_;
   std::map<std::string, onnx::FunctionProto> functions_;
-  std::map<std::string, std::shared_ptr<const OpDef>> host_ops_;
+  std::map<std::string, std::shared_ptr<const OpDef>> custom_ops_;
   SchemaCache schemas_;
 };
 

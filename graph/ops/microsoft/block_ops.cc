@@ -124,8 +124,8 @@ Status MatMulNBits(OpContext& op, bool is_gradient) {
     const auto cut = [&](ValueId x) {
       return emit.Slice(emit.Reshape(x, {columns, blocks * block}), 1, 0, depth);
     };
-    ValueId weights =
-        emit.KeepingSmall(codes, [&] { return Unpacked(emit, codes, bits, DType::kFloat32); });
+    ValueId weights = emit.WithoutFoldingWeights(
+        codes, [&] { return Unpacked(emit, codes, bits, DType::kFloat32); });
     if (op.has(kGroups)) weights = cut(weights);
     weights = op.Op("Mul", {op.Op("Sub", {weights, spread(zeros)}), spread(scales)});
     if (!op.has(kGroups)) weights = cut(weights);
