@@ -17,6 +17,7 @@ namespace {
 constexpr Bytes kSmallestFrozenShard = Bytes::KiB(64);
 
 bool IsElementwise(const Node& node) { return node.op == kernel_op::kElementwise; }
+
 // For each value of a variable, its first one.
 IdVector<ValueId, ValueId> Variables(const Graph& graph) {
   IdVector<ValueId, ValueId> variables(graph.values.size());
