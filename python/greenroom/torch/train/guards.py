@@ -21,6 +21,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch._guards import CompileContext, Source, compile_context
 from torch._library.custom_ops import OPDEFS
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 
 from greenroom.torch import remembered_calls
 from greenroom.torch.train import batch, refusal
@@ -229,6 +230,8 @@ class Guards:
             with (
                 torch._dynamo.config.patch(**_SETTINGS, ignore_logging_functions=_logger_methods()),
                 remembered_calls.handled_by(self._calls.take),
+                # Or Dynamo writes the code of every checkpointed layer again for each of them.
+                _use_lazy_graph_module(True),
                 get_metrics_context(),
                 dynamo_timed("greenroom_guards"),
                 compile_context(CompileContext(convert_frame.get_compile_id({}))),

@@ -16,6 +16,7 @@ import torch
 from torch._higher_order_ops import effects
 from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
 from torch.utils.checkpoint import CheckpointFunction
 
@@ -299,6 +300,8 @@ class Tracer:
             overridden(effects, "has_effects", _needs_token),
             # Nothing reads this second description of each result, which takes long to make.
             overridden(proxy_tensor, "_extract_tensor_metadata", lambda *_: None),
+            # Only `Joint.is_same` needs the graph as Python code.
+            _use_lazy_graph_module(True),
             mode,
             FunctionalTensorMode(),
         ):
