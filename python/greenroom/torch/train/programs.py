@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._dynamo import utils as dynamo_utils
 
 from greenroom import _core
 from greenroom.torch import engines, fallback
@@ -28,6 +29,9 @@ from greenroom.torch.train.updates import GradientOptions
 _autograd_settings = operator.attrgetter("requires_grad", *refusal.TENSOR_HOOKS)
 _MOST_GUARDS = 4  # For one program.
 _MOST_COUNTED_CALLS = 256
+# A trace makes a million objects that stay alive, which each full garbage collection walks again.
+# torch.compile defers those too, in the versions of PyTorch that have this.
+_deferred_full_collections = getattr(dynamo_utils, "deferred_full_gc", contextlib.nullcontext)
 
 
 @dataclass
@@ -106,7 +110,8 @@ class Programs:
         if candidates and not candidates[0].guards:
             joint, guards = self.source.trace_unguarded(call), []
         else:
-            joint, guards = self._trace(call, alike)
+            with _deferred_full_collections():
+                joint, guards = self._trace(call, alike)
         for program in candidates:
             if program.layout.fits(device) and program.joint.is_same(joint):
                 program.guards = [*guards, *program.guards][:_MOST_GUARDS] if guards else []
