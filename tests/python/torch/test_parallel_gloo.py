@@ -294,6 +294,16 @@ def test_four_ranks_train_as_one_process_and_notice_a_killed_rank(tmp_path):
     assert "RunError" in run_ranks(on_four, 4, tmp_path, lost=[3])
 
 
+def with_rmsprop(rank, ranks, folder):
+    train_and_compare(together(None, lambda model: torch.optim.RMSprop(model.parameters())))
+    with pytest.raises(ValueError, match="optimizers differ"):
+        together(None, lambda model: torch.optim.RMSprop(model.parameters(), alpha=0.5 + rank / 4))
+
+
+def test_ranks_train_with_an_optimizer_that_runs_in_pytorch(tmp_path):
+    run_ranks(with_rmsprop, 2, tmp_path)
+
+
 def test_options_for_ranks_need_a_group():
     model = small_net()
     with pytest.raises(ValueError, match="need a process_group"):

@@ -133,6 +133,23 @@ def structure(optimizer: torch.optim.Optimizer) -> list[Any]:
     ]
 
 
+def described(optimizer: torch.optim.Optimizer) -> str:
+    """Its kind and settings, as text that is the same in each process that has the like."""
+    if is_fused(optimizer):
+        return repr(rates(optimizer, 1))
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return list(map(plain, value))
+        if isinstance(value, torch.Tensor):
+            return value.tolist()
+        return value if isinstance(value, int | float | str | None) else type(value).__name__
+
+    names = sorted(optimizer.defaults)
+    groups = [[plain(group.get(name)) for name in names] for group in optimizer.param_groups]
+    return repr((type(optimizer).__name__, groups))
+
+
 def rates(optimizer: torch.optim.Optimizer, accumulate: int) -> list[tuple[float, ...]]:
     """A row for each parameter group, indexed by AdamRate or MomentumRate."""
     rows: list[tuple[float, ...]] = []

@@ -33,7 +33,7 @@ def start_alike(
     """Gives every rank the weights and buffers of rank 0, as DistributedDataParallel does."""
     agree(ranks, "comparing the ranks' models", owned)
     try:
-        ranks.agree("comparing the ranks' optimizers", repr(optimizers.rates(optimizer, 1)), 0)
+        ranks.agree("comparing the ranks' optimizers", optimizers.described(optimizer), 0)
     except _core.InvalidArgumentError:
         raise _core.InvalidArgumentError(
             "the ranks' optimizers differ in their kind, their groups or their settings"
