@@ -426,3 +426,12 @@ class Reentrant(nn.Sequential):
 
 def test_weights_inside_a_reentrant_checkpoint_train():
     Pair(Reentrant(*small_net())).train()
+
+
+def test_saved_weights_may_have_any_type_that_the_engine_has(tmp_path):
+    model = small_net()
+    for dtype in (torch.uint16, torch.uint32, torch.uint64):
+        model.register_buffer(f"counts{dtype.itemsize}", torch.tensor([1, 60_000], dtype=dtype))
+    TrainStep(model, mse, adamw(model)).save_weights(tmp_path / "model.safetensors")
+    saved = safetensors.torch.load_file(tmp_path / "model.safetensors")
+    assert_same_bits(saved, dict(model.state_dict()))
