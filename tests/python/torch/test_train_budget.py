@@ -7,7 +7,7 @@ import greenroom
 import pytest
 import torch
 import training_workloads
-from greenroom.torch import TrainStep
+from greenroom.torch import TrainStats, TrainStep
 from train_pair import Pair, batch, momentum
 
 UNITS = {"KiB": 1 << 10, "MiB": 1 << 20}
@@ -68,3 +68,11 @@ def test_the_budget_of_a_batch_fits_every_smaller_one(swaps, tmp_path):
     pair = pair_with(re.search(r"fits is ([\d.]+ \w+)", str(refusal.value))[1])
     for rows in (200, 1, 199, 37, 200):
         pair.train(1, lambda index, rows=rows: batch(index, rows))
+
+
+def test_statistics_print_sizes_in_units_and_never_too_low():
+    assert str(TrainStats((3 << 30) + 1, 1000, ("aten.sort",), 12, 2, 512 << 20, 1.254)) == (
+        "TrainStats(peak 3.1 GiB, transient 1000 B, planned 512 MiB, planned slowdown 1.25x, "
+        "kernels 12, compilations 2, fallback ops: aten.sort)"
+    )
+    assert "peak 0 B, transient 1 KiB" in str(TrainStats(0, 1024, (), 0, 0, 0, 1.0))

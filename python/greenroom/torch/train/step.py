@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import warnings
 from collections.abc import Callable
@@ -34,8 +35,17 @@ from greenroom.torch.train.store import Program
 from greenroom.torch.train.updates import GradientOptions
 
 
+def _readable(size: int) -> str:
+    """Rounded up, as in the engine's messages, so that a peak can serve as a budget."""
+    units = ("B", "KiB", "MiB", "GiB", "TiB")
+    power = min(max(size.bit_length() - 1, 0) // 10, len(units) - 1)
+    return f"{math.ceil(size * 10 / 1024**power) / 10:g} {units[power]}"
+
+
 @dataclass(frozen=True)
 class TrainStats:
+    """It prints its sizes in units such as MiB."""
+
     peak_bytes: int  # All that was in use at once.
     transient_bytes: int  # The peak without weights and optimizer state.
     fallback_ops: tuple[str, ...]  # Ops that run PyTorch's own kernels.
@@ -43,6 +53,16 @@ class TrainStats:
     compilations: int
     planned_bytes: int  # The peak that compilation predicts for that graph.
     planned_slowdown: float  # What it expects recomputing and swapping to cost, as a ratio.
+
+    def __repr__(self) -> str:
+        return (
+            f"TrainStats(peak {_readable(self.peak_bytes)}, "
+            f"transient {_readable(self.transient_bytes)}, "
+            f"planned {_readable(self.planned_bytes)}, "
+            f"planned slowdown {self.planned_slowdown:.2f}x, "
+            f"kernels {self.kernels}, compilations {self.compilations}, "
+            f"fallback ops: {', '.join(self.fallback_ops) or 'none'})"
+        )
 
 
 def _run(
