@@ -85,11 +85,15 @@ def test_a_cached_table_follows_edits_between_steps(tmp_path):
     pair.train(1, draw)
 
 
-def test_an_alias_of_a_cached_table_sees_its_updates(tmp_path):
+def test_an_alias_of_a_cached_table_sees_its_updates_and_only_delays_its_move(tmp_path):
     pair = cached_pair(Pairs(ROWS, sparse=False), tmp_path)
     alias = pair.model.table.weight.detach()
     pair.train(2, ids_of(ROWS))
     torch.testing.assert_close(alias, pair.twin.table.weight)
+    address = alias.data_ptr()
+    del alias
+    pair.train(1, lambda _: ids_of(ROWS)(1))
+    assert pair.model.table.weight.data_ptr() != address
 
 
 def test_a_table_moves_out_of_a_private_mapping_that_nothing_else_has(tmp_path):

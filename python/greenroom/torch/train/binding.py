@@ -182,7 +182,10 @@ class Binding:
             return tables | {n: v.clone() if self._loans else v for n, v in views.items()}
 
     def move_tables(self) -> None:
-        """Into their swap files. One that has an alias serves its rows from where it lies."""
+        """Into their swap files. One that has an alias serves its rows from where it lies.
+
+        Runs on each step, so that such a table leaves the memory as soon as its alias is gone.
+        """
         for each, _, _ in self._caches:
             if each.table.must_move() and not _aliased([each.table.weight]):
                 with torch.inference_mode(False):

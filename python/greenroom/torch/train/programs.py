@@ -315,8 +315,9 @@ class Programs:
             store.matrices = self.store.matrices
 
         def furnish(is_tight: bool) -> int:
-            sizes = sizes_for(joint, call, stay_open=False)
-            store.cache_tables(layout, sizes, self.budget.swap_directory, adds=is_tight)
+            if layout.cacheable:
+                sizes = sizes_for(joint, call, stay_open=False)
+                store.cache_tables(layout, sizes, self.budget.swap_directory, adds=is_tight)
             store.furnish(layout, joint, bits, lends=is_tight)
             return len(layout.lent) + len(layout.cached)
 

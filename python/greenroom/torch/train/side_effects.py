@@ -210,7 +210,7 @@ class Snapshot:
 
 def clear_caches_of_stand_ins() -> None:
     """An lru_cache that first ran in a trace would hand its fake tensor to later eager code."""
-    for cached in (each for each in gc.get_objects() if type(each) is CACHE):
+    for cached in (each for each in gc.get_referrers(CACHE) if type(each) is CACHE):
         held = gc.get_referents(cached)
         # A bounded cache's results are its referents, and an unbounded one's lie in its dict.
         if any(isinstance(x, FunctionalTensor) for x in tree_leaves(held)):
