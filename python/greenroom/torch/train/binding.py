@@ -14,8 +14,8 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from greenroom._core import RowCache, Session
-from greenroom.torch.train import arrays, mapped, optimizers, shards
-from greenroom.torch.train import layout as names
+from greenroom.torch.train import arrays, mapped, names, optimizers, shards
+from greenroom.torch.train.layout import Layout
 from greenroom.torch.train.refusal import check_disjoint
 
 _address = torch.Tensor.data_ptr
@@ -121,7 +121,7 @@ class Binding:
     def __init__(
         self,
         session: Session,
-        layout: names.Layout,
+        layout: Layout,
         uses_key: bool,
         optimizer: torch.optim.Optimizer,
         accumulated: dict[str, torch.Tensor],

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 import torch
 
 from greenroom import _core
-from greenroom.torch.train import layout as names
-from greenroom.torch.train import optimizers, shards
+from greenroom.torch.train import names, optimizers, shards
 
 
 def load_checkpoint(

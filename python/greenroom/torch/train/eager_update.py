@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from greenroom.torch.train import layout as names
+from greenroom.torch.train import names
+from greenroom.torch.train.layout import Layout
 from greenroom.torch.train.mapped import SwapMemory
 from greenroom.torch.train.updates import GradientOptions
 
 
 def add_rows(
-    layout: names.Layout, accumulated: dict[str, torch.Tensor], results: Sequence[torch.Tensor]
+    layout: Layout, accumulated: dict[str, torch.Tensor], results: Sequence[torch.Tensor]
 ) -> None:
     """A step's `results` end with the ids and the rows of its sparse gradients."""
     parts = iter(results[len(results) - 2 * len(layout.sparse) :])
@@ -24,7 +25,7 @@ def add_rows(
 
 
 def take_gradients(
-    layout: names.Layout,
+    layout: Layout,
     accumulated: dict[str, torch.Tensor],
     divisor: int,
     swap: SwapMemory | None,

@@ -15,7 +15,8 @@ from greenroom.torch.engines import PortTypes
 from greenroom.torch.rules import Rule
 from greenroom.torch.sizes import Sizes
 from greenroom.torch.train import batch
-from greenroom.torch.train.layout import ACCUMULATED, KEY, Layout
+from greenroom.torch.train.layout import Layout
+from greenroom.torch.train.names import ACCUMULATED, KEY
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.trace import Joint
 from greenroom.torch.train.updates import GradientOptions, Rates, Updates

@@ -1,32 +1,18 @@
-"""Names a step's variables. Checkpoints hold these names, so they are part of a file format."""
+"""Which variables a step's graph has, of what types, and where their values lie."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from greenroom._core import Communicator
-from greenroom.torch.train import mapped, optimizers, quantized, shards, tables
+from greenroom.torch.train import mapped, names, optimizers, quantized, shards, tables
 from greenroom.torch.train.refusal import UnsupportedStepError, check_disjoint, check_tensor
 from greenroom.torch.train.rows import is_large_table
-from greenroom.torch.train.trace import CAPTURED, Joint, dense_like
-
-STEPS = "optimizer.steps"  # How often each of the optimizer's parameters was updated.
-RATES = "greenroom.rates"
-KEY = "greenroom.random_key"
-ACCUMULATED = "greenroom.accumulated_batches"
-ACCUMULATOR = "greenroom.gradient."  # Before a weight's name.
-SPARSE_ACCUMULATOR = "greenroom.sparse_gradient."  # The same for a sum that is no variable.
-
-# The random key's entry in the first parameter group, from where it reaches ordinary checkpoints.
-KEY_ENTRY = "greenroom_random_key"
-
-
-def state_variable(weight: str, entry: str) -> str:
-    return f"optimizer.state.{weight}.{entry}"
+from greenroom.torch.train.trace import Joint, dense_like
 
 
 def owned_tensors(
@@ -38,7 +24,7 @@ def owned_tensors(
         named += [*loss_fn.named_parameters("loss_fn"), *loss_fn.named_buffers("loss_fn")]
     weights = optimizers.parameters(optimizer)
     named += [(f"optimizer.parameters.{index}", weight) for index, weight in enumerate(weights)]
-    tensors = _once_each(named)
+    tensors = once_each(named)
     for name, tensor in tensors.items():
         check_tensor(name, tensor, weights[0].device)
     return tensors
@@ -51,10 +37,11 @@ def with_captured(
     known = set(map(id, owned.values()))
     new = {id(t): t for t in others if id(t) not in known and t.layout == torch.strided}
     numbered = enumerate(new.values(), len(owned))
-    return {**owned, **{f"{CAPTURED}{index}": tensor for index, tensor in numbered}}
+    return {**owned, **{f"{names.CAPTURED}{index}": tensor for index, tensor in numbered}}
 
 
-def _once_each(named: Sequence[tuple[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+def once_each(named: Iterable[tuple[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """A tensor that has several names keeps the first."""
     first: dict[int, tuple[str, torch.Tensor]] = {}
     for name, tensor in named:
         first.setdefault(id(tensor), (name, tensor))
@@ -124,14 +111,14 @@ class Layout:
         }
         self.moved = {name: tensor for name, tensor in tensors.items() if name not in self.copied}
 
-        names = {id(tensor): name for name, tensor in joint.tensors.items()}
+        name_of = {id(tensor): name for name, tensor in joint.tensors.items()}
         self.fused = optimizers.is_fused(optimizer)
         if sharding and not self.fused:
             raise UnsupportedStepError("only plain SGD, Adam and AdamW can work on shards")
         self.adam = optimizers.is_adam(optimizer)
         self.optimized = [
             Optimized(
-                name := names[id(weight)],
+                name := name_of[id(weight)],
                 weight,
                 index,
                 optimizers.state_names(optimizer, group),
@@ -165,7 +152,7 @@ class Layout:
         }
         self.accumulates = accumulate > 1 or not self.fused
         summed = [name for name in self.trained if self.accumulates and name not in self.sparse]
-        self.accumulators = [ACCUMULATOR + name for name in summed]
+        self.accumulators = [names.ACCUMULATOR + name for name in summed]
 
         def meta(dtype: torch.dtype, *shape: int) -> torch.Tensor:
             return torch.empty(shape, dtype=dtype, device="meta")
@@ -193,17 +180,19 @@ class Layout:
                 raise UnsupportedStepError("the state of amsgrad=True cannot be sharded alone")
             own = sharding.shard_of(list(each.weight.shape)) if sharding and not parts else None
             for entry in each.entries if each.has_state else ():
-                declare(state_variable(each.name, entry), each.name, places.get(each.name, own))
+                declare(
+                    names.state_variable(each.name, entry), each.name, places.get(each.name, own)
+                )
         # Only the last batch of an accumulation then exchanges gradients.
         self.sums_apart = bool(parts and summed) and sum(wholes[n].nbytes for n in summed) <= room
         for name in summed:
-            declare(ACCUMULATOR + name, name, None if self.sums_apart else places.get(name))
+            declare(names.ACCUMULATOR + name, name, None if self.sums_apart else places.get(name))
         if self.accumulates:
-            self.types[ACCUMULATED] = meta(torch.int64)
+            self.types[names.ACCUMULATED] = meta(torch.int64)
         columns = len(optimizers.AdamRate if self.adam else optimizers.MomentumRate)
-        self.types[RATES] = meta(torch.float64, len(optimizer.param_groups), columns)
-        self.types[STEPS] = meta(torch.float32, len(self.optimized))
-        self.types[KEY] = meta(torch.int64, 2)
+        self.types[names.RATES] = meta(torch.float64, len(optimizer.param_groups), columns)
+        self.types[names.STEPS] = meta(torch.float32, len(self.optimized))
+        self.types[names.KEY] = meta(torch.int64, 2)
 
     def declared_types(self) -> dict[str, torch.Tensor]:
         """As a graph declares them: whole wherever the engine cuts them down itself."""
@@ -214,7 +203,7 @@ class Layout:
             return types | {name: shard.whole for name, shard in self.shards.items()}
         trained = set(self.trained)
         updated = (
-            state_variable(each.name, entry)
+            names.state_variable(each.name, entry)
             for each in self.optimized
             if each.name in trained
             for entry in each.entries

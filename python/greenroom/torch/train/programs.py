@@ -15,11 +15,11 @@ from torch._dynamo import utils as dynamo_utils
 
 from greenroom import _core
 from greenroom.torch import engines, fallback
-from greenroom.torch.train import batch, mapped, optimizers, refusal
-from greenroom.torch.train import layout as names
+from greenroom.torch.train import batch, mapped, names, optimizers, refusal
 from greenroom.torch.train.binding import Binding
 from greenroom.torch.train.graph import StepGraph, build_graph, initial_values, sizes_for
 from greenroom.torch.train.guards import Guards
+from greenroom.torch.train.layout import Layout
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.source import Source
 from greenroom.torch.train.store import Program, WeightStore
@@ -237,7 +237,7 @@ class Programs:
             self._rates = rates
         return program
 
-    def _check_accumulation(self, layout: names.Layout) -> None:
+    def _check_accumulation(self, layout: Layout) -> None:
         programs = self.store.programs
         begun = programs and self.accumulated.get(names.ACCUMULATED, 0)
         if begun and set(layout.trained) != set(programs[0].layout.trained):
@@ -246,20 +246,20 @@ class Programs:
             )
 
     def _graph(
-        self, call: batch.Call, joint: Joint, layout: names.Layout, ends: bool = True
+        self, call: batch.Call, joint: Joint, layout: Layout, ends: bool = True
     ) -> StepGraph:
         initial, parallel = initial_values(layout), self.ranks is not None
         batches = ends if layout.sums_apart else None
         return build_graph(joint, call, layout, self.options, initial, parallel, True, batches)
 
-    def swap_memory(self, layout: names.Layout) -> mapped.SwapMemory | None:
+    def swap_memory(self, layout: Layout) -> mapped.SwapMemory | None:
         """For gradients and state that PyTorch holds, if they are too many beside the budget."""
         folder = self.budget.swap_directory
         if folder is None or not self._exceed(layout, layout.trained, 1 / 8):
             return None
         return mapped.SwapMemory(folder)
 
-    def _exceed(self, layout: names.Layout, variables: Iterable[str], share: float) -> bool:
+    def _exceed(self, layout: Layout, variables: Iterable[str], share: float) -> bool:
         size, budget = (
             sum(layout.types[name].nbytes for name in variables),
             self.budget.memory_budget,
@@ -267,7 +267,7 @@ class Programs:
         return budget is not None and size > share * _core.parse_size(budget)
 
     def _open(
-        self, store: WeightStore, graph: StepGraph, call: batch.Call, layout: names.Layout
+        self, store: WeightStore, graph: StepGraph, call: batch.Call, layout: Layout
     ) -> _core.Session:
         options = {**self.compile_options, **engines.placed_on(store.device)}
         if self.ranks is not None:
@@ -303,7 +303,7 @@ class Programs:
         room = _core.parse_size(self.budget.memory_budget or 0) // 4
         # Rows can be neither added up, nor clipped, nor averaged over ranks.
         by_rows = self.ranks is None and self.options == GradientOptions(1, None, None)
-        layout = names.Layout(
+        layout = Layout(
             joint, owned, self.optimizer, self.options.accumulate, sharding, bits > 0, room, by_rows
         )
         self._check_accumulation(layout)

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from greenroom.torch.train import batch, optimizers, refusal, trace_cache
-from greenroom.torch.train import layout as names
 from greenroom.torch.train.guards import Guards, NotFollowed
+from greenroom.torch.train.layout import owned_tensors, with_captured
 from greenroom.torch.train.trace import Joint, Tracer
 
 _log = logging.getLogger("greenroom")
@@ -30,7 +30,7 @@ class Source:
         return next(g["params"][0].device for g in self.optimizer.param_groups if g["params"])
 
     def owned_tensors(self) -> dict[str, torch.Tensor]:
-        return names.owned_tensors(self.model, self.loss_fn, self.optimizer)
+        return owned_tensors(self.model, self.loss_fn, self.optimizer)
 
     def trace(self, call: batch.Call, open_sizes: bool) -> tuple[Joint, Guards | None]:
         """With no guards, the trace holds for this call alone."""
@@ -73,7 +73,7 @@ class Source:
         refusal.check_modules(modules)
         weights = set(optimizers.parameters(self.optimizer))
         optimized = {name for name, tensor in owned.items() if tensor in weights}
-        tensors = names.with_captured(owned, guards.tensors if guards else ())
+        tensors = with_captured(owned, guards.tensors if guards else ())
         key = guards and trace_cache.key_for(call, guards, tensors, optimized, open_sizes)
         joint = trace_cache.load(key, tensors, call) if key else None
         if joint is None:

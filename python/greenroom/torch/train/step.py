@@ -20,13 +20,13 @@ from greenroom.torch.train import (
     checkpoint,
     distributed_checkpoint,
     eager_update,
+    names,
     optimizers,
     refusal,
     replicas,
     shards,
     weights_file,
 )
-from greenroom.torch.train import layout as names
 from greenroom.torch.train.graph import build_graph
 from greenroom.torch.train.programs import Programs
 from greenroom.torch.train.refusal import UnsupportedStepError

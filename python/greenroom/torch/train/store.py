@@ -13,10 +13,10 @@ from greenroom import _core
 from greenroom.torch import engines
 from greenroom.torch.sizes import Sizes
 from greenroom.torch.train import batch, mapped, quantized, tables
-from greenroom.torch.train import layout as names
 from greenroom.torch.train.binding import Binding, Tenants
 from greenroom.torch.train.graph import Ports
 from greenroom.torch.train.guards import Guards
+from greenroom.torch.train.layout import Layout, same_type
 from greenroom.torch.train.trace import Joint
 
 _T = TypeVar("_T")
@@ -30,7 +30,7 @@ class Program:
     settings: list[Any]
     guards: list[Guards]  # Any one will do. With none, only another trace can tell.
     joint: Joint
-    layout: names.Layout
+    layout: Layout
     session: _core.Session | None  # None after it has made room for another.
     binding: Binding
     fallback_ops: tuple[str, ...]
@@ -73,10 +73,10 @@ class WeightStore:
     tables: dict[str, tables.Table] = field(default_factory=dict)
     caches: dict[str, _core.RowCache] = field(default_factory=dict)  # By their variables.
 
-    def admits(self, layout: names.Layout, device: torch.device) -> bool:
+    def admits(self, layout: Layout, device: torch.device) -> bool:
         return (
             (device, engines.tf32_options(device)) == (self.device, self.tf32)
-            and all(names.same_type(t, self.types.get(name, t)) for name, t in layout.types.items())
+            and all(same_type(t, self.types.get(name, t)) for name, t in layout.types.items())
             and all(
                 name in layout.cacheable
                 and table.weight is layout.moved[name]
@@ -93,7 +93,7 @@ class WeightStore:
             )
         )
 
-    def furnish(self, layout: names.Layout, joint: Joint, bits: int, lends: bool) -> None:
+    def furnish(self, layout: Layout, joint: Joint, bits: int, lends: bool) -> None:
         """Tells `layout` of the weights that are quantised, and those that stay in files."""
         for name in layout.products:
             weight = joint.tensors[name]
@@ -106,7 +106,7 @@ class WeightStore:
             if is_new and name not in layout.written and mapped.is_mapped(weight):
                 layout.lent[name] = mapped.Lent(weight)
 
-    def cache_tables(self, layout: names.Layout, sizes: Sizes, folder: Any, adds: bool) -> None:
+    def cache_tables(self, layout: Layout, sizes: Sizes, folder: Any, adds: bool) -> None:
         """Tells `layout` of the tables that are behind a cache, and `adds` those that can be."""
         for name, reads in layout.cacheable.items():
             table = self.tables.get(name)
@@ -118,7 +118,7 @@ class WeightStore:
                     name, table, reads, reads.count(sizes), modifies
                 )
 
-    def adopt(self, layout: names.Layout) -> None:
+    def adopt(self, layout: Layout) -> None:
         """Once its graph has been compiled."""
         self.types |= layout.types
         self.lent |= layout.lent

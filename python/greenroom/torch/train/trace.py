@@ -23,13 +23,11 @@ from torch.utils.checkpoint import CheckpointFunction
 from greenroom.torch import lowering
 from greenroom.torch.capture import overridden_op
 from greenroom.torch.overrides import overridden
-from greenroom.torch.train import batch, refusal, rows
+from greenroom.torch.train import batch, names, refusal, rows
 from greenroom.torch.train.open_shapes import OpenShapes
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.side_effects import Snapshot, clear_caches_of_stand_ins
 from greenroom.torch.train.substitution import Substitution, swapped, user_line
-
-CAPTURED = "greenroom.captured."  # Before the number of a tensor that is outside the model.
 
 _TRACING_CODE = (
     "_dynamo",
@@ -203,7 +201,7 @@ class Tracer:
             if self._unknown:
                 numbered = enumerate(self._unknown.values(), len(tensors))
                 joint = self._attempt(
-                    tensors | {f"{CAPTURED}{i}": t for i, t in numbered}, optimized
+                    tensors | {f"{names.CAPTURED}{i}": t for i, t in numbered}, optimized
                 )
         except Exception as error:
             place = user_line(traceback.extract_tb(error.__traceback__))

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import torch
 
-from greenroom.torch.train import layout as names
+from greenroom.torch.train import names
+from greenroom.torch.train.layout import Layout, Optimized
 from greenroom.torch.train.optimizers import AMSGRAD_MOMENTS, AdamRate, MomentumRate
 from greenroom.torch.train.rows import Rows
 from greenroom.torch.values import Value, compute_type, concat
@@ -32,7 +33,7 @@ class Rates:
     Add it before the forward pass: an update can move only as early as its rates are known.
     """
 
-    def __init__(self, layout: names.Layout, variables: Mapping[str, Value], batches: int) -> None:
+    def __init__(self, layout: Layout, variables: Mapping[str, Value], batches: int) -> None:
         emit = variables[names.RATES].emit
         emit.name = "rates"
         idle = _IDLE_ADAM if layout.adam else _IDLE_MOMENTUM
@@ -75,7 +76,7 @@ class Updates:
     Every update waits for the loss, so that Ctrl-C ends the forward pass at once.
     """
 
-    def __init__(self, layout: names.Layout, variables: dict[str, Value], loss: Value) -> None:
+    def __init__(self, layout: Layout, variables: dict[str, Value], loss: Value) -> None:
         self._emit = loss.emit
         self._layout = layout
         self._variables = variables
@@ -157,9 +158,7 @@ class Updates:
         table, ids = self._variables[name], rows.ids.along(0, 2)
         self.assign(name, table.op("ScatterND", ids, changes, reduction="add"))
 
-    def _update(
-        self, each: names.Optimized, gradient: Value, rates: Value, due: Value | None
-    ) -> None:
+    def _update(self, each: Optimized, gradient: Value, rates: Value, due: Value | None) -> None:
         written = [each.name, *(names.state_variable(each.name, entry) for entry in each.entries)]
         variables = [self._variables[name] for name in written]
         if each.entries not in ((), AMSGRAD_MOMENTS):

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from greenroom.torch.train import shards
+from greenroom.torch.train.layout import once_each
 
 _TYPES = {
     **{torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"},
@@ -22,11 +23,8 @@ _TYPES = {
 
 def tensors_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Those of its state_dict, and a tied one under its first name."""
-    first: dict[int, tuple[str, torch.Tensor]] = {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        if torch.is_tensor(tensor):
-            first.setdefault(id(tensor), (name, tensor))
-    return dict(first.values())
+    entries = model.state_dict(keep_vars=True).items()
+    return once_each((name, value) for name, value in entries if torch.is_tensor(value))
 
 
 def _write(path: Path, tensors: Mapping[str, torch.Tensor], values: Iterator[torch.Tensor]) -> None:
