@@ -13,7 +13,7 @@ import torch
 from torch.fx import GraphModule
 
 from greenroom.torch.fallback import warn_about
-from greenroom.torch.specs import extent
+from greenroom.torch.specs import address_range
 
 
 class Writes:
@@ -79,7 +79,7 @@ class Writes:
 
 
 def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
-    (a_start, a_end), (b_start, b_end) = extent(a), extent(b)
+    (a_start, a_end), (b_start, b_end) = address_range(a), address_range(b)
     return max(a_start, b_start) < min(a_end, b_end)
 
 

@@ -12,10 +12,10 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from greenroom.torch.aliasing import Writes, eagerly
 from greenroom.torch.autograd_cache import Traced, caching, compiling
+from greenroom.torch.channels_last import channels_last_nodes
 from greenroom.torch.compiled_graph import DEFAULT_CACHE_SIZE, CompiledGraph, Settings
 from greenroom.torch.engines import Budget
 from greenroom.torch.fallback import warn_about
-from greenroom.torch.layouts import channels_last_nodes
 from greenroom.torch.lowering import decomposition_table, rewrite, tracing
 from greenroom.torch.placement import Placement
 

@@ -72,8 +72,8 @@ def _times(a: Value, b: Value) -> Value:
 class _Layer:
     """Its rules are called in the order in which they stand here."""
 
-    def __init__(self, describes: bool, kinds: Collection[str | None]) -> None:
-        self._softmax = Softmax(describes)
+    def __init__(self, with_entropy: bool, kinds: Collection[str | None]) -> None:
+        self._softmax = Softmax(with_entropy)
         self._gradients: dict[str | None, list[Value]] = {kind: [] for kind in kinds}
         self._logits: dict[int, Value] = {}  # By their first class.
 

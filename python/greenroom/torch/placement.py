@@ -32,9 +32,9 @@ from greenroom.torch.nodes import (
 )
 from greenroom.torch.specs import SYMBOLIC, extents
 
+_ALWAYS_IN_TORCH = (fused_ops.random_key, aten._assert_scalar.default)
 _BOOKKEEPING = (
-    fused_ops.random_key,
-    aten._assert_scalar.default,
+    *_ALWAYS_IN_TORCH,
     aten._assert_tensor_metadata.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
@@ -150,7 +150,7 @@ class Placement:
             return node.args[0] in self.in_torch
         if is_number(node):
             return node in self._foreign
-        if not is_op(node) or node.target in _BOOKKEEPING[:2] or mutates(node):
+        if not is_op(node) or node.target in _ALWAYS_IN_TORCH or mutates(node):
             return True
         if any(source in self._foreign for source in (node, *node.all_input_nodes)):
             return True

@@ -17,7 +17,7 @@ from torch._dynamo.variables import functions
 
 from greenroom.torch.overrides import overridden
 
-CACHE = type(functools.cache(int))
+LRU_CACHE_TYPE = type(functools.cache(int))
 
 
 class RememberedCall(NamedTuple):
@@ -40,7 +40,7 @@ def _remembering(variable: Any) -> tuple[Any, Any]:
     source = variable.source
     if isinstance(variable, functions.WrapperUserFunctionVariable):
         # Unlike a cache, this attribute of it is the same object through each bound method.
-        if type(variable.wrapper_obj) is CACHE:
+        if type(variable.wrapper_obj) is LRU_CACHE_TYPE:
             return variable.wrapper_obj, source and AttrSource(source, "cache_parameters")
     elif variable.is_constant:
         return variable.fn, None if variable.self_args() else source
@@ -58,7 +58,7 @@ def _intercept(kind: Any) -> None:
         call = RememberedCall(tx, function, identity, [*variable.self_args(), *args], kwargs)
         if (result := handler(call)) is not None:
             return result
-        if type(function) is CACHE:
+        if type(function) is LRU_CACHE_TYPE:
             return original(variable, tx, args, kwargs)
         with overridden(getattr(variable, "im_func", variable), "is_constant", False):
             return original(variable, tx, args, kwargs)

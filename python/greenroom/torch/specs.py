@@ -25,7 +25,7 @@ def last_offset(shape: Sequence[int], strides: Sequence[int]) -> int:
     return sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
 
 
-def extent(tensor: torch.Tensor) -> tuple[int, int]:
+def address_range(tensor: torch.Tensor) -> tuple[int, int]:
     """The addresses of its first byte, and of the one after its last."""
     elements = last_offset(tensor.shape, tensor.stride()) + 1 if tensor.numel() else 0
     return tensor.data_ptr(), tensor.data_ptr() + elements * tensor.element_size()

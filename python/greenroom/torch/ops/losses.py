@@ -87,8 +87,8 @@ def _cross_entropy_backward(
 class Softmax:
     """The statistics of rows of logits that come in parts, each of which is read at once."""
 
-    def __init__(self, describes: bool) -> None:
-        self._describes = describes
+    def __init__(self, with_entropy: bool) -> None:
+        self._with_entropy = with_entropy
         self._classes = 0
         self._parts: list[list[Value]] = []
 
@@ -96,7 +96,7 @@ class Softmax:
         top = logits.reduce("Max", [1]).map("Max", torch.finfo(logits.dtype).min)
         powers = (logits - top).map("Exp")
         self._parts.append([top, powers.sum([1])])
-        if self._describes:
+        if self._with_entropy:
             best = logits.op("ArgMax", shape=top.shape, dtype=torch.int64, axis=1) + self._classes
             self._parts[-1] += [best, powers.equals(0).select(0, powers * (logits - top)).sum([1])]
         self._classes += logits.shape[1]
@@ -120,7 +120,7 @@ class Softmax:
 
 @lowers(fused_ops.top_and_entropy)
 def _top_and_entropy(call: Call, logits: Value) -> list[Value]:
-    softmax = Softmax(describes=True)
+    softmax = Softmax(with_entropy=True)
     softmax.add(logits.widened())
     return softmax.best_and_entropy()
 

@@ -63,7 +63,7 @@ class Tenants:
     def __init__(self) -> None:
         self._by_address: dict[int, tuple[Place, StorageWeakRef]] = {}
 
-    def lodges(self, tensor: torch.Tensor) -> bool:
+    def has_memory_of(self, tensor: torch.Tensor) -> bool:
         return tensor.untyped_storage().data_ptr() in self._by_address
 
     def move_in(self, place: Place, view: torch.Tensor) -> None:
@@ -146,7 +146,7 @@ class Binding:
             for each in layout.cached.values()
         ]
         self._state: Any = None
-        self._tables: list[dict[str, Any]] = []
+        self._weight_states: list[dict[str, Any]] = []
         self._holders: list[dict[str, Any]] = []
         self._keys: list[Any] = []
         self._tensors: list[torch.Tensor] = []  # Those of `_holders` come first.
@@ -164,8 +164,8 @@ class Binding:
         return (
             state is self._state
             and not self._loans
-            and len(state) == len(self._tables)
-            and all(map(operator.is_, state.values(), self._tables))
+            and len(state) == len(self._weight_states)
+            and all(map(operator.is_, state.values(), self._weight_states))
             and all(map(operator.is_, map(dict.get, self._holders, self._keys), self._tensors))
             and list(map(_address, self._tensors)) == self._addresses
         )
@@ -246,9 +246,13 @@ class Binding:
         aliased = _aliased([place.get() for place, view in moves if place.may_stay(view)])
         for place, _ in moves:
             value = place.get()
-            if torch.is_tensor(value) and id(value) not in aliased and self._tenants.lodges(value):
+            if (
+                torch.is_tensor(value)
+                and id(value) not in aliased
+                and self._tenants.has_memory_of(value)
+            ):
                 place.put(value.clone())  # It lies in a variable, which may be overwritten.
-        value = None
+        value = None  # Or the last one would stay in memory after its move.
         for _, view in moves:
             self._tenants.move_out(view)
         self._mark_started_velocities()
@@ -266,7 +270,7 @@ class Binding:
         self._tensors += (self._layout.moved | self._layout.copied).values()
         self._addresses = list(map(_address, self._tensors))
         self._state = self._optimizer.state
-        self._tables = list(self._state.values())
+        self._weight_states = list(self._state.values())
 
     def _move_in(self, place: Place, view: torch.Tensor, is_aliased: bool) -> None:
         value, is_seen = place.get(), self._tenants.is_seen(view)

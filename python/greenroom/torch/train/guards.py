@@ -31,7 +31,7 @@ from greenroom.torch.train.side_effects import Snapshot, is_users
 _LOG_METHODS = ("debug", "info", "warning", "error", "critical", "log")
 _ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]  # Dynamo folds os.getenv.
 # Addresses, versions of dicts, and the names that Dynamo makes from those or from a counter.
-_OF_PROCESS = re.compile(
+_PROCESS_SPECIFIC = re.compile(
     r"(?<=, )\d{9,}(?=\)(, type=.*)?$)|_\d{9,}_c\d+|(?<=__builtins_dict___)\d+| at 0x\w+"
     r"|(?<=^DICT_VERSION).*"
 )
@@ -189,7 +189,9 @@ class Guards:
         lines = (
             line.partition("  # ")[0].strip(" |+-") for line in str(self._manager).splitlines()
         )
-        conditions = {_OF_PROCESS.sub("", line) for line in lines if "Manager" not in line[:20]}
+        conditions = {
+            _PROCESS_SPECIFIC.sub("", line) for line in lines if "Manager" not in line[:20]
+        }
         return [*self._graph_code, *sorted(conditions)]
 
     def holds(self) -> bool:
@@ -271,7 +273,7 @@ class Guards:
             for part in graph.modules()
             for value in (*vars(part).values(), *part._buffers.values(), *part._parameters.values())
         )
-        self._graph_code = [_OF_PROCESS.sub("", part.code) for part in parts]
+        self._graph_code = [_PROCESS_SPECIFIC.sub("", part.code) for part in parts]
         self.code = list(output.tracing_context.traced_code)
         self.opaque = _opaque_functions(graph, output.tracing_context.traced_code)
         return graph

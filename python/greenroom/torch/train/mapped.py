@@ -31,7 +31,7 @@ class Lent:
     """A tensor's memory, which the engine reads where it lies."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._storage = tensor.untyped_storage()
+        self._storage = tensor.untyped_storage()  # Keeps the memory alive.
         # Another tensor of that storage would pass for an alias.
         memory = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
         self.view = torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape)

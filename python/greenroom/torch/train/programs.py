@@ -255,11 +255,11 @@ class Programs:
     def swap_memory(self, layout: Layout) -> mapped.SwapMemory | None:
         """For gradients and state that PyTorch holds, if they are too many beside the budget."""
         folder = self.budget.swap_directory
-        if folder is None or not self._exceed(layout, layout.trained, 1 / 8):
+        if folder is None or not self._exceed_budget_share(layout, layout.trained, 1 / 8):
             return None
         return mapped.SwapMemory(folder)
 
-    def _exceed(self, layout: Layout, variables: Iterable[str], share: float) -> bool:
+    def _exceed_budget_share(self, layout: Layout, variables: Iterable[str], share: float) -> bool:
         size, budget = (
             sum(layout.types[name].nbytes for name in variables),
             self.budget.memory_budget,
@@ -314,20 +314,20 @@ class Programs:
             store = self._new_store()
             store.matrices = self.store.matrices
 
-        def furnish(is_tight: bool) -> int:
+        def place_weights(is_tight: bool) -> int:
             if layout.cacheable:
                 sizes = sizes_for(joint, call, stay_open=False)
                 store.cache_tables(layout, sizes, self.budget.swap_directory, adds=is_tight)
-            store.furnish(layout, joint, bits, lends=is_tight)
+            store.assign_frozen(layout, joint, bits, lends=is_tight)
             return len(layout.lent) + len(layout.cached)
 
         # Weights stay outside the engine if they leave the step little room, or too little.
-        outside = furnish(self._exceed(layout, layout.moved, 3 / 4))
+        outside = place_weights(self._exceed_budget_share(layout, layout.moved, 3 / 4))
         graph = self._graph(call, joint, layout)
         try:
             session = self._open(store, graph, call, layout)
         except _core.OutOfMemoryError:
-            if furnish(is_tight=True) == outside:
+            if place_weights(is_tight=True) == outside:
                 raise
             graph = self._graph(call, joint, layout)
             session = self._open(store, graph, call, layout)

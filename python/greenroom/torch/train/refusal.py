@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import torch
 
 from greenroom._core import UnsupportedError
-from greenroom.torch.specs import extent
+from greenroom.torch.specs import address_range
 from greenroom.torch.values import is_native
 
 MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -83,7 +83,9 @@ def check_tensor(label: str, tensor: torch.Tensor, device: torch.device) -> None
 
 def check_disjoint(tensors: Mapping[str, torch.Tensor], written: set[str]) -> None:
     """Each tensor becomes a variable of its own, so a write would no longer reach an alias."""
-    spans = sorted((*extent(tensor), name) for name, tensor in tensors.items() if tensor.numel())
+    spans = sorted(
+        (*address_range(tensor), name) for name, tensor in tensors.items() if tensor.numel()
+    )
     for index, (_, end, name) in enumerate(spans):
         for start, _, other in itertools.islice(spans, index + 1, None):
             if start >= end:

@@ -11,7 +11,7 @@ from torch._dynamo.source import GlobalSource
 from torch._dynamo.variables import VariableTracker
 from torch.utils._pytree import tree_leaves
 
-from greenroom.torch.remembered_calls import CACHE, RememberedCall
+from greenroom.torch.remembered_calls import LRU_CACHE_TYPE, RememberedCall
 from greenroom.torch.train.side_effects import is_users
 
 
@@ -60,7 +60,7 @@ class RepeatedCalls:
             return None
         keywords = {name: _real(met.tx, x) for name, x in met.kwargs.items()}
         call = _Call(met.function, tuple(_real(met.tx, x) for x in met.args), keywords)
-        is_cache = type(call.function) is CACHE
+        is_cache = type(call.function) is LRU_CACHE_TYPE
         if call.key() not in self._names:
             try:
                 result = call.make()
@@ -99,12 +99,12 @@ class RepeatedCalls:
         return {
             call.function.__name__: tuple(call)
             for call in self._calls.values()
-            if type(call.function) is not CACHE and is_users(call.function)
+            if type(call.function) is not LRU_CACHE_TYPE and is_users(call.function)
         }
 
     def keyed_by(self, tensors: set[int]) -> str | None:
         """Names a cache that has one of the tensors with these ids for a key."""
         for call in self._calls.values():
-            if type(call.function) is CACHE and tensors & {*map(id, _tensors(call[1:]))}:
+            if type(call.function) is LRU_CACHE_TYPE and tensors & {*map(id, _tensors(call[1:]))}:
                 return call.function.__qualname__
         return None

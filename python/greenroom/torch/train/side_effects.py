@@ -20,7 +20,7 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._pytree import tree_leaves
 
-from greenroom.torch.remembered_calls import CACHE
+from greenroom.torch.remembered_calls import LRU_CACHE_TYPE
 
 _VALUES = (numbers.Number, str, bytes, type(None), torch.dtype, torch.device)
 _CONTAINERS = (dict, list, set, collections.deque)
@@ -210,7 +210,9 @@ class Snapshot:
 
 def clear_caches_of_stand_ins() -> None:
     """An lru_cache that first ran in a trace would hand its fake tensor to later eager code."""
-    for cached in (each for each in gc.get_referrers(CACHE) if type(each) is CACHE):
+    for cached in (
+        each for each in gc.get_referrers(LRU_CACHE_TYPE) if type(each) is LRU_CACHE_TYPE
+    ):
         held = gc.get_referents(cached)
         # A bounded cache's results are its referents, and an unbounded one's lie in its dict.
         if any(isinstance(x, FunctionalTensor) for x in tree_leaves(held)):

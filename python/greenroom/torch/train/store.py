@@ -93,7 +93,7 @@ class WeightStore:
             )
         )
 
-    def furnish(self, layout: Layout, joint: Joint, bits: int, lends: bool) -> None:
+    def assign_frozen(self, layout: Layout, joint: Joint, bits: int, lends: bool) -> None:
         """Tells `layout` of the weights that are quantised, and those that stay in files."""
         for name in layout.products:
             weight = joint.tensors[name]

@@ -56,6 +56,7 @@ def save(path: str | os.PathLike[str], model: torch.nn.Module, group: shards.Gro
     with contextlib.ExitStack() as stack:
         if group is not None:
             stack.callback(group.ranks.agree, "ending the export", "", 0)
+            # Every rank takes part in each gather, also if it writes nothing or the write fails.
             stack.callback(lambda: [None for _ in values])
         if group is None or group.ranks.rank == 0:
             _write(Path(path), tensors, values)
