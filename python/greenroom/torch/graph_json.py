@@ -15,7 +15,7 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.utils._sympy import functions
 
 from greenroom.torch.nodes import aten, is_number, is_op, traced
-from greenroom.torch.specs import SYMBOLIC
+from greenroom.torch.specs import SYMBOLIC, row_major_bytes
 
 _NUMBERS = {"int": torch.SymInt, "float": torch.SymFloat, "bool": torch.SymBool}
 _FUNCTIONS = {"number": int, "item": operator.getitem}
@@ -94,9 +94,8 @@ class Writer:
             held: Any = getattr(module, node.target, None)
             if type(held) is not torch.Tensor or is_fake(held) or held.layout != torch.strided:
                 raise NotPlain(node.target)
-            data = held.cpu().resolve_conj().resolve_neg().contiguous().flatten().view(torch.uint8)
             kind = self.value([held.dtype, held.shape, held.device])
-            return [node.target, base64.b64encode(data.numpy()).decode(), kind]
+            return [node.target, base64.b64encode(row_major_bytes(held)).decode(), kind]
         if node.op != "call_function":
             return node.target
         if is_number(node) or node.target is operator.getitem:

@@ -31,6 +31,12 @@ def address_range(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), tensor.data_ptr() + elements * tensor.element_size()
 
 
+def row_major_bytes(tensor: torch.Tensor) -> memoryview:
+    """Its elements, on the host."""
+    elements = tensor.cpu().resolve_conj().resolve_neg().contiguous().flatten()
+    return memoryview(elements.view(torch.uint8).numpy())
+
+
 def inverse(permutation: Sequence[int]) -> list[int]:
     return sorted(range(len(permutation)), key=permutation.__getitem__)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from greenroom.torch.train import names
+from greenroom.torch.train import names, optimizers
 from greenroom.torch.train.layout import Layout
 from greenroom.torch.train.mapped import SwapMemory
 from greenroom.torch.train.updates import GradientOptions
@@ -64,7 +64,7 @@ def update(
     swap: SwapMemory | None,
 ) -> torch.Tensor | None:
     """Returns the norm before clipping, if it clips by that. Each `.grad` ends as it was."""
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    weights = optimizers.parameters(optimizer)
     before = [weight.grad for weight in weights]
     norm = _clip([g._values() if g.is_sparse else g for g in gradients.values()], options)
     makes_state = not all(map(optimizer.state.get, gradients))

@@ -23,6 +23,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from greenroom.torch import lowering
 from greenroom.torch.capture import overridden_op
 from greenroom.torch.overrides import overridden
+from greenroom.torch.specs import row_major_bytes
 from greenroom.torch.train import batch, names, refusal, rows
 from greenroom.torch.train.open_shapes import OpenShapes
 from greenroom.torch.train.refusal import UnsupportedStepError
@@ -91,8 +92,7 @@ def _contents(constant: Any) -> Any:
         return constant._cdata
     if not isinstance(constant, torch.Tensor):
         return constant.code if isinstance(constant, torch.fx.GraphModule) else id(constant)
-    elements = constant.cpu().resolve_conj().resolve_neg().contiguous().flatten()
-    return constant.dtype, constant.shape, elements.view(torch.uint8).numpy().tobytes()
+    return constant.dtype, constant.shape, bytes(row_major_bytes(constant))
 
 
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:

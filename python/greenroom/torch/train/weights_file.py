@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from greenroom.torch.specs import row_major_bytes
 from greenroom.torch.train import shards
 from greenroom.torch.train.layout import once_each
 
@@ -40,7 +41,7 @@ def _write(path: Path, tensors: Mapping[str, torch.Tensor], values: Iterator[tor
         with partial.open("wb") as file:
             file.write(len(text).to_bytes(8, "little") + text)
             for value in values:
-                file.write(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+                file.write(row_major_bytes(value))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
