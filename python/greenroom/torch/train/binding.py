@@ -14,8 +14,8 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from greenroom._core import RowCache, Session
-from greenroom.torch.train import arrays, mapped, optimizers, shards
-from greenroom.torch.train import layout as names
+from greenroom.torch.train import arrays, mapped, names, optimizers, shards
+from greenroom.torch.train.layout import Layout
 from greenroom.torch.train.refusal import check_disjoint
 
 _address = torch.Tensor.data_ptr
@@ -63,7 +63,7 @@ class Tenants:
     def __init__(self) -> None:
         self._by_address: dict[int, tuple[Place, StorageWeakRef]] = {}
 
-    def lodges(self, tensor: torch.Tensor) -> bool:
+    def has_memory_of(self, tensor: torch.Tensor) -> bool:
         return tensor.untyped_storage().data_ptr() in self._by_address
 
     def move_in(self, place: Place, view: torch.Tensor) -> None:
@@ -121,7 +121,7 @@ class Binding:
     def __init__(
         self,
         session: Session,
-        layout: names.Layout,
+        layout: Layout,
         uses_key: bool,
         optimizer: torch.optim.Optimizer,
         accumulated: dict[str, torch.Tensor],
@@ -146,7 +146,7 @@ class Binding:
             for each in layout.cached.values()
         ]
         self._state: Any = None
-        self._tables: list[dict[str, Any]] = []
+        self._weight_states: list[dict[str, Any]] = []
         self._holders: list[dict[str, Any]] = []
         self._keys: list[Any] = []
         self._tensors: list[torch.Tensor] = []  # Those of `_holders` come first.
@@ -164,8 +164,8 @@ class Binding:
         return (
             state is self._state
             and not self._loans
-            and len(state) == len(self._tables)
-            and all(map(operator.is_, state.values(), self._tables))
+            and len(state) == len(self._weight_states)
+            and all(map(operator.is_, state.values(), self._weight_states))
             and all(map(operator.is_, map(dict.get, self._holders, self._keys), self._tensors))
             and list(map(_address, self._tensors)) == self._addresses
         )
@@ -182,7 +182,10 @@ class Binding:
             return tables | {n: v.clone() if self._loans else v for n, v in views.items()}
 
     def move_tables(self) -> None:
-        """Into their swap files. One that has an alias serves its rows from where it lies."""
+        """Into their swap files. One that has an alias serves its rows from where it lies.
+
+        Runs on each step, so that such a table leaves the memory as soon as its alias is gone.
+        """
         for each, _, _ in self._caches:
             if each.table.must_move() and not _aliased([each.table.weight]):
                 with torch.inference_mode(False):
@@ -243,9 +246,13 @@ class Binding:
         aliased = _aliased([place.get() for place, view in moves if place.may_stay(view)])
         for place, _ in moves:
             value = place.get()
-            if torch.is_tensor(value) and id(value) not in aliased and self._tenants.lodges(value):
+            if (
+                torch.is_tensor(value)
+                and id(value) not in aliased
+                and self._tenants.has_memory_of(value)
+            ):
                 place.put(value.clone())  # It lies in a variable, which may be overwritten.
-        value = None
+        value = None  # Or the last one would stay in memory after its move.
         for _, view in moves:
             self._tenants.move_out(view)
         self._mark_started_velocities()
@@ -263,7 +270,7 @@ class Binding:
         self._tensors += (self._layout.moved | self._layout.copied).values()
         self._addresses = list(map(_address, self._tensors))
         self._state = self._optimizer.state
-        self._tables = list(self._state.values())
+        self._weight_states = list(self._state.values())
 
     def _move_in(self, place: Place, view: torch.Tensor, is_aliased: bool) -> None:
         value, is_seen = place.get(), self._tenants.is_seen(view)

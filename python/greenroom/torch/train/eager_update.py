@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from greenroom.torch.train import layout as names
+from greenroom.torch.train import names, optimizers
+from greenroom.torch.train.layout import Layout
 from greenroom.torch.train.mapped import SwapMemory
 from greenroom.torch.train.updates import GradientOptions
 
 
 def add_rows(
-    layout: names.Layout, accumulated: dict[str, torch.Tensor], results: Sequence[torch.Tensor]
+    layout: Layout, accumulated: dict[str, torch.Tensor], results: Sequence[torch.Tensor]
 ) -> None:
     """A step's `results` end with the ids and the rows of its sparse gradients."""
     parts = iter(results[len(results) - 2 * len(layout.sparse) :])
@@ -24,7 +25,7 @@ def add_rows(
 
 
 def take_gradients(
-    layout: names.Layout,
+    layout: Layout,
     accumulated: dict[str, torch.Tensor],
     divisor: int,
     swap: SwapMemory | None,
@@ -63,7 +64,7 @@ def update(
     swap: SwapMemory | None,
 ) -> torch.Tensor | None:
     """Returns the norm before clipping, if it clips by that. Each `.grad` ends as it was."""
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    weights = optimizers.parameters(optimizer)
     before = [weight.grad for weight in weights]
     norm = _clip([g._values() if g.is_sparse else g for g in gradients.values()], options)
     makes_state = not all(map(optimizer.state.get, gradients))

@@ -16,19 +16,19 @@ import torch
 from torch._higher_order_ops import effects
 from torch._subclasses import fake_tensor
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
 from torch.utils.checkpoint import CheckpointFunction
 
 from greenroom.torch import lowering
 from greenroom.torch.capture import overridden_op
 from greenroom.torch.overrides import overridden
-from greenroom.torch.train import batch, refusal, rows
+from greenroom.torch.specs import row_major_bytes
+from greenroom.torch.train import batch, names, refusal, rows
 from greenroom.torch.train.open_shapes import OpenShapes
 from greenroom.torch.train.refusal import UnsupportedStepError
 from greenroom.torch.train.side_effects import Snapshot, clear_caches_of_stand_ins
 from greenroom.torch.train.substitution import Substitution, swapped, user_line
-
-CAPTURED = "greenroom.captured."  # Before the number of a tensor that is outside the model.
 
 _TRACING_CODE = (
     "_dynamo",
@@ -92,8 +92,7 @@ def _contents(constant: Any) -> Any:
         return constant._cdata
     if not isinstance(constant, torch.Tensor):
         return constant.code if isinstance(constant, torch.fx.GraphModule) else id(constant)
-    elements = constant.cpu().resolve_conj().resolve_neg().contiguous().flatten()
-    return constant.dtype, constant.shape, elements.view(torch.uint8).numpy().tobytes()
+    return constant.dtype, constant.shape, bytes(row_major_bytes(constant))
 
 
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
@@ -202,7 +201,7 @@ class Tracer:
             if self._unknown:
                 numbered = enumerate(self._unknown.values(), len(tensors))
                 joint = self._attempt(
-                    tensors | {f"{CAPTURED}{i}": t for i, t in numbered}, optimized
+                    tensors | {f"{names.CAPTURED}{i}": t for i, t in numbered}, optimized
                 )
         except Exception as error:
             place = user_line(traceback.extract_tb(error.__traceback__))
@@ -299,6 +298,8 @@ class Tracer:
             overridden(effects, "has_effects", _needs_token),
             # Nothing reads this second description of each result, which takes long to make.
             overridden(proxy_tensor, "_extract_tensor_metadata", lambda *_: None),
+            # Only `Joint.is_same` needs the graph as Python code.
+            _use_lazy_graph_module(True),
             mode,
             FunctionalTensorMode(),
         ):

@@ -10,22 +10,22 @@ from pathlib import Path
 
 import torch
 
+from greenroom.torch.specs import row_major_bytes
 from greenroom.torch.train import shards
+from greenroom.torch.train.layout import once_each
 
 _TYPES = {
     **{torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"},
     **{torch.int64: "I64", torch.int32: "I32", torch.int16: "I16", torch.int8: "I8"},
-    **{torch.uint8: "U8", torch.bool: "BOOL"},
+    **{torch.uint64: "U64", torch.uint32: "U32", torch.uint16: "U16", torch.uint8: "U8"},
+    torch.bool: "BOOL",
 }
 
 
 def tensors_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     """Those of its state_dict, and a tied one under its first name."""
-    first: dict[int, tuple[str, torch.Tensor]] = {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        if torch.is_tensor(tensor):
-            first.setdefault(id(tensor), (name, tensor))
-    return dict(first.values())
+    entries = model.state_dict(keep_vars=True).items()
+    return once_each((name, value) for name, value in entries if torch.is_tensor(value))
 
 
 def _write(path: Path, tensors: Mapping[str, torch.Tensor], values: Iterator[torch.Tensor]) -> None:
@@ -41,7 +41,7 @@ def _write(path: Path, tensors: Mapping[str, torch.Tensor], values: Iterator[tor
         with partial.open("wb") as file:
             file.write(len(text).to_bytes(8, "little") + text)
             for value in values:
-                file.write(value.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+                file.write(row_major_bytes(value))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -57,6 +57,7 @@ def save(path: str | os.PathLike[str], model: torch.nn.Module, group: shards.Gro
     with contextlib.ExitStack() as stack:
         if group is not None:
             stack.callback(group.ranks.agree, "ending the export", "", 0)
+            # Every rank takes part in each gather, also if it writes nothing or the write fails.
             stack.callback(lambda: [None for _ in values])
         if group is None or group.ranks.rank == 0:
             _write(Path(path), tensors, values)
