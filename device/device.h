@@ -35,13 +35,15 @@ struct DeviceInfo {
 };
 
 // What a back end implements for each of its devices. Thread-safe. Streams and kernels must not
-// outlive their device; the allocator may.
+// outlive their device; the allocators may.
 class Device {
  public:
   virtual ~Device() = default;
 
   virtual DeviceInfo info() const = 0;
   virtual std::shared_ptr<Allocator> allocator() const = 0;
+  // Host memory that the device copies to and from directly, and so swaps to. Null if it has none.
+  virtual std::shared_ptr<Allocator> pinned_allocator() const { return nullptr; }
   // What the device could still give, beyond what the pool holds.
   virtual Result<Bytes> AvailableMemory() const = 0;
   virtual Result<std::unique_ptr<Stream>> CreateStream() = 0;
@@ -53,6 +55,14 @@ class Device {
   // For a node that it supports.
   virtual Result<BuiltKernel> BuildKernel(const KernelRequest& request) = 0;
 };
+
+// Lets `queue` put work on a new stream, and blocks until that work has ended.
+inline Status RunAndWait(Device& device, FunctionRef<Status(Stream&)> queue) {
+  GR_ASSIGN(const std::unique_ptr<Stream> stream, device.CreateStream());
+  Status status = queue(*stream);
+  status.Update(Synchronize(*stream));
+  return status;
+}
 
 // What the engine lends to its devices.
 struct DeviceEnvironment {

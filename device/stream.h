@@ -32,6 +32,15 @@ class Stream {
   // Both sides must stay valid until the copy completes. It never waits for the device.
   virtual Status Copy(void* to, const void* from, Bytes size, CopyDirection direction) = 0;
 
+  // Move a tensor from where kernels use it to the swap store, and back. The store is the device's
+  // pinned memory or the host's, or for the CPU a file. Otherwise they are as Copy.
+  virtual Status SwapOut(void* stored, const void* resident, Bytes size) {
+    return Copy(stored, resident, size, CopyDirection::kDeviceToHost);
+  }
+  virtual Status SwapIn(void* resident, const void* stored, Bytes size) {
+    return Copy(resident, stored, size, CopyDirection::kHostToDevice);
+  }
+
   // An event that completes with the work queued so far.
   virtual Result<std::shared_ptr<Event>> Record() = 0;
   // Holds later work back until `event`, from any stream of this device, completes.

@@ -31,10 +31,7 @@ void Lend(VariableStore::Variable& variable) {
 
 Status CopyAndWait(Device& device, void* to, const void* from, Bytes size,
                    CopyDirection direction) {
-  GR_ASSIGN(const std::unique_ptr<Stream> stream, device.CreateStream());
-  Status status = stream->Copy(to, from, size, direction);
-  status.Update(Synchronize(*stream));
-  return status;
+  return RunAndWait(device, [&](Stream& stream) { return stream.Copy(to, from, size, direction); });
 }
 
 Status CopyAndWait(const DeviceLease& home, void* to, const void* from, Bytes size,

@@ -24,9 +24,18 @@ Status CopyActor::LaunchOn(Stream& stream) {
   const bool to_device = stands_in && output_ && !device_outputs.empty();
   if (segment().first_update < segment().end && !state.run->BeginUpdates()) return {};
   const Trace::Clock::time_point begin = Trace::Clock::now();
-  const Status status = stream.Copy(
-      to_device ? device_outputs[*output_] : state.Resolve(to), state.Resolve(from), size,
-      from_device || to_device ? CopyDirection::kDeviceToDevice : transfer_.direction);
+  void* const target = to_device ? device_outputs[*output_] : state.Resolve(to);
+  const void* const source = state.Resolve(from);
+  Status status;
+  if (!transfer_.swaps) {
+    status = stream.Copy(
+        target, source, size,
+        from_device || to_device ? CopyDirection::kDeviceToDevice : transfer_.direction);
+  } else if (transfer_.direction == CopyDirection::kDeviceToHost) {
+    status = stream.SwapOut(target, source, size);
+  } else {
+    status = stream.SwapIn(target, source, size);
+  }
   if (state.trace != nullptr) state.trace->Span(Trace::Kind::kLaunch, segment().begin, begin);
   return status.ok() ? status : status.In(state.program.launch_infos[segment().begin].Describe());
 }

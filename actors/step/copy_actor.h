@@ -6,9 +6,9 @@
 
 namespace greenroom {
 
-// Moves one tensor between the host and a device, on one of the device's copy streams. An input
-// that is on the device already, or an output that the caller wants there, is copied within the
-// device.
+// Moves one tensor between the host and a device, or swaps it, on one of the device's copy streams.
+// An input that is on the device already, or an output that the caller wants there, is copied
+// within the device.
 class CopyActor final : public MemoryAwareActor {
  public:
   CopyActor(StepState& step, SegmentId id, Transfer transfer);

@@ -1,5 +1,6 @@
 #include "actors/step/input_prefetcher.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace greenroom {
@@ -7,22 +8,26 @@ namespace greenroom {
 InputPrefetcher::InputPrefetcher(const Program& program) : program_(program) {
   if (!program.inputs_only_uploaded && !program.ports_on_device) return;
   const Bytes alignment = program.devices.front()->device().info().alignment;
-  for (const Program::Port& input : program.inputs) {
-    offsets_.push_back(size_);
-    size_ += input.type.bytes().RoundedUpTo(alignment);
+  for (size_t i = 0; i < 2 * program.inputs.size(); ++i) {
+    sizes_.push_back(program.inputs[i % program.inputs.size()].type.bytes());
+    total_ += std::max(sizes_.back(), alignment).RoundedUpTo(alignment);
   }
 }
 
 bool InputPrefetcher::Reserve() {
-  if (size_.empty()) return false;
-  if (buffers_[0].data != nullptr) return true;
+  if (sizes_.empty()) return false;
+  if (!blocks_.empty()) return true;
   Allocator& allocator = *program_.devices.front()->allocator();
   const MemoryStats stats = allocator.stats();
-  const Bytes each = allocator.Footprint(size_);
-  if (allocator.Footprint(stats.in_use) + program_.planned.step_footprint + each + each >
+  if (allocator.Footprint(stats.in_use) + program_.planned.step_footprint +
+          allocator.Footprint(total_) >
       stats.limit)
     return false;
-  return allocator.Allocate(std::array{size_, size_}, Lifetime::kTransient, {}, buffers_).ok();
+  // End to end, so that the small inputs take no pages of their own from the step.
+  std::vector<Block> blocks(sizes_.size());
+  if (!allocator.AllocateContiguous(sizes_, Lifetime::kTransient, {}, blocks).ok()) return false;
+  blocks_ = std::move(blocks);
+  return true;
 }
 
 Status InputPrefetcher::Upload(const std::vector<Tensor>& batch, Stream& stream) {
@@ -37,10 +42,8 @@ Status InputPrefetcher::Upload(const std::vector<Tensor>& batch, Stream& stream)
 
 Status InputPrefetcher::Release() {
   Status status;
-  for (Block& buffer : buffers_) {
-    if (buffer.data != nullptr)
-      status.Update(program_.devices.front()->allocator()->Free(std::exchange(buffer, {})));
-  }
+  for (const Block& block : std::exchange(blocks_, {}))
+    status.Update(program_.devices.front()->allocator()->Free(block));
   return status;
 }
 

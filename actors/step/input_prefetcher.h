@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "graph/tensor/tensor.h"
@@ -22,16 +21,16 @@ class InputPrefetcher {
   // Queues the copies of `batch`, which must live until they complete.
   Status Upload(const std::vector<Tensor>& batch, Stream& stream);
   // Where input `i` of the batch that was uploaded last lies.
-  std::byte* Uploaded(size_t i) const { return buffers_[turn_].data + offsets_[i].count(); }
+  std::byte* Uploaded(size_t i) const { return blocks_[turn_ * program_.inputs.size() + i].data; }
 
   // No copy may be under way.
   Status Release();
 
  private:
   const Program& program_;
-  std::vector<Bytes> offsets_;
-  Bytes size_;
-  std::array<Block, 2> buffers_;
+  std::vector<Bytes> sizes_;  // Of each input, twice over.
+  Bytes total_;
+  std::vector<Block> blocks_;
   size_t turn_ = 0;
 };
 

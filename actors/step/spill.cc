@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "program/variable_store.h"
-
 namespace greenroom {
 
 Spill::Spill(const Program& program) : program_(program), entries_(program.slots.size()) {}
@@ -15,8 +13,10 @@ Status Spill::Pin(std::span<const SlotId> slots, const Blocks& blocks) {
     ++entry.pins;
     entry.last_use = ++clock_;
     if (const std::shared_ptr<std::byte> copy = std::exchange(entry.copy, nullptr)) {
-      GR_TRY(CopyAndWait(program_.devices[program_.spill_copier]->device(), blocks[slot].data,
-                         copy.get(), blocks[slot].size, CopyDirection::kHostToDevice));
+      const Block& block = blocks[slot];
+      GR_TRY(RunAndWait(copier(), [&](Stream& stream) {
+        return stream.SwapIn(block.data, copy.get(), block.size);
+      }));
     }
   }
   return {};
@@ -44,8 +44,9 @@ Result<bool> Spill::EvictOne(std::span<const SlotId> wanted, Blocks& blocks) {
   Block block;
   GR_TRY(store->Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
   std::shared_ptr<std::byte> copy = OwnBlock(store, block);
-  GR_TRY(CopyAndWait(program_.devices[program_.spill_copier]->device(), copy.get(),
-                     blocks[victim].data, size, CopyDirection::kDeviceToHost));
+  GR_TRY(RunAndWait(copier(), [&](Stream& stream) {
+    return stream.SwapOut(copy.get(), blocks[victim].data, size);
+  }));
   entries_[victim].copy = std::move(copy);
   GR_TRY(program_.devices.front()->allocator()->Free(std::exchange(blocks[victim], {})));
   return true;

@@ -30,6 +30,8 @@ class Spill {
     std::shared_ptr<std::byte> copy;
   };
 
+  Device& copier() const { return program_.devices[program_.spill_copier]->device(); }
+
   const Program& program_;
   IdVector<SlotId, Entry> entries_;
   std::uint64_t clock_ = 0;

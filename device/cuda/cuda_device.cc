@@ -5,9 +5,7 @@
 #include "device/cuda/cuda_stream.h"
 #include "device/cuda/device_memory.h"
 #include "device/cuda/kernels/kernel_table.h"
-#include "device/cuda/swap_lane.h"
 #include "memory/pool/caching_pool.h"
-#include "memory/pool/swap_space.h"
 
 namespace greenroom::cuda {
 namespace {
@@ -32,7 +30,7 @@ class PackingKernel final : public Kernel {
   Context& context_;
 };
 
-class CudaDevice final : public Device, public SwapSpace {
+class CudaDevice final : public Device {
  public:
   CudaDevice(StreamResources resources, std::shared_ptr<Allocator> pool, std::string description,
              const DiskCache& compiled)
@@ -40,9 +38,7 @@ class CudaDevice final : public Device, public SwapSpace {
         context_(*shared_.context),
         pool_(std::move(pool)),
         description_(std::move(description)),
-        cudnn_plans_(*shared_.gpu, compiled, context_.properties().model),
-        outward_(shared_, CopyDirection::kDeviceToHost, *pool_, *shared_.pinned->blocks()),
-        inward_(shared_, CopyDirection::kHostToDevice, *shared_.pinned->blocks(), *pool_) {}
+        cudnn_plans_(*shared_.gpu, compiled, context_.properties().model) {}
 
   DeviceInfo info() const override {
     return {.description = description_,
@@ -52,6 +48,7 @@ class CudaDevice final : public Device, public SwapSpace {
             .groups_attention_heads = true};
   }
   std::shared_ptr<Allocator> allocator() const override { return pool_; }
+  std::shared_ptr<Allocator> pinned_allocator() const override { return shared_.pinned->blocks(); }
 
   void AwaitHostsWork() override { context_.Synchronize(); }
 
@@ -84,27 +81,12 @@ class CudaDevice final : public Device, public SwapSpace {
     });
   }
 
-  std::shared_ptr<Allocator> host_allocator() const override { return shared_.pinned->blocks(); }
-
-  Result<PendingBlock> SwapOut(const PendingBlock& on_device) override {
-    GR_ASSIGN(const Block block, shared_.pinned->Allocate(on_device.block.size));
-    return outward_.Move(on_device, block);
-  }
-
-  Result<PendingBlock> SwapIn(const PendingBlock& on_host) override {
-    Block block;
-    GR_TRY(pool_->Allocate({&on_host.block.size, 1}, Lifetime::kTransient, {}, {&block, 1}));
-    return inward_.Move(on_host, block);
-  }
-
  private:
   const StreamResources shared_;
   Context& context_;
   const std::shared_ptr<Allocator> pool_;
   const std::string description_;
   CudnnPlans cudnn_plans_;
-  SwapLane outward_;
-  SwapLane inward_;
 };
 
 Result<std::unique_ptr<Device>> Open(const Api& api, const Options& options, int id,

@@ -15,7 +15,7 @@ struct Options {
   DiskCache compiled;  // For what NVRTC and cuDNN compile.
 };
 
-// The back end over a given function table, which it copies. Its devices are also SwapSpaces.
+// The back end over a given function table, which it copies.
 Backend MakeBackend(const Api& api, const Options& options = {});
 
 }  // namespace greenroom::cuda

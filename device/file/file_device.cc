@@ -14,8 +14,17 @@ class IoStream final : public ThreadStream {
  public:
   explicit IoStream(const SwapFiles& files) : files_(files) {}
 
-  Status Copy(void* to, const void* from, Bytes size, CopyDirection /*direction*/) override {
-    Post([=, &files = files_] { return files.Copy(to, from, size); });
+  // Between the host and a variable that lives in the files.
+  Status Copy(void* to, const void* from, Bytes size, CopyDirection direction) override {
+    return direction == CopyDirection::kHostToDevice ? SwapOut(to, from, size)
+                                                     : SwapIn(to, from, size);
+  }
+  Status SwapOut(void* stored, const void* resident, Bytes size) override {
+    Post([=, &files = files_] { return files.Write(stored, resident, size); });
+    return {};
+  }
+  Status SwapIn(void* resident, const void* stored, Bytes size) override {
+    Post([=, &files = files_] { return files.Read(resident, stored, size); });
     return {};
   }
 

@@ -32,15 +32,21 @@ const ScratchFile* SwapFiles::Find(const std::byte* address, Bytes size) const {
   return Bytes(address - start) + size <= file.size() ? &file : nullptr;
 }
 
-Status SwapFiles::Copy(void* to, const void* from, Bytes size) const {
-  const std::span target(static_cast<std::byte*>(to), size.count());
-  const std::span source(static_cast<const std::byte*>(from), size.count());
+Status SwapFiles::Write(void* stored, const void* from, Bytes size) const {
   if (size.empty()) return {};
-  if (const ScratchFile* const file = Find(target.data(), size))
-    return file->Write(target.data() - file->mapping().get(), source);
-  if (const ScratchFile* const file = Find(source.data(), size))
-    return file->Read(source.data() - file->mapping().get(), target);
-  return CopyFromMapping(to, from, size);
+  const auto* const place = static_cast<std::byte*>(stored);
+  const ScratchFile* const file = Find(place, size);
+  if (file == nullptr) return CopyFromMapping(stored, from, size);
+  return file->Write(place - file->mapping().get(),
+                     {static_cast<const std::byte*>(from), size.count()});
+}
+
+Status SwapFiles::Read(void* to, const void* stored, Bytes size) const {
+  if (size.empty()) return {};
+  const auto* const place = static_cast<const std::byte*>(stored);
+  const ScratchFile* const file = Find(place, size);
+  if (file == nullptr) return CopyFromMapping(to, stored, size);
+  return file->Read(place - file->mapping().get(), {static_cast<std::byte*>(to), size.count()});
 }
 
 }  // namespace greenroom

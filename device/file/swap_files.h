@@ -22,8 +22,9 @@ class SwapFiles final : public SegmentSource {
   // Why the last Acquire failed, if it did.
   Status health() const override;
 
-  // One of the two sides lies in a segment, or else `from` is mapped from another file.
-  Status Copy(void* to, const void* from, Bytes size) const;
+  // `stored` lies in a segment, or else is mapped from another file.
+  Status Write(void* stored, const void* from, Bytes size) const;
+  Status Read(void* to, const void* stored, Bytes size) const;
 
  private:
   // The file that holds all of the range, or null.

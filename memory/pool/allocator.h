@@ -53,6 +53,10 @@ class Allocator {
   virtual Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                           std::span<Block> blocks) = 0;
 
+  // As Allocate, with each block starting where the last one ends. They are freed one by one.
+  virtual Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime,
+                                    StreamId stream, std::span<Block> blocks) = 0;
+
   // Refuses a block that is not ours or was freed before. If `stream` may still be using the block,
   // `last_use` marks the end of that, and no other stream gets the block before it completes.
   virtual Status Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) = 0;

@@ -43,9 +43,8 @@ class CachingPool : public Allocator {
   // asked for.
   Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
                   std::span<Block> blocks) override;
-  // As Allocate, with each block starting where the last one ends. They are freed one by one.
   Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
-                            std::span<Block> blocks);
+                            std::span<Block> blocks) override;
   // One transient block, if there is room without waiting for a free or releasing a segment.
   std::optional<Block> AllocateAtOnce(Bytes size);
   using Allocator::Free;

@@ -1,7 +1,6 @@
 #include "scheduler/memory/other_memory.h"
 
 #include "actors/run/executor.h"
-#include "memory/pool/swap_space.h"
 
 namespace greenroom {
 namespace {
@@ -11,8 +10,7 @@ constexpr double kBusNanosecondsPerByte = 1.0 / 12;
 constexpr double kFileNanosecondsPerByte = 1;
 
 std::shared_ptr<Allocator> PinnedMemory(const Devices& devices) {
-  const auto* const space = dynamic_cast<SwapSpace*>(&devices.front()->device());
-  return space == nullptr ? nullptr : space->host_allocator();
+  return devices.front()->device().pinned_allocator();
 }
 
 DeviceId Enlist(Devices& devices, std::shared_ptr<DeviceLease> memory) {

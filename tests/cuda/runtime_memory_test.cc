@@ -1,7 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <random>
 
-#include "memory/pool/swap_space.h"
 #include "tests/conformance/device_buffer.h"
 #include "tests/cuda/emulated_gpus.h"
 
@@ -152,38 +151,37 @@ TEST_CASE("a host's memory takes the place of the driver's, if it is aligned for
 TEST_CASE("pinned memory rounds to a page, and stops at its cap") {
   EmulatedGpus gpus;
   const auto device = gpus.Open({.pinned_limit = Bytes::MiB(4)});
-  auto& space = dynamic_cast<SwapSpace&>(*device);
-  const Block pinned = MustAllocate(*space.host_allocator(), Bytes::MiB(2) + Bytes(1));
+  Allocator& pool = *device->pinned_allocator();
+  const Block pinned = MustAllocate(pool, Bytes::MiB(2) + Bytes(1));
   CHECK(Bytes(gpus.counters().live_pinned_bytes) == Bytes::MiB(2) + Bytes::KiB(4));
 
-  const Block block = MustAllocate(*device->allocator(), Bytes::MiB(2));
-  const Status refused = space.SwapOut({block}).status();
-  CHECK(refused.code() == StatusCode::kOutOfMemory);
-  CHECK(Mentions(refused, "GREENROOM_CUDA_PINNED_LIMIT"));
-  test::Ok(space.host_allocator()->Free(pinned));
-  const PendingBlock swapped = test::Ok(space.SwapOut({block}));
-  test::Ok(swapped.ready->Wait());
-  test::Ok(space.host_allocator()->Free(swapped.block));
+  const Bytes size = Bytes::MiB(2);
+  Block refused;
+  CHECK(pool.Allocate({&size, 1}, Lifetime::kTransient, {}, {&refused, 1}).code() ==
+        StatusCode::kOutOfMemory);
+  test::Ok(pool.Free(pinned));
+  test::Ok(pool.Free(MustAllocate(pool, size)));
 }
 
 TEST_CASE("swaps are queued without waiting, and without staging") {
   EmulatedGpus gpus;
   const auto device = gpus.Open();
-  auto& space = dynamic_cast<SwapSpace&>(*device);
   const auto stream = test::Ok(device->CreateStream());
-  const Block block = MustAllocate(*device->allocator(), kPage);
-  Write(*stream, block.data, Pattern(kPage, 1));
-  PendingBlock back;
+  const Block first = MustAllocate(*device->allocator(), kPage);
+  const Block second = MustAllocate(*device->allocator(), kPage);
+  const Block stored = MustAllocate(*device->pinned_allocator(), kPage);
+  Write(*stream, first.data, Pattern(kPage, 1));
   {
     const StreamHold hold(gpus);
     const std::int64_t host_functions = gpus.counters().host_functions;
-    back = test::Ok(space.SwapIn(test::Ok(space.SwapOut({block}))));
-    CHECK_FALSE(back.ready->IsComplete());
+    test::Ok(stream->SwapOut(stored.data, first.data, kPage));
+    test::Ok(stream->SwapIn(second.data, stored.data, kPage));
+    CHECK_FALSE(test::Ok(stream->Record())->IsComplete());
     CHECK(gpus.counters().host_functions == host_functions);
   }
-  test::Ok(stream->Wait(back.ready));
-  CHECK((Read(*stream, back.block.data, kPage) == Pattern(kPage, 1)));
-  test::Ok(device->allocator()->Free(back.block));
+  CHECK((Read(*stream, second.data, kPage) == Pattern(kPage, 1)));
+  test::Ok(device->pinned_allocator()->Free(stored));
+  for (const Block& block : {first, second}) test::Ok(device->allocator()->Free(block));
 }
 
 }  // namespace

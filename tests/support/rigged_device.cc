@@ -89,6 +89,11 @@ class RiggedAllocator final : public Allocator {
     if (rig_.before_allocation) GR_TRY(rig_.before_allocation());
     return inner_->Allocate(sizes, lifetime, stream, blocks);
   }
+  Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+                            std::span<Block> blocks) override {
+    if (rig_.before_allocation) GR_TRY(rig_.before_allocation());
+    return inner_->AllocateContiguous(sizes, lifetime, stream, blocks);
+  }
   Status Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) override {
     if (last_use == nullptr) std::memset(block.data, 0xff, block.size.count());
     return inner_->Free(block, stream, std::move(last_use));
