@@ -356,10 +356,10 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
     Note("pin staging buffers", StageInPinnedMemory(devices_, tasks).ToString());
   const int offered = devices_.front()->device().info().compute_streams;
   const int threads = offered > 0 ? 1 : runtime_.workers()->threads();
+  const bool writes = accelerated_ || weights_->has_swap_directory;
   const auto open_store = [&] {
     // A program without actors has nobody to swap for it.
     const bool reads = std::ranges::any_of(tasks.buffers, &Buffer::borrowed);
-    const bool writes = accelerated_ || weights_->has_swap_directory;
     std::optional<SwapStore> store;
     if (has_actors_ && (reads || writes)) {
       store = OpenSwapStore(devices_, accelerated_, weights_->swap_files);
@@ -379,6 +379,8 @@ Result<Fitted> GraphScheduler::AssignMemory(TaskGraph& tasks) {
   Result<Fitted> attempt = FitTasks(
       tasks, devices_, options_,
       {in_order ? 1 : std::max(offered, threads), threads, open_store, other_step, policy_});
+  if (has_actors_ && !writes && BudgetNamedIn(attempt.status()))
+    attempt = SuggestingSwapDirectory(attempt.status());
   // A larger budget would keep more gathered weights.
   if (const std::optional<Bytes> floor = BudgetNamedIn(attempt.status());
       floor && !report_.keeping.most.empty())

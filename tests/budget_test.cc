@@ -52,6 +52,15 @@ TEST_CASE("the smallest budget that a refusal names is enough, and holds") {
   }
 }
 
+TEST_CASE("a refusal suggests a swap directory only if there is none") {
+  for (const std::string& folder : {std::string(), ScratchFolder()}) {
+    const Engine engine = Ok(Engine::Create({.memory_budget = Bytes(1), .swap_directory = folder}));
+    const Status refusal = engine.Compile(Wide()).status();
+    CHECK((refusal.message().find("swap directory") != std::string_view::npos) == folder.empty());
+    CHECK(NamedBudget(refusal) > Bytes::MiB(1));
+  }
+}
+
 TEST_CASE("after warm-up a step asks the system for no memory, and trim gives it back") {
   const Engine engine = Ok(
       Engine::Create({.threads = 1, .memory_budget = GENERATE(Bytes::Unlimited(), Bytes::MiB(3))}));

@@ -115,6 +115,13 @@ std::optional<Bytes> BudgetNamedIn(const Status& refusal) {
   return budget.ok() ? std::optional(*budget) : std::nullopt;
 }
 
+Status SuggestingSwapDirectory(const Status& refusal) {
+  const std::string_view text = refusal.message();
+  const size_t last = text.rfind("The smallest");
+  return OutOfMemory("{}With a swap directory, tensors can wait on disk. {}", text.substr(0, last),
+                     text.substr(last));
+}
+
 Status NamingBudget(const Status& refusal, Bytes budget) {
   const std::string_view text = refusal.message();
   return OutOfMemory("{}{}.", text.substr(0, text.rfind(kBefore) + kBefore.size()),

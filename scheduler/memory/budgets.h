@@ -36,4 +36,7 @@ std::optional<Bytes> BudgetNamedIn(const Status& refusal);
 // Such a refusal with another budget in its place.
 Status NamingBudget(const Status& refusal, Bytes budget);
 
+// For a refusal that names a budget.
+Status SuggestingSwapDirectory(const Status& refusal);
+
 }  // namespace greenroom
