@@ -1,21 +1,15 @@
 #include "session/kept_weights.h"
 
-#include <cstdlib>
-#include <filesystem>
 #include <map>
 
 #include "base/errors.h"
+#include "base/scratch/scratch_file.h"
 #include "base/scratch/weight_pages.h"
 #include "base/text.h"
 #include "graph/ir/graph.h"
 
 namespace greenroom {
 namespace {
-
-// Less than this is not worth a file.
-constexpr Bytes kLeastMoved = Bytes::MiB(16);
-// What is left of the disk for others.
-constexpr Bytes kSpareRoom = Bytes::MiB(1024);
 
 struct Holders {
   const std::shared_ptr<void>* storage = nullptr;
@@ -31,22 +25,6 @@ void CountHolders(const Graph& graph, std::map<const void*, Holders>& weights) {
   for (const Node& node : graph.nodes) {
     for (const Subgraph& body : node.subgraphs) CountHolders(*body.graph, weights);
   }
-}
-
-// Not /tmp, which is often in memory itself.
-std::string TemporaryFolder() {
-  const char* const chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
-}
-
-Status MoveIfRoom(std::span<const std::shared_ptr<void>> blocks, Bytes size,
-                  const std::string& folder) {
-  // A swap directory exists by now, and a $TMPDIR that does not is not ours to create.
-  std::error_code error;
-  const Bytes room(std::filesystem::space(folder, error).available);
-  if (error) return Failed("cannot use {}: {}", Quoted(folder), error.message());
-  if (room < size + kSpareRoom) return Failed("{} has little room left", Quoted(folder));
-  return MoveToFile(blocks, folder);
 }
 
 }  // namespace
@@ -65,9 +43,9 @@ KeptWeights::KeptWeights(const Model& model, Keeper keeper, const std::string& s
     movable += MovableSize(blocks.emplace_back(*holders.storage));
   }
   blocks_.assign(blocks.begin(), blocks.end());
-  if (movable < kLeastMoved) return;
-  const Status moved =
-      MoveIfRoom(blocks, movable, swap_directory.empty() ? TemporaryFolder() : swap_directory);
+  if (movable < kLeastWorthAFile) return;
+  const Result<std::string> folder = FolderWithRoom(swap_directory, movable);
+  const Status moved = folder.ok() ? MoveToFile(blocks, *folder) : folder.status();
   if (moved.ok()) return;
   const std::string message = Format(
       "the model's own {} of weights stay in memory, outside any budget: {}. Set TMPDIR to a "

@@ -3,16 +3,19 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <mutex>
 #include <shared_mutex>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "base/errors.h"
 #include "base/function_ref.h"
@@ -218,6 +221,24 @@ Status ScratchFile::Read(std::uint64_t offset, std::span<std::byte> to) const {
   return state_->Transfer("read from", [&](int file) { return ReadAt(file, offset, to); });
 }
 
+Status ScratchFile::ReadScattered(std::span<const std::uint64_t> offsets, size_t size,
+                                  std::span<std::byte> to) const {
+  return state_->Transfer("read from", [&](int file) {
+    std::vector<size_t> late;
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      // A read that may not wait still starts the disk.
+      const iovec part{&to[i * size], size};
+      if (std::cmp_not_equal(preadv2(file, &part, 1, static_cast<off_t>(offsets[i]), RWF_NOWAIT),
+                             size))
+        late.push_back(i);
+    }
+    for (const size_t i : late) {
+      if (const int error = ReadAt(file, offsets[i], to.subspan(i * size, size))) return error;
+    }
+    return 0;
+  });
+}
+
 Status ScratchFile::Write(std::uint64_t offset, std::span<const std::byte> from) const {
   return state_->Transfer("write to", [&](int file) { return state_->Write(file, offset, from); });
 }
@@ -231,5 +252,21 @@ Status ScratchFile::TakeOver(std::uint64_t offset, std::span<std::byte> pages) c
 }
 
 void ScratchFile::Lend(const void* address) { State::Lend(static_cast<const std::byte*>(address)); }
+
+Result<std::string> FolderWithRoom(const std::string& swap_directory, Bytes size) {
+  constexpr Bytes kSpareRoom = Bytes::MiB(1024);
+  std::string folder = swap_directory;
+  if (folder.empty()) {
+    // Not /tmp, which is often in memory itself.
+    const char* const chosen = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+    folder = chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+  }
+  // A swap directory exists by now, and a $TMPDIR that does not is not ours to create.
+  std::error_code error;
+  const Bytes room(std::filesystem::space(folder, error).available);
+  if (error) return Failed("cannot use {}: {}", Quoted(folder), error.message());
+  if (room < size + kSpareRoom) return Failed("{} has little room left", Quoted(folder));
+  return folder;
+}
 
 }  // namespace greenroom

@@ -32,6 +32,10 @@ class ScratchFile {
   const std::shared_ptr<std::byte>& mapping() const;
 
   Status Read(std::uint64_t offset, std::span<std::byte> to) const;
+  // Reads the `size` bytes at each offset into `to`, end to end. Those that the system has evicted
+  // come from the disk at the same time.
+  Status ReadScattered(std::span<const std::uint64_t> offsets, size_t size,
+                       std::span<std::byte> to) const;
   Status Write(std::uint64_t offset, std::span<const std::byte> from) const;
 
   // Writes the whole pages `pages` at `offset`, a multiple of the page size, and then maps the file
@@ -51,5 +55,9 @@ class ScratchFile {
 
   std::unique_ptr<State> state_;
 };
+
+// The folder for a file that is worth making only if the disk keeps room for others:
+// `swap_directory`, or else $TMPDIR or /var/tmp.
+Result<std::string> FolderWithRoom(const std::string& swap_directory, Bytes size);
 
 }  // namespace greenroom

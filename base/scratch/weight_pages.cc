@@ -27,9 +27,10 @@ struct Pages {
   bool of_a_file;
   // Only for WeightPages, and reached through Place. One thread wins the right to move a block.
   enum class Where : std::uint8_t { kInMemory, kMoving, kMoved } where = Where::kInMemory;
+  std::shared_ptr<void> owner;  // If set, it unmaps the pages.
 
   std::atomic_ref<Where> Place() { return std::atomic_ref(where); }
-  void operator()(void* /*data*/) const { Unmap(start, size); }
+  void operator()(void* /*data*/) { owner != nullptr ? owner.reset() : Unmap(start, size); }
 };
 
 }  // namespace
@@ -97,6 +98,12 @@ std::shared_ptr<void> MapWeight(const InputFile& file, std::uint64_t offset, Byt
                            static_cast<off_t>(offset - before));
   if (start == MAP_FAILED) return nullptr;
   return {static_cast<std::byte*>(start) + before, Pages{start, length, /*of_a_file=*/true}};
+}
+
+std::shared_ptr<void> AsMappedWeight(std::shared_ptr<void> mapping, Bytes size) {
+  void* const start = mapping.get();
+  return {start, Pages{start, size.count(), /*of_a_file=*/true, Pages::Where::kInMemory,
+                       std::move(mapping)}};
 }
 
 bool IsMappedWeight(const std::shared_ptr<void>& storage) {

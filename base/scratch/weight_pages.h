@@ -13,6 +13,8 @@
 namespace greenroom {
 
 inline constexpr Bytes kHugePage = Bytes::MiB(2);
+// Fewer weights than this stay in memory.
+inline constexpr Bytes kLeastWorthAFile = Bytes::MiB(16);
 
 // Lays blocks end to end in huge pages, which are several times quicker to fill than small ones.
 // Each block is freed on its own, and may outlive this object. Not thread-safe.
@@ -49,7 +51,10 @@ void DropIfMoved(const std::shared_ptr<void>& storage);
 // if the file has been shortened meanwhile.
 std::shared_ptr<void> MapWeight(const InputFile& file, std::uint64_t offset, Bytes size);
 
-// Whether `storage` came from MapWeight, or shares its ownership with what did.
+// Makes another mapping of a file, which nothing writes to any more, count as one of those.
+std::shared_ptr<void> AsMappedWeight(std::shared_ptr<void> mapping, Bytes size);
+
+// Whether `storage` came from either, or shares its ownership with what did.
 bool IsMappedWeight(const std::shared_ptr<void>& storage);
 
 // For such storage, of which little may ever be read: touching a row then maps few others.

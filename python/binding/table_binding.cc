@@ -41,14 +41,11 @@ struct HostTable final : RowStore {
   TensorType type() const override { return whole; }
 
   Status Read(std::span<const std::int64_t> ids, std::span<std::byte> rows) override {
-    for (const size_t size = RowSize(); const std::int64_t id : ids) {
-      if (file != nullptr) {
-        GR_TRY(file->Read(id * size, rows.first(size)));
-      } else {
-        std::memcpy(rows.data(), &memory[id * size], size);
-      }
-      rows = rows.subspan(size);
-    }
+    const size_t size = RowSize();
+    std::vector<std::uint64_t> offsets;
+    for (const std::int64_t id : ids) offsets.push_back(id * size);
+    if (file != nullptr) return file->ReadScattered(offsets, size, rows);
+    for (size_t i = 0; i < ids.size(); ++i) std::memcpy(&rows[i * size], &memory[offsets[i]], size);
     return {};
   }
 

@@ -84,10 +84,35 @@ void CopyInPieces(const Tensor& data, std::byte* to) {
   DropIfMapped(data);
 }
 
-// In pieces only if it is large, and its slices lie one after the other.
+// For a matrix whose slices are groups of columns, and which nobody else holds. After each piece,
+// the remaining columns move together, and the pages behind them are given up.
+Status PackNarrowing(const PackedFill& fill, Packing::Slices slices, std::byte* to) {
+  constexpr std::int64_t kPieces = 3;
+  const Tensor& data = fill.data;
+  const std::int64_t rows = data.dims()[0];
+  const std::int64_t at_once = (data.dims()[1] - 1) / (kPieces * slices.count) + 1;
+  const std::int64_t step = at_once * slices.count;
+  const size_t element = SizeOf(data.dtype());
+  std::byte* const first = data.data<std::byte>();
+  for (std::int64_t left = data.dims()[1];; left -= step, to += at_once * slices.size.count()) {
+    const Layout piece{{rows, std::min(step, left)}, {left, 1}, data.layout().offset};
+    GR_TRY(fill.kernel->Pack(fill.input, data.View(piece), to));
+    if (left <= step) return {};
+    const size_t kept = (left - step) * element;
+    for (std::int64_t row = 0; row < rows; ++row)
+      std::memmove(first + row * kept, first + (row * left + step) * element, kept);
+    DiscardPages(data.storage(), first + rows * kept, Bytes(rows * step * element));
+  }
+}
+
+// In pieces only if it is large, and its source can be given up piece by piece.
 Status PackInPieces(const PackedFill& fill, std::byte* to) {
   constexpr Bytes kPiece = Bytes::MiB(8);
   const Layout& whole = fill.data.layout();
+  if (fill.slices && fill.slices->axis == 1 && whole.rank() == 2 && whole.IsDense() &&
+      fill.data.type().bytes() >= kPiece && fill.data.storage().use_count() == 1 &&
+      !MovableSize(fill.data.storage()).empty())
+    return PackNarrowing(fill, *fill.slices, to);
   if (!fill.slices || fill.data.type().bytes() < kPiece + kPiece || !whole.IsDenseInSomeOrder())
     return fill(to);
   const auto [axis, count, size] = *fill.slices;

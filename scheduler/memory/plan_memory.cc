@@ -115,7 +115,8 @@ class MemoryPlanner {
       const Bytes size = graph_.buffers[id].size.RoundedUpTo(alignment);
       if (graph_.buffers[id].resident != nullptr) {
         GiveOwnSlot(id, Slot::Kind::kFixed);
-        if (!IsMappedWeight(graph_.buffers[id].resident)) plan_.devices[device].shared += size;
+        DeviceMemory& memory = plan_.devices[device];
+        (IsMappedWeight(graph_.buffers[id].resident) ? memory.mapped : memory.shared) += size;
         continue;
       }
       if (!slot.valid()) slot = plan_.slots.Add({Slot::Kind::kFixed, name, device});

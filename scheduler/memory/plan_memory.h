@@ -17,6 +17,7 @@ struct DeviceMemory {
   Bytes constants;
   Bytes variables;
   Bytes shared;   // Constants and variables that the session's other graphs had put there.
+  Bytes mapped;   // Constants that are read from their files. Under a budget they are copied.
   Bytes scratch;  // The arena; at kernel granularity, the peak of the tensors when run in order.
   Bytes scratch_bound;  // No placement of these tensors, in this order, takes less.
   Bytes outputs;

@@ -1,5 +1,6 @@
 #include "scheduler/report/report.h"
 
+#include "base/scratch/weight_pages.h"
 #include "base/text.h"
 
 namespace greenroom {
@@ -68,14 +69,17 @@ std::string DescribeAsText(const Program& program, const CompileReport& report) 
   for (const DeviceId id : program.devices.ids()) {
     const DeviceMemory& memory = report.memory[id];
     text += Format("Memory on {}\n", program.devices[id]->name().ToString());
-    for (const auto& [name, size] : {std::pair("constants", memory.constants),
-                                     {"variables", memory.variables},
-                                     {"shared weights", memory.shared},
-                                     {"intermediate tensors", memory.scratch},
-                                     {"their lower bound", memory.scratch_bound},
-                                     {"outputs", memory.outputs},
-                                     {"predicted peak", memory.peak()},
-                                     {"smallest budget", memory.footprint() + memory.shared}}) {
+    for (const auto& [name, size] :
+         {std::pair("constants", memory.constants),
+          {"variables", memory.variables},
+          {"shared weights", memory.shared},
+          {"mapped weights", memory.mapped},
+          {"intermediate tensors", memory.scratch},
+          {"their lower bound", memory.scratch_bound},
+          {"outputs", memory.outputs},
+          {"predicted peak", memory.peak()},
+          {"smallest budget",
+           memory.footprint() + memory.shared + memory.mapped.RoundedUpTo(kHugePage)}}) {
       text += Format("  {:<22} {:>12}\n", name, size.ToString());
     }
   }

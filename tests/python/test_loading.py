@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from itertools import pairwise
@@ -184,16 +185,30 @@ print(1024 * (kibibytes("VmHWM") - before))
 """
 
 
-def test_a_table_is_resident_once_if_read_and_hardly_if_mapped(tmp_path: Path) -> None:
+def test_a_large_table_is_hardly_resident_unless_there_is_no_file_for_it(tmp_path: Path) -> None:
     model, weights = language_model(rows=100_000)
     path = save(model, tmp_path)
-    read, mapped = (
-        int(subprocess.check_output([sys.executable, "-c", GROWTH, path, json.dumps(flag)]))
-        for flag in (False, True)
-    )
+
+    def growth(flag, folder):
+        command = [sys.executable, "-c", GROWTH, path, json.dumps(flag)]
+        return int(subprocess.check_output(command, env=os.environ | {"TMPDIR": str(folder)}))
+
     size = weights["table"].nbytes
-    assert size < read < size + 32 * MIB
-    assert mapped < 32 * MIB
+    assert growth(False, tmp_path) < 32 * MIB
+    assert growth(True, "/proc") < 32 * MIB
+    assert size < growth(False, "/proc") < size + 32 * MIB
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["data", "model.onnx"]
+
+
+def test_a_large_table_outlasts_its_file_and_counts_against_a_budget(tmp_path: Path) -> None:
+    model, weights = language_model(rows=20_000)
+    path = save(model, tmp_path)
+    free = greenroom.Session(path)
+    [(count, unit)] = re.findall(r"smallest budget +(\S+) (\S+)", free.describe())
+    limited = greenroom.Session(path, memory_budget=count + unit)
+    assert limited.stats().planned_bytes > weights["table"].nbytes
+    (tmp_path / "data").write_bytes(b"")
+    assert_array_equal(check(free, weights), check(limited, weights))
 
 
 @pytest.mark.parametrize("map_weights", [False, True])
@@ -251,6 +266,22 @@ def test_a_large_weight_is_packed_in_pieces(
     path = save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), tmp_path)
     [y] = greenroom.Session(path, bfloat16=bfloat16).run([x])
     assert_array_equal(y.reshape(2, -1), x.reshape(2, -1) @ w.reshape(len(w), -1).T)
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("shape", [(2200, 1001), (30_000, 70), (11, 200_000)])
+def test_a_large_matrix_is_packed_a_few_columns_at_a_time(tmp_path, shape, bfloat16):
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-4, 5, s).astype(np.float32) for s in [(2, shape[0]), shape])
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])],
+        "test",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, x.shape)],
+        [helper.make_empty_tensor_value_info("y")],
+        [numpy_helper.from_array(w, "w")],
+    )
+    path = save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)]), tmp_path)
+    assert_array_equal(greenroom.Session(path, bfloat16=bfloat16).run([x])[0], x @ w)
 
 
 KEPT = """

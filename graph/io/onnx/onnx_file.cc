@@ -23,6 +23,23 @@
 namespace greenroom {
 namespace {
 
+// The values that nothing but Gather reads, as its table.
+std::set<std::string> LookupTables(const onnx::GraphProto& graph) {
+  const auto looks_up = [](const onnx::NodeProto& node, int input) {
+    return input == 0 && node.op_type() == "Gather";
+  };
+  std::set<std::string> tables;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (node.input_size() > 0 && looks_up(node, 0)) tables.insert(node.input(0));
+  }
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (int i = 0; i < node.input_size(); ++i) {
+      if (!looks_up(node, i)) tables.erase(node.input(i));
+    }
+  }
+  return tables;
+}
+
 Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
                           const std::vector<CustomOp>& custom_ops, WeightReader& weights,
                           const LoadOptions& options) {
@@ -43,6 +60,7 @@ Result<Model> ImportModel(onnx::ModelProto& model, const std::string& file,
   const auto resolver = std::make_shared<OpResolver>(model, opset, file, custom_ops);
   GR_TRY(resolver->CheckSupport(model.graph()));
   GR_ASSIGN(const std::shared_ptr<Precompiled> saved, ReadSavedOptions(model));
+  weights.set_lookup_tables(LookupTables(model.graph()));
   // Reading packed weights beside their sources would take longer than packing those.
   GR_ASSIGN(Graph graph, ImportGraph(*model.mutable_graph(), opset,
                                      {*resolver, file, weights, options.given_inputs,

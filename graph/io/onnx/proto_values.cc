@@ -103,7 +103,7 @@ Result<Tensor> ReadExternal(const onnx::TensorProto& proto, const TensorType& ty
         "external data {} is too short: it has {} bytes, and {} are needed at {}",
         Quoted(data.location), source.size(), size, data.offset);
   }
-  return reader.Read(source, data.offset, type, temporary);
+  return reader.Read(proto.name(), source, data.offset, type, temporary);
 }
 
 // Each of `values` holds one element in its low bytes.

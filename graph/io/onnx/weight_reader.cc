@@ -21,9 +21,9 @@ constexpr size_t kTurn = 2 * kHugePage.count();
 // Copies a tensor piece by piece into a swap file in `folder`, and maps that, which nobody else can
 // shorten.
 Result<Tensor> ReadToSwapFile(const InputFile& source, std::uint64_t offset, const TensorType& type,
-                              const std::string& folder) {
+                              const std::string& folder, ScratchFile::Access access) {
   const std::uint64_t size = type.bytes().count();
-  GR_ASSIGN(const ScratchFile file, ScratchFile::Create(folder, type.bytes()));
+  GR_ASSIGN(const ScratchFile file, ScratchFile::Create(folder, type.bytes(), access));
   std::vector<std::byte> piece;
   for (std::uint64_t done = 0; done < size; done += piece.size()) {
     piece.resize(std::min(size - done, Bytes::MiB(1).count()));
@@ -53,8 +53,8 @@ Result<const InputFile*> WeightReader::Open(const std::string& location,
   return &files_.emplace(location, std::move(file)).first->second;
 }
 
-Result<Tensor> WeightReader::Read(const InputFile& source, std::uint64_t offset,
-                                  const TensorType& type, bool temporary) {
+Result<Tensor> WeightReader::Read(const std::string& name, const InputFile& source,
+                                  std::uint64_t offset, const TensorType& type, bool temporary) {
   const Bytes size = type.bytes();
   const bool large = size >= kSmallestStreamedWeight;
   if (large && options_.map_weights && offset % SizeOf(type.dtype) == 0) {
@@ -62,7 +62,15 @@ Result<Tensor> WeightReader::Read(const InputFile& source, std::uint64_t offset,
       return Tensor(type.dtype, Layout::Dense(type.dims), std::move(mapping));
   }
   if (large && !temporary && !swap_directory_.empty())
-    return ReadToSwapFile(source, offset, type, swap_directory_);
+    return ReadToSwapFile(source, offset, type, swap_directory_, ScratchFile::Access::kBulk);
+  if (size >= kLeastWorthAFile && !temporary && lookup_tables_.contains(name)) {
+    const Result<std::string> folder = FolderWithRoom("", size);
+    const Result<Tensor> table =
+        folder.ok() ? ReadToSwapFile(source, offset, type, *folder, ScratchFile::Access::kScattered)
+                    : folder.status();
+    if (table.ok())
+      return Tensor(type.dtype, table->layout(), AsMappedWeight(table->storage(), size));
+  }
 
   Tensor tensor(type.dtype, Layout::Dense(type.dims),
                 large ? pages_.Allocate(size, Bytes(source.size())) : nullptr);

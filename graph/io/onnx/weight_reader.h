@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,9 +31,13 @@ class WeightReader {
   Result<const InputFile*> Open(const std::string& location,
                                 FunctionRef<Result<std::string>()> find_path);
 
+  // Names the tensors of which a run reads only some rows. A large one is copied to a nameless
+  // file if there is room, so that only those rows become resident.
+  void set_lookup_tables(std::set<std::string> names) { lookup_tables_ = std::move(names); }
+
   // The elements may arrive only with Finish. One that is `temporary` goes to no swap file.
-  Result<Tensor> Read(const InputFile& source, std::uint64_t offset, const TensorType& type,
-                      bool temporary);
+  Result<Tensor> Read(const std::string& name, const InputFile& source, std::uint64_t offset,
+                      const TensorType& type, bool temporary);
   Status Finish();
 
  private:
@@ -47,6 +52,7 @@ class WeightReader {
   const std::string swap_directory_;
   const LoadOptions options_;
   std::map<std::string, InputFile> files_;
+  std::set<std::string> lookup_tables_;
   WeightPages pages_;
   std::vector<Piece> pieces_;
 };
