@@ -18,7 +18,8 @@ inline constexpr size_t kAttentionCondition = 4;
 
 // A depthwise Conv, with that op's attributes and clipped to `low` and `high`, and then a pointwise
 // one with constant weights. The inputs and the epilogue are the second's, with the first's input,
-// followed by the first's weights and optional bias.
+// followed by the first's weights and optional bias. With `expansion_low` and `expansion_high`,
+// another pointwise Conv comes before both, and its constant weights and optional bias are last.
 inline constexpr std::string_view kSeparableConv = "SeparableConv";
 
 // Matmuls of one left side with constant matrices of one shape, as of queries, keys and values.

@@ -31,6 +31,20 @@ std::optional<Instruction> AsClip(const Expression& epilogue) {
   return only.opcode == Opcode::kClip ? std::optional(only) : std::nullopt;
 }
 
+// Takes in the pointwise convolution that makes the input, as in an inverted residual block.
+std::optional<Node> WithExpansion(const Graph& graph, const Patterns& patterns, Node separable) {
+  const Node* const expansion = patterns.SoleProducer(separable.inputs[0], kernel_op::kConv);
+  if (expansion == nullptr || !IsPointwise(*expansion) ||
+      graph.constant(expansion->inputs[1]) == nullptr)
+    return std::nullopt;
+  const std::optional<Instruction> clip = AsClip(expansion->expression);
+  if (!clip) return std::nullopt;
+  separable.inputs[0] = expansion->inputs[0];
+  separable.inputs.insert(separable.inputs.end(), {expansion->inputs[1], expansion->inputs[2]});
+  separable.attributes.insert({{"expansion_low", clip->alpha}, {"expansion_high", clip->beta}});
+  return separable;
+}
+
 }  // namespace
 
 size_t FuseSeparableConvolutions(Graph& graph, Supports supports) {
@@ -53,7 +67,12 @@ size_t FuseSeparableConvolutions(Graph& graph, Supports supports) {
     both.attributes = first->attributes;
     both.open_attributes = first->open_attributes;
     both.attributes.insert({{"low", clip->alpha}, {"high", clip->beta}});
-    if (!supports(graph, both)) continue;
+    if (std::optional<Node> all = WithExpansion(graph, patterns, both);
+        all && supports(graph, *all)) {
+      both = *std::move(all);
+    } else if (!supports(graph, both)) {
+      continue;
+    }
     node = std::move(both);
     ++fused;
   }

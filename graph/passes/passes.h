@@ -52,7 +52,8 @@ Result<size_t> FoldChannelScales(Graph& graph);
 // Moves a bias, activations and residual operands into the matmul that feeds them.
 size_t FuseEpilogues(Graph& graph, Supports supports);
 
-// Joins a depthwise convolution to the pointwise one that alone reads it. It follows FuseEpilogues.
+// Joins a depthwise convolution to the pointwise one that alone reads it, and to any that makes its
+// input. It follows FuseEpilogues.
 size_t FuseSeparableConvolutions(Graph& graph, Supports supports);
 
 // Makes one node of the matmuls of a value with up to four constant matrices of one shape. It

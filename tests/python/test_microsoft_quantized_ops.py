@@ -151,8 +151,11 @@ def blocks_of(draw):
     zeros = draw.maybe(Weight(draw.codes("u1", columns, -(-blocks * bits // 8))))
     inputs = [draw.floats(draw.size(1, 2), draw.one_of(1, draw.size(2, 60)), depth)]
     inputs += [Weight(draw.codes("u1", columns, blocks, block * bits // 8))]
+    scales = draw.scales(columns, blocks)
+    exact = draw.one_of(0, 40, columns)  # In bfloat16, as which a whole strip of them is packed.
+    scales[:exact] = scales[:exact].astype(ml_dtypes.bfloat16)
     inputs += [
-        Weight(draw.scales(columns, blocks)),
+        Weight(scales),
         zeros,
         None,
         draw.maybe(Weight(draw.floats(columns))),

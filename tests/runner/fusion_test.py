@@ -184,6 +184,30 @@ class Fusion(RunnerTest):
             self.assert_runs(self.case(b, y), "SeparableConv+Add", wanted)
         self.check_cases()
 
+    def test_inverted_residual_blocks(self):
+        windows = [
+            (3, 1, 1, 1),
+            (3, 2, 1, 1),
+            (5, 1, 2, 1),
+            (4, 3, 5, 1),
+            (2, 3, 0, 1),
+            (3, 1, 2, 2),
+        ]
+        for seed, (taps, stride, pad, dilation) in enumerate(windows):
+            b = Builder(seed)
+            image = b.noise(2, 5, 59, 47)
+            image[1, 2, 3, 4] = np.nan if dilation == 1 else 0  # The reference dilates with zeros.
+            x = b.input(image)
+            wide = b.Conv(x, b.noise(51, 5, 1, 1) / 2, *[b.noise(51)] * (seed % 2))
+            window = {"strides": [stride] * 2, "pads": [pad] * 4, "dilations": [dilation] * 2}
+            between = b.Conv(
+                b.Clip(wide, 0.0, 2.0), b.noise(51, 1, taps, taps) / taps, group=51, **window
+            )
+            y = b.Conv(b.Relu(between), b.noise(5, 51, 1, 1) / 7, b.noise(5))
+            model = self.case(b, b.Add(y, x) if stride == 1 else y)
+            self.assert_runs(model, "Conv+Clip", wanted=dilation > 1)
+        self.check_cases()
+
     def test_products_of_one_value_are_merged(self):
         for rows, depth, columns in [(1, 40, 24), (50, 33, 70), (140, 600, 200)]:
             b = Builder()

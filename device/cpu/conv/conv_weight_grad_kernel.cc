@@ -234,7 +234,7 @@ class DepthwiseProduct {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildWeightGradient(const KernelRequest& request, const Context& context) {
   const Dims& y = request.input(0).dims;
   const Dims& x = request.input(1).dims;
   const std::int64_t groups = request.node.Int("group");
@@ -259,7 +259,8 @@ KernelDef ConvWeightGradKernel() {
           },
           [](const KernelRequest& request, const Context& context) {
             if (SuitsWinograd(request)) return BuildWinograd(request, context);
-            return BuildFloat<Build<float>, Build<double>>(request, context);
+            return BuildFloat<BuildWeightGradient<float>, BuildWeightGradient<double>>(request,
+                                                                                       context);
           }};
 }
 

@@ -18,7 +18,7 @@
 namespace greenroom::cpu {
 namespace {
 
-bool Supports(const Graph& graph, const Node& node) {
+bool SupportsConvolution(const Graph& graph, const Node& node) {
   const TensorType& input = graph.type(node.inputs[0]);
   if (input.dims.size() > 5) return false;
   if (input.dtype == DType::kFloat64) return node.expression.code.empty();
@@ -153,7 +153,7 @@ BuiltKernel BuildLoop(const KernelRequest& request, const Context& context) {
       });
 }
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildConvolution(const KernelRequest& request, const Context& context) {
   const bool single = request.output().dtype == DType::kFloat32;
   if (request.constant(1) == nullptr) {
     if (SuitsWinograd(request)) return BuildWinograd(request, context);
@@ -171,6 +171,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef ConvolutionKernel() { return {Supports, Build}; }
+KernelDef ConvolutionKernel() { return {SupportsConvolution, BuildConvolution}; }
 
 }  // namespace greenroom::cpu

@@ -1,8 +1,10 @@
 // Convolutions with a group for each channel, alone or as the rows of a pointwise one.
 
 #include <algorithm>
+#include <optional>
 
 #include "device/cpu/conv/depthwise_loops.h"
+#include "device/cpu/conv/expansion.h"
 #include "device/cpu/conv/packed_convolution.h"
 #include "device/cpu/conv/window_axes.h"
 #include "device/cpu/gemm/packed_gemm.h"
@@ -17,7 +19,7 @@ class Depthwise {
   // The weights are input `weights`, and the bias is the next. It notes their layout in `plan`.
   Depthwise(const KernelRequest& request, size_t weights, KernelPlan& plan)
       : axes_(ReadWindowAxes(request.node, request.input(0).dims, request.output().dims)),
-        channels_(request.input(0).dims[1]),
+        channels_(request.input(weights).dims[0]),
         weights_(weights) {
     const Dims& dims = request.input(weights).dims;
     Dims order = AllAxes(dims.size());
@@ -25,11 +27,15 @@ class Depthwise {
     plan.inputs[weights] = Layout::DenseInOrder(dims, order);
   }
 
+  const WindowAxes& axes() const { return axes_; }
   std::int64_t taps() const { return TapCount(axes_); }
 
-  // Writes `count` pixels, `stride` apart. `first` counts on through the batch.
-  void Run(const LaunchArgs& args, const Clamp* clamp, std::int64_t first, std::int64_t count,
-           float* to, std::int64_t stride) const {
+  // The rows are pixels, which count on through the batch. With `expansion`, the input is its
+  // result, and the scratch its ring.
+  void Run(const LaunchArgs& args, const Clamp* clamp, const GatheredRows& rows,
+           const Expansion* expansion = nullptr) const {
+    const auto [first, count, to, stride, ring, is_first] = rows;
+    if (expansion != nullptr && is_first) expansion->Clear(ring);
     const WindowAxis& y = axes_[1];
     const WindowAxis& x = axes_[2];
     for (std::int64_t done = 0; done < count;) {
@@ -51,7 +57,16 @@ class Depthwise {
                        .out = to + done * stride,
                        .out_window = stride};
       if (down.size() > 0) {
-        run.in += row * x.input * channels_;
+        if (expansion == nullptr) {
+          run.in += row * x.input * channels_;
+        } else {
+          for (std::int64_t tap = 0; tap < down.size(); ++tap)
+            expansion->Require(args, row + tap, ring);
+          const std::int64_t slot = row % expansion->slots();
+          run.in = ring + slot * expansion->line_size();
+          run.first_wrapped = expansion->slots() - slot;
+          run.ring = expansion->slots() * expansion->line_size();
+        }
         run.weights += down.begin * run.weights_down;
       }
       if (slide_ != nullptr) {
@@ -89,29 +104,47 @@ bool FillsVectors(const Dims& input) {
   return input.size() <= 4 && input[1] >= DepthwiseLoops::Get().lanes;
 }
 
-// It pays where the tensor between would leave the cache, and the pointwise weights stay there.
+bool Expands(const Node& node) { return node.attributes.contains("expansion_low"); }
+size_t DepthwiseWeights(const Node& node) { return node.inputs.size() - (Expands(node) ? 4 : 2); }
+
+// It pays where a tensor between would leave the cache, and the pointwise weights stay there.
 bool SupportsSeparable(const Graph& graph, const Node& node) {
-  const Dims& in = graph.type(node.inputs[0]).dims;
+  Dims wide = graph.type(node.inputs[0]).dims;
+  const std::int64_t narrow =
+      std::exchange(wide[1], graph.type(node.inputs[DepthwiseWeights(node)]).dims[0]);
   const Dims& out = graph.type(node.outputs[0]).dims;
-  return InputType(graph, node) == DType::kFloat32 && FillsVectors(in) &&
-         Epilogue<float>::Supports(node) && in[1] * out[1] <= kCachedWeights &&
-         ElementCount(out) / out[1] * in[1] >= 96 << 10;
+  if (InputType(graph, node) != DType::kFloat32 || !FillsVectors(wide) ||
+      !Epilogue<float>::Supports(node) || wide[1] * out[1] > kCachedWeights)
+    return false;
+  if (!Expands(node)) return ElementCount(out) / out[1] * wide[1] >= 96 << 10;
+  // Each thread computes the lines at the edges of its share again.
+  return wide.size() == 4 && node.Ints("dilations")[0] == 1 &&
+         wide[2] >= 8 * node.Ints("kernel_shape")[0] && narrow * wide[1] <= kCachedWeights &&
+         ElementCount(wide) >= 256 << 10;
 }
 
 Result<BuiltKernel> BuildSeparable(const KernelRequest& request, const Context& context) {
   const Dims& out = request.output().dims;
-  const size_t weights = request.node.inputs.size() - 2;
+  const size_t weights = DepthwiseWeights(request.node);
   KernelPlan plan = ChannelsLastPlan(request, "highway separable");
   const Depthwise depthwise(request, weights, plan);
   const Clamp clamp{request.node.Float("low"), request.node.Float("high")};
   GemmProblem problem{.rows = ElementCount(out) / out[1],
-                      .depth = request.input(0).dims[1],
+                      .depth = request.input(weights).dims[0],
                       .columns = out[1],
-                      .order = kTapsThenChannels,
-                      .gather = [=](const LaunchArgs& args, std::int64_t first, std::int64_t count,
-                                    float* to, std::int64_t stride) {
-                        depthwise.Run(args, &clamp, first, count, to, stride);
-                      }};
+                      .order = kTapsThenChannels};
+  std::optional<Expansion> expansion;
+  if (Expands(request.node)) {
+    problem.gather_scratch =
+        expansion.emplace(request, weights + 2, depthwise.axes(), plan).ring_size();
+    problem.pack_for_gather = [packer = *expansion, &workers = context.workers](
+                                  const Tensor& constant, float* to) {
+      packer.Pack(constant, workers, to);
+    };
+  }
+  problem.gather = [=](const LaunchArgs& args, const GatheredRows& rows) {
+    depthwise.Run(args, &clamp, rows, expansion ? &*expansion : nullptr);
+  };
   return BuildPackedGemm(request, context, std::move(problem), std::move(plan));
 }
 
@@ -137,8 +170,8 @@ BuiltKernel BuildDepthwise(const KernelRequest& request, const Context& context)
   return MakeKernel(std::move(plan), [=](const LaunchArgs& args) {
     lines.Run([&](const TaskSplit::Turn& turn) {
       const std::int64_t at = turn.task * width * channels;
-      depthwise.Run(args, epilogue.clamp(), turn.task * width, width, args.out<float>() + at,
-                    channels);
+      depthwise.Run(args, epilogue.clamp(),
+                    {turn.task * width, width, args.out<float>() + at, channels});
       epilogue.Finish(args, at, width, channels, channels);
     });
     return Status();

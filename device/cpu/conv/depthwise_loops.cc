@@ -26,9 +26,9 @@ HWY_NOINLINE void ConvolveWindows(const DepthwiseRun& run, std::int64_t first) {
     Vector<float> sums[kWindows];
     HWY_UNROLL(6)
     for (int i = 0; i < kWindows; ++i) sums[i] = hn::Zero(tag);
-    const float* in = r.in + first * r.in_window + channel;
     const float* weights = r.weights + channel;
-    for (std::int64_t y = 0; y < r.taps_down; ++y, in += r.in_down, weights += r.weights_down) {
+    for (std::int64_t y = 0; y < r.taps_down; ++y, weights += r.weights_down) {
+      const float* const in = r.in + r.LineAt(y) + first * r.in_window + channel;
       for (std::int64_t x = 0; x < r.taps_across; ++x) {
         const Vector<float> weight = hn::LoadU(tag, weights + x * r.channels);
         HWY_UNROLL(6)
@@ -75,7 +75,7 @@ HWY_NOINLINE void SlideWindows(const DepthwiseRun& run, std::int64_t column, int
       HWY_UNROLL(7)
       for (int x = 0; x < kTaps; ++x)
         weights[x] = hn::LoadU(tag, r.weights + y * r.weights_down + x * r.channels + channel);
-      std::int64_t at = y * r.in_down + column * r.channels + channel;
+      std::int64_t at = r.LineAt(y) + column * r.channels + channel;
       HWY_UNROLL(19)
       for (int pixel = 0; pixel < kPixels; ++pixel, at += r.channels) {
         if ((!kWhole || pixel < kTaps / 2) && pixel < begin) continue;

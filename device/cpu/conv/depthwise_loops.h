@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "device/cpu/gemm/panel_loops.h"
 
@@ -24,6 +25,13 @@ struct DepthwiseRun {
   const Clamp* clamp;  // Likewise.
   float* out;
   std::int64_t out_window;
+  // Where the lines lie in a ring: those from this tap on are `ring` elements further back.
+  std::int64_t first_wrapped = std::numeric_limits<std::int64_t>::max();
+  std::int64_t ring = 0;
+
+  std::int64_t LineAt(std::int64_t tap) const {
+    return tap * in_down - (tap >= first_wrapped ? ring : 0);
+  }
 };
 
 // Neighbouring windows of a line, whose taps lie side by side and may stick out of its ends.

@@ -17,8 +17,6 @@
 namespace greenroom::cpu {
 namespace {
 
-constexpr std::int64_t kStrip = PanelFormat::kStrip;
-
 using Taps = std::array<float, kWinogradTaps>;
 
 // Taps whose points are not all finite could not be worked out from those. They are packed as they

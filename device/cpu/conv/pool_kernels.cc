@@ -15,7 +15,7 @@ bool IsGradient(const Node& node) {
   return node.op == kernel_op::kMaxPoolGrad || node.op == kernel_op::kAveragePoolGrad;
 }
 
-bool Supports(const Graph& graph, const Node& node) {
+bool SupportsPool(const Graph& graph, const Node& node) {
   const Dims& dims = graph.type(IsGradient(node) ? node.outputs[0] : node.inputs[0]).dims;
   return TakesWideFloat(graph, node) && dims.size() <= 5 &&
          ElementCount(Dims(dims.begin() + 2, dims.end())) <=
@@ -57,7 +57,7 @@ struct Pool {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildPool(const KernelRequest& request, const Context& context) {
   const Node& node = request.node;
   const Dims& x = IsGradient(node) ? request.output().dims : request.input(0).dims;
   const Dims& y = IsGradient(node) ? request.input(0).dims : request.output().dims;
@@ -121,6 +121,6 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 
 }  // namespace
 
-KernelDef PoolKernel() { return {Supports, BuildFloat<Build<float>, Build<double>>}; }
+KernelDef PoolKernel() { return {SupportsPool, BuildFloat<BuildPool<float>, BuildPool<double>>}; }
 
 }  // namespace greenroom::cpu

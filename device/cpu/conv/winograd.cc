@@ -268,7 +268,7 @@ class WeightProduct {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildWinogradOf(const KernelRequest& request, const Context& context) {
   if (request.node.op == kernel_op::kConvWeightGrad) {
     const Tiling tiling = TilingOf(request);
     return BuildBatchSum<T>(request, context, "highway winograd", Nanoseconds(tiling),
@@ -307,7 +307,7 @@ bool SuitsWinograd(const KernelRequest& request) {
 }
 
 Result<BuiltKernel> BuildWinograd(const KernelRequest& request, const Context& context) {
-  return BuildFloat<Build<float>, Build<double>>(request, context);
+  return BuildFloat<BuildWinogradOf<float>, BuildWinogradOf<double>>(request, context);
 }
 
 }  // namespace greenroom::cpu

@@ -85,7 +85,7 @@ void Cofactors(const double* matrix, std::int64_t size, double* room, double* co
 }
 
 template <bool kGivesCofactors>
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildDeterminant(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "scalar");
   const std::int64_t size = request.input(0).dims.back();
   const std::int64_t area = size * size;
@@ -108,7 +108,7 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef DeterminantKernel() { return {Always, Build<false>}; }
-KernelDef CofactorsKernel() { return {Always, Build<true>}; }
+KernelDef DeterminantKernel() { return {Always, BuildDeterminant<false>}; }
+KernelDef CofactorsKernel() { return {Always, BuildDeterminant<true>}; }
 
 }  // namespace greenroom::cpu

@@ -11,7 +11,8 @@ class GatherColumns final : public Kernel {
  public:
   GatherColumns(const KernelRequest& request, const Context& context, KernelPlan& plan)
       : workers_(context.workers),
-        format_(request.input(1).dims[0]),
+        format_(request.input(1).dims[0],
+                PanelFormat::KindFor(request.input(1).dims[0], request.input(1).dims[1])),
         columns_(request.input(1).dims[1]),
         count_(ElementCount(request.input(0).dims)),
         // Each element is in a cache line of its own.
@@ -44,7 +45,7 @@ class GatherColumns final : public Kernel {
   const WorkSplit split_;
 };
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildGatherColumns(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "gather packed");
   auto kernel = std::make_unique<GatherColumns>(request, context, plan);
   return BuiltKernel{std::move(kernel), std::move(plan)};
@@ -52,6 +53,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef GatherColumnsKernel() { return {SuitsPackedMatMul, Build}; }
+KernelDef GatherColumnsKernel() { return {SuitsPackedMatMul, BuildGatherColumns}; }
 
 }  // namespace greenroom::cpu

@@ -138,7 +138,7 @@ bool PrefersOnednn(const KernelRequest& request) {
          request.output().dtype == DType::kFloat32;
 }
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildMatMul(const KernelRequest& request, const Context& context) {
   if (!IsFloat(request.output().dtype)) return BuildLoop(request, context);
   if (request.output().dtype == DType::kBFloat16) return BuildBfloat16MatMul(request, context);
   if (SuitsPackedMatMul(request.graph, request.node)) return BuildPackedMatMul(request, context);
@@ -153,6 +153,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef MatMulKernel() { return {Supports, Build}; }
+KernelDef MatMulKernel() { return {Supports, BuildMatMul}; }
 
 }  // namespace greenroom::cpu

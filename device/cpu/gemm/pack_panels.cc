@@ -6,11 +6,6 @@
 #include "device/cpu/runtime/kernels.h"
 
 namespace greenroom::cpu {
-namespace {
-
-constexpr std::int64_t kStrip = PanelFormat::kStrip;
-
-}  // namespace
 
 Packing PanelPacking(const KernelRequest& request, size_t input, const WeightOrder& order,
                      const PanelFormat& format) {
@@ -45,6 +40,7 @@ void PackPanels(const Tensor& weights, const WeightOrder& order, const PanelForm
         from.data += starts.PositionOf(row / rows);
         format.Fill(from, row, rows, pieces.SizeOf(i), to + format.SizeOf(i * pieces.size));
       }
+      format.Finish(pieces.SizeOf(i), to + format.SizeOf(i * pieces.size));
     }
   });
 }

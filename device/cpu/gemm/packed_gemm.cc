@@ -12,8 +12,6 @@
 namespace greenroom::cpu {
 namespace {
 
-constexpr std::int64_t kStrip = PanelFormat::kStrip;
-
 double Nanoseconds(const GemmProblem& p) {
   // A weight takes as long to come from memory as to meet several rows.
   return 100 + static_cast<double>(p.rows + 8) *
@@ -22,12 +20,10 @@ double Nanoseconds(const GemmProblem& p) {
 }
 
 // A block of rows stays in the cache while the groups of columns pass by. A task takes one group,
-// and all the block or a piece of it.
+// and all the block or, unless the rows are copied, a piece of it.
 class Tasks {
  public:
   struct Task {
-    std::int64_t block_row;
-    std::int64_t block_rows;
     std::int64_t row;
     std::int64_t rows;
     std::int64_t column;
@@ -65,13 +61,8 @@ class Tasks {
       return std::min(rows, CeilDiv(rows, row_unit_) * piece / pieces_ * row_unit_);
     };
     const std::int64_t first = start(task % pieces_);
-    return {block * blocks_.size,
-            rows,
-            block * blocks_.size + first,
-            start(task % pieces_ + 1) - first,
-            group * groups_.size,
-            groups_.SizeOf(group),
-            static_cast<size_t>(task / pieces_ / groups_.count % matrices_)};
+    return {block * blocks_.size + first, start(task % pieces_ + 1) - first, group * groups_.size,
+            groups_.SizeOf(group), static_cast<size_t>(task / pieces_ / groups_.count % matrices_)};
   }
 
  private:
@@ -80,6 +71,8 @@ class Tasks {
       return std::clamp<std::int64_t>((16 << 10) / std::max(p.depth, p.columns), 24,
                                       p.copies_rows() ? 96 : 192);
     }
+    if (p.kind() == PanelFormat::Kind::kPaired)
+      return std::clamp<std::int64_t>((512 << 10) / p.depth, 1, ScaledRows::kMost);
     // Each block reads all the weights again, but a gathered one takes memory.
     const std::int64_t least =
         p.copies_rows() ? std::clamp<std::int64_t>((256 << 10) / p.depth, 1, p.bfloat16 ? 132 : 54)
@@ -100,19 +93,18 @@ class PackedGemm final : public Kernel {
              KernelPlan& plan)
       : p_(std::move(problem)),
         workers_(context.workers),
-        format_(p_.depth, p_.bfloat16),
+        format_(p_.depth, p_.kind()),
+        copies_rows_(p_.copies_rows()),
+        paired_(format_.kind() == PanelFormat::Kind::kPaired),
         epilogue_(request.node, /*can_add=*/true),
         tasks_(p_, format_, ThreadsFor(Nanoseconds(p_), workers_)),
         split_(context, tasks_.count(), Nanoseconds(p_), plan),
-        stride_(p_.copies_rows()
-                    ? CopiedStride(std::max(format_.left_size(), p_.gather ? p_.depth : 0))
-                    : p_.row_stride) {
+        stride_(copies_rows_ ? CopiedStride(std::max(format_.left_size(), p_.gather ? p_.depth : 0))
+                             : p_.row_stride) {
     for (std::int64_t matrix = 0; matrix < p_.matrices; ++matrix) {
       plan.packings.push_back(PanelPacking(request, WeightsInput(matrix), p_.order, format_));
     }
-    if (p_.copies_rows()) {
-      plan.workspace = Bytes(split_.parts() * tasks_.block_rows() * stride_ * sizeof(float));
-    }
+    if (copies_rows_) plan.workspace = Bytes(split_.parts() * ScratchSize() * sizeof(float));
     if (epilogue_.adds()) plan.reuses = {{0, kernel_op::kFirstEpilogueInput}};
   }
 
@@ -121,7 +113,11 @@ class PackedGemm final : public Kernel {
     return {};
   }
 
-  Status Pack(size_t /*input*/, const Tensor& constant, void* to) const override {
+  Status Pack(size_t input, const Tensor& constant, void* to) const override {
+    if (input >= WeightsInput(p_.matrices)) {
+      p_.pack_for_gather(constant, static_cast<float*>(to));
+      return {};
+    }
     if (!p_.bfloat16 || constant.dims().size() == 2) {
       PackPanels(constant, p_.order, format_, workers_, static_cast<float*>(to));
       return {};
@@ -141,21 +137,41 @@ class PackedGemm final : public Kernel {
             static_cast<size_t>(format_.SizeOf(task.columns))};
   }
 
-  // The task's first row.
-  const float* Rows(const LaunchArgs& args, const TaskSplit::Turn& turn,
-                    const Tasks::Task& task) const {
-    if (!p_.copies_rows()) return args.in<float>(0) + task.row * stride_;
-    float* const block =
-        static_cast<float*>(args.workspace) + turn.part * tasks_.block_rows() * stride_;
-    if (turn.previous == TaskSplit::kNone || tasks_[turn.previous].block_row != task.block_row) {
-      if (p_.gather) p_.gather(args, task.block_row, task.block_rows, block, stride_);
-      for (std::int64_t i = 0; p_.bfloat16 && i < task.block_rows; ++i) {
-        float* const row = block + i * stride_;
-        format_.RoundLeft(
-            p_.gather ? row : args.in<float>(0) + (task.block_row + i) * p_.row_stride, row);
-      }
+  // A thread's copy of a block of rows, and after it the ScaledRows of a paired matmul.
+  std::int64_t BlockSize() const {
+    return tasks_.block_rows() * stride_ +
+           (paired_ ? CopiedStride(sizeof(ScaledRows) / sizeof(float)) : 0);
+  }
+
+  std::int64_t ScratchSize() const { return BlockSize() + PaddedColumns(p_.gather_scratch); }
+
+  struct Left {
+    const float* rows;  // The task's first.
+    const ScaledRows* scaled = nullptr;
+  };
+
+  Left LeftOf(const LaunchArgs& args, const TaskSplit::Turn& turn, const Tasks::Task& task) const {
+    if (!copies_rows_) return {args.in<float>(0) + task.row * stride_};
+    float* const block = static_cast<float*>(args.workspace) + turn.part * ScratchSize();
+    auto* const scaled =
+        paired_ ? reinterpret_cast<ScaledRows*>(block + tasks_.block_rows() * stride_) : nullptr;
+    const float size =
+        paired_ ? format_.WeightSize(args.in<float>(WeightsInput(task.matrix)), p_.columns) : 0;
+    if (turn.previous != TaskSplit::kNone && tasks_[turn.previous].row == task.row &&
+        (!paired_ || scaled->size == size))
+      return {block, scaled};
+
+    if (p_.gather) {
+      p_.gather(args, {task.row, task.rows, block, stride_, block + BlockSize(),
+                       turn.previous == TaskSplit::kNone});
     }
-    return block + (task.row - task.block_row) * stride_;
+    const MatrixView<float> from =
+        p_.gather ? MatrixView<float>{block, stride_}
+                  : MatrixView<float>{args.in<float>(0) + task.row * p_.row_stride, p_.row_stride};
+    if (paired_) format_.ScaleLeft(from, task.rows, size, block, stride_, *scaled);
+    for (std::int64_t i = 0; p_.bfloat16 && i < task.rows; ++i)
+      format_.RoundLeft(from.From(i, 0).data, block + i * stride_);
+    return {block, scaled};
   }
 
   void Run(const LaunchArgs& args, const TaskSplit::Turn& turn) const {
@@ -163,10 +179,11 @@ class PackedGemm final : public Kernel {
     if (task.rows == 0) return;
     const std::int64_t at = task.row * p_.columns + task.column;
     const float* const bias = args.in<float>(WeightsInput(task.matrix) + 1);
+    const Left left = LeftOf(args, turn, task);
     format_.Multiply({.rows = task.rows,
                       .columns = task.columns,
                       .depth = p_.depth,
-                      .a = Rows(args, turn, task),
+                      .a = left.rows,
                       .a_stride = stride_,
                       .b = Weights(args, task).data(),
                       .c = args.out<float>(task.matrix) + at,
@@ -175,13 +192,16 @@ class PackedGemm final : public Kernel {
                       .addend = epilogue_.addend(args, at),
                       .clamp = epilogue_.clamp(),
                       .upcoming = turn.next != TaskSplit::kNone ? Weights(args, tasks_[turn.next])
-                                                                : std::span<const float>()});
+                                                                : std::span<const float>()},
+                     left.scaled);
     epilogue_.Finish(args, at, task.rows, task.columns, p_.columns);
   }
 
   const GemmProblem p_;
   WorkerPool& workers_;
   const PanelFormat format_;
+  const bool copies_rows_;
+  const bool paired_;
   const SplitEpilogue epilogue_;
   const Tasks tasks_;
   const TaskSplit split_;

@@ -36,6 +36,21 @@ struct Fetcher {
   std::int64_t step;
 };
 
+// For a matmul that is `down` tiles tall.
+inline Fetcher FetcherFor(const PanelGemm& p, std::int64_t down,
+                          std::int64_t fetches_in_two_steps) {
+  if (down == 1 && kLookAhead > 0) {
+    return {reinterpret_cast<const char*>(p.b + kLookAhead),
+            2 * kWidth * std::int64_t{sizeof(float)} / fetches_in_two_steps};
+  }
+  if (down == 1 || p.upcoming.empty()) return {reinterpret_cast<const char*>(p.b), 0};
+  const std::int64_t across = (p.columns + kWidth - 1) / kWidth;
+  const std::int64_t fetches = down * across * (p.depth / 2) * fetches_in_two_steps;
+  const auto bytes = static_cast<std::int64_t>(p.upcoming.size_bytes());
+  return {reinterpret_cast<const char*>(p.upcoming.data()),
+          std::min(kLine, bytes / (fetches + 1) + 1)};
+}
+
 // For sums that lie in memory, in rows of kWidth. The last vector need not be whole.
 inline HWY_NOINLINE void FinishSpilled(const PanelGemm& p, const float* sums, std::int64_t row,
                                        std::int64_t rows, std::int64_t column) {
@@ -127,17 +142,7 @@ void Multiply(const PanelGemm& p) {
       MultiplyRows<Step, 1>, MultiplyRows<Step, 2>, MultiplyRows<Step, 3>,
       MultiplyRows<Step, 4>, MultiplyRows<Step, 5>, MultiplyRows<Step, 6>};
   const std::int64_t down = (p.rows + kTileRows - 1) / kTileRows;
-  Fetcher fetcher{reinterpret_cast<const char*>(p.b), 0};
-  if (down == 1 && kLookAhead > 0) {
-    fetcher = {reinterpret_cast<const char*>(p.b + kLookAhead),
-               2 * kWidth * sizeof(float) / kFetches};
-  } else if (down > 1 && !p.upcoming.empty()) {
-    const std::int64_t across = (p.columns + kWidth - 1) / kWidth;
-    const std::int64_t fetches = down * across * (p.depth / 2) * kFetches;
-    const auto bytes = static_cast<std::int64_t>(p.upcoming.size_bytes());
-    fetcher = {reinterpret_cast<const char*>(p.upcoming.data()),
-               std::min(kLine, bytes / (fetches + 1) + 1)};
-  }
+  Fetcher fetcher = FetcherFor(p, down, kFetches);
   // The tiles are equally tall, give or take a row, since a low one would wait for its own sums.
   const std::int64_t lower = p.rows / down;
   for (std::int64_t tile = 0, row = 0; tile < down; ++tile) {

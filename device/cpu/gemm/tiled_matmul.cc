@@ -188,7 +188,7 @@ class TiledMatMul {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildTiledMatMulOf(const KernelRequest& request, const Context& context) {
   const double nanoseconds = 100 + static_cast<double>(ElementCount(request.output().dims)) *
                                        static_cast<double>(request.input(0).dims.back() + 8) / 40;
   const TiledMatMul<T> product(request, ThreadsFor(nanoseconds, context.workers));
@@ -208,7 +208,7 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 }  // namespace
 
 Result<BuiltKernel> BuildTiledMatMul(const KernelRequest& request, const Context& context) {
-  return BuildFloat<Build<float>, Build<double>>(request, context);
+  return BuildFloat<BuildTiledMatMulOf<float>, BuildTiledMatMulOf<double>>(request, context);
 }
 
 }  // namespace greenroom::cpu

@@ -71,6 +71,12 @@ HWY_INLINE Words ZerosOf(const BlockStrip& b, std::int64_t at) {
   return hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<std::uint8_t, Tag<float>>(), b.zeros + at));
 }
 
+HWY_INLINE V ScalesOf(const BlockStrip& b, std::int64_t at) {
+  if (b.short_scales == nullptr) return hn::LoadU(kFloats, b.scales + at);
+  const auto halves = hn::LoadU(hn::Rebind<std::uint16_t, Tag<float>>(), b.short_scales + at);
+  return hn::BitCast(kFloats, hn::ShiftLeft<16>(hn::PromoteTo(kWords, halves)));
+}
+
 // How the products of a chunk are summed. `zeros` has each zero point in both halves of its lane.
 template <int kWeightBits, bool kVnni>
 struct InWords {
@@ -110,6 +116,7 @@ HWY_NOINLINE void MultiplyTile(const Chunk* a, std::int64_t chunks, const BlockS
   V totals[kRows][kVectors];
   GR_FOR_EACH_TOTAL totals[r][v] = hn::Zero(kFloats);
   const std::int32_t* codes = b.codes + column;
+  const std::int64_t count = (chunks * kLength + b.block - 1) / b.block * kColumns;
   for (std::int64_t chunk = 0, at = column, left = b.block; chunk < chunks; ++chunk) {
     Words sums[kRows][kVectors];
     GR_FOR_EACH_TOTAL {
@@ -132,10 +139,15 @@ HWY_NOINLINE void MultiplyTile(const Chunk* a, std::int64_t chunks, const BlockS
       GR_FOR_EACH_TOTAL sums[r][v] =
           Sum::Add(right[v], dots::SplatWord(a[r * chunks + chunk].codes + 4 * word), sums[r][v]);
     }
-    if (kRows == 1) __builtin_prefetch(b.scales + at + kWordsAhead / 4);
+    if (kRows == 1) {
+      // Short scales leave the second half of their room empty.
+      const std::int64_t ahead = at + kWordsAhead / 2;
+      __builtin_prefetch(b.short_scales == nullptr
+                             ? static_cast<const void*>(b.scales + ahead)
+                             : b.short_scales + ahead + (ahead >= count ? count - kColumns : 0));
+    }
     GR_FOR_EACH_TOTAL {
-      const V scale =
-          hn::LoadU(kFloats, b.scales + at + v * kLanes) * Splat(a[r * chunks + chunk].scale);
+      const V scale = ScalesOf(b, at + v * kLanes) * Splat(a[r * chunks + chunk].scale);
       totals[r][v] = hn::MulAdd(hn::ConvertTo(kFloats, Sum::End(sums[r][v])), scale, totals[r][v]);
     }
     codes += kLength / 4 / kParts * kColumns;
@@ -191,7 +203,7 @@ void Dequantize(const BlockStrip& b, std::int64_t first, std::int64_t depth, std
     for (std::int64_t panel = 0; panel < kColumns; panel += width) {
       for (std::int64_t column = panel; column < panel + width; column += kLanes) {
         const Words zeros = ZerosOf(b, block + column);
-        const V scales = hn::LoadU(kFloats, b.scales + block + column);
+        const V scales = ScalesOf(b, block + column);
         float* const to = panels + panel * depth + k * width + column - panel;
         Words word = hn::LoadU(kWords, codes + column);
         for (std::int64_t i = 0; i < count; ++i, word = hn::ShiftRightSame(word, bits))

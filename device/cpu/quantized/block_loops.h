@@ -15,6 +15,7 @@ struct BlockStrip {
   const std::uint8_t* zeros;  // Null for the middle code.
   std::int64_t block;
   std::int64_t bits;
+  const std::uint16_t* short_scales;  // If set, the scales are these, in bfloat16.
 };
 
 // A stretch of a row of a, rounded to int8.

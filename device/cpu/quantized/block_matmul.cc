@@ -1,6 +1,8 @@
 // BlockMatMul and its gradient, which read the same packed weights.
 
 #include <cstring>
+#include <span>
+#include <vector>
 
 #include "base/errors.h"
 #include "device/cpu/gemm/gemm_blocks.h"
@@ -30,6 +32,24 @@ void FillStrip(const std::byte* rows, std::int64_t count, std::int64_t length, s
   }
 }
 
+// Decoding takes as long as reading the weights, and the scales of a model that was trained in
+// bfloat16 are exact in that type. A strip of such scales begins with a cache line that has this
+// NaN in front, and goes on with their upper halves.
+constexpr std::uint32_t kShortScales = 0x7fc0bf16;
+constexpr std::int64_t kWordsBeforeShortScales = 16;
+
+void ShortenIfExact(std::span<std::uint32_t> scales) {
+  if (scales[0] == kShortScales) ++scales[0];  // Another NaN.
+  std::uint32_t all = 0;
+  for (const std::uint32_t scale : scales) all |= scale;
+  if ((all & 0xffff) != 0) return;
+  std::vector<std::uint16_t> halves(scales.size());
+  for (size_t i = 0; i < scales.size(); ++i)
+    halves[i] = static_cast<std::uint16_t>(scales[i] >> 16);
+  std::memcpy(&scales[kWordsBeforeShortScales], halves.data(), scales.size_bytes() / 2);
+  scales[0] = kShortScales;
+}
+
 class BlockKernel : public Kernel {
  public:
   BlockKernel(const KernelRequest& request, const Context& context, KernelPlan& plan)
@@ -39,11 +59,11 @@ class BlockKernel : public Kernel {
         blocks_(request.input(kCodes).dims[1]),
         columns_(request.input(kCodes).dims[0]),
         strips_(CeilDiv(columns_, kColumns)) {
+    constexpr const char* kFormats[] = {"strips of words", "strips of scales", "strips of bytes"};
     for (const size_t input : {kCodes, kScales, kZeros}) {
       if (!request.has(input)) continue;
       const Bytes strip(request.input(input).bytes().count() / columns_ * kColumns);
-      plan.packings.push_back({input, Bytes(strip.count() * strips_),
-                               input == kZeros ? "strips of bytes" : "strips of words",
+      plan.packings.push_back({input, Bytes(strip.count() * strips_), kFormats[input - kCodes],
                                Packing::Slices{0, kColumns, strip}});
     }
   }
@@ -61,6 +81,9 @@ class BlockKernel : public Kernel {
                                                         std::min(kColumns, count - first),
                                                         input == kZeros ? size : size / 4,
                                                         static_cast<std::byte*>(to) + first * size);
+        if (input == kScales)
+          ShortenIfExact({static_cast<std::uint32_t*>(to) + first * blocks_,
+                          static_cast<size_t>(kColumns * blocks_)});
       }
     });
     return {};
@@ -69,9 +92,15 @@ class BlockKernel : public Kernel {
  protected:
   BlockStrip StripAt(const LaunchArgs& args, std::int64_t column) const {
     const auto* const zeros = args.in<std::uint8_t>(kZeros);
+    const auto* const scales = args.in<std::uint32_t>(kScales) + column * blocks_;
     return {args.in<std::int32_t>(kCodes) + column * blocks_ * block_ * bits_ / 32,
-            args.in<float>(kScales) + column * blocks_,
-            zeros != nullptr ? zeros + column * blocks_ : nullptr, block_, bits_};
+            reinterpret_cast<const float*>(scales),
+            zeros != nullptr ? zeros + column * blocks_ : nullptr,
+            block_,
+            bits_,
+            *scales == kShortScales
+                ? reinterpret_cast<const std::uint16_t*>(scales + kWordsBeforeShortScales)
+                : nullptr};
   }
 
   const BlockLoops loops_ = BlockLoops::Get();
@@ -225,7 +254,7 @@ class BlockMatMulGrad final : public BlockKernel {
   const TaskSplit split_;
 };
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildBlockMatMul(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, Format("highway int{} blocks", request.node.Int("bits")));
   std::unique_ptr<Kernel> kernel;
   if (request.node.op == kernel_op::kBlockMatMul) {
@@ -238,6 +267,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef BlockMatMulKernel() { return {Always, Build}; }
+KernelDef BlockMatMulKernel() { return {Always, BuildBlockMatMul}; }
 
 }  // namespace greenroom::cpu

@@ -7,7 +7,7 @@
 namespace greenroom::cpu {
 namespace {
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildDynamicQuantize(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
   plan.inputs[0] = plan.outputs[0] = Layout::DenseInOrder(
       request.input(0).dims, OutputOrderOr(request, request.layouts[0].MemoryOrder()));
@@ -39,6 +39,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef DynamicQuantizeKernel() { return {Always, Build}; }
+KernelDef DynamicQuantizeKernel() { return {Always, BuildDynamicQuantize}; }
 
 }  // namespace greenroom::cpu

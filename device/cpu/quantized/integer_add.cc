@@ -5,7 +5,7 @@
 namespace greenroom::cpu {
 namespace {
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildIntegerAdd(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway int8");
   plan.inputs[0] = plan.inputs[1] = plan.outputs[0] = Layout::DenseInOrder(
       request.input(0).dims, OutputOrderOr(request, request.layouts[0].MemoryOrder()));
@@ -40,6 +40,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef IntegerAddKernel() { return {Always, Build}; }
+KernelDef IntegerAddKernel() { return {Always, BuildIntegerAdd}; }
 
 }  // namespace greenroom::cpu

@@ -11,7 +11,6 @@ namespace {
 
 using kernel_op::kMostDepthwiseTaps;
 
-constexpr std::int64_t kStrip = Requantization::kStrip;
 constexpr std::int64_t kMostPixels = 7 * DepthwiseRun::kPixels;
 
 class IntegerDepthwise {
@@ -20,7 +19,7 @@ class IntegerDepthwise {
       : requantizer_(request),
         axes_(ReadWindowAxes(request.node, request.input(0).dims, request.output().dims)),
         channels_(request.output().dims[1]),
-        strips_(CeilDiv(channels_, kStrip)),
+        strips_(CeilDiv(channels_, Requantization::kStrip)),
         weight_flip_(request.input(kernel_op::kIntegerWeights).dtype == DType::kUint8 ? 0x80 : 0),
         lines_(Cut::AtMost(request.output().dims[0] * axes_[0].output * axes_[1].output, 14)
                    .SharedBy(threads, strips_, 1, 4)) {
@@ -34,8 +33,8 @@ class IntegerDepthwise {
 
   void Run(const LaunchArgs& args, int part, std::int64_t task) const {
     Strip strip;
-    strip.first = task % strips_ * kStrip;
-    strip.count = std::min(kStrip, channels_ - strip.first);
+    strip.first = task % strips_ * Requantization::kStrip;
+    strip.count = std::min(Requantization::kStrip, channels_ - strip.first);
     strip.pairs = static_cast<std::int32_t*>(args.workspace) + part * workspace();
     Load(args, strip);
     const std::int64_t block = task / strips_;
@@ -49,8 +48,8 @@ class IntegerDepthwise {
     std::int64_t count;
     std::int32_t* pairs;
     Requantization how;
-    alignas(64) std::int32_t weights[kMostDepthwiseTaps * kStrip];
-    std::uint8_t padding[kStrip];
+    alignas(64) std::int32_t weights[kMostDepthwiseTaps * Requantization::kStrip];
+    std::uint8_t padding[Requantization::kStrip];
   };
 
   void Load(const LaunchArgs& args, Strip& strip) const {
@@ -59,13 +58,13 @@ class IntegerDepthwise {
     std::ranges::fill(strip.padding, zero);
     const std::int64_t width = axes_[2].taps;
     const std::int64_t count = strip.count;
-    std::fill_n(strip.weights, CeilDiv(height_, 2) * width * kStrip, 0);
-    std::int32_t sums[kStrip] = {};
+    std::fill_n(strip.weights, CeilDiv(height_, 2) * width * Requantization::kStrip, 0);
+    std::int32_t sums[Requantization::kStrip] = {};
     const auto* from = args.in<std::uint8_t>(kernel_op::kIntegerWeights) + strip.first;
     for (std::int64_t line = 0; line < height_; ++line) {
       const int shift = line % 2 == 0 ? 0 : 16;
       for (std::int64_t tap = 0; tap < width; ++tap, from += channels_) {
-        std::int32_t* const to = strip.weights + (line / 2 * width + tap) * kStrip;
+        std::int32_t* const to = strip.weights + (line / 2 * width + tap) * Requantization::kStrip;
         for (std::int64_t i = 0; i < count; ++i) {
           const int weight =
               static_cast<std::int8_t>(from[i] ^ weight_flip_) - strip.how.weight_zeros[i];
@@ -74,7 +73,7 @@ class IntegerDepthwise {
         }
       }
     }
-    for (std::int64_t i = 0; i < kStrip; ++i)
+    for (std::int64_t i = 0; i < Requantization::kStrip; ++i)
       strip.how.offsets[i] = MinusProduct(strip.how.offsets[i], zero ^ flip_, sums[i]);
   }
 
@@ -93,7 +92,7 @@ class IntegerDepthwise {
           lines[i] = {args.in<std::uint8_t>(0) + pixel * channels_ + strip.first, channels_};
       }
     }
-    alignas(64) std::int32_t sums[kMostPixels * kStrip];
+    alignas(64) std::int32_t sums[kMostPixels * Requantization::kStrip];
     for (std::int64_t first = 0; first < x.output; first += pixels_) {
       const std::int64_t pixels = std::min(pixels_, x.output - first);
       loops_.depthwise({std::span(lines, height_), strip.weights, strip.count, x, first, pixels,

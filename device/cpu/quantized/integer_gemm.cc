@@ -6,17 +6,16 @@
 
 #include "base/errors.h"
 #include "device/cpu/conv/packed_convolution.h"
+#include "device/cpu/conv/unfolder.h"
 #include "device/cpu/conv/window_axes.h"
 #include "device/cpu/gemm/gemm_blocks.h"
 #include "device/cpu/quantized/quantized_kernels.h"
 #include "device/cpu/quantized/requantizer.h"
-#include "device/cpu/quantized/unfold_bytes.h"
 #include "device/cpu/runtime/task_split.h"
 
 namespace greenroom::cpu {
 namespace {
 
-constexpr std::int64_t kStrip = Requantization::kStrip;
 constexpr std::int64_t kRowsAtOnce = 48;
 constexpr std::int64_t kMostBlockRows = 192;
 constexpr std::int64_t kBlockWords = 40 << 10;
@@ -108,14 +107,14 @@ class IntegerGemm final : public Kernel {
         wide_stride_(loops_.any.panels.left_words > 1 ? CopiedStride(2 * format_.words()) : 0),
         reads_x_(!p_.windows && !requantizer_.is_signed() && p_.depth % 4 == 0 &&
                  p_.depth % 1024 != 0),
-        strips_(CeilDiv(p_.columns, kStrip)),
+        strips_(CeilDiv(p_.columns, Requantization::kStrip)),
         blocks_(Blocks(ThreadsFor(p_.Nanoseconds(), workers_))),
         split_(context, blocks_.count * strips_, p_.Nanoseconds(), plan) {
     plan.packings.push_back(
         {kernel_op::kIntegerWeights, Bytes(format_.SizeOf(p_.columns) * sizeof(float)),
          Format("{} of {}", format_.Name(), p_.convolves ? "filters" : "columns"),
-         Packing::Slices{p_.convolves ? 0U : 1U, kStrip,
-                         Bytes(format_.SizeOf(kStrip) * sizeof(float))}});
+         Packing::Slices{p_.convolves ? 0U : 1U, Requantization::kStrip,
+                         Bytes(format_.SizeOf(Requantization::kStrip) * sizeof(float))}});
     plan.workspace = Bytes(split_.parts() * workspace() * sizeof(float));
   }
 
@@ -132,9 +131,10 @@ class IntegerGemm final : public Kernel {
     const std::int64_t count = columns.dims()[0];
     const int parts = ThreadsFor(static_cast<double>(columns.size()), workers_);
     workers_.ParallelFor(parts, [&](int part) {
-      for (std::int64_t first = part * kStrip; first < count; first += parts * kStrip) {
+      for (std::int64_t first = part * Requantization::kStrip; first < count;
+           first += parts * Requantization::kStrip) {
         format_.FillStrip(columns.data<std::uint8_t>() + first * p_.depth,
-                          std::min(kStrip, count - first),
+                          std::min(Requantization::kStrip, count - first),
                           weights.dtype() == DType::kUint8 ? 0x80 : 0,
                           static_cast<std::int32_t*>(to) + format_.SizeOf(first));
       }
@@ -176,8 +176,9 @@ class IntegerGemm final : public Kernel {
       auto* const window =
           reinterpret_cast<std::uint8_t*>(rows + blocks_.size * (stride_ + wide_stride_));
       const auto unfold = [&](std::int64_t row, std::int64_t count, void* to) {
-        UnfoldBytes(*p_.windows, x, channels_, Requantizer::ZeroOf(args), {row, row + count},
-                    static_cast<std::uint8_t*>(to), 4 * stride);
+        Unfolder(*p_.windows, 1, channels_)
+            .Unfold(x, Requantizer::ZeroOf(args), {row, row + count}, to,
+                    to == window ? p_.depth : 4 * stride);
       };
       // What lies between a window's end and its last word's meets weights of zero.
       const bool is_ready = p_.windows && is_narrow && flip == 0;
@@ -199,8 +200,8 @@ class IntegerGemm final : public Kernel {
 
   void Run(const LaunchArgs& args, const TaskSplit::Turn& turn) const {
     const std::int64_t block = turn.task / strips_;
-    const std::int64_t column = turn.task % strips_ * kStrip;
-    const std::int64_t columns = std::min(kStrip, p_.columns - column);
+    const std::int64_t column = turn.task % strips_ * Requantization::kStrip;
+    const std::int64_t columns = std::min(Requantization::kStrip, p_.columns - column);
     const auto* const weights = args.in<std::int32_t>(kernel_op::kIntegerWeights);
     const std::int32_t* const strip = weights + format_.SizeOf(column);
     const bool is_narrow = format_.IsNarrow(strip, columns);
@@ -222,11 +223,13 @@ class IntegerGemm final : public Kernel {
     }
 
     std::span<const float> upcoming;
-    if (const std::int64_t next = turn.next % strips_ * kStrip; turn.next != TaskSplit::kNone) {
-      upcoming = {reinterpret_cast<const float*>(weights + format_.SizeOf(next)),
-                  static_cast<size_t>(format_.SizeOf(std::min(kStrip, p_.columns - next)))};
+    if (const std::int64_t next = turn.next % strips_ * Requantization::kStrip;
+        turn.next != TaskSplit::kNone) {
+      upcoming = {
+          reinterpret_cast<const float*>(weights + format_.SizeOf(next)),
+          static_cast<size_t>(format_.SizeOf(std::min(Requantization::kStrip, p_.columns - next)))};
     }
-    alignas(64) std::int32_t sums[(kRowsAtOnce + 16) * kStrip];
+    alignas(64) std::int32_t sums[(kRowsAtOnce + 16) * Requantization::kStrip];
     const Cut pieces =
         Cut::AtMost(blocks_.SizeOf(block), kRowsAtOnce + 6, loops_.any.panels.tile_rows);
     for (std::int64_t piece = 0; piece < pieces.count; ++piece) {
@@ -240,7 +243,7 @@ class IntegerGemm final : public Kernel {
                .a_stride = stride,
                .b = reinterpret_cast<const float*>(strip),
                .c = reinterpret_cast<float*>(sums),
-               .c_stride = kStrip,
+               .c_stride = Requantization::kStrip,
                .upcoming = piece + 1 == pieces.count ? upcoming : decltype(upcoming)()});
       loops_.finish(how, sums, row_sums != nullptr ? row_sums + row : nullptr, pieces.SizeOf(piece),
                     columns,
@@ -264,7 +267,7 @@ class IntegerGemm final : public Kernel {
   const TaskSplit split_;
 };
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildIntegerGemm(const KernelRequest& request, const Context& context) {
   const bool convolves = request.node.op == kernel_op::kIntegerConv;
   if (convolves && request.node.Int("group") > 1) return BuildIntegerDepthwise(request, context);
   const Dims& out = request.output().dims;
@@ -286,6 +289,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef IntegerGemmKernel() { return {Always, Build}; }
+KernelDef IntegerGemmKernel() { return {Always, BuildIntegerGemm}; }
 
 }  // namespace greenroom::cpu
