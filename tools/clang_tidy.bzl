@@ -30,6 +30,10 @@ def _clang_tidy_impl(target, ctx):
         return []
     flags, headers = _flags(ctx, target)
     sources = ctx.rule.files.srcs
+
+    # The parts of a unity_library.
+    for dep in getattr(ctx.rule.attr, "implementation_deps", []):
+        sources = sources + dep[CcInfo].compilation_context.direct_textual_headers
     private_headers = [file for file in sources if file.extension != "cc"]
     stamps = []
     for source in sources:

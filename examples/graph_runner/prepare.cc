@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using NamedFiles = std::map<std::string, std::string>;
 
-std::optional<std::int64_t> ParseSize(std::string_view text) {
+std::optional<std::int64_t> ParseDimension(std::string_view text) {
   std::int64_t size = -1;
   const char* const end = text.data() + text.size();
   const bool whole = std::from_chars(end - text.size(), end, size).ptr == end;
@@ -209,8 +209,8 @@ Status ParseDim(const std::string& argument, CompileOptions& options) {
   const size_t equals = argument.rfind('=');
   const std::string_view value = std::string_view(argument).substr(equals + 1);
   const size_t colon = value.find(':');
-  const std::optional<std::int64_t> lowest = ParseSize(value.substr(0, colon));
-  const std::optional<std::int64_t> highest = ParseSize(value.substr(colon + 1));
+  const std::optional<std::int64_t> lowest = ParseDimension(value.substr(0, colon));
+  const std::optional<std::int64_t> highest = ParseDimension(value.substr(colon + 1));
   if (equals == std::string::npos || !lowest || !highest) {
     return InvalidArgument("--dim {} is not NAME=N or NAME=LOWEST:HIGHEST with sizes of 0 or more",
                            Quoted(argument));

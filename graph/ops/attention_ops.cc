@@ -15,10 +15,10 @@
 namespace greenroom {
 namespace {
 
-enum Input : std::uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths };
+enum AttentionInput : std::uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths };
 
 // Input `i` as [batch, heads, tokens, depth].
-Result<ValueId> AsHeads(OpContext& op, Input i, std::string_view attribute) {
+Result<ValueId> AsHeads(OpContext& op, AttentionInput i, std::string_view attribute) {
   const Shape dims = op.dims(i);
   const std::int64_t heads = op.Int(attribute, 0);
   if (dims.size() == 4) return op.in(i);
@@ -29,7 +29,7 @@ Result<ValueId> AsHeads(OpContext& op, Input i, std::string_view attribute) {
                         {0, 2, 1, 3});
 }
 
-ValueId AfterPast(OpContext& op, Input past, ValueId present) {
+ValueId AfterPast(OpContext& op, AttentionInput past, ValueId present) {
   return op.has(past) ? op.Op("Concat", {op.in(past), present}, {{"axis", 2}}) : present;
 }
 

@@ -110,7 +110,7 @@ Status Clip(OpContext& op) {
 }
 
 // The inputs, each expanded to the shape that they broadcast to.
-std::vector<ValueId> Broadcast(OpContext& op) {
+std::vector<ValueId> BroadcastInputs(OpContext& op) {
   std::vector<ValueId> inputs = op.inputs();
   for (ValueId& input : inputs) {
     for (const ValueId other : op.inputs())
@@ -123,13 +123,13 @@ Status Equal(OpContext& op) {
   if (op.dtype(0) != DType::kString)
     return Apply(op, {Opcode::kEqual}, Takes::kAnything, /*compares=*/true);
   GR_TRY(op.RequireSameType());
-  const std::vector<ValueId> sides = Broadcast(op);
+  const std::vector<ValueId> sides = BroadcastInputs(op);
   return op.Return(op.emit().Kernel(kernel_op::kStringEqual, sides, {},
                                     {DType::kBool, op.emit().dims(sides[0])}));
 }
 
 Status ChooseStrings(OpContext& op) {
-  std::vector<ValueId> rows = Broadcast(op);
+  std::vector<ValueId> rows = BroadcastInputs(op);
   const ValueId first_axis = op.emit().Constant(Tensor::From({1}, Dims{0}));
   for (ValueId& row : rows) row = op.Op("Unsqueeze", {row, first_axis});
   const ValueId both = op.Op("Concat", {rows[2], rows[1]}, {{"axis", 0}});

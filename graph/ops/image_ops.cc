@@ -13,7 +13,7 @@
 namespace greenroom {
 namespace {
 
-ValueId Pad(OpContext& op, ValueId x, const Dims& pads, const Dims& axes) {
+ValueId Padded(OpContext& op, ValueId x, const Dims& pads, const Dims& axes) {
   return op.Op("Pad", {x}, {{"pads", pads}, {"axes", axes}});
 }
 
@@ -89,7 +89,7 @@ Status Lrn(OpContext& op) {
   const std::int64_t after = std::min(size / 2, dims[1].Fix());
   constexpr std::int64_t kWidest = 4096;  // Each channel of the window is a node.
   GR_REQUIRE(before + after < kWidest, "size is {}, and the limit is {}", size, kWidest);
-  const ValueId squares = Pad(op, op.Op("Mul", {x, x}), {before, after}, {1});
+  const ValueId squares = Padded(op, op.Op("Mul", {x, x}), {before, after}, {1});
   ValueId sum = emit.Slice(squares, 1, 0, dims[1]);
   for (std::int64_t i = 1; i <= before + after && emit.status().ok(); ++i) {
     sum = op.Op("Add", {sum, emit.Slice(squares, 1, i, dims[1])});
@@ -112,7 +112,7 @@ Status CenterCropPad(OpContext& op) {
     pads[i] = growth / 2;
     pads[i + axes.size()] = growth - pads[i];
   }
-  return op.Return(Pad(op, op.in(0), pads, axes));
+  return op.Return(Padded(op, op.in(0), pads, axes));
 }
 
 }  // namespace

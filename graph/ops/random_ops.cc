@@ -60,7 +60,7 @@ ValueId Draws(OpContext& op, ValueId key, std::int64_t index, const SymbolicType
 }
 
 // x * factor + shift
-ValueId Scaled(OpContext& op, ValueId x, double factor, double shift) {
+ValueId ScaleAndShift(OpContext& op, ValueId x, double factor, double shift) {
   Emitter& emit = op.emit();
   if (factor != 1) x = op.Op("Mul", {x, emit.Scalar(factor, emit.dtype(x))});
   return shift == 0 ? x : op.Op("Add", {x, emit.Scalar(shift, emit.dtype(x))});
@@ -72,19 +72,19 @@ ValueId Uniform(OpContext& op, const SymbolicType& type) {
   // Only as many bits as a 16-bit type holds, or the last ones would round up to 1.
   if (SizeOf(type.dtype) == 2) {
     const double steps = type.dtype == DType::kFloat16 ? 0x1p11 : 0x1p8;
-    draws = Scaled(op, op.Op("Floor", {Scaled(op, draws, steps, 0)}), 1 / steps, 0);
+    draws = ScaleAndShift(op, op.Op("Floor", {ScaleAndShift(op, draws, steps, 0)}), 1 / steps, 0);
   }
-  return Scaled(op, draws, op.Float("high", 1) - low, low);
+  return ScaleAndShift(op, draws, op.Float("high", 1) - low, low);
 }
 
 // By Box and Muller's transform.
 ValueId Normal(OpContext& op, const SymbolicType& type) {
   const ValueId key = NewKey(op);
-  const ValueId log = op.Op("Log", {Scaled(op, Draws(op, key, 0, type), -1, 1)});
-  const ValueId radius = op.Op("Sqrt", {Scaled(op, log, -2, 0)});
-  const ValueId angle = Scaled(op, Draws(op, key, 1, type), 2 * std::numbers::pi, 0);
-  return Scaled(op, op.Op("Mul", {radius, op.Op("Cos", {angle})}), op.Float("scale", 1),
-                op.Float("mean", 0));
+  const ValueId log = op.Op("Log", {ScaleAndShift(op, Draws(op, key, 0, type), -1, 1)});
+  const ValueId radius = op.Op("Sqrt", {ScaleAndShift(op, log, -2, 0)});
+  const ValueId angle = ScaleAndShift(op, Draws(op, key, 1, type), 2 * std::numbers::pi, 0);
+  return ScaleAndShift(op, op.Op("Mul", {radius, op.Op("Cos", {angle})}), op.Float("scale", 1),
+                       op.Float("mean", 0));
 }
 
 using Distribution = ValueId (*)(OpContext& op, const SymbolicType& type);
@@ -134,7 +134,7 @@ Status Dropout(OpContext& op) {
   const ValueId kept = op.Op("GreaterOrEqual", {draws, emit.Scalar(ratio, DType::kFloat32)});
   const ValueId x = emit.Unrounded(op.in(0));
   const ValueId y =
-      Scaled(op, op.Op("Mul", {x, emit.Cast(kept, emit.dtype(x))}), 1 / (1 - ratio), 0);
+      ScaleAndShift(op, op.Op("Mul", {x, emit.Cast(kept, emit.dtype(x))}), 1 / (1 - ratio), 0);
   return op.Return({emit.Cast(y, op.dtype(0)), kept});
 }
 

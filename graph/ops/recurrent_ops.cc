@@ -15,7 +15,16 @@
 namespace greenroom {
 namespace {
 
-enum Input : std::uint8_t { kX, kW, kR, kBias, kLengths, kFirstH, kFirstC, kPeepholes };
+enum RecurrenceInput : std::uint8_t {
+  kX,
+  kW,
+  kR,
+  kGateBiases,
+  kSequenceLengths,
+  kFirstH,
+  kFirstC,
+  kPeepholes
+};
 
 struct ActivationInfo {
   const char* name;
@@ -80,7 +89,7 @@ struct Sizes {
   std::int64_t width = 0;  // Of all the gates.
 };
 
-Result<Sizes> CheckOperands(OpContext& op, std::int64_t gates, std::int64_t directions) {
+Result<Sizes> ReadRecurrenceSizes(OpContext& op, std::int64_t gates, std::int64_t directions) {
   GR_TRY(op.RequireFloat());
   const Shape x = op.dims(kX);
   GR_REQUIRE(x.size() == 3 && op.dims(kR).size() == 3, "X is {} and R is {}, and both need rank 3",
@@ -102,9 +111,10 @@ Result<Sizes> CheckOperands(OpContext& op, std::int64_t gates, std::int64_t dire
                                                     {"initial_c", state},
                                                     {"P", {directions, 3 * hidden}}};
   for (size_t i = 0; i < op.inputs().size(); ++i) {
-    const bool integers = i == kLengths && IsInteger(op.dtype(i));
-    const SymbolicType type{integers ? op.dtype(i) : (i == kLengths ? DType::kInt32 : op.dtype(kX)),
-                            expected[i].second};
+    const bool integers = i == kSequenceLengths && IsInteger(op.dtype(i));
+    const SymbolicType type{
+        integers ? op.dtype(i) : (i == kSequenceLengths ? DType::kInt32 : op.dtype(kX)),
+        expected[i].second};
     GR_REQUIRE(!op.has(i) || op.type(i) == type, "{} is {}, and must be {}", expected[i].first,
                op.type(i).ToString(), type.ToString());
   }
@@ -120,8 +130,8 @@ std::pair<ValueId, ValueId> ProjectInputs(OpContext& op, const Sizes& sizes, Cel
   const ValueId w = emit.Transpose(emit.Reshape(in(kW), {columns, op.dims(kX)[2]}), {1, 0});
   ValueId projected = op.Op("MatMul", {x, w});
   ValueId extra = op.has(kPeepholes) ? in(kPeepholes) : ValueId();
-  if (op.has(kBias)) {
-    const ValueId biases = in(kBias);
+  if (op.has(kGateBiases)) {
+    const ValueId biases = in(kGateBiases);
     ValueId recurrent = emit.Slice(biases, 1, sizes.width, sizes.width);
     if (cell == Cell::kGruLinearBeforeReset) {
       extra = emit.Slice(recurrent, 1, 2 * sizes.hidden, sizes.hidden);
@@ -140,7 +150,8 @@ Status Recur(OpContext& op, Cell cell, std::int64_t gates, const std::string& us
   const std::string direction = op.String("direction", "forward");
   GR_REQUIRE(direction == "forward" || direction == "reverse" || direction == "bidirectional",
              "direction is {}", Quoted(direction));
-  GR_ASSIGN(const Sizes sizes, CheckOperands(op, gates, direction == "bidirectional" ? 2 : 1));
+  GR_ASSIGN(const Sizes sizes,
+            ReadRecurrenceSizes(op, gates, direction == "bidirectional" ? 2 : 1));
   GR_ASSIGN(Attributes attributes,
             ReadActivations(op, usual_activations, static_cast<size_t>(sizes.directions)));
   const float clip = op.Float("clip", std::numeric_limits<float>::infinity());
@@ -166,7 +177,7 @@ Status Recur(OpContext& op, Cell cell, std::int64_t gates, const std::string& us
     for (size_t i = 0; i < types.size(); ++i) outputs[i] = emit.Fill(0, types[i]);
   } else {
     const ValueId lengths =
-        op.has(kLengths) ? emit.Cast(op.in(kLengths), DType::kInt64) : ValueId();
+        op.has(kSequenceLengths) ? emit.Cast(op.in(kSequenceLengths), DType::kInt64) : ValueId();
     outputs = emit.Kernels(kernel_op::kRecurrence,
                            {projected, emit.Unrounded(op.in(kR)), first(kFirstH),
                             is_lstm ? first(kFirstC) : ValueId(), lengths, extra},

@@ -15,8 +15,8 @@ namespace greenroom {
 namespace {
 
 // Checks the shapes, and samples `x` at `grid`.
-Result<ValueId> Sample(OpContext& op, ValueId x, ValueId grid, Interpolation interpolation,
-                       Border border, GridUnits units) {
+Result<ValueId> SampleGrid(OpContext& op, ValueId x, ValueId grid, Interpolation interpolation,
+                           Border border, GridUnits units) {
   Emitter& emit = op.emit();
   GR_TRY(emit.status());
   const Shape image = emit.dims(x);
@@ -54,7 +54,7 @@ Status GridSample(OpContext& op) {
   Emitter& emit = op.emit();
   const bool narrow = SizeOf(op.dtype(0)) <= 2 || op.dtype(0) == DType::kFloat32;
   const ValueId x = emit.Cast(op.in(0), narrow ? DType::kFloat32 : DType::kFloat64);
-  GR_ASSIGN(const ValueId y, Sample(op, x, op.in(1), interpolation, border, units));
+  GR_ASSIGN(const ValueId y, SampleGrid(op, x, op.in(1), interpolation, border, units));
   return op.Return(emit.Cast(y, op.dtype(0)));
 }
 
@@ -179,8 +179,8 @@ Status DeformConv(OpContext& op) {
       op.Op("Add", {in(2, {images, taps, rank, places}), emit.Cast(undeformed, emit.dtype(image))});
   // A grid lists the innermost axis first.
   const ValueId grid = emit.Slice(emit.Transpose(deformed, {0, 3, 1, 2}), 3, rank - 1, rank, -1);
-  GR_ASSIGN(ValueId columns,
-            Sample(op, image, grid, Interpolation::kLinear, Border::kZeros, GridUnits::kPixels));
+  GR_ASSIGN(ValueId columns, SampleGrid(op, image, grid, Interpolation::kLinear, Border::kZeros,
+                                        GridUnits::kPixels));
   if (op.has(4)) {
     columns =
         op.Op("Mul", {columns, emit.Transpose(in(4, {images, 1, taps, places}), {0, 1, 3, 2})});

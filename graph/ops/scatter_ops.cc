@@ -7,7 +7,7 @@
 namespace greenroom {
 namespace {
 
-Result<std::int64_t> ReadReduction(OpContext& op) {
+Result<std::int64_t> ReadScatterReduction(OpContext& op) {
   const std::string name = op.String("reduction", "none");
   if (name == "none") return -1;
   constexpr std::pair<std::string_view, Reduction> kNames[] = {{"add", Reduction::kSum},
@@ -24,7 +24,7 @@ Status EmitScatter(OpContext& op, std::string_view kernel, Attributes attributes
   GR_REQUIRE(IsInteger(op.dtype(1)), "the indices are {}", NameOf(op.dtype(1)));
   GR_REQUIRE(op.dtype(2) == op.dtype(0), "the data is {} and the updates are {}",
              NameOf(op.dtype(0)), NameOf(op.dtype(2)));
-  GR_ASSIGN(attributes["reduction"], ReadReduction(op));
+  GR_ASSIGN(attributes["reduction"], ReadScatterReduction(op));
   if (ElementCount(op.dims(2)) == 0) return op.Return(op.in(0));
   GR_REQUIRE(ElementCount(op.dims(0)) > 0, "no index is in range for data of {}",
              ToString(op.dims(0)));

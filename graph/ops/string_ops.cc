@@ -17,7 +17,7 @@ namespace {
 using Strings = std::vector<std::string>;
 using Inputs = const std::vector<RunValue>&;
 
-HostResults Concat(const Attributes& /*attributes*/, Inputs inputs) {
+HostResults StringConcat(const Attributes& /*attributes*/, Inputs inputs) {
   GR_ASSIGN(const Tensor a, TensorOf(inputs[0], DType::kString));
   GR_ASSIGN(const Tensor b, TensorOf(inputs[1], DType::kString));
   const std::optional<Dims> dims = BroadcastDims(a.dims(), b.dims());
@@ -48,7 +48,7 @@ Strings PartsOf(std::string_view text, std::string_view delimiter, std::uint64_t
   return parts;
 }
 
-HostResults Split(const Attributes& attributes, Inputs inputs) {
+HostResults StringSplit(const Attributes& attributes, Inputs inputs) {
   GR_ASSIGN(const Tensor x, TensorOf(inputs[0], DType::kString));
   const auto delimiter = AttributeOr<std::string>(attributes, "delimiter", "");
   const auto most =
@@ -74,7 +74,7 @@ Result<std::string> InCase(const std::string& text, bool upper) {
   return std::filesystem::path(letters).string();
 }
 
-HostResults Normalize(const Attributes& attributes, Inputs inputs) {
+HostResults StringNormalizer(const Attributes& attributes, Inputs inputs) {
   GR_ASSIGN(const Tensor x, TensorOf(inputs[0], DType::kString));
   Dims dims = x.dims();
   GR_REQUIRE(dims.size() == 1 || (dims.size() == 2 && dims[0] == 1), "{} is not one row",
@@ -124,8 +124,8 @@ HostResults Print(const Attributes& /*attributes*/, Inputs inputs) {
 }  // namespace
 
 std::vector<OpDef> StringOps() {
-  return {HostOp("StringConcat", 2, Concat), HostOp("StringSplit", 1, Split, 2),
-          HostOp("StringNormalizer", 1, Normalize), HostOp(OwnOpName("ToString"), 1, Print)};
+  return {HostOp("StringConcat", 2, StringConcat), HostOp("StringSplit", 1, StringSplit, 2),
+          HostOp("StringNormalizer", 1, StringNormalizer), HostOp(OwnOpName("ToString"), 1, Print)};
 }
 
 }  // namespace greenroom

@@ -163,7 +163,7 @@ Result<AttentionArguments> ReadAttention(OpContext& op, size_t first, size_t mas
   return arguments;
 }
 
-Status Attention(OpContext& op) {
+Status TrainingAttention(OpContext& op) {
   GR_ASSIGN(const AttentionArguments a, ReadAttention(op, 0, 3));
   return op.Return(KernelOrZeros(op.emit(), kernel_op::kAttention,
                                  {a.qkv[0], a.qkv[1], a.qkv[2], a.mask, a.key}, a.attributes,
@@ -224,7 +224,7 @@ Status RandomUniform(OpContext& op) {
                                     {DType::kFloat32, shape.value_or(Shape())}));
 }
 
-Status Dropout(OpContext& op) {
+Status KeyedDropout(OpContext& op) {
   GR_TRY(op.RequireFloat());
   GR_TRY(RequireKey(op, 1));
   GR_ASSIGN(const float ratio, ReadRatio(op, 0.5F));
@@ -263,11 +263,11 @@ std::vector<OpDef> TrainingOps() {
       Shared(kernel_op::kLayerNormGrad, 2, 5, NormGrad),
       Shared(kernel_op::kCrossEntropy, 2, 2, CrossEntropy),
       Shared(kernel_op::kCrossEntropyGrad, 4, 4, CrossEntropy),
-      {OwnOpName(kernel_op::kAttention), 3, 5, Attention},
+      {OwnOpName(kernel_op::kAttention), 3, 5, TrainingAttention},
       {OwnOpName(kernel_op::kAttentionGrad), 6, 8, AttentionGrad},
       {OwnOpName(kernel_op::kEmbeddingGrad), 2, 2, EmbeddingGrad},
       {OwnOpName(kernel_op::kRandomUniform), 1, 2, RandomUniform, 1},
-      {OwnOpName(kernel_op::kDropout), 2, 2, Dropout},
+      {OwnOpName(kernel_op::kDropout), 2, 2, KeyedDropout},
       Update<kernel_op::AdamRate>(kernel_op::kAdamUpdate, 3),
       Update<kernel_op::MomentumRate>(kernel_op::kMomentumUpdate, 2),
   };

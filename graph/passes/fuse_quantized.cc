@@ -283,7 +283,7 @@ class Absorber {
 };
 
 // The node that results stands where the follower did, after everything that it reads.
-size_t AbsorbFollowers(Graph& graph) {
+size_t AbsorbIntoIntegerKernels(Graph& graph) {
   const IdVector<ValueId, NodeId> producers = graph.Producers();
   const IdVector<ValueId, std::uint32_t> uses = graph.UseCounts();
   size_t absorbed = 0;
@@ -313,7 +313,7 @@ Result<size_t> FuseQuantized(Graph& graph) {
     return size_t{0};
   GR_ASSIGN(const size_t recognized, Recognizer(graph).Run());
   RemoveDeadCode(graph);
-  const size_t absorbed = AbsorbFollowers(graph);
+  const size_t absorbed = AbsorbIntoIntegerKernels(graph);
   RemoveDeadCode(graph);
   return recognized + absorbed;
 }

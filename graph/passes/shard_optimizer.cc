@@ -10,9 +10,9 @@
 namespace greenroom {
 namespace {
 
-class Sharder {
+class OptimizerSharder {
  public:
-  Sharder(Graph& graph, int rank, int ranks)
+  OptimizerSharder(Graph& graph, int rank, int ranks)
       : graph_(graph),
         rank_(rank),
         ranks_(ranks),
@@ -88,7 +88,7 @@ class Sharder {
 }  // namespace
 
 Result<std::map<std::string, Dims>> ShardOptimizer(Graph& graph, int rank, int ranks) {
-  return Sharder(graph, rank, ranks).Run();
+  return OptimizerSharder(graph, rank, ranks).Run();
 }
 
 }  // namespace greenroom

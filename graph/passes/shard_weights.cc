@@ -57,9 +57,9 @@ std::set<std::string> DefaultVariables(const Graph& graph) {
   return names;
 }
 
-class Sharder {
+class WeightSharder {
  public:
-  Sharder(Graph& graph, const WeightSharding& sharding)
+  WeightSharder(Graph& graph, const WeightSharding& sharding)
       : graph_(graph),
         sharding_(sharding),
         variables_(Variables(graph)),
@@ -262,7 +262,7 @@ class Sharder {
 }  // namespace
 
 Result<ShardedWeights> ShardWeights(Graph& graph, const WeightSharding& sharding) {
-  return Sharder(graph, sharding).Run();
+  return WeightSharder(graph, sharding).Run();
 }
 
 }  // namespace greenroom

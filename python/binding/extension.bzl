@@ -1,12 +1,14 @@
 """Builds the extension module against one Python's headers."""
 
+load("//tools:unity_library.bzl", "unity_library")
+
 def extension(name, python, tags = []):
     """Defines the shared library `_core.NAME.so`.
 
     Args:
       name: the ABI's tag.
       python: a library with Python's headers.
-      tags: for both targets.
+      tags: for all its targets.
     """
     native.cc_library(
         name = "nanobind_" + name,
@@ -18,13 +20,18 @@ def extension(name, python, tags = []):
     )
     native.cc_binary(
         name = "_core.{}.so".format(name),
-        srcs = native.glob(["*.cc", "*.h"]),
-        copts = ["-fvisibility=hidden"],
         linkopts = ["-Wl,--version-script=$(location exports.lds)"],
         linkshared = True,
         tags = tags,
+        deps = ["exports.lds", ":bindings_" + name],
+    )
+    unity_library(
+        name = "bindings_" + name,
+        srcs = native.glob(["*.cc", "*.h"]),
+        copts = ["-fvisibility=hidden"],
+        alwayslink = True,
+        tags = tags,
         deps = [
-            "exports.lds",
             ":nanobind_" + name,
             "//base",
             "//base/scratch",

@@ -12,7 +12,7 @@ namespace {
 // A run reports only its first failure, so nobody comes for the others.
 constexpr size_t kMostFailuresKept = 16;
 
-struct Call {
+struct KernelCall {
   nb::handle kernel;
   nb::handle failures;
   DLDevice device;
@@ -59,11 +59,11 @@ struct Call {
 }  // namespace
 
 void PythonKernels::Attach(CustomOp& op, nb::callable kernel, std::vector<TensorType> outputs) {
-  Call call{kernel, failures_, MemoryOf(op.backend), {}, std::move(outputs)};
+  KernelCall call{kernel, failures_, MemoryOf(op.backend), {}, std::move(outputs)};
   callables_.append(std::move(kernel));
   op.backend = op.backend.substr(0, op.backend.find(':'));
   op.prepare = [call = std::move(call)](const std::vector<TensorType>& inputs, const Attributes&) {
-    Call bound = call;
+    KernelCall bound = call;
     bound.inputs = inputs;
     return CustomKernel{.outputs = call.outputs, .launch = std::move(bound)};
   };

@@ -286,7 +286,7 @@ class QueryBlock {
 };
 
 template <class T>
-BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildAttentionForward(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
   for (const size_t i : {0, 1, 2, 3}) {
     if (request.has(i)) plan.inputs[i] = request.layouts[i];
@@ -310,7 +310,7 @@ BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
 }
 
 template <class T>
-BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildAttentionGradient(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
   for (const size_t i : {0, 1, 2, 3, 4, 6}) {
     if (request.has(i)) plan.inputs[i] = request.layouts[i];
@@ -339,11 +339,12 @@ BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) 
 }  // namespace
 
 KernelDef AttentionKernel() {
-  return {TakesWideFloat, BuildFloat<BuildForward<float>, BuildForward<double>>};
+  return {TakesWideFloat, BuildFloat<BuildAttentionForward<float>, BuildAttentionForward<double>>};
 }
 
 KernelDef AttentionGradKernel() {
-  return {TakesWideFloat, BuildFloat<BuildGradient<float>, BuildGradient<double>>};
+  return {TakesWideFloat,
+          BuildFloat<BuildAttentionGradient<float>, BuildAttentionGradient<double>>};
 }
 
 }  // namespace greenroom::cpu

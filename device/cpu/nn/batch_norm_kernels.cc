@@ -142,7 +142,7 @@ BuiltKernel BuildChannelsLast(const Context& context, const Slabs& slabs, Pass<T
 }
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildBatchNorm(const KernelRequest& request, const Context& context) {
   const bool gradient = request.node.op == kernel_op::kBatchNormGrad;
   const Slabs slabs = Slabs::Around(request.layouts[gradient ? 1 : 0], {1});
   const Pass<T> pass{gradient, static_cast<double>(slabs.outer * slabs.inner),
@@ -159,6 +159,8 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 
 }  // namespace
 
-KernelDef BatchNormKernel() { return {TakesWideFloat, BuildFloat<Build<float>, Build<double>>}; }
+KernelDef BatchNormKernel() {
+  return {TakesWideFloat, BuildFloat<BuildBatchNorm<float>, BuildBatchNorm<double>>};
+}
 
 }  // namespace greenroom::cpu

@@ -46,7 +46,7 @@ struct Rows {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildCrossEntropy(const KernelRequest& request, const Context& context) {
   const bool gradient = request.node.op == kernel_op::kCrossEntropyGrad;
   KernelPlan plan = DensePlan(request, "highway");
   if (request.layouts[0].strides[1] == 1) plan.inputs[0] = request.layouts[0];
@@ -73,6 +73,8 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 
 }  // namespace
 
-KernelDef CrossEntropyKernel() { return {TakesWideFloat, BuildFloat<Build<float>, Build<double>>}; }
+KernelDef CrossEntropyKernel() {
+  return {TakesWideFloat, BuildFloat<BuildCrossEntropy<float>, BuildCrossEntropy<double>>};
+}
 
 }  // namespace greenroom::cpu

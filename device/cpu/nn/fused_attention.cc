@@ -164,7 +164,7 @@ class FusedAttention {
   bool packs_;
 };
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildFusedAttention(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     if (request.has(i) && (i == 1 || i == 2 || HasContiguousRows(request.layouts[i]))) {
@@ -192,7 +192,7 @@ KernelDef FusedAttentionKernel() {
   return {[](const Graph& graph, const Node& node) {
             return InputType(graph, node) == DType::kFloat32;
           },
-          Build};
+          BuildFusedAttention};
 }
 
 }  // namespace greenroom::cpu

@@ -16,7 +16,7 @@ Slabs RowsOf(const Layout& x) {
 }
 
 template <class T>
-BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildLayerNormForward(const KernelRequest& request, const Context& context) {
   const Slabs slabs = RowsOf(request.layouts[0]);
   KernelPlan plan = DensePlan(request, "highway");
   plan.inputs[0] = plan.outputs[0] = slabs.layout;
@@ -47,7 +47,7 @@ BuiltKernel BuildForward(const KernelRequest& request, const Context& context) {
 }
 
 template <class T>
-BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildLayerNormGradient(const KernelRequest& request, const Context& context) {
   const Slabs slabs = RowsOf(request.layouts[1]);
   KernelPlan plan = DensePlan(request, "highway");
   plan.inputs[0] = plan.inputs[1] = plan.outputs[0] = slabs.layout;
@@ -94,11 +94,12 @@ BuiltKernel BuildGradient(const KernelRequest& request, const Context& context) 
 }  // namespace
 
 KernelDef LayerNormKernel() {
-  return {TakesWideFloat, BuildFloat<BuildForward<float>, BuildForward<double>>};
+  return {TakesWideFloat, BuildFloat<BuildLayerNormForward<float>, BuildLayerNormForward<double>>};
 }
 
 KernelDef LayerNormGradKernel() {
-  return {TakesWideFloat, BuildFloat<BuildGradient<float>, BuildGradient<double>>};
+  return {TakesWideFloat,
+          BuildFloat<BuildLayerNormGradient<float>, BuildLayerNormGradient<double>>};
 }
 
 }  // namespace greenroom::cpu

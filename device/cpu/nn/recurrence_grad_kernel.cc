@@ -361,7 +361,7 @@ class RecurrenceGrad final : public Kernel, private RecurrenceShape {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildRecurrenceGradient(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
   auto kernel = std::make_unique<RecurrenceGrad<T>>(request, context, plan);
   return {std::move(kernel), std::move(plan)};
@@ -370,7 +370,8 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 }  // namespace
 
 KernelDef RecurrenceGradKernel() {
-  return {TakesWideFloat, BuildFloat<Build<float>, Build<double>>};
+  return {TakesWideFloat,
+          BuildFloat<BuildRecurrenceGradient<float>, BuildRecurrenceGradient<double>>};
 }
 
 }  // namespace greenroom::cpu

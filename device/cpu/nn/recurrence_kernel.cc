@@ -263,7 +263,7 @@ class Recurrence final : public Kernel, private RecurrenceShape {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildRecurrence(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "highway");
   auto kernel = std::make_unique<Recurrence<T>>(request, context, plan);
   return {std::move(kernel), std::move(plan)};
@@ -271,6 +271,8 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 
 }  // namespace
 
-KernelDef RecurrenceKernel() { return {TakesWideFloat, BuildFloat<Build<float>, Build<double>>}; }
+KernelDef RecurrenceKernel() {
+  return {TakesWideFloat, BuildFloat<BuildRecurrence<float>, BuildRecurrence<double>>};
+}
 
 }  // namespace greenroom::cpu

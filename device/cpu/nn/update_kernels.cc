@@ -85,7 +85,7 @@ std::vector<Layout> Walks(std::span<const Layout> layouts) {
 }
 
 template <class Stored, class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildOptimizerUpdate(const KernelRequest& request, const Context& context) {
   const size_t variables = request.node.in_place;
   const StreamLoops<T> loops = StreamLoops<T>::Get();
   const auto update = request.node.op == kernel_op::kAdamUpdate ? loops.adam : loops.momentum;
@@ -122,9 +122,10 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 
 Result<BuiltKernel> BuildUpdate(const KernelRequest& request, const Context& context) {
   const DType dtype = request.input(0).dtype;
-  if (dtype == DType::kFloat16) return Build<Float16, float>(request, context);
-  if (dtype == DType::kBFloat16) return Build<BFloat16, float>(request, context);
-  return BuildFloat<Build<float, float>, Build<double, double>>(request, context);
+  if (dtype == DType::kFloat16) return BuildOptimizerUpdate<Float16, float>(request, context);
+  if (dtype == DType::kBFloat16) return BuildOptimizerUpdate<BFloat16, float>(request, context);
+  return BuildFloat<BuildOptimizerUpdate<float, float>, BuildOptimizerUpdate<double, double>>(
+      request, context);
 }
 
 }  // namespace

@@ -258,7 +258,7 @@ class Frames {
 };
 
 template <class T>
-BuiltKernel Build(const KernelRequest& request, const Context& context) {
+BuiltKernel BuildFourier(const KernelRequest& request, const Context& context) {
   constexpr std::int64_t kLanes = Lanes<T>::kCount;
   const std::int64_t length = request.node.Int("length");
   Transform<T> transform(length);
@@ -288,6 +288,8 @@ BuiltKernel Build(const KernelRequest& request, const Context& context) {
 
 }  // namespace
 
-KernelDef FourierKernel() { return {TakesWideFloat, BuildFloat<Build<float>, Build<double>>}; }
+KernelDef FourierKernel() {
+  return {TakesWideFloat, BuildFloat<BuildFourier<float>, BuildFourier<double>>};
+}
 
 }  // namespace greenroom::cpu

@@ -56,7 +56,7 @@ class NgramTree {
   std::vector<Entry> entries_;                                // By prefix.
 };
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildNGrams(const KernelRequest& request, const Context& context) {
   KernelPlan plan = DensePlan(request, "scalar");
   const std::int64_t rows = request.input(0).dims[0];
   const std::int64_t length = request.input(0).dims[1];
@@ -78,6 +78,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef CountNgramsKernel() { return {Always, Build}; }
+KernelDef CountNgramsKernel() { return {Always, BuildNGrams}; }
 
 }  // namespace greenroom::cpu

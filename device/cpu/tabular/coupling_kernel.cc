@@ -47,7 +47,7 @@ void Couple(const double* first_wins, std::int64_t classes, double* q, double* p
   }
 }
 
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& /*context*/) {
+Result<BuiltKernel> BuildCoupling(const KernelRequest& request, const Context& /*context*/) {
   const std::int64_t rows = request.input(0).dims[0];
   const std::int64_t pairs = request.input(0).dims[1];
   const std::int64_t classes = request.output().dims[1];
@@ -64,6 +64,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& /*context
 
 }  // namespace
 
-KernelDef CoupleProbabilitiesKernel() { return {Always, Build}; }
+KernelDef CoupleProbabilitiesKernel() { return {Always, BuildCoupling}; }
 
 }  // namespace greenroom::cpu

@@ -77,7 +77,7 @@ struct Forest {
 };
 
 template <class T>
-Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) {
+Result<BuiltKernel> BuildTrees(const KernelRequest& request, const Context& context) {
   const Node& node = request.node;
   const std::int64_t rows = request.input(0).dims[0];
   Forest forest{node.Table("splits"),
@@ -104,6 +104,8 @@ Result<BuiltKernel> Build(const KernelRequest& request, const Context& context) 
 
 }  // namespace
 
-KernelDef TreeEnsembleKernel() { return {TakesWideFloat, BuildFloat<Build<float>, Build<double>>}; }
+KernelDef TreeEnsembleKernel() {
+  return {TakesWideFloat, BuildFloat<BuildTrees<float>, BuildTrees<double>>};
+}
 
 }  // namespace greenroom::cpu

@@ -73,7 +73,8 @@ struct DirectGradient {
   }
 };
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildConvolutionGradient(const KernelRequest& request,
+                                             const BuildContext& context) {
   GR_ASSIGN(auto cudnn, CudnnConvolution::Prepare(request, context));
   GR_ASSIGN(DirectGradient direct, DirectGradient::Prepare(request, context.gpu));
 
@@ -105,7 +106,7 @@ bool SupportsTransposed(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-KernelDef ConvolutionGradKernel() { return {SupportsWindow, Build}; }
-KernelDef ConvTransposeKernel() { return {SupportsTransposed, Build}; }
+KernelDef ConvolutionGradKernel() { return {SupportsWindow, BuildConvolutionGradient}; }
+KernelDef ConvTransposeKernel() { return {SupportsTransposed, BuildConvolutionGradient}; }
 
 }  // namespace greenroom::cuda

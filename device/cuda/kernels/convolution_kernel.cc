@@ -13,7 +13,7 @@
 namespace greenroom::cuda {
 namespace {
 
-bool Supports(const Graph& graph, const Node& node) {
+bool SupportsConvolution(const Graph& graph, const Node& node) {
   return SupportsWindow(graph, node) && SupportsEpiloguePass(node);
 }
 
@@ -33,7 +33,7 @@ struct ConvolutionLaunch {
   }
 };
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildConvolution(const KernelRequest& request, const BuildContext& context) {
   const Dims& out = request.output().dims;
   const std::int64_t per_output = ElementCount(request.input(1).dims) / out[1];
   KernelPlan plan{.inputs = {Layout::ChannelsLast(request.input(0).dims),
@@ -58,6 +58,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
 
 }  // namespace
 
-KernelDef ConvolutionKernel() { return {Supports, Build}; }
+KernelDef ConvolutionKernel() { return {SupportsConvolution, BuildConvolution}; }
 
 }  // namespace greenroom::cuda

@@ -7,7 +7,7 @@
 namespace greenroom::cuda {
 namespace {
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildCrossEntropy(const KernelRequest& request, const BuildContext& context) {
   const bool gradient = request.node.op == kernel_op::kCrossEntropyGrad;
   const TensorType& logits = request.input(0);
   const int lanes = LanesOf(DType::kFloat32);
@@ -34,6 +34,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
 
 }  // namespace
 
-KernelDef CrossEntropyKernel() { return {ComputesInFloat32, Build}; }
+KernelDef CrossEntropyKernel() { return {ComputesInFloat32, BuildCrossEntropy}; }
 
 }  // namespace greenroom::cuda

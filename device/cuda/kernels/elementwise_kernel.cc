@@ -13,7 +13,7 @@ bool HasFewAxes(const Dims& dims) {
 
 // With more axes than the kernel has, the inputs are laid out like the output, which makes them all
 // one axis. That cannot be done for an input that broadcasts along some of them.
-bool Supports(const Graph& graph, const Node& node) {
+bool SupportsElementwise(const Graph& graph, const Node& node) {
   const Dims& dims = graph.type(node.outputs[0]).dims;
   const auto flattens = [&](ValueId input) {
     return graph.type(input).dims == dims || ElementCount(graph.type(input).dims) == 1;
@@ -34,7 +34,7 @@ Layout OutputLayout(const KernelRequest& request) {
   return Layout::Dense(dims);
 }
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildElementwise(const KernelRequest& request, const BuildContext& context) {
   const Layout output = OutputLayout(request);
   KernelPlan plan{.implementation = "cuda elementwise",
                   .inputs = request.layouts,
@@ -57,6 +57,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
 
 }  // namespace
 
-KernelDef ElementwiseKernel() { return {Supports, Build}; }
+KernelDef ElementwiseKernel() { return {SupportsElementwise, BuildElementwise}; }
 
 }  // namespace greenroom::cuda

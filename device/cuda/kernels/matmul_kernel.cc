@@ -33,7 +33,7 @@ std::optional<cublasLtEpilogue_t> CublasEpilogue(const Node& node) {
   }
 }
 
-bool Supports(const Graph& graph, const Node& node) {
+bool SupportsMatMul(const Graph& graph, const Node& node) {
   const Dims& out = graph.type(node.outputs[0]).dims;
   const std::int64_t longest =
       std::max({out[out.size() - 2], out.back(), graph.type(node.inputs[0]).dims.back()});
@@ -119,7 +119,7 @@ Result<std::optional<CublasGemm>> TryCublas(Gpu& gpu, const GemmProblem& problem
   return std::optional(*std::move(product));
 }
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildMatMul(const KernelRequest& request, const BuildContext& context) {
   const TensorType& output = request.output();
   GemmArrangement arrangement =
       GemmArrangement::For(request.layouts[0], request.layouts[1], output);
@@ -153,6 +153,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
 
 }  // namespace
 
-KernelDef MatMulKernel() { return {Supports, Build}; }
+KernelDef MatMulKernel() { return {SupportsMatMul, BuildMatMul}; }
 
 }  // namespace greenroom::cuda

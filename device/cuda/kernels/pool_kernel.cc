@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kLanes = kVectorBytes / sizeof(float);
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildPool(const KernelRequest& request, const BuildContext& context) {
   const Node& node = request.node;
   const PoolParameters prepared{.operands = WindowOf(request).Operands(kLanes),
                                 .average = node.op == kernel_op::kAveragePool,
@@ -84,7 +84,7 @@ Result<BuiltKernel> BuildMaxGrad(const KernelRequest& request, const BuildContex
 
 }  // namespace
 
-KernelDef PoolKernel() { return {SupportsWindow, Build}; }
+KernelDef PoolKernel() { return {SupportsWindow, BuildPool}; }
 KernelDef MaxPoolIndicesKernel() { return {SupportsWindow, BuildIndices}; }
 KernelDef AveragePoolGradKernel() { return {SupportsWindow, BuildAverageGrad}; }
 KernelDef MaxPoolGradKernel() { return {SupportsMaxGrad, BuildMaxGrad}; }

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMost = ImmediateParameters::kMost;
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildSizes(const KernelRequest& request, const BuildContext& context) {
   GR_ASSIGN(const Tensor sizes, SizesAsTensor(request.node.Ints("values"), request.output()));
   GR_ASSIGN(const Grid grid, Grid::For(context.gpu, "StoreImmediate", kMost));
   const size_t size = request.output().bytes().count();
@@ -29,6 +29,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
 
 }  // namespace
 
-KernelDef SizesKernel() { return {Always, Build}; }
+KernelDef SizesKernel() { return {Always, BuildSizes}; }
 
 }  // namespace greenroom::cuda

@@ -4,11 +4,11 @@
 namespace greenroom::cuda {
 namespace {
 
-bool Supports(const Graph& graph, const Node& node) {
+bool SupportsTopK(const Graph& graph, const Node& node) {
   return TakesFloats(graph, node) || IsInteger(graph.type(node.inputs[0]).dtype);
 }
 
-Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& context) {
+Result<BuiltKernel> BuildTopK(const KernelRequest& request, const BuildContext& context) {
   const std::int64_t axis = request.node.Int("axis");
   const Dims& dims = request.output().dims;
   const DType compute = ComputeTypeFor(request.input(0).dtype);
@@ -43,6 +43,6 @@ Result<BuiltKernel> Build(const KernelRequest& request, const BuildContext& cont
 
 }  // namespace
 
-KernelDef TopKKernel() { return {Supports, Build}; }
+KernelDef TopKKernel() { return {SupportsTopK, BuildTopK}; }
 
 }  // namespace greenroom::cuda

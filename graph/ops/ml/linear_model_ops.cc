@@ -12,7 +12,6 @@
 namespace greenroom {
 namespace {
 
-constexpr DType kWide = DType::kFloat64;
 using Numbers64 = std::vector<double>;
 
 // The attribute `name`, which has `count` rows, transposed.

@@ -10,6 +10,9 @@
 
 namespace greenroom {
 
+// The type that these models sum in.
+inline constexpr DType kWide = DType::kFloat64;
+
 // The first of these attributes that the node has, as a vector. It reads them all.
 std::optional<Tensor> FindList(OpContext& op, std::initializer_list<std::string> names);
 // The attribute `name`, or `name`_as_tensor.

@@ -15,7 +15,6 @@
 namespace greenroom {
 namespace {
 
-constexpr DType kWide = DType::kFloat64;
 // Numbered as in TreeEnsemble.
 enum class Aggregate : std::uint8_t { kAverage, kSum, kMin, kMax };
 

@@ -13,7 +13,7 @@ constexpr size_t kLeastReach = 4;    // Sections to either side of the item.
 constexpr size_t kWidenings = 5;
 constexpr size_t kConcessions = 8;
 constexpr int kAttempts = 3;
-constexpr size_t kDeadEndsPerAttempt = 50;
+constexpr size_t kDeadEndsPerWindow = 50;
 
 struct Obstacle : Span {
   Height bottom = 0;
@@ -108,7 +108,7 @@ void WindowRepair::Repack(Span window, Height ceiling, std::vector<Height>& offs
   }
   ValleySearch search(local, std::move(pins), random_, effort_);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const ValleySearch::Outcome outcome = search.Attempt(ceiling, kDeadEndsPerAttempt);
+    const ValleySearch::Outcome outcome = search.Attempt(ceiling, kDeadEndsPerWindow);
     if (outcome.impossible) break;
     if (!outcome.packing) continue;
     for (size_t i = 0; i < local.items.size(); ++i) {
