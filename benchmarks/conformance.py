@@ -80,7 +80,7 @@ def main() -> int:
         counts = collections.Counter(outcomes.values())
         met = outcomes is theirs or counts["passed"] >= LEAST_PASSED
         table.add(name, *(str(counts[kind]) for kind in OUTCOMES), met=met)
-    return 0 if table.all_met else 1
+    return 1 if table.misses else 0
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from exports import REFERENCE_MODELS, exported
@@ -15,11 +15,23 @@ ENGINES = {"Greenroom": "greenroom", "mapped": "mapped", "ONNX Runtime": "onnxru
 UNITS = ("ms", "MiB")
 
 
-def first_result(engine: str, folder: Path, threads: int) -> dict[str, float]:
-    """A virtual machine fills soonest what was just freed, so each engine follows itself."""
-    command = (sys.executable, ROOT / "benchmarks/first_result.py", engine, folder, str(threads))
-    run_for_json(*command)
-    return dict(run_for_json(*command))
+def first_results(
+    engines: Collection[str], folder: Path, options: Options
+) -> list[dict[str, float]]:
+    """The medians of each engine, by unit."""
+
+    def start(engine: str) -> dict[str, float]:
+        """A virtual machine fills soonest what was just freed, so each engine follows itself."""
+        script = ROOT / "benchmarks/first_result.py"
+        command = (sys.executable, script, engine, folder, str(options.threads))
+        run_for_json(*command)
+        return dict(run_for_json(*command))
+
+    rounds = [list(map(start, engines)) for _ in range(options.slow_rounds)]
+    return [
+        {unit: statistics.median(turn[unit] for turn in turns) for unit in UNITS}
+        for turns in zip(*rounds, strict=True)
+    ]
 
 
 def measure(options: Options) -> Iterator[Table]:
@@ -30,15 +42,7 @@ def measure(options: Options) -> Iterator[Table]:
     for export in exports:
         for path in export.folder.iterdir():
             path.read_bytes()  # Every engine finds it in the page cache.
-        rounds = [
-            {name: first_result(e, export.folder, options.threads) for name, e in ENGINES.items()}
-            for _ in range(options.slow_rounds)
-        ]
-        medians = {
-            (name, unit): statistics.median(turns[name][unit] for turns in rounds)
-            for unit in UNITS
-            for name in ENGINES
-        }
-        met = all(medians["Greenroom", unit] < medians["ONNX Runtime", unit] for unit in UNITS)
-        table.add(export.label, *(f"{figure:,.0f}" for figure in medians.values()), met=met)
+        ours, _, theirs = medians = first_results(ENGINES.values(), export.folder, options)
+        figures = (f"{engine[unit]:,.0f}" for unit in UNITS for engine in medians)
+        table.add(export.label, *figures, met=all(ours[unit] < theirs[unit] for unit in UNITS))
     yield table

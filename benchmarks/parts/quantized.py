@@ -21,7 +21,7 @@ from report.machine import version
 from report.tables import Table
 from turns import median_ms, timer
 
-from parts.loading import first_result
+from parts.loading import UNITS, first_results
 
 Run = Callable[[Feed], list[Array]]
 
@@ -137,19 +137,12 @@ def measure(options: Options) -> Iterator[Table]:
         )
         timers = {side: timer(step) for side, step in steps.items()}
         ours, theirs = median_ms(timers, options.rounds, options.seconds).values()
-        starts = [
-            [first_result(side, folder, options.threads) for side in runs]
-            for _ in range(options.slow_rounds)
-        ]
-        first = [
-            {unit: statistics.median(each[unit] for each in side) for unit in ("ms", "MiB")}
-            for side in zip(*starts, strict=True)
-        ]
-        is_lighter = all(first[0][unit] < first[1][unit] for unit in ("ms", "MiB"))
+        first = first_results(runs, folder, options)
+        is_lighter = all(first[0][unit] < first[1][unit] for unit in UNITS)
         table.add(
             name,
             *(f"{figure:.2f}" for figure in (ours, theirs, theirs / ours, near / far)),
-            *(f"{first[0][unit]:.0f} against {first[1][unit]:.0f}" for unit in ("ms", "MiB")),
+            *(f"{first[0][unit]:.0f} against {first[1][unit]:.0f}" for unit in UNITS),
             met=theirs / ours >= 1.2 and near / far <= 1.15 and is_lighter,
         )
     yield table

@@ -18,7 +18,7 @@ from turns import median_ms
 
 ENGINES = {"greenroom": "Greenroom", "eager": "eager", "inductor": "Inductor"}
 LEAST_MEAN_SPEEDUP = 2
-LEAST_SPEEDUP = 1.3
+LEAST_SPEEDUP = 1.6
 LEAST_SHARES = {"gpt2": 0.65}
 MOST_MEMORY_RATIO = 0.8
 MOST_FIRST_STEP_RATIO = 1 / 3  # Of Inductor's.

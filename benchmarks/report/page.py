@@ -22,10 +22,14 @@ def read_tables(page: str) -> list[Table]:
     return tables
 
 
+def with_block(page: str, name: str, paragraphs: list[str]) -> str:
+    text = "\n\n".join([f"<!-- begin {name} -->", *paragraphs, f"<!-- end {name} -->"])
+    return _BLOCK.sub(lambda block: text if block[1] == name else block[0], page)
+
+
 def with_table(page: str, table: Table, command: str, hardware: str, plotted: bool) -> str:
     paragraphs = [f"![A plot of the table below](figures/{table.name}.svg)"] if plotted else []
     paragraphs.append(table.markdown())
     caption = textwrap.fill(f"on {hardware}. {table.note}", 100, break_on_hyphens=False)
     paragraphs.append(f"`{command}`\n{caption}")
-    text = "\n\n".join([f"<!-- begin {table.name} -->", *paragraphs, f"<!-- end {table.name} -->"])
-    return _BLOCK.sub(lambda block: text if block[1] == table.name else block[0], page)
+    return with_block(page, table.name, paragraphs)

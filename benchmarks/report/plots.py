@@ -31,24 +31,13 @@ STYLE = {
 }
 
 
-def number(cell: str) -> float | None:
-    found = re.match(r"\d[\d,]*(\.\d+)?(e[-+]\d+)?", cell)
-    return float(found[0].replace(",", "")) if found else None
-
-
-def numbers(table: Table, column: str) -> dict[int, float]:
-    """By row, without the cells that hold none."""
-    values = (number(row[table.columns.index(column)]) for row in table.rows)
-    return {row: value for row, value in enumerate(values) if value is not None}
-
-
 def draw_panel(axes: Any, table: Table, panel: Panel, label_column: int) -> None:
-    columns = [column for column in panel.columns if numbers(table, column)]
+    columns = [column for column in panel.columns if table.numbers(column)]
     height = 0.76 / len(columns)
     for index, column in enumerate(columns):
-        engine, values = column.split(",")[0], numbers(table, column)
+        engine, values = column.split(",")[0], table.numbers(column)
         if panel.over:
-            limits = numbers(table, panel.over)
+            limits = table.numbers(panel.over)
             values = {row: round(value / limits[row], 2) for row, value in values.items()}
         bars = axes.barh(
             [row + height * (index - (len(columns) - 1) / 2) for row in values],
@@ -69,7 +58,7 @@ def draw_panel(axes: Any, table: Table, panel: Panel, label_column: int) -> None
                 )
     if panel.line is not None:
         axes.axvline(panel.line, color=INK, linewidth=0.8, linestyle="--")
-    if targets := panel.target and numbers(table, panel.target):
+    if targets := panel.target and table.numbers(panel.target):
         marks = {"marker": "D", "s": 16, "color": "#e0566b", "zorder": 3, "label": "target"}
         axes.scatter(list(targets.values()), list(targets), **marks)
     axes.set_title(panel.title, loc="left", fontsize=9, fontweight="bold")
@@ -79,7 +68,7 @@ def draw_panel(axes: Any, table: Table, panel: Panel, label_column: int) -> None
 
 
 def draw(table: Table, chart: Chart) -> Any:
-    panels = [p for p in chart.panels if any(numbers(table, column) for column in p.columns)]
+    panels = [p for p in chart.panels if any(table.numbers(column) for column in p.columns)]
     bars = max(len(panel.columns) for panel in panels)
     size = (7.6, 0.8 + len(table.rows) * (0.1 + 0.12 * bars))
     figure = Figure(figsize=size, layout="constrained")

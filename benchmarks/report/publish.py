@@ -1,4 +1,4 @@
-"""Puts results on the performance page, and draws the plots from what the page then shows."""
+"""Puts results on the performance page, and makes the summary and plots from what it shows."""
 
 import subprocess
 
@@ -7,6 +7,7 @@ from programs import ROOT, python_with
 from report import page
 from report.charts import CHARTS
 from report.results import Results, replace_text
+from report.summary import summary
 
 PAGE = ROOT / "docs/performance.md"
 
@@ -21,6 +22,7 @@ def publish(results: Results) -> None:
             elif table.rows:
                 plotted = table.name in CHARTS
                 text = page.with_table(text, table, part.command, results.hardware, plotted)
+    text = page.with_block(text, "summary", [summary(page.read_tables(text)).markdown()])
     replace_text(PAGE, text)
     command = python_with("plots", "-m", "report.plots", PAGE, PAGE.with_name("figures"))
     subprocess.run(command, cwd=ROOT / "benchmarks", check=True)

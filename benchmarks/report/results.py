@@ -51,5 +51,5 @@ class Results:
         lines = [f"{name} failed: {p.failure}" for name, p in self.parts.items() if p.failure]
         tables = (table for part in self.parts.values() for table in part.tables)
         return lines + [
-            f"{table.name} has a row that is not met" for table in tables if not table.all_met
+            f"{table.name} has a row that is not met" for table in tables if table.misses
         ]

@@ -1,10 +1,12 @@
 """The one form in which a benchmark reports: a named table whose rows may have a target."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
 VERDICTS = {True: "yes", False: "NO", None: ""}
+_NUMBER = re.compile(r"\d[\d,]*(\.\d+)?(e[-+]\d+)?")
 
 
 def markdown_row(cells: Iterable[str]) -> str:
@@ -41,9 +43,14 @@ class Table:
         met = value >= limit if least else value <= limit
         self.add(name, measured, f"{limit:g}{unit}", met=bool(met))
 
+    def numbers(self, column: str) -> dict[int, float]:
+        """What each cell begins with, by row, without the cells that hold no number."""
+        found = (_NUMBER.match(row[self.columns.index(column)]) for row in self.rows)
+        return {row: float(n[0].replace(",", "")) for row, n in enumerate(found) if n}
+
     @property
-    def all_met(self) -> bool:
-        return all(row[-1] != VERDICTS[False] for row in self.rows)
+    def misses(self) -> list[list[str]]:
+        return [row for row in self.rows if row[-1] == VERDICTS[False]]
 
     def markdown(self) -> str:
         return "\n".join(map(markdown_row, [self.columns, ["---"] * len(self.columns), *self.rows]))
