@@ -55,6 +55,8 @@ HEADLINES = (
 
 
 def _range(values: Collection[float]) -> str:
+    if not values:
+        return "not measured"
     return " to ".join(dict.fromkeys(f"{end(values):.2f}" for end in (min, max)))
 
 

@@ -217,7 +217,8 @@ PairedLoops MakePairedLoops() {
 
 #else
 
-// Sixteen registers are too few.
+// A tile that fits in sixteen registers is bound by its loads. On Zen 3 it is no faster than the
+// direct one, and slower while the core's other thread is busy.
 PairedLoops MakePairedLoops() { return {}; }
 
 #endif
