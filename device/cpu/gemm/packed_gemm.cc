@@ -41,7 +41,8 @@ class Tasks {
     if (p.depth * p.columns <= kCachedWeights) {
       while (count() < wanted && blocks_.size > 4 * row_unit_) blocks_ = blocks_.Finer(row_unit_);
     }
-    // Threads that share a block each copy all of it, which costs more than reading few weights twice.
+    // Threads that share a block each copy all of it, which costs more than reading few weights
+    // twice.
     if (p.copies_rows() && p.matrices * p.columns <= 6 * p.rows)
       blocks_ = blocks_.SharedBy(threads, 1, row_unit_, 8 * row_unit_);
     if (count() < wanted) groups_ = Cut::AtMost(p.columns, kStrip, kStrip);
