@@ -89,15 +89,20 @@ class InputSpec:
 @final
 class Stats:
     @property
-    def compile_ms(self) -> float: ...
+    def compile_ms(self) -> float:
+        """The time that compiling took."""
     @property
-    def kernels(self) -> int: ...
+    def kernels(self) -> int:
+        """How many kernels the program has."""
     @property
-    def actors(self) -> int: ...
+    def actors(self) -> int:
+        """How many actors run them."""
     @property
-    def peak_bytes(self) -> int: ...
+    def peak_bytes(self) -> int:
+        """The most memory in use at once, without your inputs and weights that stay in a file."""
     @property
-    def transient_bytes(self) -> int: ...
+    def transient_bytes(self) -> int:
+        """That peak without weights and variables."""
     @property
     def planned_bytes(self) -> int:
         """The peak that compilation predicts for one run at a time."""

@@ -23,6 +23,7 @@ INDIRECT = (
     "graph/ir/custom_op.h",
     "graph/training/optimizer.h",
     "graph/tensor/tensor.h",
+    "graph/tensor/layout.h",
     "graph/tensor/tensor_type.h",
     "graph/tensor/dtype.h",
     "graph/tensor/run_value.h",
