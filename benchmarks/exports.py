@@ -67,7 +67,7 @@ def _write_dynamic(name: str, exporter: str, folder: Path) -> None:
 
 def exported_with_dynamic_axes(name: str, exporter: str, options: Options) -> Path:
     """A folder as real_model_exports.export leaves it."""
-    folder = options.cache / f"{name}-{exporter}"
+    folder = options.cache / f"{name}-{exporter}-dynamic"
     if not any((folder / last).exists() for last in ("feed_0.npz", "refused.txt")):
         call_apart(_write_dynamic, name, exporter, folder)
     return folder

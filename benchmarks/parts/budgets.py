@@ -41,9 +41,8 @@ def add_workload(table: Table, name: str, options: Options) -> None:
         # A peer that needs less than the target is raced at its own memory.
         targets = {int(s * stats.transient_bytes): most for s, most in TARGETS[name].items()}
         allowances = {peer: min(max(targets), memory[peer]) for peer in peers}
-        ours = {
-            size: f"{size / stats.transient_bytes:.0%}" for size in (*targets, *allowances.values())
-        }
+        ours = {size: f"{size / MIB:.2f} MiB" for size in allowances.values()}
+        ours |= {size: f"{size / stats.transient_bytes:.0%}" for size in targets}
         exact = {}
         for size, label in ours.items():
             swaps = size in targets and size < SWAPS_BELOW * stats.transient_bytes
