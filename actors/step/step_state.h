@@ -83,9 +83,7 @@ struct StepState {
   IdVector<DeviceId, std::uint32_t> frees_left;
 
   const Sizes& sizes() const { return run->sizes != nullptr ? *run->sizes : program.planned; }
-  void Send(const ActorRef& to, Message::Kind kind, SegmentId segment = {}) {
-    to.Send({kind, this, segment}, run->owner);
-  }
+  void Send(const ActorRef& to, Message::Kind kind) { to.Send({kind, this}, run->owner); }
   void RouseMemoryManagers() const {
     for (const ActorRef& manager : memory_managers) manager.Send({});
   }

@@ -12,24 +12,6 @@ namespace {
 
 constexpr int kComputeStreams = 4;
 
-// Makes the context current while a kernel packs; its stream does that for launches.
-class PackingKernel final : public Kernel {
- public:
-  PackingKernel(std::unique_ptr<Kernel> kernel, Context& context)
-      : kernel_(std::move(kernel)), context_(context) {}
-
-  Status Launch(const LaunchArgs& args) const override { return kernel_->Launch(args); }
-  Status Pack(size_t input, const Tensor& constant, void* to) const override {
-    const Context::Scope scope(context_);
-    GR_TRY(scope.status());
-    return kernel_->Pack(input, constant, to);
-  }
-
- private:
-  const std::unique_ptr<Kernel> kernel_;
-  Context& context_;
-};
-
 class CudaDevice final : public Device {
  public:
   CudaDevice(StreamResources resources, std::shared_ptr<Allocator> pool, std::string description,
@@ -72,12 +54,7 @@ class CudaDevice final : public Device {
       const Context::Scope scope(context_);
       GR_TRY(scope.status());
       GR_ASSIGN(const OpenGpu::Cudnn cudnn, shared_.gpu->BorrowCudnn(nullptr));
-      GR_ASSIGN(BuiltKernel built,
-                cuda::BuildKernel(request, {*shared_.gpu, cudnn_plans_, cudnn.get()}));
-      if (!built.plan.packings.empty()) {
-        built.kernel = std::make_unique<PackingKernel>(std::move(built.kernel), context_);
-      }
-      return built;
+      return cuda::BuildKernel(request, {*shared_.gpu, cudnn_plans_, cudnn.get()});
     });
   }
 

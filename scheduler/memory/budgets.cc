@@ -6,7 +6,7 @@
 namespace greenroom {
 namespace {
 
-constexpr std::string_view kBefore = "budget that fits is ";
+constexpr std::string_view kBefore = "The smallest budget that fits is ";
 
 // The launch that has the most bytes live on `device`; among equals, the one that touches most.
 std::optional<size_t> BusiestLaunch(const TaskGraph& graph, const Schedule& schedule,
@@ -90,9 +90,8 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
     if (limit == enough.ToString())
       limit = Format("{}-byte", room.limit.count());  // Both round up.
     return OutOfMemory(
-        "the graph does not fit the {} {} on {}. It needs: {}. {}Largest tensors: {}. The smallest "
-        "budget that fits is {}.",
-        limit, room.is_budget ? "budget" : "available", devices[device]->name().ToString(),
+        "the graph does not fit the {} {} on {}. It needs: {}. {}Largest tensors: {}. {}{}.", limit,
+        room.is_budget ? "budget" : "available", devices[device]->name().ToString(),
         ListLargest({{memory.constants + memory.variables, "weights and variables"},
                      {memory.scratch, "intermediate tensors"},
                      {memory.outputs, "outputs"},
@@ -102,7 +101,7 @@ Status CheckBudgets(const TaskGraph& graph, const Devices& devices, const Schedu
         busiest ? Format("The floor is set by {}. ",
                          graph.tasks[schedule.launches[*busiest]].info.Describe())
                 : "",
-        ListLargest(std::move(buffers)), enough.ToString());
+        ListLargest(std::move(buffers)), kBefore, enough.ToString());
   }
   return {};
 }
@@ -117,7 +116,7 @@ std::optional<Bytes> BudgetNamedIn(const Status& refusal) {
 
 Status SuggestingSwapDirectory(const Status& refusal) {
   const std::string_view text = refusal.message();
-  const size_t last = text.rfind("The smallest");
+  const size_t last = text.rfind(kBefore);
   return OutOfMemory("{}With a swap directory, tensors can wait on disk. {}", text.substr(0, last),
                      text.substr(last));
 }

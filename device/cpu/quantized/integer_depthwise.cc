@@ -11,7 +11,7 @@ namespace {
 
 using kernel_op::kMostDepthwiseTaps;
 
-constexpr std::int64_t kMostPixels = 7 * DepthwiseRun::kPixels;
+constexpr std::int64_t kMostPixels = 7 * IntegerDepthwiseRun::kPixels;
 
 class IntegerDepthwise {
  public:
@@ -29,7 +29,9 @@ class IntegerDepthwise {
 
   std::int64_t tasks() const { return lines_.count * strips_; }
   // In words, for each thread.
-  std::int64_t workspace() const { return DepthwiseRun::PairWords(axes_[2], height_, pixels_); }
+  std::int64_t workspace() const {
+    return IntegerDepthwiseRun::PairWords(axes_[2], height_, pixels_);
+  }
 
   void Run(const LaunchArgs& args, int part, std::int64_t task) const {
     Strip strip;
@@ -81,7 +83,7 @@ class IntegerDepthwise {
     const auto& [z, y, x] = axes_;
     const std::int64_t plane = line / y.output;
     const std::int64_t image = plane / z.output;
-    DepthwiseRun::Line lines[kMostDepthwiseTaps];
+    IntegerDepthwiseRun::Line lines[kMostDepthwiseTaps];
     for (std::int64_t tap_z = 0, i = 0; tap_z < z.taps; ++tap_z) {
       const std::int64_t at_z = z.InputAt(plane - image * z.output, tap_z);
       for (std::int64_t tap_y = 0; tap_y < y.taps; ++tap_y, ++i) {

@@ -138,8 +138,8 @@ std::int32_t SumBytes(const std::uint8_t* from, std::int64_t count, std::uint8_t
 
 // Writes a vector of words for each of `span` pixels from `start` on. The second line may be null.
 template <class Place>
-HWY_INLINE void PairLines(const DepthwiseRun& run, const DepthwiseRun::Line* low,
-                          const DepthwiseRun::Line* high, Place place, std::int64_t start,
+HWY_INLINE void PairLines(const IntegerDepthwiseRun& run, const IntegerDepthwiseRun::Line* low,
+                          const IntegerDepthwiseRun::Line* high, Place place, std::int64_t start,
                           std::int64_t span, std::int32_t* to) {
   const auto bytes = place.template As<Narrow<std::uint8_t>>();
   const Words flip = Splat<std::int32_t>(run.flip * 0x10001);
@@ -147,24 +147,24 @@ HWY_INLINE void PairLines(const DepthwiseRun& run, const DepthwiseRun::Line* low
   const Words padding = Splat<std::int32_t>(run.zero * 0x10001) ^ flip;
   for (std::int64_t i = 0; i < begin; ++i) hn::Store(padding, kWords, to + i * kLanes);
   for (std::int64_t i = end; i < span; ++i) hn::Store(padding, kWords, to + i * kLanes);
-  const auto at = [&](DepthwiseRun::Line line, std::int64_t i) HWY_ATTR {
+  const auto at = [&](IntegerDepthwiseRun::Line line, std::int64_t i) HWY_ATTR {
     return hn::PromoteTo(kWords, bytes.Load(line.first + (start + i) * line.step));
   };
-  const DepthwiseRun::Line first = *low;
+  const IntegerDepthwiseRun::Line first = *low;
   if (high == nullptr) {
     for (std::int64_t i = begin; i < end; ++i)
       hn::Store(at(first, i) ^ flip, kWords, to + i * kLanes);
     return;
   }
-  const DepthwiseRun::Line second = *high;
+  const IntegerDepthwiseRun::Line second = *high;
   for (std::int64_t i = begin; i < end; ++i)
     hn::Store(hn::Xor3(at(first, i), hn::ShiftLeft<16>(at(second, i)), flip), kWords,
               to + i * kLanes);
 }
 
-HWY_NOINLINE void SumWindows(const DepthwiseRun& run, std::int64_t span, std::int64_t channel,
-                             std::int32_t* sums) {
-  constexpr int kPixels = DepthwiseRun::kPixels;
+HWY_NOINLINE void SumWindows(const IntegerDepthwiseRun& run, std::int64_t span,
+                             std::int64_t channel, std::int32_t* sums) {
+  constexpr int kPixels = IntegerDepthwiseRun::kPixels;
   const std::int64_t step = run.axis.stride * kLanes;
   const std::int64_t groups = (std::ssize(run.lines) + 1) / 2;
   for (std::int64_t pixel = 0; pixel < run.pixels; pixel += kPixels) {
@@ -188,9 +188,9 @@ HWY_NOINLINE void SumWindows(const DepthwiseRun& run, std::int64_t span, std::in
   }
 }
 
-void Depthwise(const DepthwiseRun& run, std::int32_t* sums) {
+void Depthwise(const IntegerDepthwiseRun& run, std::int32_t* sums) {
   const std::int64_t start = run.axis.InputAt(run.first, 0);
-  const std::int64_t span = DepthwiseRun::Span(run.axis, run.pixels);
+  const std::int64_t span = IntegerDepthwiseRun::Span(run.axis, run.pixels);
   ForEachVector<std::int32_t>(run.channels, [&](auto place) HWY_ATTR {
     std::int32_t* to = run.pairs;
     for (size_t i = 0; i < run.lines.size(); i += 2, to += span * kLanes) {

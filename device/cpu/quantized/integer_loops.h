@@ -26,7 +26,7 @@ struct Requantization {
 
 // The windows of neighbouring pixels in a strip of channels. Two lines of a window share a word, so
 // that one instruction multiplies both.
-struct DepthwiseRun {
+struct IntegerDepthwiseRun {
   static constexpr std::int64_t kPixels = 8;  // It computes a multiple of so many.
 
   struct Line {
@@ -76,7 +76,7 @@ struct IntegerLoops {
   IntegerProduct narrow;
   IntegerProduct any;  // Its panels are as wide, and its tiles as tall.
   std::int32_t (*sum_bytes)(const std::uint8_t* from, std::int64_t count, std::uint8_t flip);
-  void (*depthwise)(const DepthwiseRun& run, std::int32_t* sums);
+  void (*depthwise)(const IntegerDepthwiseRun& run, std::int32_t* sums);
   // `row_sums` is null unless the weights have zero points. The rows of `out` are `stride` apart.
   void (*finish)(const Requantization& how, const std::int32_t* sums, const std::int32_t* row_sums,
                  std::int64_t rows, std::int64_t columns, void* out, std::int64_t stride);
