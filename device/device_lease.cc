@@ -70,7 +70,7 @@ void DeviceLease::Leave() {
 
 Result<std::shared_ptr<std::byte>> DeviceLease::AllocatePersistent(Bytes size) {
   Block block;
-  GR_TRY(allocator_->Allocate({&size, 1}, Lifetime::kPersistent, {}, {&block, 1}));
+  GR_TRY(allocator_->Allocate({&size, 1}, Lifetime::kPersistent, {&block, 1}));
   std::shared_ptr<std::byte> memory = OwnBlock(allocator_, block);
   Hold(memory);
   return memory;

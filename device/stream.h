@@ -14,6 +14,15 @@ namespace greenroom {
 
 enum class CopyDirection : std::uint8_t { kHostToDevice, kDeviceToHost, kDeviceToDevice };
 
+// A point in a stream's work. Thread-safe.
+class Event {
+ public:
+  virtual ~Event() = default;
+  // Whether the work before it has ended, well or badly.
+  virtual bool IsComplete() const = 0;
+  virtual Status Wait() const = 0;
+};
+
 // Work that a stream has captured, with its addresses and arguments frozen.
 class Recording {
  public:

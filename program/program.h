@@ -22,6 +22,7 @@ namespace greenroom {
 class Communicator;
 struct ResizePlan;
 using SlotId = Id<struct SlotTag>;
+using StreamId = Id<struct StreamTag>;
 using SegmentId = Id<struct SegmentTag>;
 
 // A stretch of memory whose address is the same throughout a step.

@@ -90,7 +90,7 @@ struct PagedPool : CachingPool {
 
 Block Take(Allocator& pool, Bytes size, Lifetime lifetime = Lifetime::kTransient) {
   Block block;
-  Ok(pool.Allocate({&size, 1}, lifetime, {}, {&block, 1}));
+  Ok(pool.Allocate({&size, 1}, lifetime, {&block, 1}));
   return block;
 }
 
@@ -115,7 +115,7 @@ TEST_CASE("a short cycle of requests settles, even if its holes exceed the slack
     const std::array sizes = {Bytes::MiB(step % 2 == 0 ? 100 : 160),
                               Bytes::MiB(step % 2 == 0 ? 70 : 9)};
     std::array<Block, 2> blocks;
-    Ok(pool.Allocate(sizes, Lifetime::kTransient, {}, blocks));
+    Ok(pool.Allocate(sizes, Lifetime::kTransient, blocks));
     Ok(pool.Free(blocks[0]));
     if (step > 1) Ok(pool.Free(outputs[step % 2]));
     outputs[step % 2] = blocks[1];
@@ -135,7 +135,7 @@ TEST_CASE("under random requests, live blocks stay mapped and the pool stays nea
       const Bytes size(random() % (1U << (16 + random() % 11)));
       const Lifetime lifetime = random() % 16 == 0 ? Lifetime::kPersistent : Lifetime::kTransient;
       Block block;
-      if (pool.Allocate({&size, 1}, lifetime, {}, {&block, 1}).ok()) {
+      if (pool.Allocate({&size, 1}, lifetime, {&block, 1}).ok()) {
         REQUIRE(pool.ledger.Backs(block));
         live.push_back(block);
       } else {

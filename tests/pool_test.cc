@@ -27,23 +27,13 @@ class HeapSource final : public SegmentSource {
   Bytes left_;
 };
 
-class ManualEvent final : public Event {
- public:
-  bool IsComplete() const override { return complete; }
-  Status Wait() const override {
-    complete = true;
-    return {};
-  }
-  mutable bool complete = false;
-};
-
 struct Pool : CachingPool {
   explicit Pool(Bytes limit = Bytes::Unlimited(), Bytes capacity = Bytes::MiB(1024))
       : CachingPool(std::make_unique<HeapSource>(capacity), limit) {}
 
-  Block Take(Bytes size, size_t stream = 0, Lifetime lifetime = Lifetime::kTransient) {
+  Block Take(Bytes size, Lifetime lifetime = Lifetime::kTransient) {
     Block block;
-    Ok(Allocate({&size, 1}, lifetime, StreamId(stream), {&block, 1}));
+    Ok(Allocate({&size, 1}, lifetime, {&block, 1}));
     return block;
   }
 };
@@ -70,7 +60,7 @@ TEST_CASE("small and persistent blocks do not pin a large segment") {
   Pool pool;
   Ok(pool.Free(pool.Take(Bytes::MiB(32))));
   pool.Take(Bytes(100));
-  pool.Take(Bytes::MiB(2), 0, Lifetime::kPersistent);
+  pool.Take(Bytes::MiB(2), Lifetime::kPersistent);
   CHECK(pool.Trim() == Bytes::MiB(32));
   CHECK(pool.stats().persistent == Bytes::MiB(2));
 }
@@ -79,7 +69,7 @@ TEST_CASE("a contiguous allocation lies end to end, and is freed piece by piece"
   Pool pool;
   const std::vector sizes = {Bytes(100), Bytes::KiB(512), Bytes(64)};
   std::vector<Block> blocks(3);
-  Ok(pool.AllocateContiguous(sizes, Lifetime::kTransient, StreamId(0), blocks));
+  Ok(pool.AllocateContiguous(sizes, Lifetime::kTransient, blocks));
   CHECK(blocks[1].data == blocks[0].data + 128);
   CHECK(blocks[2].data == blocks[1].data + sizes[1].count());
   for (const size_t i : {1, 2, 0}) Ok(pool.Free(blocks[i]));
@@ -87,28 +77,12 @@ TEST_CASE("a contiguous allocation lies end to end, and is freed piece by piece"
   CHECK(pool.stats().reserved.empty());
 }
 
-TEST_CASE("memory crosses streams only behind its event") {
-  Pool pool;
-  const auto event = std::make_shared<ManualEvent>();
-  const Block block = pool.Take(Bytes::MiB(2), 0);
-  Ok(pool.Free(block, StreamId(0), event));
-  CHECK(pool.Trim().empty());
-  CHECK(pool.Take(Bytes::MiB(1), 1).data != block.data);
-  CHECK(pool.Take(Bytes::MiB(1), 0).data == block.data);
-  std::byte* const rest = block.data + Bytes::MiB(1).count();
-  CHECK(pool.Take(Bytes::MiB(1), 1).data != rest);
-  event->complete = true;
-  CHECK(pool.Take(Bytes::MiB(1), 1).data == rest);
-}
-
-TEST_CASE("before it fails, the pool waits for pending frees and releases idle segments") {
+TEST_CASE("before it fails, the pool releases idle segments") {
   Pool pool(Bytes::Unlimited(), /*capacity=*/Bytes::MiB(4));
-  const auto event = std::make_shared<ManualEvent>();
-  const Block pending = pool.Take(Bytes::MiB(2));
+  const Block first = pool.Take(Bytes::MiB(2));
   Ok(pool.Free(pool.Take(Bytes::MiB(2))));
-  Ok(pool.Free(pending, StreamId(0), event));
-  CHECK(pool.Take(Bytes::MiB(4), 1).size == Bytes::MiB(4));
-  CHECK(event->complete);
+  Ok(pool.Free(first));
+  CHECK(pool.Take(Bytes::MiB(4)).size == Bytes::MiB(4));
 }
 
 TEST_CASE("a foreign or repeated free is refused, even at an address that is in use again") {
@@ -135,10 +109,9 @@ TEST_CASE("random requests are granted whole or not at all, never overlap, and k
       std::vector<Bytes> sizes(1 + random() % 3);
       for (Bytes& size : sizes) size = Bytes(random() % (1U << (6 + random() % 16)));
       std::vector<Block> blocks(sizes.size());
-      const StreamId stream(random() % 2);
-      const Status granted =
-          turn % 4 == 0 ? pool.AllocateContiguous(sizes, Lifetime::kTransient, stream, blocks)
-                        : pool.Allocate(sizes, Lifetime::kTransient, stream, blocks);
+      const Status granted = turn % 4 == 0
+                                 ? pool.AllocateContiguous(sizes, Lifetime::kTransient, blocks)
+                                 : pool.Allocate(sizes, Lifetime::kTransient, blocks);
       for (size_t i = 0; granted.ok() && i < blocks.size(); ++i) {
         REQUIRE(blocks[i].size >= sizes[i]);
         live.push_back(blocks[i]);
@@ -153,8 +126,7 @@ TEST_CASE("random requests are granted whole or not at all, never overlap, and k
       REQUIRE(pool.stats().in_use == total);
       while (!live.empty() && random() % 2 == 0) {
         std::swap(live[random() % live.size()], live.back());
-        Ok(pool.Free(live.back(), stream,
-                     random() % 3 == 0 ? std::make_shared<ManualEvent>() : nullptr));
+        Ok(pool.Free(live.back()));
         live.pop_back();
       }
     }

@@ -16,7 +16,7 @@ Result<Tensor> HostTensors::Allocate(const TensorType& type) const {
   if (size.empty()) return Tensor::Allocate(type);
   Block block;
   const auto allocate = [&] {
-    return pool_->Allocate({&size, 1}, Lifetime::kTransient, StreamId(0), {&block, 1});
+    return pool_->Allocate({&size, 1}, Lifetime::kTransient, {&block, 1});
   };
   Status granted = allocate();
   if (granted.code() == StatusCode::kOutOfMemory && make_room_()) granted = allocate();

@@ -15,7 +15,7 @@ Result<Tensor> Allocate(const Program& program, DeviceId device, const TensorTyp
   const std::shared_ptr<Allocator> pool = program.devices[device]->allocator();
   const Bytes size = type.bytes();
   Block block;
-  GR_TRY(pool->Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+  GR_TRY(pool->Allocate({&size, 1}, Lifetime::kTransient, {&block, 1}));
   return Tensor(type.dtype, Layout::Dense(type.dims), OwnBlock(pool, block));
 }
 

@@ -25,7 +25,7 @@ bool InputPrefetcher::Reserve() {
     return false;
   // End to end, so that the small inputs take no pages of their own from the step.
   std::vector<Block> blocks(sizes_.size());
-  if (!allocator.AllocateContiguous(sizes_, Lifetime::kTransient, {}, blocks).ok()) return false;
+  if (!allocator.AllocateContiguous(sizes_, Lifetime::kTransient, blocks).ok()) return false;
   blocks_ = std::move(blocks);
   return true;
 }

@@ -54,8 +54,8 @@ bool MemoryManagerActor::Settle(Request request) {
     return true;
   }
   blocks_.resize(missing_.size());
-  const Status granted = CatchExceptions(
-      [&] { return allocator_->Allocate(sizes_, Lifetime::kTransient, segment.stream, blocks_); });
+  const Status granted =
+      CatchExceptions([&] { return allocator_->Allocate(sizes_, Lifetime::kTransient, blocks_); });
   if (granted.code() == StatusCode::kOutOfMemory) return false;
   if (!granted.ok()) {
     step.run->Fail(granted);  // Such as a lost device, for which no free would help.

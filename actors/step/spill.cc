@@ -42,7 +42,7 @@ Result<bool> Spill::EvictOne(std::span<const SlotId> wanted, Blocks& blocks) {
   const Bytes size = blocks[victim].size;
   const std::shared_ptr<Allocator>& store = program_.devices[program_.spill_memory]->allocator();
   Block block;
-  GR_TRY(store->Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+  GR_TRY(store->Allocate({&size, 1}, Lifetime::kTransient, {&block, 1}));
   std::shared_ptr<std::byte> copy = OwnBlock(store, block);
   GR_TRY(RunAndWait(copier(), [&](Stream& stream) {
     return stream.SwapOut(copy.get(), blocks[victim].data, size);

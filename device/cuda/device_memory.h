@@ -1,5 +1,5 @@
-// Where a GPU's caching pool gets its segments. The pool releases memory only after the events
-// behind which it was freed, which matters because unmapping does not wait for kernels.
+// Where a GPU's caching pool gets its segments. Unmapping does not wait for kernels, so a block is
+// freed only after the work that uses it has completed.
 #pragma once
 
 #include <memory>

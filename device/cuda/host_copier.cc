@@ -81,7 +81,8 @@ Status HostCopier::Grow(Bytes size) {
   }
   if (!block && buffer_.data != nullptr) return {};
   if (!block) {
-    // Only a pool at its cap comes here, and then waiting for its frees is better than failing.
+    // Only a pool at its cap comes here, and then releasing its idle segments is better than
+    // failing.
     GR_ASSIGN(block, pinned_.Allocate(kSmallestBuffer));
   }
   if (buffer_.data != nullptr) outgrown_.push_back(buffer_);

@@ -66,7 +66,7 @@ PinnedPool::PinnedPool(std::shared_ptr<Context> context, Bytes limit) {
 
 Result<Block> PinnedPool::Allocate(Bytes size) const {
   Block block;
-  const Status status = blocks_->Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1});
+  const Status status = blocks_->Allocate({&size, 1}, Lifetime::kTransient, {&block, 1});
   if (status.ok()) return block;
   if (status.code() != StatusCode::kOutOfMemory) return status;
   const MemoryStats stats = blocks_->stats();

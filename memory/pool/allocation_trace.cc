@@ -25,7 +25,7 @@ class LiveBlocks {
       return InvalidArgument("block {} is allocated again before it was freed", event.block);
     }
     Block block;
-    const Status granted = allocator_.Allocate({&event.size, 1}, event.lifetime, {}, {&block, 1});
+    const Status granted = allocator_.Allocate({&event.size, 1}, event.lifetime, {&block, 1});
     if (!granted.ok()) return granted.In(Format("with {} live", total_.ToString()));
     blocks_.emplace(event.block, Held{block, event.size});
     total_ += event.size;

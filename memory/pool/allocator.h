@@ -6,22 +6,11 @@
 #include <span>
 
 #include "base/bytes.h"
-#include "base/id.h"
 #include "base/status.h"
 
 namespace greenroom {
 
 class AllocationRecorder;
-using StreamId = Id<struct StreamTag>;
-
-// A point in a stream's work. Thread-safe.
-class Event {
- public:
-  virtual ~Event() = default;
-  // Whether the work before it has ended, well or badly.
-  virtual bool IsComplete() const = 0;
-  virtual Status Wait() const = 0;
-};
 
 struct Block {
   std::byte* data = nullptr;
@@ -49,18 +38,16 @@ class Allocator {
  public:
   virtual ~Allocator() = default;
 
-  // Fills `blocks`, one for each of `sizes`, for use on `stream`. Grants all or none.
-  virtual Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+  // Fills `blocks`, one for each of `sizes`. Grants all or none.
+  virtual Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime,
                           std::span<Block> blocks) = 0;
 
   // As Allocate, with each block starting where the last one ends. They are freed one by one.
   virtual Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime,
-                                    StreamId stream, std::span<Block> blocks) = 0;
+                                    std::span<Block> blocks) = 0;
 
-  // Refuses a block that is not ours or was freed before. If `stream` may still be using the block,
-  // `last_use` marks the end of that, and no other stream gets the block before it completes.
-  virtual Status Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) = 0;
-  Status Free(const Block& block) { return Free(block, {}, nullptr); }
+  // Refuses a block that is not ours or was freed before. No queued work may still use it.
+  virtual Status Free(const Block& block) = 0;
 
   // Gives idle memory back to the device, and returns how much.
   virtual Bytes Trim() = 0;

@@ -1,6 +1,7 @@
 #include "memory/pool/caching_pool.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/errors.h"
 #include "memory/pool/allocation_trace.h"
@@ -15,12 +16,11 @@ CachingPool::CachingPool(std::unique_ptr<SegmentSource> source, Bytes limit)
       stats_{.limit = limit} {}
 
 CachingPool::~CachingPool() {
-  CollectPending(/*wait=*/true);
   for (const auto& [segment, size] : segments_) source_->Release(segment, size);
 }
 
 CachingPool::FreeKey CachingPool::KeyOf(Chunks::const_iterator chunk) {
-  return {chunk->second.size_class, chunk->second.stream, chunk->second.size, chunk->first};
+  return {chunk->second.size_class, chunk->second.size, chunk->first};
 }
 
 Bytes CachingPool::Rounded(Bytes size) const {
@@ -29,21 +29,21 @@ Bytes CachingPool::Rounded(Bytes size) const {
 
 Bytes CachingPool::Footprint(Bytes size) const { return Rounded(size).RoundedUpTo(granularity_); }
 
-Status CachingPool::Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+Status CachingPool::Allocate(std::span<const Bytes> sizes, Lifetime lifetime,
                              std::span<Block> blocks) {
   const std::scoped_lock lock(mutex_);
-  GR_TRY(AllocateLocked(sizes, lifetime, stream, blocks));
+  GR_TRY(AllocateLocked(sizes, lifetime, blocks));
   for (size_t i = 0; i < sizes.size(); ++i) RecordGrant(blocks[i], sizes[i], lifetime);
   return {};
 }
 
 Status CachingPool::AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime,
-                                       StreamId stream, std::span<Block> blocks) {
+                                       std::span<Block> blocks) {
   if (sizes.empty()) return {};
   Bytes total;
   for (const Bytes size : sizes) total += Rounded(size);
   const std::scoped_lock lock(mutex_);
-  GR_TRY(AllocateLocked({&total, 1}, lifetime, stream, blocks.first(1)));
+  GR_TRY(AllocateLocked({&total, 1}, lifetime, blocks.first(1)));
   auto chunk = chunks_.find(blocks[0].data);
   for (size_t i = 0; i < sizes.size(); ++i) {
     const auto rest = Split(chunk, Rounded(sizes[i]));
@@ -55,15 +55,13 @@ Status CachingPool::AllocateContiguous(std::span<const Bytes> sizes, Lifetime li
   return {};
 }
 
-Status CachingPool::AllocateLocked(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+Status CachingPool::AllocateLocked(std::span<const Bytes> sizes, Lifetime lifetime,
                                    std::span<Block> blocks) {
-  Request request = MakeRequest(sizes, lifetime, stream);
-  CollectPending(/*wait=*/false);
+  Request request = MakeRequest(sizes, lifetime);
   bool granted = false;
   if (stats_.in_use + request.total <= stats_.limit) {
     granted = TryAllocate(request, blocks);
     if (!granted) {
-      CollectPending(/*wait=*/true);
       TrimLocked();
       request.exact = true;
       granted = TryAllocate(request, blocks);
@@ -81,8 +79,7 @@ Status CachingPool::AllocateLocked(std::span<const Bytes> sizes, Lifetime lifeti
 
 std::optional<Block> CachingPool::AllocateAtOnce(Bytes size) {
   const std::scoped_lock lock(mutex_);
-  CollectPending(/*wait=*/false);
-  const Request request = MakeRequest({&size, 1}, Lifetime::kTransient, {});
+  const Request request = MakeRequest({&size, 1}, Lifetime::kTransient);
   Block block;
   if (!TryAllocate(request, {&block, 1})) return {};
   CountGrant(request);
@@ -90,11 +87,11 @@ std::optional<Block> CachingPool::AllocateAtOnce(Bytes size) {
   return block;
 }
 
-CachingPool::Request CachingPool::MakeRequest(std::span<const Bytes> sizes, Lifetime lifetime,
-                                              StreamId stream) const {
+CachingPool::Request CachingPool::MakeRequest(std::span<const Bytes> sizes,
+                                              Lifetime lifetime) const {
   Bytes total;
   for (const Bytes size : sizes) total += Rounded(size);
-  return {sizes, lifetime, stream, total};
+  return {sizes, lifetime, total};
 }
 
 void CachingPool::CountGrant(const Request& request) {
@@ -130,19 +127,10 @@ bool CachingPool::TryAllocate(const Request& request, std::span<Block> blocks) {
     blocks[granted] = {chunk->first, chunk->second.size, chunk->second.serial};
   }
 
-  // A chunk that was behind an event keeps it until the whole request is certain.
-  const bool whole = granted == request.sizes.size();
-  for (Block& block : blocks.first(granted)) {
-    const auto chunk = chunks_.find(block.data);
-    if (whole) {
-      chunk->second.stream = {};
-      chunk->second.last_use = nullptr;
-    } else {
-      MakeAvailable(chunk);
-      block = {};
-    }
-  }
-  return whole;
+  if (granted == request.sizes.size()) return true;
+  for (Block& block : blocks.first(granted))
+    MakeAvailable(chunks_.find(std::exchange(block, {}).data));
+  return false;
 }
 
 // A chunk of `size` that is now in use, with memory behind it.
@@ -170,18 +158,8 @@ CachingPool::Chunks::iterator CachingPool::Take(const Request& request, Bytes si
 // Takes the chunk that it returns out of the lists.
 CachingPool::Chunks::iterator CachingPool::BestFit(const Request& request, SizeClass size_class,
                                                    Bytes size) {
-  const auto smallest = [&](StreamId owner) {
-    const auto found = available_.lower_bound({size_class, owner, size, nullptr});
-    const bool fits = found != available_.end() && std::get<SizeClass>(*found) == size_class &&
-                      std::get<StreamId>(*found) == owner;
-    return fits ? found : available_.end();
-  };
-  auto best = smallest(StreamId());
-  if (const auto own = pending_.empty() ? best : smallest(request.stream);
-      own != available_.end()) {
-    if (best == available_.end() || std::get<Bytes>(*own) <= std::get<Bytes>(*best)) best = own;
-  }
-  if (best == available_.end()) return chunks_.end();
+  const auto best = available_.lower_bound({size_class, size, nullptr});
+  if (best == available_.end() || std::get<SizeClass>(*best) != size_class) return chunks_.end();
   const auto chunk = chunks_.find(std::get<std::byte*>(*best));
   // Weights would keep the rest of a former graph's segment from ever being released.
   if (size_class == SizeClass::kPersistent && chunk->second.size > Footprint(size))
@@ -190,7 +168,6 @@ CachingPool::Chunks::iterator CachingPool::BestFit(const Request& request, SizeC
     return chunks_.end();
   }
   available_.erase(best);
-  pending_.erase(chunk->first);
   return chunk;
 }
 
@@ -200,71 +177,45 @@ CachingPool::Chunks::iterator CachingPool::Split(Chunks::iterator chunk, Bytes s
   Chunk rest = chunk->second;
   rest.size -= size;
   chunk->second.size = size;
-  return chunks_.emplace_hint(std::next(chunk), chunk->first + size.count(), std::move(rest));
+  return chunks_.emplace_hint(std::next(chunk), chunk->first + size.count(), rest);
 }
 
-// Makes a chunk available, merged with its free neighbours unless it is behind an event.
+// Makes a chunk available, merged with its free neighbours.
 void CachingPool::MakeAvailable(Chunks::iterator chunk) {
   chunk->second.serial = 0;
-  if (chunk->second.free()) {
-    const auto mergeable = [&](Chunks::iterator other) {
-      return other->second.segment == chunk->second.segment && other->second.free() &&
-             available_.erase(KeyOf(other)) > 0;
-    };
-    if (const auto next = std::next(chunk); next != chunks_.end() && mergeable(next)) {
-      chunk->second.size += next->second.size;
-      chunks_.erase(next);
-    }
-    if (chunk != chunks_.begin() && mergeable(std::prev(chunk))) {
-      std::prev(chunk)->second.size += chunk->second.size;
-      chunk = std::prev(chunks_.erase(chunk));
-    }
-  } else {
-    pending_.insert(chunk->first);
+  const auto mergeable = [&](Chunks::iterator other) {
+    return other->second.segment == chunk->second.segment && other->second.free() &&
+           available_.erase(KeyOf(other)) > 0;
+  };
+  if (const auto next = std::next(chunk); next != chunks_.end() && mergeable(next)) {
+    chunk->second.size += next->second.size;
+    chunks_.erase(next);
+  }
+  if (chunk != chunks_.begin() && mergeable(std::prev(chunk))) {
+    std::prev(chunk)->second.size += chunk->second.size;
+    chunk = std::prev(chunks_.erase(chunk));
   }
   available_.insert(KeyOf(chunk));
 }
 
-void CachingPool::CollectPending(bool wait) {
-  std::erase_if(pending_, [&](std::byte* address) {
-    const auto chunk = chunks_.find(address);
-    // Work that failed is over too, so its error is not the pool's concern.
-    if (wait) std::ignore = chunk->second.last_use->Wait();
-    if (!wait && !chunk->second.last_use->IsComplete()) return false;
-    available_.erase(KeyOf(chunk));
-    chunk->second.stream = {};
-    chunk->second.last_use = nullptr;
-    MakeAvailable(chunk);
-    return true;
-  });
-}
-
-Status CachingPool::Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) {
+Status CachingPool::Free(const Block& block) {
   const std::scoped_lock lock(mutex_);
   const auto chunk = chunks_.find(block.data);
   if (chunk == chunks_.end() || block.serial == 0 || chunk->second.serial != block.serial) {
     return InvalidArgument("a block of {} was freed twice, or is not from this pool",
                            block.size.ToString());
   }
-  if (last_use != nullptr && !stream.valid()) {
-    return InvalidArgument("a block that is freed behind an event must name the event's stream");
-  }
   if (recorder_ != nullptr) {
     recorder_->Add({.kind = AllocationEvent::Kind::kFree, .block = block.serial});
   }
   stats_.in_use -= chunk->second.size;
   if (chunk->second.size_class == SizeClass::kPersistent) stats_.persistent -= chunk->second.size;
-  if (last_use != nullptr) {
-    chunk->second.stream = stream;
-    chunk->second.last_use = std::move(last_use);
-  }
   MakeAvailable(chunk);
   return {};
 }
 
 Bytes CachingPool::Trim() {
   const std::scoped_lock lock(mutex_);
-  CollectPending(/*wait=*/false);
   return TrimLocked();
 }
 

@@ -18,8 +18,9 @@ namespace greenroom {
 // Hands out device memory from cached segments, best fit first, splitting and merging blocks.
 //
 // Small, large and persistent blocks come from separate segments, so that a block which is small or
-// stays for long never pins a large segment. Its MemoryManagerActor makes every request of a run;
-// the lock is for compilation, statistics and the outputs that callers free on their own threads.
+// stays for long never pins a large segment. Its MemoryManagerActor makes every planned request of
+// a run. The lock is for compilation, statistics, copies of inputs, and the outputs that callers
+// free on their own threads.
 //
 // If the source has a Pager and there is no limit, large blocks share one wide range of addresses,
 // whose pages are mapped as blocks reach them, so that all free neighbours merge. The pool then
@@ -38,17 +39,15 @@ class CachingPool : public Allocator {
   CachingPool& operator=(const CachingPool&) = delete;
   ~CachingPool() override;
 
-  // Before it fails, it waits for the frees that are behind events, releases idle segments (and
-  // idle pages, if the source has a Pager), and tries again with segments of exactly the sizes
-  // asked for.
-  Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+  // Before it fails, it releases idle segments (and idle pages, if the source has a Pager), and
+  // tries again with segments of exactly the sizes asked for.
+  Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime,
                   std::span<Block> blocks) override;
-  Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+  Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime,
                             std::span<Block> blocks) override;
-  // One transient block, if there is room without waiting for a free or releasing a segment.
+  // One transient block, if there is room without releasing a segment.
   std::optional<Block> AllocateAtOnce(Bytes size);
-  using Allocator::Free;
-  Status Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) override;
+  Status Free(const Block& block) override;
   Bytes Trim() override;
   Bytes Footprint(Bytes size) const override;
   MemoryStats stats() const override;
@@ -58,34 +57,29 @@ class CachingPool : public Allocator {
  private:
   enum class SizeClass : std::uint8_t { kSmall, kLarge, kPersistent };
 
-  // A stretch of a segment: in use, free, or freed behind an event.
+  // A stretch of a segment, in use or free.
   struct Chunk {
     std::byte* segment;
     Bytes size;
     SizeClass size_class;
     std::uint64_t serial = 0;  // Zero unless it is in use.
-    StreamId stream;           // The only stream that may have it, while `last_use` is set.
-    std::shared_ptr<Event> last_use;
 
-    bool free() const { return serial == 0 && last_use == nullptr; }
+    bool free() const { return serial == 0; }
   };
   using Chunks = std::map<std::byte*, Chunk>;
-  // The stream is invalid for the chunks that any stream may have.
-  using FreeKey = std::tuple<SizeClass, StreamId, Bytes, std::byte*>;
+  using FreeKey = std::tuple<SizeClass, Bytes, std::byte*>;
 
   struct Request {
     std::span<const Bytes> sizes;
     Lifetime lifetime;
-    StreamId stream;
     Bytes total;
     bool exact = false;  // Memory is short: no block may cost more than its footprint.
   };
 
   static FreeKey KeyOf(Chunks::const_iterator chunk);
   Bytes Rounded(Bytes size) const;
-  Status AllocateLocked(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
-                        std::span<Block> blocks);
-  Request MakeRequest(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream) const;
+  Status AllocateLocked(std::span<const Bytes> sizes, Lifetime lifetime, std::span<Block> blocks);
+  Request MakeRequest(std::span<const Bytes> sizes, Lifetime lifetime) const;
   void CountGrant(const Request& request);
   void RecordGrant(const Block& block, Bytes size, Lifetime lifetime);
   bool TryAllocate(const Request& request, std::span<Block> blocks);
@@ -93,7 +87,6 @@ class CachingPool : public Allocator {
   Chunks::iterator BestFit(const Request& request, SizeClass size_class, Bytes size);
   Chunks::iterator Split(Chunks::iterator chunk, Bytes size);
   void MakeAvailable(Chunks::iterator chunk);
-  void CollectPending(bool wait);
 
   // Taking memory from the source and giving it back: caching_pool_pages.cc.
   Chunks::iterator NewRange(Bytes size);
@@ -115,7 +108,6 @@ class CachingPool : public Allocator {
   mutable std::mutex mutex_;
   Chunks chunks_;
   std::set<FreeKey> available_;
-  std::set<std::byte*> pending_;
   std::map<std::byte*, Bytes> segments_;
   AddressSet unmapped_;  // The pages of segments that have no memory behind them.
   std::deque<std::pair<std::uint64_t, AddressRange>> lately_mapped_;  // Blocks, by request.

@@ -23,7 +23,7 @@ bool UsableInPlace(const OpValue& input, const BuiltOp& op) {
 Result<Block> Take(const BuiltOp& op, const Slot& slot) {
   Allocator& allocator = op.devices[slot.device]->allocator();
   Block block;
-  Status granted = allocator.Allocate({&slot.size, 1}, Lifetime::kTransient, {}, {&block, 1});
+  Status granted = allocator.Allocate({&slot.size, 1}, Lifetime::kTransient, {&block, 1});
   if (granted.ok()) return block;
   const MemoryStats stats = allocator.stats();
   if (granted.code() != StatusCode::kOutOfMemory || stats.limit == Bytes::Unlimited())

@@ -77,7 +77,7 @@ TEST_CASE_METHOD(Bench, "other threads allocate, launch and wait during a captur
   const auto disturb = [&] {
     const Bytes size = Bytes::MiB(8);
     Block block;
-    GR_TRY(pool.Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+    GR_TRY(pool.Allocate({&size, 1}, Lifetime::kTransient, {&block, 1}));
     GR_TRY(pool.Free(block));
     GR_TRY(lookup.Launch(*other, 1));
     return Synchronize(*other);

@@ -19,7 +19,7 @@ HostBytes Pattern(Bytes size, std::uint64_t seed) {
 
 Block MustAllocate(Allocator& allocator, Bytes size) {
   Block block;
-  test::Ok(allocator.Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+  test::Ok(allocator.Allocate({&size, 1}, Lifetime::kTransient, {&block, 1}));
   return block;
 }
 

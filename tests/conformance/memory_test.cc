@@ -16,7 +16,7 @@ TEST_CASE("blocks are aligned, and each keeps its own bytes", "[memory]") {
   const auto stream = test::Ok(under_test.device().CreateStream());
   const std::array sizes = {Bytes(1), Bytes(255), Bytes(257), Bytes::KiB(300), Bytes(3'000'001)};
   std::array<Block, sizes.size()> blocks;
-  test::Ok(pool.Allocate(sizes, Lifetime::kTransient, StreamId(0), blocks));
+  test::Ok(pool.Allocate(sizes, Lifetime::kTransient, blocks));
   for (size_t i = 0; i < sizes.size(); ++i) {
     CHECK(reinterpret_cast<std::uintptr_t>(blocks[i].data) %
               under_test.device().info().alignment.count() ==
@@ -45,8 +45,7 @@ TEST_CASE("the budget bounds what is held, and a request is granted whole or not
   Allocator& pool = *under_test.device().allocator();
   const std::array sizes = {Bytes::MiB(10), Bytes::MiB(7)};
   std::array<Block, 2> blocks;
-  CHECK(pool.Allocate(sizes, Lifetime::kTransient, StreamId(0), blocks).code() ==
-        StatusCode::kOutOfMemory);
+  CHECK(pool.Allocate(sizes, Lifetime::kTransient, blocks).code() == StatusCode::kOutOfMemory);
   CHECK(pool.stats().in_use.empty());
   // Each fits only after the cached segment before it is released.
   for (const int size : {10, 12, 16}) test::Ok(pool.Free(MustAllocate(pool, Bytes::MiB(size))));
@@ -63,7 +62,7 @@ TEST_CASE("blocks fit a budget that is the sum of their footprints", "[memory]")
   const DeviceUnderTest under_test({.memory_budget = budget});
   Allocator& pool = *under_test.device().allocator();
   std::array<Block, sizes.size()> blocks;
-  test::Ok(pool.Allocate(sizes, Lifetime::kPersistent, {}, blocks));
+  test::Ok(pool.Allocate(sizes, Lifetime::kPersistent, blocks));
   CHECK(pool.stats().peak_reserved <= budget);
   for (const Block& block : blocks) test::Ok(pool.Free(block));
 }
@@ -74,27 +73,6 @@ TEST_CASE("a second free is refused", "[memory]") {
   const Block block = MustAllocate(pool, Bytes(100));
   test::Ok(pool.Free(block));
   CHECK(pool.Free(block).code() == StatusCode::kInvalidArgument);
-}
-
-TEST_CASE("a block that is freed behind an event is safe from other streams", "[memory]") {
-  const Bytes size = Bytes::MiB(4);
-  const DeviceUnderTest under_test({.memory_budget = size});
-  Allocator& pool = *under_test.device().allocator();
-  const HostBytes old_bytes = Pattern(size, 1);
-  const HostBytes new_bytes = Pattern(size, 2);
-  HostBytes seen(size.count());
-  const auto reader = test::Ok(under_test.device().CreateStream());
-  const auto writer = test::Ok(under_test.device().CreateStream());
-
-  Block block = MustAllocate(pool, size);
-  Write(*reader, block.data, old_bytes);
-  test::Ok(reader->Copy(seen.data(), block.data, size, CopyDirection::kDeviceToHost));
-  test::Ok(pool.Free(block, StreamId(0), test::Ok(reader->Record())));
-  test::Ok(pool.Allocate({&size, 1}, Lifetime::kTransient, StreamId(1), {&block, 1}));
-  Write(*writer, block.data, new_bytes);
-  test::Ok(Synchronize(*reader));
-  CHECK((seen == old_bytes));
-  test::Ok(pool.Free(block));
 }
 
 TEST_CASE("a block can be freed on another thread after its device is gone", "[memory]") {

@@ -11,7 +11,7 @@ constexpr Bytes kPage = Bytes::MiB(2);
 
 Result<Block> TryAllocate(Allocator& pool, Bytes size) {
   Block block;
-  GR_TRY(pool.Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1}));
+  GR_TRY(pool.Allocate({&size, 1}, Lifetime::kTransient, {&block, 1}));
   return block;
 }
 
@@ -97,22 +97,15 @@ TEST_CASE("a half-made mapping is rolled back") {
   test::Ok(pool.Free(MustAllocate(pool, Bytes::MiB(8))));
 }
 
-TEST_CASE("a full device first gets back what is cached or freed behind an event") {
+TEST_CASE("a full device first gets back what is cached") {
   const bool mapped = GENERATE(true, false);
   EmulatedGpus gpus({.memory_capacity = Bytes::MiB(8).count(), .delay_seed = 3});
   const auto device = gpus.Open({.virtual_memory = mapped});
   Allocator& pool = *device->allocator();
-  const HostBytes bytes = Pattern(Bytes::MiB(4), 1);
-  const auto stream = test::Ok(device->CreateStream());
-  const Block cached = MustAllocate(pool, Bytes::MiB(4));
-  const Block busy = MustAllocate(pool, Bytes::MiB(4));
-  test::Ok(pool.Free(cached));
-  {
-    const StreamHold hold(gpus);
-    test::Ok(stream->Copy(busy.data, bytes.data(), busy.size, CopyDirection::kHostToDevice));
-    test::Ok(pool.Free(busy, StreamId(0), test::Ok(stream->Record())));
-    if (mapped) CHECK(pool.Trim() == cached.size);
-  }
+  const Block first = MustAllocate(pool, Bytes::MiB(4));
+  test::Ok(pool.Free(MustAllocate(pool, Bytes::MiB(4))));
+  if (mapped) CHECK(pool.Trim() == Bytes::MiB(4));
+  test::Ok(pool.Free(first));
   const Block whole = MustAllocate(pool, Bytes::MiB(8));
   CHECK(TryAllocate(pool, Bytes(1)).status().code() == StatusCode::kOutOfMemory);
   test::Ok(pool.Free(whole));
@@ -157,7 +150,7 @@ TEST_CASE("pinned memory rounds to a page, and stops at its cap") {
 
   const Bytes size = Bytes::MiB(2);
   Block refused;
-  CHECK(pool.Allocate({&size, 1}, Lifetime::kTransient, {}, {&refused, 1}).code() ==
+  CHECK(pool.Allocate({&size, 1}, Lifetime::kTransient, {&refused, 1}).code() ==
         StatusCode::kOutOfMemory);
   test::Ok(pool.Free(pinned));
   test::Ok(pool.Free(MustAllocate(pool, size)));

@@ -148,7 +148,7 @@ TEST_CASE("a lost context ends every notice, fails every later call and spares t
   CHECK(lost(device->AvailableMemory().status()));
   const Bytes size = Bytes::MiB(8);
   Block block;
-  CHECK(lost(device->allocator()->Allocate({&size, 1}, Lifetime::kTransient, {}, {&block, 1})));
+  CHECK(lost(device->allocator()->Allocate({&size, 1}, Lifetime::kTransient, {&block, 1})));
 
   const auto other_stream = test::Ok(spared->CreateStream());
   const Lookup other(*spared, *other_stream, {2});

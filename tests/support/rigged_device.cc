@@ -84,19 +84,19 @@ class RiggedAllocator final : public Allocator {
   RiggedAllocator(const Rig& rig, std::shared_ptr<Allocator> inner)
       : rig_(rig), inner_(std::move(inner)) {}
 
-  Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+  Status Allocate(std::span<const Bytes> sizes, Lifetime lifetime,
                   std::span<Block> blocks) override {
     if (rig_.before_allocation) GR_TRY(rig_.before_allocation());
-    return inner_->Allocate(sizes, lifetime, stream, blocks);
+    return inner_->Allocate(sizes, lifetime, blocks);
   }
-  Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime, StreamId stream,
+  Status AllocateContiguous(std::span<const Bytes> sizes, Lifetime lifetime,
                             std::span<Block> blocks) override {
     if (rig_.before_allocation) GR_TRY(rig_.before_allocation());
-    return inner_->AllocateContiguous(sizes, lifetime, stream, blocks);
+    return inner_->AllocateContiguous(sizes, lifetime, blocks);
   }
-  Status Free(const Block& block, StreamId stream, std::shared_ptr<Event> last_use) override {
-    if (last_use == nullptr) std::memset(block.data, 0xff, block.size.count());
-    return inner_->Free(block, stream, std::move(last_use));
+  Status Free(const Block& block) override {
+    std::memset(block.data, 0xff, block.size.count());
+    return inner_->Free(block);
   }
   Bytes Trim() override { return inner_->Trim(); }
   Bytes Footprint(Bytes size) const override { return inner_->Footprint(size); }
