@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "device/cuda/context.h"
-#include "memory/pool/allocator.h"
+#include "device/stream.h"
 
 namespace greenroom::cuda {
 
